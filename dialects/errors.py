@@ -1,0 +1,64 @@
+"""The one exception that bad input raises."""
+
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+from xdsl.utils.exceptions import VerifyException
+
+
+class Error(Exception):
+    """A program, file or argument that cannot be used. The message names the cause."""
+
+
+class OpError(Error):
+    """An error inside an op. An enclosing op replaces `where`, since that is the op the user wrote."""
+
+    def __init__(self, where: str, reason: str):
+        super().__init__(where, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+class NotStatic(Error):
+    """An op needs a size that is known only at run time."""
+
+
+class Diagnostic(VerifyException, SystemExit):
+    """An error as `xdsl-opt` should meet it: `--verify-diagnostics` catches it, and otherwise it is a short exit."""
+
+    def __init__(self, message: str):
+        SystemExit.__init__(self, message)
+
+
+@contextmanager
+def diagnostics() -> Generator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Diagnostic(f"error: {error}") from None
+
+
+@contextmanager
+def within(place: object) -> Generator[None]:
+    """Say in which file an error arose."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{place}: {error}") from error
+
+
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise Error(reason)
+
+
+def suggest(name: object, names: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = list(names)
+    if len(names) <= 8:
+        return f"the choices are {', '.join(names)}" if names else "there is none to choose from"
+    close = get_close_matches(str(name), names)
+    return f"did you mean {' or '.join(close)}?" if close else f"the choices begin with {', '.join(names[:6])}"

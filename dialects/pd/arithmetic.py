@@ -1,0 +1,143 @@
+"""Elementwise ops of two operands, which broadcast."""
+
+import operator
+from functools import partial, reduce
+from typing import Any
+
+from ..dims import Dim, largest
+from ..dtypes import BOOL, FLOATS
+from ..params import Number, Scalar
+from ..schema import op, primitive
+from ..tensor import Tensor
+from .constraints import as_float, common_dtype, pointwise, require_shape
+from .logic import isnan, mirror, where
+from .sources import scalar
+
+binary = partial(primitive, elementwise=True, broadcasts=True)
+
+
+def _numeric(name: Any, x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
+    """Booleans count as 0 and 1."""
+    if common_dtype(x, y) == BOOL:
+        return name(x.astype("int8"), y.astype("int8")).astype(BOOL)
+    return pointwise(x, y, on_sizes)
+
+
+@binary(grad="shape(x), shape(y)")
+def add(x: Tensor, y: Tensor) -> Any:
+    """`x + y`."""
+    return _numeric(add, x, y, operator.add)
+
+
+@binary(grad="shape(x), shape(y)")
+def subtract(x: Tensor, y: Tensor) -> Any:
+    """`x - y`."""
+    return _numeric(subtract, x, y, operator.sub)
+
+
+@binary()
+def multiply(x: Tensor, y: Tensor) -> Any:
+    """`x * y`."""
+    return _numeric(multiply, x, y, operator.mul)
+
+
+@binary(grad="shape(x), y, out")
+def divide(x: Tensor, y: Tensor) -> Any:
+    """`x / y`. Core form: floating point; integers are divided as float32."""
+    return pointwise(x, y) if common_dtype(x, y) in FLOATS else as_float(x) / as_float(y)
+
+
+def _floor_divide_sizes(a: Dim, b: Dim) -> "Dim | None":
+    return None if b == 0 else a // b
+
+
+@binary(grad=None)
+def floor_divide(x: Tensor, y: Tensor) -> Any:
+    """`x / y`, rounded down. Core form: integers; dividing one by 0 is an error."""
+    if common_dtype(x, y) not in FLOATS:
+        return _numeric(floor_divide, x, y, _floor_divide_sizes)
+    from .unary import round  # which is written with the ops of this module
+
+    return where(y == 0, x / y, round((x - x % y) / y))
+
+
+@binary()
+def remainder(x: Tensor, y: Tensor) -> Any:
+    """What is left of `x` after `floor_divide`; exact, and with the sign of `y`. Core form: floating point."""
+    return pointwise(x, y) if common_dtype(x, y) in FLOATS else x - x // y * y
+
+
+@binary()
+def elementwise_pow(x: Tensor, y: Tensor) -> Any:
+    """`x` to the power `y`, with the special values of C's `pow`. Integer powers are truncated."""
+    return _numeric(elementwise_pow, x, y)
+
+
+@binary()
+def maximum(x: Tensor, y: Tensor) -> Any:
+    """The larger one, or NaN if either is. At a tie, each gets half of the gradient."""
+    return _numeric(maximum, x, y, largest)
+
+
+@binary()
+def atan2(x: Tensor, y: Tensor) -> Any:
+    """The angle of the point whose ordinate is `x` and abscissa `y`, as C's `atan2`. Core form: floating point."""
+    return pointwise(x, y) if common_dtype(x, y) in FLOATS else atan2(x.astype("float64"), y.astype("float64"))
+
+
+@op(broadcasts=True)
+def minimum(x: Tensor, y: Tensor) -> Tensor:
+    """The smaller one, or NaN if either is. At a tie, each gets half of the gradient."""
+    return mirror(maximum(mirror(x), mirror(y)))
+
+
+@op
+def fmax(x: Tensor, y: Tensor) -> Tensor:
+    """The larger one, passing over NaN. At a tie, `x` gets the gradient."""
+    return where((x >= y) | isnan(y), x, y)
+
+
+@op
+def fmin(x: Tensor, y: Tensor) -> Tensor:
+    """The smaller one, passing over NaN. At a tie, `x` gets the gradient."""
+    return where((x <= y) | isnan(y), x, y)
+
+
+@op
+def pow(x: Tensor, y: Number = 1.0) -> Tensor:
+    """`x` to a constant power."""
+    if y == 2:
+        return x * x
+    return elementwise_pow(x if y % 1 == 0 else as_float(x), y)
+
+
+@op
+def scale(x: Tensor, scale: Scalar = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
+    """`x * scale + bias`, or `(x + bias) * scale`. Both numbers are first cast to the dtype of `x`."""
+    if not bias:
+        return x * scalar(scale, x.dtype)
+    factor, offset = scalar(scale, x.dtype), scalar(bias, x.dtype)
+    return x * factor + offset if bias_after_scale else (x + offset) * factor
+
+
+@op
+def clip(x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Tensor:
+    """`x`, held between the bounds. The slope is 1 at both."""
+    for bound, beyond in ((min, operator.lt), (max, operator.gt)):
+        if bound is not None:
+            x = where(beyond(x, limit := scalar(bound, x.dtype)), limit, x)
+    return x
+
+
+@op
+def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    """`x + weight * (y - x)`."""
+    return x + weight.astype(x.dtype) * (y - x)
+
+
+@op
+def add_n(inputs: list[Tensor]) -> Tensor:
+    """The sum of tensors of one shape."""
+    for tensor in inputs:
+        require_shape(tensor, inputs[0].shape)
+    return reduce(add, inputs)

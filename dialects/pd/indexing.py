@@ -1,0 +1,227 @@
+"""Gathers and scatters. A negative index counts from the end, and one that is out of range is an error."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from ..context import Typed, current
+from ..dims import Shape
+from ..dtypes import BOOL, FLOAT32, FLOATS, INT64, lowest
+from ..errors import need
+from ..params import Axis, Indices, Mask, Size
+from ..schema import op, primitive
+from ..tensor import Tensor
+from .constraints import (
+    broadcast_shape,
+    common_dtype,
+    following,
+    replaced,
+    require_at_most,
+    require_equal,
+    require_rank,
+    require_shape,
+    static,
+)
+from .logic import mirror, where
+from .movement import broadcast_tensors, expand
+from .slicing import narrow
+from .sources import full, positions
+
+# Out of range for every size. It stands for a negative index in an op that does not count from the end.
+FORBIDDEN_INDEX = -(2**63)
+
+
+def _require_within(indices: Tensor, arr: Tensor, axis: int) -> None:
+    require_rank(indices, arr.ndim)
+    for count, size in zip(replaced(indices.shape, axis), replaced(arr.shape, axis), strict=True):
+        require_at_most(count, size)
+
+
+@primitive(grad="shape(arr), indices")
+def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Any:
+    """For axis 1 of a matrix, `out[i, j] = arr[i, indices[i, j]]`.
+
+    The result has the shape of `indices`, which on the other axes may be smaller than `arr`, but not larger.
+    """
+    _require_within(indices, arr, axis)
+    return Typed(indices.shape, arr.dtype)
+
+
+@primitive(grad="arr, indices, values, out")
+def put_along_axis(
+    arr: Tensor,
+    indices: Indices,
+    values: Tensor,
+    axis: Axis,
+    reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin", "mean"] = "assign",
+    include_self: bool = True,
+) -> Any:
+    """`arr`, with each of `values` combined into the element that `take_along_axis` would read for it.
+
+    Core form: `values` has the shape of `indices`, `include_self` is true, and `reduce` is "add", "mul", "amax" or
+    "assign", for which the last of repeated indices wins.
+    """
+    _require_within(indices, arr, axis)
+    dtype = common_dtype(arr, values)
+    if values.shape != indices.shape:
+        values = _cut_or_stretched(values, indices.shape)
+        if values.shape == indices.shape:
+            return put_along_axis(arr, indices, values, axis, reduce, include_self)
+    if reduce == "amin":
+        return mirror(put_along_axis(mirror(arr), indices, mirror(values), axis, "amax", include_self))
+    if reduce == "mean":
+        total = put_along_axis(arr, indices, values, axis, "add", include_self)
+        count = put_along_axis(full(arr.shape, 1, INT64), indices, 1, axis, "add", include_self).astype(dtype)
+        return total / count if dtype in FLOATS else total // count
+    if reduce == "multiply" or not include_self:
+        identity = {"add": 0, "amax": lowest(dtype)}.get(reduce, 1)
+        start = arr if include_self or reduce == "assign" else put_along_axis(arr, indices, identity, axis)
+        return put_along_axis(start, indices, values, axis, "mul" if reduce == "multiply" else reduce)
+    return Typed(arr.shape, dtype)
+
+
+def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
+    if values.ndim == len(shape):
+        for axis, size in enumerate(shape):
+            values = values if values.shape[axis] in (1, size) else narrow(values, axis, 0, size)
+    return expand(values, shape)
+
+
+@primitive(grad="shape(x), index")
+def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Any:
+    """The slices of `x` along `axis` that the vector `index` names."""
+    require_rank(index, 1)
+
+    def pick(sizes: Any, places: Any) -> Any:
+        size = x.shape[axis]
+        in_range = all(isinstance(place, int) and -size <= place < size for place in places)  # pyright: ignore
+        return np.take(sizes, places.astype(int), axis) if in_range else None
+
+    return following(replaced(x.shape, axis, index.size), x.dtype, pick, x, index)
+
+
+@primitive(grad="index, shape(add_value)")
+def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> Any:
+    """`x`, with slice `i` of `add_value` added to slice `index[i]`, along `axis`. Repeated indices add up."""
+    require_rank(index, 1)
+    require_shape(add_value, replaced(x.shape, axis, index.size))
+    return Typed(x.shape, common_dtype(x, add_value))
+
+
+@primitive(grad=None)
+def nonzero(condition: Tensor) -> Any:
+    """The int64 coordinates of the elements that are not 0, one row each, in row-major order. Core form: booleans."""
+    if condition.dtype != BOOL:
+        return nonzero(condition.astype(BOOL))
+    return Typed((current().facts.fresh(), condition.ndim), INT64)
+
+
+@op(grad="shape(x), index")
+def gather(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor:
+    """`index_select`, where `index` may also be a column, or 0-d to drop the axis."""
+    require_rank(index, 0, 1, 2)
+    if index.ndim == 2:
+        require_equal(index.shape[1], 1)
+    return index_select(x, index.reshape([-1]), axis).reshape(replaced(x.shape, axis, *index.shape[:1]))
+
+
+@op(grad="shape(x), index")
+def index_sample(x: Tensor, index: Indices) -> Tensor:
+    """`out[i, j] = x[i, index[i, j]]`."""
+    require_rank(x, 2)
+    require_equal(x.shape[0], index.shape[0])
+    return take_along_axis(x, from_front_only(index), 1)
+
+
+def _as_table(x: Tensor, coordinates: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """`x` with its leading axes merged, and the rows of it that `coordinates` name."""
+    leading = x.shape[: len(coordinates)]
+    need(0 < len(coordinates) <= x.ndim, f"{len(coordinates)} coordinates do not index {x}")
+    rows = coordinates[0].reshape([-1])
+    if len(coordinates) > 1:
+        # Looking each one up in 0, 1, 2, ... checks its range and counts it from the front.
+        rows, *others = (index_select(positions(n), c.reshape([-1])) for n, c in zip(leading, coordinates, strict=True))
+        for size, coordinate in zip(leading[1:], others, strict=True):
+            rows = rows * size + coordinate
+    return x.reshape([math.prod(leading), *x.shape[len(leading) :]]), rows
+
+
+def _columns(index: Tensor) -> list[Tensor]:
+    need(index.ndim, "the index needs an axis of coordinates")
+    return [index[..., column] for column in range(min(static(index.shape[-1])[0], 64))]
+
+
+def _put_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    shape = (rows.size, *table.shape[1:])
+    return put_along_axis(table, expand(rows.reshape([-1, *[1] * (table.ndim - 1)]), shape), values, 0)
+
+
+@op(grad="shape(x), index")
+def gather_nd(x: Tensor, index: Indices) -> Tensor:
+    """The elements or slices of `x` whose leading coordinates the last axis of `index` holds."""
+    if index.shape[-1:] == (0,):
+        return expand(x, index.shape[:-1] + x.shape)
+    table, rows = _as_table(x, _columns(index))
+    return index_select(table, rows).reshape(index.shape[:-1] + table.shape[1:])
+
+
+@op(grad="index, shape(updates)")
+def scatter_nd_add(x: Tensor, index: Indices, updates: Tensor) -> Tensor:
+    """`x`, with `updates` added where `gather_nd` would read them."""
+    table, rows = _as_table(x, _columns(index))
+    require_shape(updates, index.shape[:-1] + table.shape[1:])
+    return index_add(table, rows, updates.reshape([rows.size, *table.shape[1:]])).reshape(x.shape)
+
+
+@op(grad="index, shape(updates)")
+def scatter(x: Tensor, index: Indices, updates: Tensor, overwrite: bool = True) -> Tensor:
+    """`x` with the rows that `index` names replaced: by the last update of each, or else by their sum."""
+    rows = index.reshape([-1])
+    updates = updates if index.ndim else updates.reshape([1, *x.shape[1:]])
+    require_shape(updates, (rows.size, *x.shape[1:]))
+    if overwrite:
+        return _put_rows(x, rows, updates)
+    written = put_along_axis(full(x.shape[:1], False, BOOL), rows, True, 0).reshape([-1, *[1] * (x.ndim - 1)])
+    return index_add(where(written, 0, x), rows, updates)
+
+
+@op
+def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool = False) -> Tensor:
+    """`x` after `x[indices] = value`, or `+=`. Each index holds integers, or is a mask."""
+    coordinates: list[Tensor] = []
+    for index in indices:
+        need(index.dtype not in FLOATS, "indices must be integers or booleans")
+        if index.dtype == BOOL:
+            require_shape(index, x.shape[len(coordinates) :][: index.ndim])
+        coordinates += _columns(nonzero(index)) if index.dtype == BOOL else [index]
+    coordinates = broadcast_tensors(coordinates) if len(coordinates) > 1 else coordinates
+    table, rows = _as_table(x, coordinates)
+    updates = expand(value, coordinates[0].shape + table.shape[1:]).reshape([rows.size, *table.shape[1:]])
+    return (index_add if accumulate else _put_rows)(table, rows, updates).reshape(x.shape)
+
+
+@op(grad="shape(x), mask")
+def masked_select(x: Tensor, mask: Mask) -> Tensor:
+    """The elements of `x` where `mask` holds, as a vector. The two broadcast."""
+    shape = broadcast_shape(x.shape, mask.shape)
+    return index_select(expand(x, shape).reshape([-1]), nonzero(expand(mask, shape).reshape([-1])).reshape([-1]))
+
+
+@op(grad="x, shape(weight)")
+def embedding(x: Indices, weight: Tensor, padding_idx: int = -1, sparse: bool = False) -> Tensor:
+    """The rows of `weight` that `x` names. Row `padding_idx` reads as zeros; -1 means none. The gradient is dense."""
+    require_rank(weight, 2)
+    rows = index_select(weight, from_front_only(x).reshape([-1])).reshape([*x.shape, weight.shape[1]])
+    return rows if padding_idx == -1 else where((x == padding_idx).reshape([*x.shape, 1]), 0, rows)
+
+
+@op(grad=None)
+def one_hot(x: Indices, num_classes: Size) -> Tensor:
+    """A float32 row for each element of `x`, with 1 at that index."""
+    return put_along_axis(full([*x.shape, num_classes], 0, FLOAT32), from_front_only(x).reshape([*x.shape, 1]), 1, -1)
+
+
+def from_front_only(index: Tensor) -> Tensor:
+    """Makes a negative index an error."""
+    return where(index < 0, FORBIDDEN_INDEX, index.astype(INT64))

@@ -1,0 +1,77 @@
+"""Products of matrices and vectors."""
+
+from typing import Any
+
+from ..context import Typed
+from ..errors import need
+from ..schema import op, primitive
+from ..tensor import Tensor
+from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
+from .movement import expand, interleaved, left_padded
+
+
+@primitive(broadcasts=True)
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Any:
+    """The matrix product of the last two axes, which a flag first swaps. The other axes broadcast.
+
+    A vector is a row on the left and a column on the right, whatever its flag. Core form: both ranks are 2 or more.
+    """
+    need(x.ndim and y.ndim, "a 0-d tensor has no matrix product")
+    if y.ndim == 1:
+        product = matmul(x, y.reshape([-1, 1]), transpose_x)
+        return product.reshape(product.shape[:-1])
+    if x.ndim == 1:
+        product = matmul(x.reshape([1, -1]), y, transpose_y=transpose_y)
+        return product.reshape([*product.shape[:-2], product.shape[-1]])
+    rows, x_inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
+    y_inner, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]
+    require_equal(x_inner, y_inner)
+    return Typed((*broadcast_shape(x.shape[:-2], y.shape[:-2]), rows, columns), common_dtype(x, y))
+
+
+@op(widens=False)
+def bmm(x: Tensor, y: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    require_rank(x, 3)
+    require_rank(y, 3)
+    require_equal(x.shape[0], y.shape[0])
+    return x @ y
+
+
+@op(widens=False)
+def mv(x: Tensor, vec: Tensor) -> Tensor:
+    """A matrix times a vector."""
+    require_rank(x, 2)
+    require_rank(vec, 1)
+    return x @ vec
+
+
+@op
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    """The dot product of two vectors, or of each pair of rows of two matrices."""
+    require_rank(x, 1, 2)
+    require_shape(y, x.shape)
+    return (x * y).sum(-1).astype(x.dtype)
+
+
+@op
+def linear_v2(input: Tensor, weight: Tensor, bias: Tensor, transpose_weight: bool = False) -> Tensor:
+    """`input @ weight + bias`."""
+    require_rank(weight, 2)
+    return matmul(input, weight, transpose_y=transpose_weight) + bias
+
+
+@op
+def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    """`beta * input + alpha * (x @ y)`."""
+    product = x @ y
+    return beta * expand(input, product.shape) + alpha * product
+
+
+@op
+def kron(x: Tensor, y: Tensor) -> Tensor:
+    """The Kronecker product."""
+    ones = (1,) * max(x.ndim, y.ndim)
+    outer, inner = left_padded(x.shape, len(ones)), left_padded(y.shape, len(ones))
+    blocks = x.reshape(interleaved(outer, ones)) * y.reshape(interleaved(ones, inner))
+    return blocks.reshape([a * b for a, b in zip(outer, inner, strict=True)])

@@ -1,0 +1,145 @@
+"""Comparisons, selection, and logical and bitwise ops."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from ..context import Typed
+from ..dtypes import BOOL, FLOATS, INT64
+from ..errors import need
+from ..params import Mask
+from ..schema import op, primitive
+from ..tensor import Tensor
+from .constraints import broadcast_shape, common_dtype, pointwise
+from .sources import assign_value, full
+
+
+@primitive(grad=None, elementwise=True)
+def equal(x: Tensor, y: Tensor) -> Any:
+    """`x == y`. A comparison with NaN is false."""
+    return Typed(pointwise(x, y).shape, BOOL)
+
+
+@primitive(grad=None, elementwise=True)
+def less_than(x: Tensor, y: Tensor) -> Any:
+    """`x < y`. A comparison with NaN is false."""
+    return Typed(pointwise(x, y).shape, BOOL)
+
+
+@primitive(grad=None, elementwise=True)
+def less_equal(x: Tensor, y: Tensor) -> Any:
+    """`x <= y`. A comparison with NaN is false."""
+    return Typed(pointwise(x, y).shape, BOOL)
+
+
+@primitive(grad="condition, shape(x), shape(y)", elementwise=True, broadcasts=True)
+def where(condition: Mask, x: Tensor, y: Tensor) -> Any:
+    """`x` where `condition` holds, and `y` elsewhere. The side that is not chosen has no effect, even if NaN."""
+    return Typed(broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y))
+
+
+@op(widens=False)
+def masked_fill(x: Tensor, mask: Mask, value: Tensor) -> Tensor:
+    """`x`, with `value` where `mask` holds."""
+    return where(mask, value.astype(x.dtype), x)
+
+
+@op(grad=None)
+def not_equal(x: Tensor, y: Tensor) -> Tensor:
+    """`x != y`."""
+    return logical_not(x == y)
+
+
+@op(grad=None)
+def greater_than(x: Tensor, y: Tensor) -> Tensor:
+    """`x > y`."""
+    return y < x
+
+
+@op(grad=None)
+def greater_equal(x: Tensor, y: Tensor) -> Tensor:
+    """`x >= y`."""
+    return y <= x
+
+
+@op(grad=None)
+def isnan(x: Tensor) -> Tensor:
+    """Where `x` is NaN."""
+    return x != x
+
+
+@op(grad=None)
+def isinf(x: Tensor) -> Tensor:
+    """Where `x` is infinite."""
+    return abs(x) == inf if x.dtype in FLOATS else full(x.shape, False, BOOL)
+
+
+@op(grad=None)
+def isfinite(x: Tensor) -> Tensor:
+    """Where `x` is neither infinite nor NaN."""
+    return abs(x) < inf if x.dtype in FLOATS else full(x.shape, True, BOOL)
+
+
+@op(grad=None)
+def logical_not(x: Tensor) -> Tensor:
+    """Where `x` is 0."""
+    return equal(x, False)
+
+
+@op(grad=None)
+def logical_and(x: Tensor, y: Tensor) -> Tensor:
+    """Where neither is 0."""
+    return where(x.astype(BOOL), y.astype(BOOL), False)
+
+
+@op(grad=None)
+def logical_or(x: Tensor, y: Tensor) -> Tensor:
+    """Where either is not 0."""
+    return where(x.astype(BOOL), True, y.astype(BOOL))
+
+
+@op(grad=None)
+def logical_xor(x: Tensor, y: Tensor) -> Tensor:
+    """Where just one is not 0."""
+    return x.astype(BOOL) != y.astype(BOOL)
+
+
+def _bit_by_bit(logical: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
+    dtype = common_dtype(x, y)
+    if dtype == BOOL:
+        return logical(x, y)
+    need(dtype not in FLOATS, f"it needs integers or booleans, not {dtype}")
+    weights = assign_value([63], INT64, [2**bit for bit in range(63)])
+    x_bits, y_bits = (side.astype(INT64).reshape([*side.shape, 1]) // weights % 2 for side in (x, y))
+    low = where(logical(x_bits, y_bits), weights, 0).sum(-1)
+    return where(logical(x < 0, y < 0), low + -(2**63), low).astype(dtype)
+
+
+@op(grad=None)
+def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
+    """`x & y`."""
+    return _bit_by_bit(logical_and, x, y)
+
+
+@op(grad=None)
+def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
+    """`x | y`."""
+    return _bit_by_bit(logical_or, x, y)
+
+
+@op(grad=None)
+def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
+    """`x ^ y`."""
+    return _bit_by_bit(logical_xor, x, y)
+
+
+@op(grad=None)
+def bitwise_not(x: Tensor) -> Tensor:
+    """`~x`."""
+    need(x.dtype not in FLOATS, f"it needs integers or booleans, not {x.dtype}")
+    return logical_not(x) if x.dtype == BOOL else (255 if x.dtype.kind == "u" else -1) - x
+
+
+def mirror(x: Tensor) -> Tensor:
+    """Reverses the order of values, and is its own inverse. Negating integers could overflow."""
+    return -x if x.dtype in FLOATS else ~x

@@ -1,0 +1,129 @@
+"""Pooling: windows, then a reduction."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from ..dims import Shape
+from ..dtypes import INT32, lowest
+from ..errors import need
+from ..params import Ints
+from ..schema import Op, op
+from ..tensor import Tensor
+from .constraints import replaced, require_rank
+from .convolution import ImageLayout
+from .indexing import index_select, take_along_axis
+from .logic import where
+from .movement import channels_first, expand, in_format
+from .ordering import argmax
+from .slicing import pad
+from .sources import full, positions
+from .windows import PaddingAlgorithm, Slide, slides, windows
+
+Cut = Callable[[Tensor, float], Tensor]  # (tensor, what lies outside it) -> [N, C, elements of a window, *counts]
+
+
+def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
+    """Window `i` of `count` runs from `floor(i * size / count)` to `math.ceil((i + 1) * size / count)`."""
+    need(len(counts) == x.ndim - 2 and min(counts) > 0, "it needs a positive output size for each axis")
+    for axis, count in reversed(list(enumerate(counts, 2))):
+        size = x.shape[axis]
+        if size // count * count == size:
+            x = x.reshape(replaced(x.shape, axis, count, size // count))
+        else:
+            width, window = (size + count - 1) // count + 1, positions(count, 0, 2)
+            places = window * size // count + positions(width)
+            inside = places < ((window + 1) * size + count - 1) // count
+            picked = index_select(x, where(inside, places, 0).reshape([-1]), axis)
+            mask = inside.reshape([count, width, *[1] * (x.ndim - axis - 1)])
+            x = where(mask, picked.reshape(replaced(x.shape, axis, count, width)), fill)
+    x = x.transpose([0, 1, *range(3, x.ndim, 2), *range(2, x.ndim, 2)])
+    return x.reshape([*x.shape[:2], math.prod(x.shape[2 : -len(counts)]), *counts])
+
+
+def cutter(moves: list[Slide] | None, counts: Ints, ceil_mode: bool) -> Cut:
+    """Sliding windows, or without `moves` adaptive ones."""
+    if moves is None:
+        return lambda x, fill: _adaptive_windows(x, counts, fill)
+    moves = [move._replace(after=move.after + (move.stride - 1) * ceil_mode) for move in moves]
+    return lambda x, fill: windows(x, moves, fill)
+
+
+def first_largest(x: Tensor, cut: Cut) -> tuple[Tensor, Tensor]:
+    """The largest element of each window, and its place in the window. Of tied elements the first is taken."""
+    elements = cut(x, lowest(x.dtype))
+    place = argmax(elements, 2, keepdims=True)
+    return take_along_axis(elements, place, 2).reshape(replaced(elements.shape, 2)), place
+
+
+def _ones(x: Tensor) -> Tensor:
+    return full([1, 1, *x.shape[2:]], 1, x.dtype)
+
+
+def _pooling(rank: int) -> Op[Tensor]:
+    def pool(
+        x: Tensor,
+        kernel_size: Ints,
+        strides: Ints = (1,) * rank,
+        paddings: Ints = (0,) * rank,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        data_format: ImageLayout = "NCHW",
+        pooling_type: Literal["max", "avg"] = "max",
+        global_pooling: bool = False,
+        adaptive: bool = False,
+        padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    ) -> Tensor:
+        """The maximum or the mean of each window. `exclusive` leaves the padding out of a mean.
+
+        If `adaptive`, `kernel_size` is the size of the result. Of tied maxima, the first gets the gradient.
+        """
+        require_rank(x, rank + 2)
+        x = channels_first(x, data_format)
+        counts = (1,) * rank if global_pooling else kernel_size
+        sliding = not (adaptive or global_pooling)
+        moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
+        cut = cutter(moves, counts, ceil_mode)
+        if pooling_type == "max":
+            return in_format(first_largest(x, cut)[0], data_format)
+        elements = cut(x, 0)
+        if moves is None:
+            whole = all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True))
+        else:
+            whole = not ceil_mode and (not exclusive or all(move.before == 0 == move.after for move in moves))
+        if whole:
+            return in_format(elements.mean(2), data_format)
+        ones = _ones(x)
+        if moves is not None and not exclusive:  # the padding counts, but not what `ceil_mode` adds beyond it
+            ones = pad(ones, [0, 0, 0, 0, *(width for move in moves for width in (move.before, move.after))], 1)
+            cut = cutter([move._replace(before=0, after=0) for move in moves], counts, ceil_mode)
+        return in_format(elements.sum(2) / cut(ones, 0).sum(2), data_format)
+
+    return op(pool, name=f"pd.pool{rank}d", grad="x, out")
+
+
+def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
+    def pool(
+        x: Tensor,
+        kernel_size: Ints,
+        strides: Ints = (1,) * rank,
+        paddings: Ints = (0,) * rank,
+        global_pooling: bool = False,
+        adaptive: bool = False,
+        ceil_mode: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """The maximum of each window, and its int32 index in the flattened image."""
+        require_rank(x, rank + 2)
+        space: Shape = x.shape[2:]
+        moves = None if adaptive or global_pooling else slides(space, kernel_size, strides, paddings)
+        cut = cutter(moves, (1,) * rank if global_pooling else kernel_size, ceil_mode)
+        out, place = first_largest(x, cut)
+        indices = cut(positions(math.prod(space)).reshape([1, 1, *space]), 0)
+        index = take_along_axis(expand(indices, [*x.shape[:2], *indices.shape[2:]]), place, 2)
+        return out, index.reshape(out.shape).astype(INT32)
+
+    return op(pool, name=f"pd.max_pool{rank}d_with_index", grad="x, mask", results="out, mask", widens=False)
+
+
+pool2d, pool3d = _pooling(2), _pooling(3)
+max_pool2d_with_index, max_pool3d_with_index = _pooling_with_index(2), _pooling_with_index(3)

@@ -1,0 +1,207 @@
+"""Ops that reduce along axes. An empty list of axes means all of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..context import Typed, current
+from ..dims import Dim, Shape
+from ..dtypes import BOOL, FLOATS, INT64, DType
+from ..params import Axes, ShapeOf, wrap_axis
+from ..schema import op, primitive
+from ..tensor import Tensor
+from .arithmetic import maximum
+from .constraints import following, require_float, require_stretches
+from .logic import isfinite, mirror, where
+from .scans import cumprod
+from .slicing import pad
+from .sources import scalar, share_data, size_tensor
+from .unary import exp, log, sqrt
+
+
+def reduced(shape: Shape, axes: Axes, keepdim: bool) -> Shape:
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdim or axis not in axes)
+
+
+def count(x: Tensor, axes: Axes) -> Dim:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@primitive(grad="shape(x)")
+def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Any:
+    """The sum along `axis`, which is 0 if there are no elements. Long sums must stay accurate.
+
+    Core form: no `dtype`, and floating point or int64; other integers and booleans are summed as int64.
+    """
+    if dtype is not None:
+        return sum(x.astype(dtype), axis, keepdim=keepdim).astype(dtype)
+    if x.dtype not in FLOATS and x.dtype != INT64:
+        return sum(x.astype(INT64), axis, keepdim=keepdim)
+    return following(reduced(x.shape, axis, keepdim), x.dtype, lambda sizes: np.sum(sizes, axis), x)
+
+
+@primitive(grad="x, out")
+def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Any:
+    """The largest element along `axis`, or NaN if there is one. Tied elements share the gradient equally.
+
+    With no elements it is the dtype's lowest value, -inf for floats.
+    """
+    if x.dtype == BOOL:
+        return max(x.astype("uint8"), axis, keepdim).astype(BOOL)
+    return Typed(reduced(x.shape, axis, keepdim), x.dtype)
+
+
+@primitive(grad="shape(x)")
+def reduce_as(x: Tensor, target: ShapeOf) -> Any:
+    """`x` summed to the shape `target`, which must broadcast to the shape of `x`.
+
+    It sums the extra leading axes, and each axis on which `target` is 1 at run time.
+    Core form: floating point or int64.
+    """
+    if x.dtype not in FLOATS and x.dtype != INT64:
+        return reduce_as(x.astype(INT64), target).astype(x.dtype)
+    require_stretches(current().facts.sizes(target), x.shape)
+    return Typed(target, x.dtype)
+
+
+@op(grad="x, out")
+def min(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """The smallest element along `axis`."""
+    return mirror(max(mirror(x), axis, keepdim))
+
+
+@op(grad="x, out")
+def amax(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """The same as `max`."""
+    return max(x, axis, keepdim)
+
+
+@op(grad="x, out")
+def amin(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """The same as `min`."""
+    return min(x, axis, keepdim)
+
+
+@op(grad=None)
+def any(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """Whether some element along `axis` is not 0."""
+    return max(x.astype(BOOL), axis, keepdim)
+
+
+@op(grad=None)
+def all(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """Whether no element along `axis` is 0."""
+    return min(x.astype(BOOL), axis, keepdim)
+
+
+@op(grad="shape(x)")
+def mean(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
+    """The mean along `axis`."""
+    if x.dtype not in FLOATS:
+        return mean(x.astype("float64"), axis, keepdim).astype(x.dtype)
+    return sum(x, axis, keepdim=keepdim) / count(x, axis)
+
+
+@op(grad="shape(x)")
+def mean_all(x: Tensor) -> Tensor:
+    """The mean of all elements."""
+    return mean(x)
+
+
+def as_rows(x: Tensor, axes: Axes) -> Tensor:
+    """`x` with `axes` merged into one last axis."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return x.transpose([*others, *axes]).reshape([*reduced(x.shape, axes, False), count(x, axes)])
+
+
+@op(grad="x, out")
+def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Any:
+    """The product along `axis`."""
+    axis = tuple(range(x.ndim)) if reduce_all else axis
+    if x.elements is not None and x.ndim == 1 and not keepdim:
+        return size_tensor(math.prod(x.elements)).astype(x.dtype)
+    rows = as_rows(x, axis)
+    # The leading 1 is the product of an empty row.
+    return cumprod(pad(rows, [0, 0] * (rows.ndim - 1) + [1, 0], 1), -1)[..., -1].reshape(
+        reduced(x.shape, axis, keepdim)
+    )
+
+
+@op(grad="x, out")
+def logsumexp(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis`. An element of -inf has weight 0."""
+    axis = tuple(range(x.ndim)) if reduce_all else axis
+    top = share_data(max(x, axis, keepdim=True))
+    shift = where(isfinite(top), top, 0)
+    total = sum(exp(x - shift), axis, keepdim=True)
+    result = where(total == 0, -math.inf, log(where(total == 0, 1, total)) + shift)
+    return result.reshape(reduced(x.shape, axis, keepdim))
+
+
+def magnitude(x: Tensor, axes: Axes, at_least: float) -> Tensor:
+    """A unit to measure `x` in, so that its powers stay in range. Results do not depend on it."""
+    top = max(abs(x), axes, keepdim=True)
+    return share_data(maximum(top, at_least) if at_least else where((top > 0) & (top < math.inf), top, 1))
+
+
+@op
+def var(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0) -> Tensor:
+    """The variance along `axis`. If `unbiased`, the divisor is less by `correction`."""
+    require_float(x)
+    centred = x - mean(x, axis, keepdim=True)
+    unit = magnitude(centred, axis, 1)
+    divisor = maximum(scalar(0, x.dtype) + count(x, axis) - (correction if unbiased else 0), 0)
+    result = sum((centred / unit) ** 2, axis, keepdim=True) / divisor * unit * unit
+    return result.reshape(reduced(x.shape, axis, keepdim))
+
+
+def norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
+    """The vector norm. Its gradient is 0 at a zero vector, and at a zero element."""
+    require_float(x)
+    if order == 0:
+        return sum((x != 0).astype(x.dtype), axes, keepdim=keepdim)
+    if order == 1:
+        return sum(abs(x), axes, keepdim=keepdim)
+    if abs(order) == math.inf:
+        extreme = share_data(max(abs(x), axes, keepdim=True) if order > 0 else min(abs(x), axes, keepdim=True))
+        # Paddle gives each tied element the whole gradient, so each adds a zero that carries it.
+        tied = where((abs(x) == extreme) & isfinite(x), abs(x), 0)
+        result = maximum(extreme, 0) + sum(tied - share_data(tied), axes, keepdim=True)
+    else:
+        unit = magnitude(x, axes, 0)
+        scaled = x / unit
+        if order % 2 == 0 and order > 0:
+            powers = scaled**order
+        else:
+            powers = where(x == 0, 0 if order > 0 else math.inf, abs(where(x == 0, 1, scaled)) ** order)
+        total = sum(powers, axes, keepdim=True)
+        vanishes = total == (0 if order > 0 else math.inf)
+        safe = where(vanishes, 1, total)
+        result = where(vanishes, 0, (sqrt(safe) if order == 2 else safe ** (1 / order)) * unit)
+    return result.reshape(reduced(x.shape, axes, keepdim))
+
+
+@op(grad="x, out")
+def p_norm(
+    x: Tensor,
+    porder: float = 2.0,
+    axis: int = -1,
+    epsilon: float = 1e-12,
+    keepdim: bool = False,
+    asvector: bool = False,
+) -> Tensor:
+    """The vector norm along `axis`, or of all of `x` if `asvector`. `epsilon` has no effect, as none is needed."""
+    return norm(x, porder, tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),), keepdim)
+
+
+@op(grad="x, out")
+def frobenius_norm(x: Tensor, axis: Axes = (), keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
+    """The Euclidean norm along `axis`."""
+    return norm(x, 2, tuple(range(x.ndim)) if reduce_all else axis, keep_dim)
+
+
+@op(grad="x, y, out")
+def dist(x: Tensor, y: Tensor, p: float = 2.0) -> Tensor:
+    """The norm of `x - y`."""
+    return p_norm(x - y, p, asvector=True)

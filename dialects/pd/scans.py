@@ -1,0 +1,50 @@
+"""Cumulative ops."""
+
+import math
+from typing import Any
+
+from ..context import Typed
+from ..dtypes import FLOATS, INT64
+from ..params import wrap_axis
+from ..schema import Op, primitive
+from ..tensor import Tensor
+from .constraints import as_float
+from .slicing import flip, narrow, pad
+
+
+def _scan(scan: Op[Any], identity: float, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Any:
+    """Brings a scan to its core form: forward and inclusive, along an axis that is not negative."""
+    if flatten or not x.ndim:
+        flat = scan(x.reshape([-1]), 0, exclusive=exclusive, reverse=reverse)
+        return flat if flatten else flat.reshape([])
+    if axis != (place := wrap_axis(axis, x.ndim)):
+        return scan(x, place, exclusive=exclusive, reverse=reverse)
+    if reverse:
+        return flip(scan(flip(x, axis), axis, exclusive=exclusive), axis)
+    if exclusive:
+        widths = [int(side == 2 * axis) for side in range(2 * x.ndim)]
+        return scan(narrow(pad(x, widths, identity), axis, 0, x.shape[axis]), axis)
+    return Typed(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
+
+
+@primitive(grad="shape(x)")
+def cumsum(x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Any:
+    """Running sums along `axis`. Core form: floating point or int64, no flag set, and an axis that is not negative."""
+    return _scan(cumsum, 0, x, axis, flatten, exclusive, reverse)
+
+
+@primitive(grad="x, out")
+def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Any:
+    """Running products along `dim`. Core form: as for `cumsum`."""
+    result = _scan(cumprod, 1, x, dim, False, exclusive, reverse)
+    return result.astype(x.dtype) if isinstance(result, Tensor) else result
+
+
+@primitive(grad="x, out")
+def logcumsumexp(
+    x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Any:
+    """`log(cumsum(exp(x)))`, with no overflow or underflow on the way. Core form: as for `cumsum`, in floats."""
+    if x.dtype not in FLOATS:
+        return logcumsumexp(as_float(x), axis, flatten, exclusive, reverse)
+    return _scan(logcumsumexp, -math.inf, x, axis, flatten, exclusive, reverse)

@@ -1,0 +1,150 @@
+"""Sliding windows, on which convolution and pooling are built."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from ..context import Typed, current
+from ..dims import Dim, Shape, is_static, largest
+from ..errors import need
+from ..params import Ints, Sizes
+from ..schema import primitive
+from ..tensor import Tensor
+from .constraints import require_equal, require_rank
+from .slicing import narrow, pad
+
+PaddingAlgorithm = Literal["EXPLICIT", "SAME", "VALID"]
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis."""
+
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    before: Dim = 0
+    after: Dim = 0
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def windows(self, size: Dim) -> Dim:
+        """How many windows fit."""
+        return current().facts.sizes(((size + self.before + self.after - self.reach) // self.stride + 1,))[0]
+
+
+def slides(
+    sizes: Shape, kernel: Ints, strides: Ints, paddings: Ints, dilations: Ints = (), algorithm: str = "EXPLICIT"
+) -> list[Slide]:
+    """From Paddle's attributes. `paddings` holds a width for each axis, or the widths before and after each."""
+    rank = len(sizes)
+    kernel, strides, dilations = (
+        ints * rank if len(ints) == 1 else ints for ints in (kernel, strides, dilations or (1,))
+    )
+    paddings = paddings * rank if len(paddings) == 1 else paddings
+    need(len(kernel) == len(strides) == len(dilations) == rank, f"kernel, strides and dilations need {rank} entries")
+    need(len(paddings) in (rank, 2 * rank), f"paddings needs {rank} or {2 * rank} entries")
+    need(min(kernel + strides + dilations) > 0 <= min(paddings), "sizes must be positive, and paddings not negative")
+    if algorithm == "SAME":  # for which Paddle sets the dilations to 1
+        totals = [
+            largest(((n + s - 1) // s - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, strides, strict=True)
+        ]
+        return [Slide(k, s, 1, t // 2, t - t // 2) for k, s, t in zip(kernel, strides, totals, strict=True)]
+    before, after = (paddings, paddings) if len(paddings) == rank else (paddings[::2], paddings[1::2])
+    widths = () if algorithm == "VALID" else (before, after)
+    return list(map(Slide, kernel, strides, dilations, *widths))
+
+
+def _plane(sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> tuple[int, Dim]:
+    need(
+        (len(kernel_sizes), len(strides), len(paddings), len(dilations)) == (2, 2, 4, 2),
+        "it needs 4 paddings, and 2 of the rest",
+    )
+    top, left, bottom, right = paddings
+    plane = slides(sizes, kernel_sizes, strides, (top, bottom, left, right), dilations)
+    return math.prod(kernel_sizes), math.prod(map(Slide.windows, plane, sizes))
+
+
+@primitive(grad="shape(x)")
+def unfold(
+    x: Tensor, kernel_sizes: Ints, strides: Ints = (1, 1), paddings: Ints = (0, 0, 0, 0), dilations: Ints = (1, 1)
+) -> Any:
+    """Every window of `x`, which is `[N, C, H, W]`, as a column of `[N, C * kh * kw, windows]`.
+
+    `paddings` are zeros at the top, left, bottom and right. Along each axis there are
+    `(size + paddings - dilation * (kernel - 1) - 1) // stride + 1` windows, taken in row-major order.
+    """
+    require_rank(x, 4)
+    area, count = _plane(x.shape[2:], kernel_sizes, strides, paddings, dilations)
+    return Typed((x.shape[0], x.shape[1] * area, count), x.dtype)
+
+
+@primitive(grad="shape(x)")
+def fold(
+    x: Tensor,
+    output_sizes: Sizes,
+    kernel_sizes: Ints,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0, 0, 0),
+    dilations: Ints = (1, 1),
+) -> Any:
+    """The adjoint of `unfold`: adds each column into its window of `[N, C, *output_sizes]`, and drops the padding."""
+    require_rank(x, 3)
+    output_sizes = current().facts.sizes(output_sizes)
+    area, count = _plane(output_sizes, kernel_sizes, strides, paddings, dilations)
+    require_equal(x.shape[2], count)
+    require_equal(x.shape[1], x.shape[1] // area * area)
+    return Typed((x.shape[0], x.shape[1] // area, *output_sizes), x.dtype)
+
+
+def _attributes(rows: Slide, columns: Slide) -> dict[str, Any]:
+    return {
+        "kernel_sizes": (rows.kernel, columns.kernel),
+        "strides": (rows.stride, columns.stride),
+        "paddings": (rows.before, columns.before, rows.after, columns.after),
+        "dilations": (rows.dilation, columns.dilation),
+    }
+
+
+def _widths(moves: Sequence[Slide]) -> list[Dim]:
+    return [width for move in moves for width in (move.before, move.after)]
+
+
+def _unpadded(moves: Sequence[Slide]) -> list[Slide]:
+    return [move._replace(before=0, after=0) for move in moves]
+
+
+def windows(x: Tensor, moves: Sequence[Slide], fill: float = 0) -> Tensor:
+    """`[N, C, *space]` as `[N, C, elements of a window, *counts of windows]`, for two or three axes of space."""
+    widths = _widths(moves)
+    if not is_static(widths) or (fill != 0 and set(widths) != {0}):
+        return windows(pad(x, [0, 0, 0, 0, *widths], fill), _unpadded(moves))
+    batch, channels, *space = x.shape
+    counts = list(map(Slide.windows, moves, space))
+    if len(moves) == 3:
+        # Slide along the depth first, then treat each depth of each window as a channel.
+        deep = windows(x.reshape([batch, channels, space[0], space[1] * space[2]]), [moves[0], Slide(1)])
+        flat = windows(deep.reshape([batch, channels * moves[0].kernel * counts[0], *space[1:]]), moves[1:])
+        x = flat.reshape([batch, channels * moves[0].kernel, counts[0], *flat.shape[2:]]).transpose([0, 1, 3, 2, 4, 5])
+    elif set(moves) != {Slide(1)}:
+        x = unfold(x, **_attributes(*moves))
+    return x.reshape([batch, channels, math.prod(move.kernel for move in moves), *counts])
+
+
+def add_windows(columns: Tensor, moves: Sequence[Slide], space: Shape) -> Tensor:
+    """The adjoint of `windows`."""
+    batch, channels, _, *counts = columns.shape
+    if not is_static(_widths(moves)):
+        padded = tuple(size + move.before + move.after for size, move in zip(space, moves, strict=True))
+        x = add_windows(columns, _unpadded(moves), padded)
+        for axis, (size, move) in enumerate(zip(space, moves, strict=True), 2):
+            x = narrow(x, axis, move.before, size)
+        return x
+    area = moves[-2].kernel * moves[-1].kernel
+    if len(moves) == 2:
+        return fold(columns.reshape([batch, channels * area, math.prod(counts)]), space, **_attributes(*moves))
+    deep = columns.reshape([batch, channels * moves[0].kernel, area, *counts]).transpose([0, 1, 3, 2, 4, 5])
+    flat = add_windows(deep.reshape([batch, math.prod(deep.shape[1:3]), area, *counts[1:]]), moves[1:], space[1:])
+    flat = flat.reshape([batch, channels, moves[0].kernel, counts[0], space[1] * space[2]])
+    return add_windows(flat, [moves[0], Slide(1)], (space[0], space[1] * space[2])).reshape([batch, channels, *space])

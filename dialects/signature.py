@@ -1,0 +1,224 @@
+"""What `func.func @main` says about its arguments and results, beyond their types."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast, get_args
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import BlockArgument
+
+from .dim_syntax import parse_dim
+from .dims import Dim, Expr, Shape, substitute, symbol, symbols
+from .dtypes import INT64, DType, as_dtype, describe, read_type
+from .errors import Error, need, suggest
+from .facts import Relation, Requirement
+from .irdl import PdOperation, decode, encode
+
+FORMAT_VERSION = 1
+Role = Literal["input", "cotangent", "parameter", "buffer"]
+
+
+def unnamed_dim(argument: str, axis: int) -> Expr:
+    """The symbol of a `?` that has no name, such as `x0.1`. Odd characters are spelt out to keep names apart."""
+    stem = argument if re.fullmatch(r"[^\W\d]\w*", argument) else f"_{argument.encode(errors='replace').hex()}"
+    return symbol(f"{stem}.{axis}")
+
+
+def read_dims(argument: str, dims: Any) -> Shape:
+    """Dims as users write them: a size, a name or arithmetic on names, or else None, -1 or "?"."""
+    need(isinstance(dims, list | tuple), f"the dims of {argument} must be a list, not {dims!r:.40}")
+
+    def read(axis: int, dim: Any) -> Dim:
+        if dim is None or (isinstance(dim, int | str) and dim in (-1, "?")):
+            return unnamed_dim(argument, axis)
+        if isinstance(dim, str):
+            dim = parse_dim(dim)
+        if not isinstance(dim, Expr) and (isinstance(dim, bool) or not hasattr(dim, "__index__") or dim < 0):
+            raise Error(f"dim {axis} of {argument} must be a size, a name or None, not {dim!r:.40}")
+        return dim if isinstance(dim, Expr) else int(dim)
+
+    return tuple(read(axis, dim) for axis, dim in enumerate(dims))
+
+
+def unique(name: str, taken: Iterable[str]) -> str:
+    taken, count, candidate = set(taken), 1, name
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}{count}"
+    return candidate
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    shape: Shape
+    dtype: DType
+    role: Role = "input"
+    elements: Shape | None = None  # the sizes that a saved shape holds
+
+    @staticmethod
+    def declared(name: str, dims: Any, dtype: Any, role: Role = "input") -> "Argument":
+        need(isinstance(name, str) and name, f"an argument's name must be a string, not {name!r:.40}")
+        return Argument(name, read_dims(name, dims), as_dtype(dtype), role)
+
+    @property
+    def is_weight(self) -> bool:
+        return self.role in ("parameter", "buffer")
+
+    def __str__(self) -> str:
+        return f"{self.name}: {describe(tuple(None if dim == '?' else dim for dim in self._dims()), self.dtype)}"
+
+    def _dims(self) -> list[Any]:
+        return [
+            dim if isinstance(dim, int) else "?" if dim == unnamed_dim(self.name, axis) else str(dim)
+            for axis, dim in enumerate(self.shape)
+        ]
+
+    def with_dims(self, dims: Any) -> "Argument":
+        """Name or fix dynamic dims. An entry of None leaves a dim as it is."""
+        new = read_dims(self.name, dims)
+        need(len(new) == len(self.shape), f"{list(dims)} has {len(new)} dims, and does not fit {self}")
+        shape: list[Dim] = []
+        for axis, (old, dim) in enumerate(zip(self.shape, new, strict=True)):
+            dim = old if dim == unnamed_dim(self.name, axis) else dim
+            need(isinstance(old, Expr) or dim == old, f"{list(dims)} does not fit {self}: axis {axis} is {old}")
+            shape.append(dim)
+        return replace(self, shape=tuple(shape))
+
+    def attributes(self) -> DictionaryAttr:
+        entries: dict[str, Any] = {"pd.name": self.name}
+        if any(isinstance(dim, str) and dim != "?" for dim in self._dims()):
+            entries["pd.dims"] = self._dims()
+        if self.role != "input":
+            entries["pd.role"] = self.role
+        if self.elements is not None:
+            entries["pd.elements"] = [dim if isinstance(dim, int) else str(dim) for dim in self.elements]
+        return DictionaryAttr({key: encode(value) for key, value in entries.items()})
+
+    @staticmethod
+    def read(value: BlockArgument, attributes: DictionaryAttr | None, default_name: str) -> "Argument":
+        entries = _entries(attributes.data if attributes else {}, ["name", "dims", "role", "elements"])
+        role: Any = entries.get("role", "input")
+        need(isinstance(role, str) and role in get_args(Role), f"unknown pd.role; {suggest(role, get_args(Role))}")
+        argument = Argument.declared(entries.get("name", default_name), *read_type(value.type), role)
+        if "dims" in entries:
+            argument = argument.with_dims(entries["dims"])
+        if "elements" in entries:
+            elements = read_dims(argument.name, entries["elements"])
+            need((argument.shape, argument.dtype) == ((len(elements),), INT64), f"pd.elements does not fit {argument}")
+            argument = replace(argument, elements=elements)
+        return argument
+
+
+def _entries(attributes: Any, known: Sequence[str]) -> dict[str, Any]:
+    entries = {key.removeprefix("pd."): decode(value) for key, value in attributes.items() if key.startswith("pd.")}
+    for key in entries:
+        need(key in known, f"unknown attribute pd.{key}; {suggest(key, [f'pd.{name}' for name in known])}")
+    return entries
+
+
+@dataclass
+class Signature:
+    """Weights are the trailing arguments, which a call fills in by name."""
+
+    arguments: list[Argument]
+    requirements: dict[Requirement, str] = field(default_factory=dict[Requirement, str])
+    updates: dict[int, str] = field(default_factory=dict[int, str])  # results that are the new value of a buffer
+
+    def __post_init__(self) -> None:
+        seen: set[str] = set()
+        for argument in self.arguments:
+            need(argument.name not in seen, f"two arguments are named {argument.name!r}")
+            seen.add(argument.name)
+        roles = [argument.is_weight for argument in self.arguments]
+        need(roles == sorted(roles), "parameters and buffers must be the last arguments")
+        dims = [dim for argument in self.arguments for dim in (*argument.shape, *(argument.elements or ()))]
+        used = symbols(*dims, *(side for left, _, right in self.requirements for side in (left, right)))
+        if unbound := sorted(used - {dim.text for dim in dims if isinstance(dim, Expr)}):
+            raise Error(f"no argument has {unbound[0]} alone as a dim, so its size cannot be known")
+
+    @property
+    def inputs(self) -> list[Argument]:
+        return [argument for argument in self.arguments if not argument.is_weight]
+
+    @property
+    def weights(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.is_weight]
+
+    def with_dims(self, dims: Any) -> "Signature":
+        """Apply `{argument name: dims}`. Whatever referred to a dim that is renamed follows it."""
+        need(isinstance(dims, dict), "dims must map the names of inputs to lists of dims")
+        inputs = {argument.name: argument for argument in self.inputs}
+        renamed: dict[str, Dim] = {}
+        for name, shape in dims.items():
+            need(name in inputs, f"dims names {name!r}, which is not an input; {suggest(name, inputs)}")
+            for old, new in zip(inputs[name].shape, inputs[name].with_dims(shape).shape, strict=True):
+                if old != new:
+                    plain = isinstance(old, Expr) and old.symbols == {old.text}
+                    need(plain and renamed.setdefault(str(old), new) == new, f"the dim {old} of {name} is already set")
+
+        def rename(shape: Any) -> Any:
+            return shape and tuple(substitute(dim, renamed) for dim in shape)
+
+        arguments = [replace(a, shape=rename(a.shape), elements=rename(a.elements)) for a in self.arguments]
+        requirements = {
+            Requirement(substitute(left, renamed), relation, substitute(right, renamed)): reason
+            for (left, relation, right), reason in self.requirements.items()
+        }
+        return Signature(arguments, requirements, self.updates)
+
+    @staticmethod
+    def read(func: FuncOp) -> "Signature":
+        hints = [value.name_hint for value in func.args]
+        names = [hint if hint and hints.count(hint) == 1 else f"x{index}" for index, hint in enumerate(hints)]
+        attributes = func.arg_attrs.data if func.arg_attrs else [None] * len(names)
+        need(len(attributes) == len(names), "arg_attrs must have one entry for each argument")
+        arguments = [Argument.read(*entry) for entry in zip(func.args, attributes, names, strict=True)]
+        requirements: dict[Requirement, str] = {}
+        texts = _entries(func.attributes, ["requires"]).get("requires", ())
+        for text in texts if isinstance(texts, tuple) else [None]:
+            match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text))
+            if not match:
+                raise Error(f'pd.requires must list entries such as "a == b", not {text!r:.60}')
+            requirement = Requirement(parse_dim(match[1]), cast(Relation, match[2]), parse_dim(match[3]))
+            requirements[requirement] = match[4] or "the program"
+        results = [_entries(entry.data, ["updates"]) for entry in func.res_attrs or ()]
+        return Signature(
+            arguments, requirements, {i: str(entry["updates"]) for i, entry in enumerate(results) if entry}
+        )
+
+    def write(self, func: FuncOp) -> None:
+        func.update_function_type()
+        for value, argument in zip(func.args, self.arguments, strict=True):
+            # xDSL takes a trailing `_0` for a counter of its own, and drops it.
+            value.name_hint = (
+                re.sub(r"_+(?=\d)", "", re.sub(r"[^\w.]", "_", argument.name, flags=re.ASCII)).lstrip("0123456789.")
+                or None
+            )
+        func.arg_attrs = ArrayAttr(argument.attributes() for argument in self.arguments) if self.arguments else None
+        results = range(len(func.function_type.outputs))
+        updates = [{"pd.updates": encode(self.updates[i])} if i in self.updates else {} for i in results]
+        func.res_attrs = ArrayAttr(map(DictionaryAttr, updates)) if self.updates else None
+        func.attributes.pop("pd.requires", None)
+        if self.requirements:
+            func.attributes["pd.requires"] = encode([f"{what}: {why}" for what, why in self.requirements.items()])
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    """The entry point, which must be one block of `pd` ops."""
+    version = _entries(module.attributes, ["version"]).get("version", 1)
+    need(version in range(1, FORMAT_VERSION + 1), f"pd.version is {version}; this release reads {FORMAT_VERSION}")
+    for func in module.ops:
+        if isinstance(func, FuncOp) and func.sym_name.data == "main":
+            need(len(func.body.blocks) == 1 and func.get_return_op(), "@main must be one block that ends in a return")
+            for op in func.body.ops:
+                if not isinstance(op, PdOperation | ReturnOp):
+                    raise Error(f"{op.name} is not a pd op: it is not primitive and has no rule")
+            return func
+    raise Error("there is no func.func @main")
+
+
+def returned(func: FuncOp) -> ReturnOp:
+    return cast(ReturnOp, func.get_return_op())
