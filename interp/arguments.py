@@ -1,0 +1,110 @@
+"""The checks at the door of a program: dtypes, shapes, dim names, and all that its proofs assume."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..dialects.dims import Dim, Expr, substitute, symbols
+from ..dialects.dtypes import FLOATS, Array, describe
+from ..dialects.errors import Error, need
+from ..dialects.signature import Argument, Signature
+
+_RELATIONS = {"==": "to equal", "<=": "to be at most", "~": "to broadcast with"}
+
+
+class ArgumentChecker:
+    def __init__(self, signature: Signature):
+        self.signature = signature
+        self.inputs, self.weights = signature.inputs, signature.weights
+        self.sizes = lru_cache(maxsize=256)(self._sizes)
+
+    def __call__(self, values: Sequence[Any], parameters: Mapping[str, Any]) -> tuple[list[Array], dict[str, int]]:
+        """The arrays for all arguments, and the size that each symbol stands for."""
+        if len(values) != len(self.inputs):
+            listing = ", ".join(map(str, self.inputs))
+            raise Error(f"the program takes {len(self.inputs)} arguments ({listing}), and got {len(values)}")
+        for weight in self.weights:
+            if weight.name not in parameters:
+                raise Error(f"there is no value for the parameter {weight}")
+        values = [*values, *(parameters[weight.name] for weight in self.weights)]
+        arguments = self.signature.arguments
+        arrays = list(map(_as_array, arguments, values))
+        held = tuple(tuple(x.ravel().tolist()) for a, x in zip(arguments, arrays, strict=True) if a.elements)
+        return arrays, self.sizes(tuple(array.shape for array in arrays), held)
+
+    def _sizes(self, shapes: tuple[tuple[int, ...], ...], held: tuple[tuple[int, ...], ...]) -> dict[str, int]:
+        places: list[tuple[Dim, int, str]] = []  # what is declared, what is there, and where
+        contents = iter(held)
+        for argument, shape in zip(self.signature.arguments, shapes, strict=True):
+            fixed = (dim == size for dim, size in zip(argument.shape, shape, strict=False) if isinstance(dim, int))
+            if len(shape) != len(argument.shape) or not all(fixed):
+                raise Error(f"the argument {argument} is given {describe(shape, argument.dtype)}")
+            for axis, (dim, size) in enumerate(zip(argument.shape, shape, strict=True)):
+                places.append((dim, size, f"axis {axis} of {argument.name} {list(shape)}"))
+            for index, pair in enumerate(
+                zip(argument.elements, next(contents), strict=True) if argument.elements else ()
+            ):
+                need(pair[1] >= 0, f"{argument.name} holds sizes, and {pair[1]} is not one")
+                places.append((*pair, f"element {index} of {argument.name}"))
+        sizes: dict[str, int] = {}
+        origins: dict[str, str] = {}
+        for dim, size, place in places:
+            if isinstance(dim, Expr) and dim.symbols == {dim.text} and dim.text not in sizes:
+                sizes[dim.text], origins[dim.text] = size, place
+
+        def sources(*dims: Dim) -> str:
+            return " and ".join(f"{name} is {sizes[name]} ({origins[name]})" for name in sorted(symbols(*dims)))
+
+        def check_places(simple: bool) -> None:
+            for dim, size, place in places:
+                if (str(dim) in sizes) == simple and (expected := substitute(dim, sizes)) != size:
+                    why = f" ({dim}), as {sources(dim)}" if isinstance(dim, Expr) else ""
+                    raise Error(f"{place} has size {size}, and must be {expected}{why}")
+
+        # A compound dim can be computed only once the requirements hold.
+        check_places(simple=True)
+        for requirement, reason in self.signature.requirements.items():
+            if not requirement.holds(sizes):
+                left, relation, right = requirement
+                raise Error(f"{reason} needs {left} {_RELATIONS[relation]} {right}, but {sources(left, right)}")
+        check_places(simple=False)
+        return sizes
+
+
+def _as_array(argument: Argument, value: Any) -> Array:
+    """An array must have the declared dtype. Plain Python numbers are converted to it."""
+    if type(value) is np.ndarray and value.dtype == argument.dtype:
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error(f"the argument {argument} is not given an array: {error}") from None
+    if array.dtype.newbyteorder("=") == argument.dtype or (not hasattr(value, "dtype") and _fits(array, argument)):
+        return array.astype(argument.dtype)
+    raise Error(f"the argument {argument} is given {describe(array.shape, array.dtype)}")
+
+
+def _fits(array: Array, argument: Argument) -> bool:
+    if argument.dtype in FLOATS:
+        return array.dtype.kind in "if"
+    return not array.size or (array.dtype.kind == "i" and np.array_equal(array.astype(argument.dtype), array))
+
+
+def detached(results: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
+    """The results as plain writable arrays that share memory with no argument and with no other result."""
+    owners = {id(_owner(array)) for array in arguments}
+    plain: list[Array] = []
+    for array in results:
+        owner = _owner(array)
+        own = id(owner) not in owners and array.flags.c_contiguous and array.flags.writeable
+        plain.append(array if own and getattr(owner, "nbytes", None) == array.nbytes else np.array(array, order="C"))
+        owners.add(id(owner))
+    return plain
+
+
+def _owner(array: Any) -> Any:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
