@@ -1,0 +1,1 @@
+"""Passes: autodiff, decomposition and its rules, and simplification."""

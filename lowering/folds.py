@@ -1,0 +1,263 @@
+"""Simplifications of primitives. None changes a result at NaN, at an infinity or on an empty tensor."""
+
+from collections.abc import Callable
+from math import copysign, prod
+from typing import Any
+
+import numpy as np
+
+from ..dialects import pd
+from ..dialects.builder import Builder
+from ..dialects.context import Typed
+from ..dialects.dims import Shape, divide_exactly, is_static
+from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
+from ..dialects.errors import Error
+from ..dialects.schema import Call, Op
+from ..dialects.tensor import Tensor
+from ..interp.kernels import run_kernel
+
+# Larger results are left to run time, so that folding never bloats the IR.
+MOST_FOLDED = 64
+# A fold takes the result type, then the parameters of its op that it uses. None leaves the op as it is.
+FOLDS: dict[Op[Any], Callable[..., Tensor | None]] = {}
+
+
+def fold(*ops: Op[Any]) -> Callable[[Any], Any]:
+    return lambda function: FOLDS.update((op, function) for op in ops)
+
+
+def folded(builder: Builder, call: Call, out: Typed) -> Tensor | None:
+    if call.op in (pd.full, pd.assign_value, pd.uniform):
+        return None
+    if (result := _constant_result(call, out)) is not None:
+        return result
+    if call.op is pd.shape:
+        earliest = builder.size_values.shaped.get(call.args["input"].shape)
+        is_earliest = earliest is None or earliest.value is call.args["input"].value
+        return None if is_earliest else builder.sizes(call.args["input"].shape)
+    if call.op.elementwise and (result := _before_expanding(call, out)) is not None:
+        return result
+    return FOLDS[call.op](out, **call.args) if call.op in FOLDS else None
+
+
+def made_by(op: Op[Any], x: Tensor) -> dict[str, Any]:
+    """The arguments of the call that made `x`, if it is a call of `op`."""
+    return x.source.args if x.source is not None and x.source.op is op else {}
+
+
+def _is(x: Tensor, number: float) -> bool:
+    value: Any = made_by(pd.full, x).get("value")
+    return value == number and (x.dtype not in FLOATS or copysign(1, value) == copysign(1, number))
+
+
+def _constant(x: Tensor) -> Array | None:
+    made = x.source
+    if made is not None and made.op in (pd.full, pd.assign_value) and _is_small(x.shape):
+        return run_kernel(made, [Typed(x.shape, x.dtype)])[0]
+    return None
+
+
+def _is_small(shape: Shape) -> bool:
+    return is_static(shape) and prod(shape) <= MOST_FOLDED and max(shape, default=0) <= MOST_FOLDED  # pyright: ignore
+
+
+def _constant_result(call: Call, out: Typed) -> Tensor | None:
+    if out.elements is not None and is_static(out.elements.flat):
+        values = list(out.elements.flat)
+    else:
+        arrays = {}
+        for tensor in call.tensors():
+            if (array := _constant(tensor)) is None:
+                return None
+            arrays[tensor] = array
+        if not _is_small(out.shape) or not all(is_static(v) for v in call.args.values() if type(v) is tuple):
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                (array,) = run_kernel(call.mapped(arrays.get), [out])
+        except Error:
+            return None  # such as an index out of range, which is an error only if the op runs
+        values = (array.astype(FLOAT64) if out.dtype in FLOATS else array).ravel().tolist()
+    if len(set(map(repr, values))) == 1:
+        return pd.full(out.shape, values[0], out.dtype)
+    return pd.assign_value(out.shape, out.dtype, values)
+
+
+def _unexpanded(x: Tensor) -> Tensor:
+    if x.ndim and (args := made_by(pd.full, x)):
+        return pd.full((), args["value"], x.dtype)
+    source = made_by(pd.expand, x).get("x")
+    if source is not None and all(a in (1, b) for a, b in zip(source.shape[::-1], x.shape[::-1], strict=False)):
+        return source
+    return x
+
+
+def _before_expanding(call: Call, out: Typed) -> Tensor | None:
+    """An elementwise op broadcasts by itself, and does less work before an expand than after it."""
+    smaller = {name: _unexpanded(value) for name, value in call.args.items() if type(value) is Tensor}
+    if all(tensor is call.args[name] for name, tensor in smaller.items()):
+        return None
+    return pd.expand(call.op(**call.args | smaller), out.shape)
+
+
+def _negated(x: Tensor) -> Tensor | None:
+    args = made_by(pd.multiply, x)
+    return args["x"] if args and _is(args["y"], -1) else None
+
+
+@fold(pd.add)
+def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    for a, b in ((x, y), (y, x)):
+        if _is(b, -0.0):  # adding +0 would turn -0 into +0
+            return a
+        if (positive := _negated(b)) is not None:
+            return a - positive
+    left, right = made_by(pd.reduce_as, x), made_by(pd.reduce_as, y)
+    if left and right and x.shape == y.shape and left["x"].shape == right["x"].shape and x.dtype not in HALVES:
+        return pd.reduce_as(left["x"] + right["x"], x.shape)
+    return None
+
+
+@fold(pd.subtract)
+def _subtract(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    if (positive := _negated(y)) is not None:
+        return x + positive
+    return x if _is(y, 0) else None
+
+
+@fold(pd.multiply)
+def _multiply(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    if made_by(pd.full, x) and not made_by(pd.full, y):
+        return y * x
+    return x if _is(y, 1) else _negated(x) if _is(y, -1) else None
+
+
+@fold(pd.divide, pd.floor_divide, pd.elementwise_pow)
+def _by_one(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    return x if _is(y, 1) else None
+
+
+@fold(pd.where)
+def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    if constant := made_by(pd.full, condition):
+        return pd.expand(x if constant["value"] else y, out.shape)
+    if (test := made_by(pd.equal, condition)) and test["x"].dtype == BOOL and _is(test["y"], False):
+        return pd.where(test["x"], y, x)
+    return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else None
+
+
+@fold(pd.cast)
+def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
+    if x.dtype == dtype:
+        return x
+    source = made_by(pd.cast, x).get("x")
+    lossless = source is not None and (
+        source.dtype == BOOL
+        or (source.dtype in HALVES and x.dtype in (FLOAT32, FLOAT64))
+        or (source.dtype.kind == x.dtype.kind and source.dtype.itemsize < x.dtype.itemsize)
+    )
+    return pd.cast(source, dtype) if lossless else None
+
+
+@fold(pd.share_data)
+def _share_data(out: Typed, x: Tensor) -> Tensor | None:
+    return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else None
+
+
+def _refilled(x: Tensor, shape: Shape) -> Tensor | None:
+    """Any movement of a tensor whose elements are all one value."""
+    source = _unexpanded(x)
+    return pd.expand(source, shape) if x.ndim and not source.ndim else None
+
+
+def _is_known(out: Typed, shape: Shape) -> bool:
+    """Whether a shape operand is what the result has. One that depends on data may turn out to hold -1."""
+    return all(given in (-1, dim) for given, dim in zip(shape, out.shape, strict=True))
+
+
+@fold(pd.reshape)
+def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+    if out.shape == x.shape:
+        return x
+    if not _is_known(out, shape):
+        return None
+    # A reshape whose element count is not proven is a check, so it stays.
+    if prod(out.shape) == x.size:
+        if (inner := made_by(pd.reshape, x)) and inner["x"].size == x.size:
+            return pd.reshape(inner["x"], out.shape)
+        if (refilled := _refilled(x, out.shape)) is not None:
+            return refilled
+    dynamic = [dim for dim in shape if not isinstance(dim, int)]
+    fixed = prod(dim for dim in shape if isinstance(dim, int))
+    if len(dynamic) == 1 and fixed > 0 and divide_exactly(x.size, fixed) == dynamic[0]:
+        return pd.reshape(x, [dim if isinstance(dim, int) else -1 for dim in shape])  # which needs no shape value
+    return None
+
+
+@fold(pd.transpose)
+def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
+    if inner := made_by(pd.transpose, x):
+        return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    return pd.reshape(x, out.shape) if moved == sorted(moved) else _refilled(x, out.shape)
+
+
+@fold(pd.expand)
+def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+    if out.shape == x.shape:
+        return x
+    if not _is_known(out, shape):
+        return None
+    if args := made_by(pd.full, x):
+        return pd.full(shape, args["value"], x.dtype)
+    return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else None
+
+
+@fold(pd.strided_slice)
+def _strided_slice(out: Typed, x: Tensor, **args: Any) -> Tensor | None:
+    whole = out.shape == x.shape
+    if whole and args["strides"] == (1,):
+        return x
+    inner = made_by(pd.strided_slice, x)
+    if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (args["axes"], (-1,)):
+        return inner["x"] if args["strides"] == (-1,) else None
+    return _refilled(x, out.shape)
+
+
+@fold(pd.concat)
+def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor | None:
+    parts = [part for part in x if part.shape[axis] != 0] or x[:1]
+    return parts[0] if len(parts) == 1 else pd.concat(parts, axis) if len(parts) < len(x) else None
+
+
+@fold(pd.sum, pd.max)
+def _reduction(out: Typed, x: Tensor, axis: tuple[int, ...], **_: Any) -> Tensor | None:
+    return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else None
+
+
+@fold(pd.reduce_as)
+def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor | None:
+    """The one decision about unbroadcasting: an axis is proven equal, or proven 1, or left to run time."""
+    if x.shape == target:
+        return x
+    if undecided_axes(x.shape, target):
+        inner = made_by(pd.reduce_as, x)
+        return pd.reduce_as(inner["x"], target) if inner else None
+    extra = x.ndim - len(target)
+    axes = [axis for axis in range(x.ndim) if axis < extra or x.shape[axis] != target[axis - extra]]
+    return pd.sum(x, axes, keepdim=axes[-1] >= extra).reshape(target)
+
+
+def undecided_axes(shape: Shape, target: Shape) -> list[int]:
+    extra = len(shape) - len(target)
+    return [axis for axis, size in enumerate(target) if size not in (1, shape[extra + axis])]
+
+
+@fold(pd.matmul)
+def _matmul(out: Typed, **args: Any) -> Tensor | None:
+    for side in "xy":
+        rank = args[side].ndim
+        perm = (inner := made_by(pd.transpose, args[side])).get("perm")
+        if perm == (*range(rank - 2), rank - 1, rank - 2):
+            return pd.matmul(**args | {side: inner["x"], f"transpose_{side}": not args[f"transpose_{side}"]})
+    return None

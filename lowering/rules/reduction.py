@@ -1,0 +1,69 @@
+"""Reductions and scans."""
+
+import math
+
+from ...dialects import pd
+from ...dialects.params import Axes, ShapeOf
+from ...dialects.tensor import Tensor
+from ..rule import rule
+
+
+@rule(pd.sum.grad)
+def sum_grad(x: ShapeOf, g: Tensor, axis: Axes) -> Tensor:
+    return pd.expand(g if not g.ndim else g.reshape(pd.reduced(x, axis, keepdim=True)), x)
+
+
+@rule(pd.reduce_as.grad)
+def reduce_as_grad(x: ShapeOf, g: Tensor) -> Tensor:
+    return pd.expand(g, x)
+
+
+@rule(pd.max.grad)
+def max_grad(x: Tensor, out: Tensor, g: Tensor, axis: Axes) -> Tensor:
+    kept = pd.reduced(x.shape, axis, keepdim=True)
+    wins = x == out.reshape(kept)
+    return pd.where(wins, g.reshape(kept) / pd.sum(wins.astype(g.dtype), axis, keepdim=True), 0)
+
+
+@rule(pd.prod.grad)
+def prod_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
+    axis = tuple(range(x.ndim)) if reduce_all else axis
+    rows = pd.as_rows(x, axis)
+    others = pd.cumprod(rows, -1, exclusive=True) * pd.cumprod(rows, -1, exclusive=True, reverse=True)
+    order = [*(place for place in range(x.ndim) if place not in axis), *axis]
+    dx = (g.reshape([*rows.shape[:-1], 1]) * others).reshape([x.shape[place] for place in order])
+    return dx.transpose([order.index(place) for place in range(x.ndim)])
+
+
+@rule(pd.cumsum.grad)
+def cumsum_grad(g: Tensor, axis: int) -> Tensor:
+    return pd.cumsum(g, axis, reverse=True)
+
+
+@rule(pd.cumprod.grad)
+def cumprod_grad(x: Tensor, out: Tensor, g: Tensor, dim: int) -> Tensor:
+    def onward(products: Tensor) -> Tensor:
+        return pd.cumsum(g * products, dim, reverse=True)
+
+    is_zero = x == 0
+    dx = onward(out) / pd.where(is_zero, 1, x)
+    # A zero cannot be divided out, so the products are taken again without it. The first zero of a row has a
+    # gradient, and the second has a second derivative.
+    zeros_so_far = pd.cumsum(is_zero, dim)
+    for nth in (1, 2):
+        chosen = is_zero & (zeros_so_far == nth)
+        dx = pd.where(chosen, onward(pd.cumprod(pd.where(chosen, 1, x), dim)), dx)
+    return dx
+
+
+@rule(pd.logcumsumexp.grad)
+def logcumsumexp_grad(x: Tensor, out: Tensor, g: Tensor, axis: int) -> Tensor:
+    # The sum of g[j] * exp(x[i] - out[j]) over j >= i, in logarithms, with g as a difference of positive parts.
+    floor = 2.0 ** (-60 if g.dtype.itemsize < 8 else -500)
+    masked = x == -math.inf
+    out = pd.where(out == -math.inf, 0, out)
+
+    def onward(part: Tensor) -> Tensor:
+        return pd.exp(x + pd.logcumsumexp(pd.log(part + floor) - out, axis, reverse=True))
+
+    return pd.where(masked, 0, onward(pd.where(g < 0, 0, g)) - onward(pd.where(g < 0, -g, 0)))
