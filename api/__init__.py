@@ -1,0 +1,1 @@
+"""`Program`, tracing, the command line and the xDSL plugin."""

@@ -1,0 +1,156 @@
+"""Programs from files, text and Paddle layers, and back to files."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.dims import Expr
+from ..dialects.dtypes import as_dtype
+from ..dialects.errors import Error, need, suggest, within
+from ..dialects.schema import Op
+from ..dialects.signature import Signature, read_dims
+from ..formats.files import read_text, write_files
+from ..formats.importer import build_module
+from ..formats.mlir_text import parse_module
+from ..formats.paddle_json import read_json
+from ..formats.weights import read_weights, write_weights
+from ..interp.arguments import ArgumentChecker
+from .program import Program
+from .tracing import InputSpec
+
+PathLike = str | os.PathLike[str]
+Dims = Mapping[str, Sequence[int | str | None]]
+_LEGACY = "is in Paddle's legacy format. Load it with Paddle 3 and save it again with paddle.jit.save, to get a .json"
+
+
+def _as_path(path: PathLike) -> Path:
+    need(isinstance(path, str | os.PathLike) and "\0" not in str(path), f"a path is needed, not {path!r:.60}")
+    return Path(path)
+
+
+def _program_file(path: Path) -> Path:
+    """The file itself, given that or its folder, its prefix or its weights file."""
+    prefix = str(path).removesuffix(".pdiparams")
+    if prefix == str(path) and os.path.exists(path) and not os.path.isdir(path):
+        need(path.suffix != ".pdmodel", f"{path}: it {_LEGACY}")
+        return path
+    for suffix in (".json", ".mlir", ".pdmodel"):
+        if os.path.isfile(prefix + suffix):
+            return _program_file(Path(prefix + suffix))
+        found = sorted(path.glob(f"[!.]*{suffix}")) if os.path.isdir(path) else []
+        found = [file for file in found if not found[1:] or _may_be_program(file)]
+        need(not found[1:], f"{path}: the folder holds several programs; {suggest('', [file.name for file in found])}")
+        if found:
+            return _program_file(found[0])
+    raise Error(f"{path}: {'it holds no .json or .mlir program' if os.path.exists(path) else 'there is no such file'}")
+
+
+def _may_be_program(file: Path) -> bool:
+    """Tells a program from the configuration files beside it."""
+    try:
+        return file.suffix != ".json" or '"base_code"' in read_text(file)
+    except Error:
+        return False
+
+
+def _weights_files(file: Path) -> list[Path]:
+    """MLIR's weights have a name of their own, so that saving `m.mlir` cannot overwrite those of `m.json`."""
+    own = [file.with_name(f"{file.name}.pdiparams")] if file.suffix == ".mlir" else []
+    return [
+        *own,
+        file.with_name(
+            file.name.partition(".pir.")[0] + ".pdiparams" if ".pir." in file.name else f"{file.stem}.pdiparams"
+        ),
+    ]
+
+
+def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[Any]], *, is_json: bool) -> ModuleOp:
+    dims = dict(dims) if isinstance(dims, Mapping) else dims
+    if is_json or text.lstrip("{ \t\n").startswith('"base_code"'):
+        return build_module(read_json(text), dims, training=training)
+    need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
+    return parse_module(text, ops, dims)
+
+
+def load(
+    path: PathLike,
+    dims: Dims | None = None,
+    *,
+    weights: PathLike | None = None,
+    training: bool = False,
+    ops: Sequence[Op[Any]] = (),
+) -> Program:
+    """Read Paddle's `.json` or our `.mlir`, and the weights beside it or in `weights`.
+
+    `dims` names or fixes dynamic dims: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch norm in
+    training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold.
+    Without its weights file a program loads and transforms, but does not run.
+    """
+    file = _program_file(_as_path(path))
+    with within(file):
+        program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
+    if program._signature.weights:
+        present = [_as_path(weights)] if weights else [each for each in _weights_files(file) if os.path.exists(each)]
+        if present:
+            program.parameters = read_weights(present[0], program._signature.weights)
+        else:
+            program._weights_file = str(_weights_files(file)[0])
+    return program
+
+
+def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequence[Op[Any]] = ()) -> Program:
+    """Read a program from text, such as `str(program)` gives."""
+    need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
+    need(text.strip(), "the text is empty")
+    return Program(read_module(text.removeprefix("\ufeff"), None, False, ops, is_json=False), parameters)
+
+
+def save(program: Program, path: PathLike) -> None:
+    """Write `.mlir`, and the weights beside it. The files appear whole or not at all."""
+    need(isinstance(program, Program), f"save takes a Program and then a path, not {type(program).__name__}")
+    file = _as_path(path)
+    need(file.suffix == ".mlir", f"{file}: the name must end in .mlir")
+    writers = {}
+    if (weights := program._signature.weights) and program.parameters:
+        arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
+        named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
+        writers[_weights_files(file)[0]] = lambda stream: write_weights(stream, named)
+    writers[file] = lambda stream: stream.write(f"{program}\n".encode())
+    write_files(writers)
+
+
+def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False) -> Program:
+    """The program of a `paddle.nn.Layer`, with its weights. The specs are ours or Paddle's. This needs Paddle."""
+    try:
+        import paddle  # pyright: ignore[reportMissingImports]
+    except ImportError:
+        raise Error("from_paddle needs Paddle: pip install paddlepaddle") from None
+    specs: list[Any] = list(input_spec) if isinstance(input_spec, list | tuple) else [input_spec]
+    need(all(hasattr(spec, "shape") for spec in specs), "from_paddle needs an InputSpec for each input")
+    names = [getattr(spec, "name", None) or f"x{index}" for index, spec in enumerate(specs)]
+    shapes = {name: list(spec.shape) for name, spec in zip(names, specs, strict=True)}
+    paddle_specs = [
+        paddle.static.InputSpec(
+            [None if isinstance(dim, Expr) else dim for dim in read_dims(name, shapes[name])],
+            str(as_dtype(spec.dtype)) if isinstance(spec, InputSpec) else spec.dtype,
+            name,
+        )
+        for name, spec in zip(names, specs, strict=True)
+    ]
+    # Saving turns each layer's `forward` into a static function, and leaves it in eval mode.
+    layers = layer.sublayers(include_self=True) if isinstance(layer, paddle.nn.Layer) else []
+    states = [dict(vars(each)) for each in layers]
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            paddle.jit.save(paddle.jit.to_static(layer, input_spec=paddle_specs, full_graph=True), f"{folder}/layer")
+        except Exception as error:  # Paddle raises many kinds
+            raise Error(f"Paddle could not save the layer: {str(error).strip()[-500:]}") from error
+        finally:
+            for each, state in zip(layers, states, strict=True):
+                vars(each).clear()
+                vars(each).update(state)
+        return load(f"{folder}/layer.json", shapes, training=training)

@@ -1,0 +1,19 @@
+"""The ops, by Paddle's names, for use in traced functions and rules: `ops.matmul(x, y)`, `ops.matmul.grad`."""
+
+from typing import Any
+
+from ..dialects.errors import suggest
+from ..dialects.pd import OPS
+from ..dialects.schema import Op
+
+__all__ = sorted(name.removeprefix("pd.") for name in OPS)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> Op[Any]:
+    if f"pd.{name}" not in OPS:
+        raise AttributeError(f"there is no op {name!r}; {suggest(name, __all__)}")
+    return OPS[f"pd.{name}"]

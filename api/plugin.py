@@ -1,0 +1,62 @@
+"""What stock `xdsl-opt` finds through the `xdsl.universe` entry point."""
+
+from dataclasses import dataclass
+from typing import IO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.universe import Universe
+from xdsl.utils.frontend import Frontend
+
+from ..dialects import pd
+from ..dialects.errors import diagnostics, within
+from ..dialects.signature import main_function
+from ..formats.files import decode_text
+from ..lowering.autodiff import differentiate
+from ..lowering.decompose import decompose
+from .files import read_module
+
+
+@dataclass(frozen=True)
+class AutodiffPass(ModulePass):
+    """Adds cotangent arguments, grad ops and gradient results to `@main`."""
+
+    name = "pd-autodiff"
+    wrt: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            differentiate(main_function(op), self.wrt or None)
+
+
+@dataclass(frozen=True)
+class DecomposePass(ModulePass):
+    """Rewrites every op but those in `keep` to primitives, and simplifies."""
+
+    name = "pd-decompose"
+    keep: tuple[str, ...] = ()
+    assume_no_broadcast: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            decompose(main_function(op), self.keep, no_broadcast=self.assume_no_broadcast)
+
+
+@dataclass(frozen=True)
+class PaddleFrontend(Frontend):
+    """Reads the program that `paddle.jit.save` wrote."""
+
+    name = "json"
+    training: bool = False
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        with diagnostics(), within(input_name):
+            return read_module(decode_text(input.read()), None, self.training, (), is_json=True)
+
+
+UNIVERSE = Universe(
+    all_dialects={"pd": pd.dialect},
+    all_passes={each.name: (lambda each=each: each) for each in (AutodiffPass, DecomposePass)},
+    all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},
+)

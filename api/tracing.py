@@ -1,0 +1,36 @@
+"""Programs from Python functions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..dialects.builder import Tracer
+from ..dialects.errors import need
+from ..dialects.params import lift
+from ..dialects.signature import Argument, Signature
+from .program import Program
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The type of an input. A dim is a size, a name, or None; dims with the same name are equal."""
+
+    shape: Sequence[int | str | None]
+    dtype: Any = "float32"
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        Argument.declared(self.name or "an input", self.shape, self.dtype)
+
+
+def trace(function: Callable[..., Any], inputs: Sequence[InputSpec]) -> Program:
+    """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on."""
+    specs = [inputs] if isinstance(inputs, InputSpec) else list(inputs)
+    need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
+    tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
+    with tracer:
+        results = function(*tracer.inputs)
+        results = list(results) if isinstance(results, tuple | list) else [results]
+        need(results and all(result is not None for result in results), "the traced function must return tensors")
+        tracer.finish([lift(result) for result in results])
+    return Program(tracer.module)

@@ -1,0 +1,76 @@
+"""Transformations. Each returns a new program and leaves its argument alone."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+
+from ..dialects.builder import Builder
+from ..dialects.errors import need
+from ..dialects.signature import main_function, returned
+from ..lowering import autodiff
+from ..lowering import decompose as decomposition
+from ..lowering.rule import Rule
+from .program import Program
+
+Names = str | Sequence[str]
+
+
+def _transformed(program: Program, change: Callable[[FuncOp], None]) -> Program:
+    need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
+    module = program.module.clone(clone_name_hints=False)
+    change(main_function(module))
+    return program._derive(module)
+
+
+def _names(names: Any, what: str) -> list[str]:
+    listed = list(names) if isinstance(names, list | tuple | set | frozenset | dict) else [names]
+    need(all(isinstance(name, str) for name in listed), f"{what} must hold names, not {names!r:.60}")
+    return listed
+
+
+def _rules(rules: Any) -> list[Rule]:
+    listed = list(rules) if isinstance(rules, list | tuple) else [rules]
+    need(all(isinstance(rule, Rule) for rule in listed), "rules must hold functions that are decorated with pdx.rule")
+    return listed
+
+
+def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
+    """`(*inputs, *cotangents) -> (*outputs, *gradients)`, with a cotangent for each floating-point output.
+
+    `wrt` names inputs and parameters. By default it is the floating-point inputs, then the trainable parameters.
+    `rules` are for the grad ops that `program` already holds.
+    """
+    targets = None if wrt is None else _names(wrt, "wrt")
+    return _transformed(program, lambda func: autodiff.differentiate(func, targets, _rules(rules)))
+
+
+def value_and_grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
+    """`(*inputs) -> (*outputs, *gradients)`, for a program whose one floating-point output is a scalar loss."""
+    targets = None if wrt is None else _names(wrt, "wrt")
+    return _transformed(program, lambda func: autodiff.differentiate(func, targets, _rules(rules), scalar_loss=True))
+
+
+def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
+    """`(*inputs) -> (*gradients)`, for a program whose one floating-point output is a scalar loss."""
+    both = value_and_grad(program, wrt, rules=rules)
+    func = main_function(both.module)
+    returned(func).operands = returned(func).operands[len(returned(main_function(program.module)).operands) :]
+    builder = Builder(func)
+    builder.signature.updates = {}
+    builder.finish()
+    return both
+
+
+def decompose(
+    program: Program, keep: Names = (), *, rules: Sequence[Rule] = (), assume_no_broadcast: bool = False
+) -> Program:
+    """The program in primitives, simplified. The ops in `keep` stay whole, and so do their grad ops.
+
+    `rules` take the place of ours, for this call. With `assume_no_broadcast`, dynamic dims are taken never to
+    broadcast, and a call in which they do is an error.
+    """
+    kept = _names(keep, "keep")
+    return _transformed(
+        program, lambda func: decomposition.decompose(func, kept, _rules(rules), no_broadcast=assume_no_broadcast)
+    )

@@ -1,0 +1,87 @@
+"""Reads the `.json` program that `paddle.jit.save` writes."""
+
+import json
+from typing import Any
+
+from ..dialects.errors import Error, need
+from .records import Record, Result
+
+NEWEST_VERSION = 4
+_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
+_NOT_FINITE = {"INF": "inf", "-INF": "-inf", "NaN": "nan"}
+_PLAIN = {f"0.a_{kind}" for kind in ("bool", "i32", "i64", "str", "f32", "f64")} | {"1.a_intarray", "1.a_place"}
+
+
+def read_json(text: str) -> list[Record]:
+    try:
+        document = json.loads(text)
+    except RecursionError:
+        raise Error("it is nested too deeply to be a Paddle program") from None
+    except ValueError as error:
+        raise Error(f"it is not valid JSON, and may be cut short: {error}") from None
+    header = document.get("base_code") if isinstance(document, dict) else None
+    need(isinstance(header, dict) and header.get("magic") == "pir", "it is JSON, but not a program that Paddle saved")
+    place = "the program"
+    try:
+        version = document["base_code"]["version"]
+        known = version in range(1, NEWEST_VERSION + 1)
+        need(known, f"its format version is {version!r:.20}, and versions 1 to {NEWEST_VERSION} can be read")
+        (region,) = document["program"]["regions"]
+        (block,) = region["blocks"]
+        records: list[Record] = []
+        for index, op in enumerate(block["ops"]):
+            place = f"op {index}"
+            records.append(_parameter(op) if op["#"] == "p" else _record(op))
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise Error(f"{place} is damaged ({type(error).__name__}: {error!s:.80})") from None
+    return records
+
+
+def _expect(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _parameter(op: Any) -> Record:
+    _, stop_gradient, trainable = op.get("OA", (1, 0, 1))
+    attributes = {"name": _expect(str, op["A"][3]), "trainable": bool(trainable and not stop_gradient)}
+    return Record("builtin.parameter", [], [_result(op["O"], bool(stop_gradient))], attributes)
+
+
+def _record(op: Any) -> Record:
+    dialect, _, name = op["#"].partition(".")
+    name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
+    flags = list(_attributes(name, op.get("OA", [])).get("stop_gradient", []))
+    flags += [False] * len(op["O"])
+    results = [_result(result, bool(flag)) for result, flag in zip(op["O"], flags, strict=False)]
+    operands = [_expect(int, operand["%"]) or None for operand in op["I"]]
+    return Record(name, operands, results, _attributes(name, op.get("A", [])))
+
+
+def _result(result: Any, stop_gradient: bool) -> Result:
+    id, type = _expect(int, result["%"]), result["TT"]
+    if type["#"] != "0.t_dtensor":
+        return Result(id, omitted=type["#"] == "NULL", stop_gradient=stop_gradient)
+    element, dims = type["D"][:2]
+    shape = tuple(_expect(int, dim) for dim in dims)
+    return Result(id, shape, element["#"].removeprefix("0.t_"), stop_gradient=stop_gradient)
+
+
+def _attributes(op: str, entries: Any) -> dict[str, Any]:
+    return {_expect(str, entry["N"]): _value(op, entry["AT"]) for entry in entries}
+
+
+def _value(op: str, attribute: Any) -> Any:
+    kind = attribute["#"]
+    if "VD" in attribute:
+        return float(_NOT_FINITE[attribute["VD"]])
+    if kind == "0.a_array":
+        return [_value(op, item) for item in attribute["D"]]
+    if kind == "1.a_dtype":
+        return None if attribute["D"].startswith("Undefined") else attribute["D"]
+    if kind == "1.a_scalar":
+        _, value = attribute["D"]
+        return value
+    need(kind in _PLAIN, f"{op} has an attribute of the kind {kind!r:.40}, which is not supported")
+    return attribute["D"]

@@ -1,0 +1,63 @@
+"""Where Paddle's ops differ from the schema of ours. Everything not named here is bound by the schema alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..dialects import pd
+from ..dialects.errors import need
+
+# Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
+IGNORED = frozenset(
+    {"place", "struct_name", "stop_gradient", "persistable", "op_role", "chunk_id", "infer_flags", "use_cudnn"}
+)
+
+# Paddle's operands, in its order. `_` is one that we have no use for.
+OPERANDS = {
+    "dropout": "x seed_tensor p",
+    "batch_norm_grad": "x scale bias mean variance _ _ _ g",
+    "layer_norm_grad": "x scale bias _ _ g",
+    "group_norm_grad": "x scale bias _ _ _ g",
+    "instance_norm_grad": "x scale bias _ _ g",
+    "cross_entropy_with_softmax_grad": "label softmax g",
+    "expand_as_grad": "x g",
+    "reduce_as_grad": "x target g",
+}
+
+# Ops that are simply another call: (operands, attributes) -> results.
+REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
+    "shape": lambda operands, _: pd.shape(*operands).astype("int32"),
+    "share_data": lambda operands, _: operands[0],  # the flag on its result decides whether it detaches
+    "assign_out": lambda operands, _: operands[0],
+    "assign_value": lambda _, attributes: pd.assign_value(**attributes),
+    "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "cast_grad": lambda operands, _: pd.cast(operands[1], operands[0].dtype),
+    "transpose_grad": lambda operands, attributes: _untransposed(operands[0], attributes["perm"]),
+    "unbind_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
+    "unstack_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
+    "split_with_num_grad": lambda operands, _: pd.concat(*operands),
+}
+
+# In-place ops overwrite their first operand, except these.
+OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "assign_out": 1}
+RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
+
+
+def _untransposed(g: Any, perm: list[int]) -> Any:
+    order = [axis % len(perm) for axis in perm]
+    return pd.transpose(g, [order.index(axis) for axis in range(len(order))])
+
+
+def adapt(name: str, args: dict[str, Any], known: Any) -> None:
+    """Bring Paddle's arguments to our schema, whose parameter names are `known`."""
+    if "reduce_all" not in known and args.pop("reduce_all", False):
+        args["axis"] = ()
+    if name.endswith("_grad") and "axis" not in known and args.get("axis") == -1:
+        del args["axis"]  # on add_grad and its kin, -1 means NumPy's broadcasting
+    if "lambda" in args:
+        args["threshold"] = args.pop("lambda")
+    if name == "dropout":
+        need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
+        args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "sum_grad" and args["g"].dtype != args["x"].dtype:
+        args["dtype"] = args["g"].dtype
