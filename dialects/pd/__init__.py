@@ -8,6 +8,7 @@ from ..schema import Op
 from .activation import *
 from .arithmetic import *
 from .convolution import *
+from .criteria import *
 from .indexing import *
 from .linalg import *
 from .logic import *
@@ -18,9 +19,11 @@ from .ordering import *
 from .pooling import *
 from .random import *
 from .reduction import *
+from .rescaling import *
 from .scans import *
 from .slicing import *
 from .sources import *
+from .special import *
 from .unary import *
 from .windows import *
 

@@ -70,3 +70,14 @@ def dropout(
     need(isinstance(p, Tensor) or 0 <= p <= 1, "p must be between 0 and 1")
     kept = full(x.shape, True, BOOL) if is_test else uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
     return dropped(x, kept, share_data(p) if isinstance(p, Tensor) else p, is_test, mode), kept.astype("uint8")
+
+
+@op(results="out, noise")
+def rrelu(
+    x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    """`x` times `noise`: 1 from 0 up, and below 0 a random slope between the bounds, or if `is_test` their mean."""
+    need(x.dtype in FLOATS and lower <= upper, "it needs floating-point values, and lower must not exceed upper")
+    slope = full((), (lower + upper) / 2, x.dtype) if is_test else uniform(x.shape, lower, upper, x.dtype, seed)
+    noise = where(x < 0, slope, 1)
+    return x * noise, noise
