@@ -14,7 +14,7 @@ from ..dialects.params import SHAPE_OF
 from ..dialects.schema import Op, flatten
 from ..dialects.signature import Argument, Signature
 from ..dialects.tensor import Tensor
-from .paddle_ops import IGNORED, OPERANDS, OVERWRITES, RENAMED, REWRITTEN, adapt
+from .paddle_ops import DETACHING, IGNORED, OPERANDS, OVERWRITES, RENAMED, REWRITTEN, adapt
 from .records import Record
 
 _STRUCTURAL = {"pd_op.data", "pd_op.fetch", "builtin.parameter", "builtin.combine", "builtin.split", "builtin.slice"}
@@ -38,9 +38,13 @@ def _base_name(record: Record) -> str:
     return record.name.removeprefix("pd_op.").removesuffix("_")
 
 
-def build_module(records: list[Record], dims: Any = None, *, training: bool = False) -> ModuleOp:
+def build_module(
+    records: list[Record], dims: Any = None, *, training: bool = False, saved_in_training: bool = False
+) -> ModuleOp:
+    """Eval mode sets `use_global_stats`, so only in a layer that was `saved_in_training` does it mean frozen."""
     _refuse_unknown(records)
-    importer = _Importer(_signature(records).with_dims(dims or {}), training)
+    flags = ("is_test",) if saved_in_training else ("is_test", "use_global_stats")
+    importer = _Importer(_signature(records).with_dims(dims or {}), flags if training else ())
     with importer.tracer:
         for index, record in enumerate(records):
             try:
@@ -81,8 +85,8 @@ def _signature(records: list[Record]) -> Signature:
 
 
 class _Importer:
-    def __init__(self, signature: Signature, training: bool):
-        self.tracer, self.training = Tracer(signature), training
+    def __init__(self, signature: Signature, cleared_for_training: tuple[str, ...]):
+        self.tracer, self.cleared_for_training = Tracer(signature), cleared_for_training
         self.arguments = {a.name: tensor for a, tensor in zip(signature.arguments, self.tracer.inputs, strict=True)}
         self.values: dict[int | None, Any] = {None: None}
         self.constants: dict[int | None, Any] = {}  # as the file has them, not yet rounded to the tensor's dtype
@@ -97,7 +101,7 @@ class _Importer:
         results = self._results(record, operands)
         # Paddle spreads the flag to all that depends on flagged values alone. It means `detach` only where it starts.
         flows = any(id not in self.stopped and _is_float(self.values[id]) for id in record.operands)
-        detaches = (flows and record.name not in _STRUCTURAL) or _base_name(record) == "share_data"
+        detaches = (flows and record.name not in _STRUCTURAL) or _base_name(record) in DETACHING
         main = self._main_result(record)
         for index, result in enumerate(record.results):
             value = results[index] if index < len(results) and results[index] is not None else _UNAVAILABLE
@@ -131,6 +135,8 @@ class _Importer:
                 return operands
             case "builtin.combine":
                 return [operands]
+            case "builtin.split" if operands[0] is _UNAVAILABLE:
+                return []
             case "builtin.split" | "builtin.slice":
                 need(type(operands[0]) is list, f"it needs a list of tensors, and this is {operands[0]}")
                 return [operands[0][attributes["index"]]] if record.name == "builtin.slice" else operands[0]
@@ -141,16 +147,23 @@ class _Importer:
         adapt(op.name.removeprefix("pd."), args, op.names)
         if isinstance(op, GradOp):
             return self._gradients(op, record, args)
-        if self.training and "is_test" in op.names:
-            args |= {flag: False for flag in ("is_test", "use_global_stats") if flag in op.names}
-        if self.training and op is pd.batch_norm:
-            return self._batch_norm_in_training(args)
+        args |= {flag: False for flag in self.cleared_for_training if flag in op.names}
+        running = self._running_statistics(op, args) if self.cleared_for_training else {}
+        # A layer that is used twice updates its statistics twice.
+        args |= {operand: self.updates[weight] for operand, weight in running.items() if weight in self.updates}
         results = op(**args)
-        return list(results) if type(results) is tuple else [results]
+        results = list(results) if type(results) is tuple else [results]
+        self.updates |= {weight: results[op.results.index(f"{operand}_out")] for operand, weight in running.items()}
+        return results
+
+    def _running_statistics(self, op: Op[Any], args: dict[str, Any]) -> dict[str, str]:
+        """The weights that a call updates, by the name of the operand."""
+        weights = [weight.name for weight in self.tracer.signature.weights] if _updated(op) else []
+        return {name: weight for name in _updated(op) for weight in weights if self.arguments[weight] is args[name]}
 
     def _bind_operands(self, op: Op[Any], record: Record, attributes: dict[str, Any]) -> dict[str, Any]:
         """Tensors come first. Any further operands are attributes that Paddle passes as tensors."""
-        if listed := OPERANDS.get(op.name.removeprefix("pd.")):
+        if listed := OPERANDS.get(_base_name(record)):
             names = listed.split()
         else:
             tensors = (
@@ -187,8 +200,7 @@ class _Importer:
         floating = op.floating(primals)
         # Paddle has a result for each operand that it can differentiate, even for one that is absent.
         slots = [name for name in op.operands if name in floating or primals[name] is None]
-        slots = [name for name in slots if op.forward is not pd.batch_norm or name not in ("mean", "variance")]
-        slots = slots[: len(record.results)]
+        slots = [name for name in slots if name not in _updated(op.forward)][: len(record.results)]
         wanted = [
             name for name, result in zip(slots, record.results, strict=False) if name in floating and not result.omitted
         ]
@@ -199,24 +211,17 @@ class _Importer:
             for name in slots
         ]
 
-    def _batch_norm_in_training(self, args: dict[str, Any]) -> list[Any]:
-        names = [
-            name for side in ("mean", "variance") for name, tensor in self.arguments.items() if tensor is args[side]
-        ]
-        if len(names) == 2:  # a layer that is used twice updates its statistics twice
-            args |= {
-                side: self.updates.get(name, args[side]) for side, name in zip(("mean", "variance"), names, strict=True)
-            }
-        results = pd.batch_norm(**args)
-        self.updates.update(zip(names, results[1:3], strict=True) if len(names) == 2 else ())
-        return list(results)
-
     def finish(self) -> ModuleOp:
         need(self.outputs, "the program has no outputs")
         outputs = [tensor for _, tensor in sorted(self.outputs, key=lambda output: output[0])]
         self.tracer.signature.updates = dict(enumerate(self.updates, len(outputs)))
         self.tracer.finish([*outputs, *self.updates.values()])
         return self.tracer.module
+
+
+def _updated(op: Op[Any]) -> list[str]:
+    """The operands that are running statistics. As in Paddle, the new value of `mean` is the result `mean_out`."""
+    return [name for name in op.names if f"{name}_out" in op.results]
 
 
 def _is_float(value: Any) -> bool:

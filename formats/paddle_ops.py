@@ -19,8 +19,22 @@ OPERANDS = {
     "group_norm_grad": "x scale bias _ _ _ g",
     "instance_norm_grad": "x scale bias _ _ g",
     "cross_entropy_with_softmax_grad": "label softmax g",
+    "sync_batch_norm_grad": "x scale bias saved_mean _ _ g",
+    "huber_loss_grad": "residual g",
+    "nll_loss_grad": "input label weight _ g",
+    "rms_norm_grad": "x scale _ g",
+    "rrelu_grad": "x noise g",
+    "lerp_grad": "x y weight _ g",
     "expand_as_grad": "x g",
     "reduce_as_grad": "x target g",
+    "unpool_grad": "x indices _ g output_size",
+    "unpool3d_grad": "x indices _ g",
+    **{
+        f"{method}_interp{suffix}": f"x out_size size_tensor scale_tensor {cotangent}"
+        for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+        for suffix, cotangent in (("", ""), ("_grad", "g"))
+    },
+    "bilinear_grad": "x y weight g",
 }
 
 # Ops that are simply another call: (operands, attributes) -> results.
@@ -31,15 +45,21 @@ REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
     "assign_value": lambda _, attributes: pd.assign_value(**attributes),
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "scale_grad": lambda operands, _: pd.scale(*operands),
+    "label_smooth_grad": lambda operands, attributes: operands[0] * (1 - attributes["epsilon"]),
     "cast_grad": lambda operands, _: pd.cast(operands[1], operands[0].dtype),
     "transpose_grad": lambda operands, attributes: _untransposed(operands[0], attributes["perm"]),
     "unbind_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
     "unstack_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
     "split_with_num_grad": lambda operands, _: pd.concat(*operands),
+    "pixel_shuffle_grad": lambda operands, a: pd.pixel_unshuffle(*operands, a["upscale_factor"], a["data_format"]),
+    "pixel_unshuffle_grad": lambda operands, a: pd.pixel_shuffle(*operands, a["downscale_factor"], a["data_format"]),
 }
 
 # In-place ops overwrite their first operand, except these.
-OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "assign_out": 1}
+OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "sync_batch_norm": None, "assign_out": 1}
+# The flag `stop_gradient` on the result of these always detaches, whatever the flag on their operand.
+DETACHING = frozenset({"share_data"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 
@@ -59,5 +79,7 @@ def adapt(name: str, args: dict[str, Any], known: Any) -> None:
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "bilinear_grad":  # the gradient of the bias does not depend on its values
+        args["bias"] = pd.full([1, args["weight"].shape[0]], 0, args["g"].dtype)
     if name == "sum_grad" and args["g"].dtype != args["x"].dtype:
         args["dtype"] = args["g"].dtype

@@ -7,9 +7,13 @@ from xdsl.ir import Dialect
 from ..schema import Op
 from .activation import *
 from .arithmetic import *
+from .assignment import *
+from .contraction import *
 from .convolution import *
+from .image import *
 from .criteria import *
 from .indexing import *
+from .interpolation import *
 from .linalg import *
 from .logic import *
 from .loss import *

@@ -1,0 +1,186 @@
+"""Ops that resample images. Coordinates are computed one axis at a time, and the pixels are gathered."""
+
+import itertools
+import math
+from typing import Any, Literal
+
+from ..context import current
+from ..dims import Dim, Shape, largest
+from ..dtypes import FLOAT32, FLOAT64, INT64
+from ..errors import need
+from ..params import Numbers, Reference, Sizes
+from ..schema import Op, op
+from ..tensor import Tensor
+from .arithmetic import add_n, clip
+from .constraints import common_dtype, require_at_most, require_equal, require_float, require_rank
+from .indexing import index_select, take_along_axis
+from .logic import where
+from .movement import expand
+from .sources import positions, scalar, size_tensor
+from .unary import floor, round
+
+AnyLayout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
+
+
+def _count(dim: Dim, dtype: Any = FLOAT64) -> Tensor:
+    return size_tensor(dim).astype(dtype)
+
+
+def _scaled(size: Dim, factor: float | Tensor) -> Dim:
+    """`int(size * factor)`. Only a short binary fraction gives a product that is never rounded."""
+    if not isinstance(factor, Tensor):
+        need(0 < factor < math.inf, f"a scale must be positive, not {factor}")
+        numerator, denominator = factor.as_integer_ratio()
+        if denominator <= 1024:
+            return size * numerator // denominator
+        if isinstance(size, int):
+            return int(size * factor)
+    return largest(current().elements((_count(size) * factor).astype(INT64))[0], 0)
+
+
+def _step(size: Dim, count: Dim, factor: float | Tensor | None, align_corners: bool) -> Tensor:
+    """The distance in the input between neighbours of the output."""
+    if align_corners:
+        return _count(size - 1) / _count(largest(count - 1, 1))
+    return _count(size) / _count(largest(count, 1)) if factor is None else 1 / scalar(factor, FLOAT64)
+
+
+def _cubic_weights(t: Tensor) -> dict[int, Tensor]:
+    """Keys' kernel, with a = -0.75, at the four nearest pixels."""
+    u = 1 - t
+    return {
+        -1: -0.75 * t * u * u,
+        0: (1.25 * t - 2.25) * t * t + 1,
+        1: (1.25 * u - 2.25) * u * u + 1,
+        2: -0.75 * u * t * t,
+    }
+
+
+def _resample(x: Tensor, axis: int, source: Tensor, method: str) -> Tensor:
+    """`x` read at the coordinates `source` along `axis`. The border repeats."""
+    below, last = floor(source), size_tensor(x.shape[axis] - 1)
+
+    def pixels(offset: int) -> Tensor:
+        return index_select(x, clip(below.astype(INT64) + offset, 0, last), axis)
+
+    if method == "nearest":
+        return pixels(0)
+    require_float(x)
+    t = (source - below).reshape([source.size, *[1] * (x.ndim - axis - 1)])
+    weights = _cubic_weights(t) if method == "bicubic" else {0: 1 - t, 1: t}
+    return add_n([pixels(offset) * weight.astype(x.dtype) for offset, weight in weights.items()])
+
+
+def _sources(count: Dim, step: Tensor, method: str, align_corners: bool, align_mode: int) -> Tensor:
+    """The coordinate in the input of each pixel of the output."""
+    if method == "nearest":  # Paddle rounds to float32, which decides the pixel at a boundary
+        source = positions(count).astype(FLOAT32) * step.astype(FLOAT32)
+        return source.astype(FLOAT64) + 0.5 if align_corners else source
+    pixel = positions(count).astype(FLOAT64)
+    if align_corners or (align_mode == 1 and method != "bicubic"):
+        return pixel * step
+    source = (pixel + 0.5) * step - 0.5
+    return source if method == "bicubic" else clip(source, 0)
+
+
+def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
+    def interpolate(
+        x: Tensor,
+        out_size: Sizes | None = None,
+        size_tensor: Sizes | None = None,
+        scale_tensor: Reference | None = None,
+        data_format: AnyLayout = "NCHW",
+        out_d: int = 0,
+        out_h: int = 0,
+        out_w: int = 0,
+        scale: Numbers = (),
+        interp_method: str = method,
+        align_corners: bool = True,
+        align_mode: int = 1,
+    ) -> Tensor:
+        """`x` resized to the first that is given of `size_tensor`, `out_size`, a scale, and `out_d` to `out_w`.
+
+        `align_corners` maps the centres of the corner pixels onto each other. Otherwise the outer edges are mapped,
+        except that linear interpolation with `align_mode` 1, like "nearest", maps only the first pixel's centre.
+        """
+        require_rank(x, *(rank + 2 for rank in ranks))
+        need(interp_method == method and align_mode in (0, 1), f"interp_method must be {method}, and align_mode 0 or 1")
+        rank, first = x.ndim - 2, 1 if data_format.endswith("C") else 2
+        space = x.shape[first : first + rank]
+        factors: list[Any] = list(scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64))
+        factors = [] if size_tensor else factors * rank if len(factors) == 1 else factors
+        need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
+        counts: Shape = size_tensor or out_size or tuple(map(_scaled, space, factors))
+        if not counts:
+            counts = (out_d, out_h, out_w)[-rank:]
+            need(min((out_d, out_h, out_w)[-rank:]) > 0, "it needs a positive size or scale for each axis")
+        need(len(counts) == rank, f"it needs {rank} sizes")
+        counts = current().facts.sizes(counts)
+        for axis, (size, count) in enumerate(zip(space, counts, strict=True)):
+            require_at_most(1, size)
+            step = _step(size, count, factors[axis] if factors else None, align_corners)
+            if factors:  # a scale that changes no size leaves the image as it is
+                step = where(
+                    _count(sum(largest(a - b, b - a) for a, b in zip(space, counts, strict=True))) == 0, 1, step
+                )
+            x = _resample(x, first + axis, _sources(count, step, method, align_corners, align_mode), method)
+        return x
+
+    return op(interpolate, name=f"pd.{method}_interp", grad="shape(x), scale_tensor")
+
+
+nearest_interp, bicubic_interp = _interpolation("nearest", 2, 3), _interpolation("bicubic", 2)
+linear_interp, bilinear_interp = _interpolation("linear", 1), _interpolation("bilinear", 2)
+trilinear_interp = _interpolation("trilinear", 3)
+
+
+def _pixel_coordinate(relative: Tensor, size: Dim, padding_mode: str, align_corners: bool) -> Tensor:
+    """From -1 to 1 across the image, to a place among its pixels."""
+    span, margin = (size - 1, 0) if align_corners else (size, 0.5)
+    place = (relative + 1) * span / 2
+    if padding_mode == "reflection":
+        place = place % largest(2 * span, 1)
+        place = where(place > span, 2 * span - place, place)
+    place = place - margin
+    # Far outside all is zeros, and bounding the place keeps its weights finite.
+    low, high = (-2, size + 1) if padding_mode == "zeros" else (0, size - 1)
+    return where(place <= low, low, where(place >= high, _count(high, place.dtype), place))
+
+
+@op
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = True,
+) -> Tensor:
+    """`x`, which is `[N, C, *space]`, read at the points of `grid`, which is `[N, *points, axes of space]`.
+
+    A point's coordinates run from -1 to 1, and the one for the last axis comes first.
+    """
+    require_rank(x, 4, 5)
+    require_rank(grid, x.ndim)
+    require_float(x)
+    common_dtype(x, grid)
+    require_equal(grid.shape[-1], x.ndim - 2)
+    batch, channels, space = require_equal(x.shape[0], grid.shape[0]), x.shape[1], x.shape[2:]
+    count = math.prod(grid.shape[1:-1])
+    table, points = x.reshape([batch, channels, math.prod(space)]), grid.reshape([batch, 1, count, len(space)])
+    neighbours: list[list[tuple[Tensor, Any]]] = []  # along each axis, the pixels and their weights
+    for axis, size in enumerate(space):
+        require_at_most(1, size)
+        place = _pixel_coordinate(points[..., -1 - axis], size, padding_mode, align_corners)
+        below = floor(place)
+        t = place - below
+        neighbours.append([(round(place), 1)] if mode == "nearest" else [(below, 1 - t), (below + 1, t)])
+    terms: list[Tensor] = []
+    for corner in itertools.product(*neighbours):
+        index: Any = 0
+        inside: Any = True
+        for (pixel, _), size in zip(corner, space, strict=True):
+            within = (pixel >= 0) & (pixel < size)
+            index, inside = where(within, pixel, 0).astype(INT64) + index * size, within & inside
+        values = where(inside, take_along_axis(table, expand(index, [batch, channels, count]), 2), 0)
+        terms.append(values * math.prod(weight for _, weight in corner))
+    return add_n(terms).reshape([batch, channels, *grid.shape[1:-1]])
