@@ -124,11 +124,15 @@ def save(program: Program, path: PathLike) -> None:
 
 
 def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False) -> Program:
-    """The program of a `paddle.nn.Layer`, with its weights. The specs are ours or Paddle's. This needs Paddle."""
+    """The program of a `paddle.nn.Layer` or a function, with its weights. The specs are ours or Paddle's.
+
+    `training` is as in `load`, and decides the mode whatever the layer's own is. This needs Paddle.
+    """
     try:
         import paddle  # pyright: ignore[reportMissingImports]
     except ImportError:
         raise Error("from_paddle needs Paddle: pip install paddlepaddle") from None
+    need(callable(layer), f"from_paddle takes a paddle.nn.Layer or a function, not {type(layer).__name__}")
     specs: list[Any] = list(input_spec) if isinstance(input_spec, list | tuple) else [input_spec]
     need(all(hasattr(spec, "shape") for spec in specs), "from_paddle needs an InputSpec for each input")
     names = [getattr(spec, "name", None) or f"x{index}" for index, spec in enumerate(specs)]
@@ -141,16 +145,34 @@ def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False
         )
         for name, spec in zip(names, specs, strict=True)
     ]
-    # Saving turns each layer's `forward` into a static function, and leaves it in eval mode.
+
+    class Whole(paddle.nn.Layer):
+        """Paddle saves `forward` alone: it skips the outermost layer's hooks, and cannot fill `*args`."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, inputs: list[Any]) -> Any:
+            return self.layer(*inputs)
+
+    # Saving turns each layer's `forward` into a static function, so we put the layers back afterwards.
     layers = layer.sublayers(include_self=True) if isinstance(layer, paddle.nn.Layer) else []
     states = [dict(vars(each)) for each in layers]
     with tempfile.TemporaryDirectory() as folder:
         try:
-            paddle.jit.save(paddle.jit.to_static(layer, input_spec=paddle_specs, full_graph=True), f"{folder}/layer")
+            for each in layers:
+                each.training = training
+            static = paddle.jit.to_static(Whole(), input_spec=[paddle_specs], full_graph=True)
+            paddle.jit.save(static, f"{folder}/layer")
         except Exception as error:  # Paddle raises many kinds
             raise Error(f"Paddle could not save the layer: {str(error).strip()[-500:]}") from error
         finally:
             for each, state in zip(layers, states, strict=True):
                 vars(each).clear()
                 vars(each).update(state)
-        return load(f"{folder}/layer.json", shapes, training=training)
+        records = read_json(read_text(Path(folder, "layer.json")))
+        program = Program(build_module(records, shapes, training=training, saved_in_training=bool(layers)))
+        if weights := program._signature.weights:
+            program.parameters = read_weights(Path(folder, "layer.pdiparams"), weights)
+        return program
