@@ -5,7 +5,6 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-
 import xdsl_paddle as pdx
 
 ORDINARY_SIZES = (3, 4, 2, 5)

@@ -6,9 +6,8 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 import pytest
-from case import all_cases, cotangents, floating, run
-
 import xdsl_paddle as pdx
+from case import all_cases, cotangents, floating, run
 from xdsl_paddle.dialects import dims, pd
 from xdsl_paddle.dialects.builder import Builder
 from xdsl_paddle.dialects.signature import main_function

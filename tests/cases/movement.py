@@ -1,0 +1,32 @@
+import numpy as np
+from case import Case, given, integer, real
+
+CASES = [
+    Case("reshape", real("a", "b", 2), shape=[0, -1], numpy=lambda x: x.reshape(len(x), -1)),
+    Case("reshape", real("a", 6), given([-1, 3]), numpy=np.reshape),
+    Case("reshape", real("a", 6), shape=[-1, given(2, "int32")], numpy=lambda x: x.reshape(-1, 2)),
+    Case("reshape", real(1, 1), shape=[], numpy=np.squeeze),
+    Case("transpose", real("a", "b", "c"), perm=[-1, 0, 1], numpy=lambda x: x.transpose(2, 0, 1)),
+    Case("transpose", real(), perm=[], numpy=np.transpose),
+    Case("expand", real("a", 1), shape=[2, -1, 3], numpy=lambda x: np.broadcast_to(x, (2, len(x), 3))),
+    Case("expand", real("a", 1), given([0, -1, 2])),
+    Case("expand_as", real("~a", 1), integer(2, "a", "b"), numpy=lambda x, y: np.broadcast_to(x, y.shape)),
+    Case("expand_as", real(), real("a"), numpy=lambda x, y: np.full_like(y, x)),
+    Case("expand_as", real(1), target_shape=[2, 3], numpy=lambda x: np.full((2, 3), x)),
+    Case("concat", [real("a", "b"), real("a", 1), real("a", "c")], axis=-1, numpy=np.hstack),
+    Case("concat", [real("a")], numpy=np.hstack),
+    Case("stack", [real("a", "b"), real("a", "b")], axis=-1, numpy=np.dstack),
+    Case("stack", [real(), real()], numpy=np.stack),
+    Case("flatten", real("a", "b", "c"), start_axis=0, stop_axis=-2, numpy=np.vstack),
+    Case("flatten", real(), numpy=np.ravel),
+    Case("unsqueeze", real("a", "b"), axis=[-1, 0], numpy=lambda x: x[None, ..., None]),
+    Case("squeeze", real(1, "a", 1, 2), axis=[-2, 3, 0], numpy=lambda x: x[0, :, 0]),
+    Case("squeeze", real(1, 2, 1), numpy=np.squeeze),
+    Case("squeeze", real(), axis=[-1], numpy=np.squeeze),
+    Case("broadcast_tensors", [real("a", "~b"), real("~b"), real()], numpy=lambda xs: np.broadcast_arrays(*xs)),
+    Case("meshgrid", [real("a"), real(), real("b")], numpy=lambda xs: np.meshgrid(*xs, indexing="ij")),
+    Case("tile", real("a", "b"), repeat_times=[2, 1, 3], numpy=lambda x: np.tile(x, (2, 1, 3))),
+    Case("tile", real("a", "b"), given([2]), numpy=np.tile),
+    Case("repeat_interleave", real("a", "b"), repeats=3, axis=-1, numpy=lambda x: x.repeat(3, 1)),
+    Case("repeat_interleave", real(2, "b"), repeats=2, output_size=4, numpy=lambda x: x.repeat(2, 0)),
+]

@@ -1,0 +1,17 @@
+"""The distributions are tested in `test_numerics.py`."""
+
+from case import Case, given, probability, real
+
+CASES = [
+    Case("uniform", shape=[2, 3], seed=7),
+    Case("uniform", given([2, 0])),
+    Case("uniform", shape=[4], min=real(high=0), max=real(1, low=0), dtype="float64"),
+    Case("gaussian", shape=[given(3), 2], mean=1.0, std=2.0, seed=3, dtype="float16"),
+    Case("randint", shape=[5], low=-3, high=4, dtype="int32"),
+    Case("bernoulli", probability("a", "b")),
+    Case("dropout", real("a", "b"), p=0.3),
+    Case("dropout", real("a", "b"), p=0.3, mode="downgrade_in_infer", seed=5),
+    Case("dropout", real("a"), p=1.0, numpy=lambda x: (0 * x, 0 * x)),
+    Case("dropout", real("a"), p=0.25, is_test=True, numpy=lambda x: x),
+    Case("dropout", real(), p=0.25, is_test=True, mode="downscale_in_infer", numpy=lambda x: 0.75 * x),
+]
