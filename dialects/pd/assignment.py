@@ -32,18 +32,17 @@ def set_value_with_tensor(
 ) -> Tensor:
     """`x` after `x[start:end:step] = values` along each of `axes`, as in Python.
 
-    `values` broadcasts to the slice without its `decrease_axes`, which hold one element, and with a new axis
-    before each of `none_axes`.
+    `values` broadcasts to the slice without its `decrease_axes`, which hold one element, and with new axes.
+    `none_axes` gives the place of each `None` in the subscript.
     """
     need(len(axes) == len(starts) == len(ends) == len(steps), "axes, starts, ends and steps differ in length")
     cuts = {wrap_axis(axis, x.ndim): builtins.slice(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
     dropped = {wrap_axis(axis, x.ndim) for axis in decrease_axes}
     need(len(cuts) == len(axes) and dropped <= set(cuts), "axes must differ, and include decrease_axes")
-    key: list[Any] = []
-    for axis in range(x.ndim):
-        key += [None] * none_axes.count(axis)
-        key.append(cuts[axis].start if axis in dropped else cuts.get(axis, builtins.slice(None)))
-    places = positions(x.size).reshape(x.shape)[(*key, *(None for axis in none_axes if axis >= x.ndim))]
+    key: list[Any] = [cuts[a].start if a in dropped else cuts.get(a, builtins.slice(None)) for a in range(x.ndim)]
+    for place in sorted(none_axes):
+        key.insert(place, None)
+    places = positions(x.size).reshape(x.shape)[tuple(key)]
     if (extra := values.ndim - places.ndim) > 0:
         require_equal(1, *values.shape[:extra])
         values = values.reshape(values.shape[extra:])

@@ -119,6 +119,8 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         for axis, (size, count) in enumerate(zip(space, counts, strict=True)):
             require_at_most(1, size)
             step = _step(size, count, factors[axis] if factors else None, align_corners)
+            if method in ("bilinear", "bicubic"):  # Paddle takes a lone pixel from the start, in these two only
+                step = where(_count(count) == 1, 0, step)
             if factors:  # a scale that changes no size leaves the image as it is
                 step = where(
                     _count(sum(largest(a - b, b - a) for a, b in zip(space, counts, strict=True))) == 0, 1, step
@@ -144,7 +146,7 @@ def _pixel_coordinate(relative: Tensor, size: Dim, padding_mode: str, align_corn
     place = place - margin
     # Far outside all is zeros, and bounding the place keeps its weights finite.
     low, high = (-2, size + 1) if padding_mode == "zeros" else (0, size - 1)
-    return where(place <= low, low, where(place >= high, _count(high, place.dtype), place))
+    return where(place < low, low, where(place >= high, _count(high, place.dtype), place))
 
 
 @op

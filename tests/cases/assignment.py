@@ -1,0 +1,60 @@
+import numpy as np
+from case import Case, given, integer, real
+
+
+def assigned(key):
+    def expected(x, values=(1.5, -2)):
+        x = x.copy()
+        x[key] = values
+        return x
+
+    return expected
+
+
+CASES = [
+    Case(
+        "set_value",
+        real("a", "b"),
+        starts=[-1, -2], ends=[-10_000, 10_000], steps=[-2, 1], axes=[0, 1],
+        shape=[2],
+        values=[1.5, -2],
+        at_least={"b": 2},
+        numpy=assigned(np.s_[::-2, -2:]),
+    ),
+    Case(
+        "set_value_with_tensor",
+        real("a", "b", "c"),
+        real("~b", 1, 1),
+        starts=[-1, 1], ends=[0, 100], steps=[1, 2], axes=[0, 2],
+        decrease_axes=[0],
+        none_axes=[2],
+        at_least={"a": 1},
+        numpy=assigned(np.s_[-1, :, None, 1::2]),
+    ),
+    Case(
+        "set_value_with_tensor",
+        real("a", "b"),
+        real("b"),
+        starts=given([1]), ends=given([-1]), steps=[1], axes=[0],
+        numpy=assigned(np.s_[1:-1]),
+    ),
+    Case("diagonal", real("a", "b", "c"), offset=-1, axis1=2, axis2=0, numpy=lambda x: np.diagonal(x, -1, 2, 0)),
+    Case("trace", real("a", "b", 2), offset=1, numpy=lambda x: np.trace(x, 1)),
+    Case("diag", real("a", "b"), offset=2, numpy=lambda x: np.diag(x, 2)),
+    Case("diag", real("a"), offset=-1, padding_value=3, numpy=lambda x: np.diag(x - 3, -1) + 3),
+    Case(
+        "diag_embed",
+        real("a", "b"),
+        offset=1,
+        dim1=2,
+        dim2=0,
+        numpy=lambda x: np.stack([np.diag(row, 1).T for row in x], 1),
+    ),
+    Case(
+        "repeat_interleave_with_tensor_index",
+        real("a", "b"),
+        integer("b", low=0, high=4),
+        axis=1,
+        numpy=lambda x, repeats: np.repeat(x, repeats, 1),
+    ),
+]
