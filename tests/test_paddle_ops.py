@@ -141,7 +141,7 @@ ROWS = {
     "set an element": (assigned(at[1, -1], None), MATRIX, real()),
     "set computed bounds": (assigned_from_the_middle, MATRIX),
     "set by a mask": (assigned_where_positive, MATRIX),
-    "set by a list": (assigned(at[[0, 2]], None), MATRIX, real(2, "w")),
+    "set by a list": (assigned(at[:, [0, 2]], 1.5), MATRIX),
     "diagonals": (
         lambda x: [
             paddle.diagonal(x, 1, 2, 0),
@@ -255,10 +255,10 @@ def test_the_slope_of_grid_sample_at_the_border_is_one_of_its_two_sides():
         (lambda x: pdx.ops.einsum([x], "ab->a"), "do not fit"),
         (lambda x: pdx.ops.einsum([x], "abcd->e"), "occur in an operand"),
         (lambda x: pdx.ops.bilinear_interp(x), "positive size or scale"),
-        (lambda x: pdx.ops.pixel_shuffle(x, 2), "must be equal"),
-        (lambda x: pdx.ops.pad3d(x[None], [3, 0, 0, 0, 0, 0], "reflect"), "must not exceed"),
-        (lambda x: pdx.ops.set_value(x, [3], [4], [1], [1], [1]), "must not exceed"),
-        (lambda x: pdx.ops.repeat_interleave_with_tensor_index(x, np.array([2, -1, 1]), 1), "out of"),
+        (lambda x: pdx.ops.pixel_shuffle(x, 2), "to equal"),
+        (lambda x: pdx.ops.pad3d(x[None], [3, 0, 0, 0, 0, 0], "reflect"), "to be at most"),
+        (lambda x: pdx.ops.set_value(x, [3], [4], [1], [1], [1]), "to be at most"),
+        (lambda x: pdx.ops.repeat_interleave_with_tensor_index(x, np.array([2, -1, 1]), 1), "negative"),
     ],
 )
 def test_bad_arguments_are_refused(function, complaint):
