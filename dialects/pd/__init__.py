@@ -10,8 +10,8 @@ from .arithmetic import *
 from .assignment import *
 from .contraction import *
 from .convolution import *
-from .image import *
 from .criteria import *
+from .image import *
 from .indexing import *
 from .interpolation import *
 from .linalg import *
