@@ -102,7 +102,7 @@ class Argument:
         entries = _entries(attributes.data if attributes else {}, ["name", "dims", "role", "elements"])
         role: Any = entries.get("role", "input")
         need(isinstance(role, str) and role in get_args(Role), f"unknown pd.role; {suggest(role, get_args(Role))}")
-        argument = Argument.declared(entries.get("name", default_name), *read_type(value.type), role)
+        argument = Argument.declared(entries.get("name", default_name), *read_type(value.type), cast(Role, role))
         if "dims" in entries:
             argument = argument.with_dims(entries["dims"])
         if "elements" in entries:

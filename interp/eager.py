@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects import pd
 from ..dialects.context import Context, Typed
 from ..dialects.dims import Dim, Shape
 from ..dialects.dtypes import FLOATS, INT64, Array
@@ -15,6 +16,7 @@ from ..dialects.schema import Call, flatten
 from ..dialects.tensor import Tensor
 from .adjoints import ADJOINTS
 from .kernels import run_kernel, sum_to, widen
+from .products import PendingProduct, summed_product
 
 
 class Eager(Context):
@@ -22,14 +24,25 @@ class Eager(Context):
         super().__init__(Facts())
         self.seed = seed
 
-    def wrap(self, array: Array) -> Tensor:
+    def wrap(self, array: Array | PendingProduct) -> Tensor:
         return Tensor(array.shape, array.dtype, self.facts, array)
 
     def emit(self, call: Call) -> list[Tensor]:
         return self._gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
 
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
-        return [self.wrap(array) for array in run_kernel(call.mapped(_array), types, self.seed)]
+        call = call.mapped(_array)
+        if type(product := call.args.get("x")) is PendingProduct:
+            shape: Any = types[0].shape
+            target: Any = pd.reduced(product.shape, call.args["axis"], keepdim=True) if call.op is pd.sum else shape
+            return [self.wrap(summed_product(product.x, product.y, target).reshape(shape))]
+        return [self.wrap(array) for array in run_kernel(call, types, self.seed)]
+
+    def put_off(self, matmul: Call) -> list[Tensor]:
+        """Check a product, and leave its arithmetic to the sum that follows."""
+        x, y = (matmul.args[s].value.mT if matmul.args[f"transpose_{s}"] else matmul.args[s].value for s in "xy")
+        (typed,) = matmul.op.expand(matmul)
+        return [self.wrap(PendingProduct(x, y, typed.shape, typed.dtype))]
 
     def _gradients(self, op: GradOp, call: Call) -> list[Tensor]:
         primals = op.primals(call)

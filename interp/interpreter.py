@@ -14,6 +14,7 @@ from ..dialects.dtypes import Array, read_type
 from ..dialects.irdl import PdOperation, check_results
 from ..dialects.signature import main_function
 from .eager import Eager
+from .products import is_only_summed
 
 Watcher = Callable[[Operation, Sequence[Array]], None]
 
@@ -25,6 +26,7 @@ class Executable:
         self.module, self.func = module, main_function(module)
         operations = [op for op in self.func.body.ops if isinstance(op, PdOperation)]
         decoded = {op: (op.arguments(), list(map(read_type, op.result_types))) for op in operations}
+        put_off = set(filter(is_only_summed, operations))
 
         def run(
             _: InterpreterFunctions, __: Interpreter, op: PdOperation, arrays: tuple[Array, ...]
@@ -32,7 +34,7 @@ class Executable:
             eager: Any = current()
             given, types = decoded[op]
             call = op.as_call(dict(zip(op.operands, map(eager.wrap, arrays), strict=True)).__getitem__, given)
-            results = eager.run(call)
+            results = eager.run(call, eager.put_off if op in put_off else None)
             check_results(call, results, types)
             return tuple(result.value for result in results)
 
@@ -66,5 +68,5 @@ class _Freeing(Interpreter.Listener):
             self.interpreter.set_values((value, None) for value in self.dying[op.prev_op])
 
     def did_interpret_op(self, op: Operation, results: Any) -> None:
-        if self.watch:
+        if self.watch and op.results:
             self.watch(op, results)

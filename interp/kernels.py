@@ -12,6 +12,7 @@ from ..dialects.context import Typed
 from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, lowest
 from ..dialects.errors import Error, need
 from ..dialects.schema import Call, Op
+from .products import summed_product
 
 # NumPy adds one by one along an outer axis, so a longer float32 sum than this is done in float64.
 LONGEST_PLAIN_SUM = 128
@@ -317,9 +318,4 @@ def fold(out: Typed | None, x: Array, output_sizes: Any, **window: Any) -> Array
 
 @kernel(pd.matmul)
 def matmul(out: Typed, x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array:
-    # BLAS takes no stride of 0, and NumPy's own loop for that case is slow.
-    x, y = (side.copy() if 0 in side.strides[-2:] else side for side in (x, y))
-    x, y = x.mT if transpose_x else x, y.mT if transpose_y else y
-    if y.ndim == 2 and x.flags.c_contiguous:  # one large product in place of many small ones
-        return (x.reshape(prod(x.shape[:-1]), x.shape[-1]) @ y).reshape(out.shape)  # pyright: ignore
-    return x @ y
+    return summed_product(x.mT if transpose_x else x, y.mT if transpose_y else y, out.shape)  # pyright: ignore

@@ -1,0 +1,110 @@
+"""Batched matrix products as few, large BLAS calls."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ..dialects import pd
+from ..dialects.dtypes import FLOAT32, FLOAT64, Array, DType, read_type
+
+Ints = tuple[int, ...]
+Allocate = Callable[[Ints, DType], Array]
+# With fewer rows or columns than this, BLAS loses more time than a copy that merges matrices takes.
+NARROW = 64
+
+
+class _Plan(NamedTuple):
+    x_order: Ints
+    x_shape: Ints
+    y_order: Ints
+    y_shape: Ints
+    product_shape: Ints
+    split_shape: Ints
+    out_order: Ints
+    summed_after: Ints
+
+
+@lru_cache(maxsize=1024)
+def _plan(x: Ints, y: Ints, target: Ints) -> _Plan:
+    """Each batch axis joins the rows, the columns or the inner axis where that pays, and otherwise stays."""
+    rank = len(x)
+    row, column = rank - 2, rank - 1
+    sizes = [b if a == 1 else a for a, b in zip(x[:row], y[:row], strict=True)]
+    summed = [axis for axis, size in enumerate(sizes) if size != target[axis]]
+    # Summing inside the product copies its operands, and spares writing every term.
+    worth_copying = 2 * prod(sizes) * x[row] * y[column] > min(prod(x), prod(y))
+    inner = [axis for axis in summed if x[axis] == y[axis] and worth_copying]
+    rows = [axis for axis in range(row) if y[axis] == 1 != x[axis] and axis not in summed]
+    columns = [axis for axis in range(row) if x[axis] == 1 != y[axis] and axis not in summed and y[column] < NARROW]
+    if x[row] >= NARROW and any(y[axis] != 1 for axis in range(row)):
+        rows = []
+    batch = [axis for axis in range(row) if axis not in inner + rows + columns]
+
+    def merged(shape: Ints, *groups: list[int]) -> Ints:
+        return (*(shape[axis] for axis in batch), *(prod(shape[axis] for axis in group) for group in groups))
+
+    x_shape, y_shape = merged(x, [*rows, row], [*inner, column]), merged(y, [*inner, row], [*columns, column])
+    order, full = [*batch, *rows, row, *columns, column, *inner], [*sizes, x[row], y[column]]
+    return _Plan(
+        (*batch, *columns, *rows, row, *inner, column),
+        x_shape,
+        (*batch, *rows, *inner, row, *columns, column),
+        y_shape,
+        (*(sizes[axis] for axis in batch), x_shape[-2], y_shape[-1]),
+        tuple(1 if axis in inner else full[axis] for axis in order),
+        tuple(order.index(axis) for axis in range(rank)),
+        (
+            *(axis for axis in summed if axis not in inner),
+            *(axis for axis in (row, column) if target[axis] != full[axis]),
+        ),
+    )
+
+
+def _matrices(x: Array, order: Ints, shape: Ints, allocate: Allocate) -> Array:
+    """`x` regrouped: a view where BLAS can read that, and otherwise a copy."""
+    x = x.transpose(order)
+    try:
+        view = x.reshape(shape, copy=False)
+        small, large = sorted(view.strides[-2:])
+        if small == x.itemsize or (small >= 0 and large == x.itemsize and 1 in shape[-2:]):
+            return view
+    except ValueError:
+        pass
+    copy = allocate(x.shape, x.dtype)
+    np.copyto(copy, x)
+    return copy.reshape(shape)
+
+
+def summed_product(x: Array, y: Array, target: Ints, allocate: Allocate = np.empty) -> Array:
+    """`x @ y`, summed to the shape `target`. The result may be a transposed view."""
+    rank = max(x.ndim, y.ndim)
+    x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
+    plan = _plan(x.shape, y.shape, (1,) * (rank - len(target)) + target)
+    left, right = _matrices(x, *plan[:2], allocate), _matrices(y, *plan[2:4], allocate)
+    product = np.matmul(left, right, out=allocate(plan.product_shape, x.dtype))
+    product = product.reshape(plan.split_shape).transpose(plan.out_order)
+    if plan.summed_after:
+        long = x.dtype == FLOAT32 and prod(product.shape[axis] for axis in plan.summed_after) > 128
+        product = product.sum(plan.summed_after, FLOAT64 if long else None, keepdims=True).astype(x.dtype, copy=False)
+    return product[(0,) * (rank - len(target))] if rank > len(target) else product
+
+
+class PendingProduct(NamedTuple):
+    """A product whose one use is to be summed. The sum computes it, and never writes the terms."""
+
+    x: Array
+    y: Array
+    shape: Ints
+    dtype: DType
+
+
+def is_only_summed(op: Operation) -> bool:
+    """Whether `op` is a product of float32 or float64 matrices, and its one use a plain sum."""
+    if op.name != pd.matmul.name or (user := op.results[0].get_user_of_unique_use()) is None:
+        return False
+    matrices = all(len(sizes) > 1 and dtype in (FLOAT32, FLOAT64) for sizes, dtype in map(read_type, op.operand_types))
+    return matrices and user.name in (pd.reduce_as.name, pd.sum.name) and "dtype" not in user.properties
