@@ -1,0 +1,174 @@
+"""The `xdsl-paddle` command."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from ..checker.compare import first_difference
+from ..dialects.dtypes import describe
+from ..dialects.errors import Error, need, within
+from ..dialects.signature import main_function
+from ..formats.arrays import in_call_order, read_arrays, write_arrays
+from ..formats.importer import loadable
+from ..lowering.autodiff import targets_of
+from .files import load, save
+from .program import Program
+from .progress import progress_bar
+from .transforms import decompose, vjp
+
+BAD_INPUT, DIFFERENCE = 2, 1
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Error, MemoryError) as error:
+            click.echo(f"error: {_plain(str(error) or 'out of memory')}", err=True)
+            ctx.exit(BAD_INPUT)
+
+
+def _plain(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="xdsl-paddle")
+def main() -> None:
+    """Paddle programs in, gradients made of a few primitive ops out.
+
+    MODEL is a .json that paddle.jit.save wrote, its folder or prefix, or a .mlir file.
+    The exit status is 0 if all is well, 1 if check found a difference, and 2 on bad input.
+    """
+
+
+def _model_options(command: Callable[..., None]) -> Any:
+    for option in (
+        click.option("--training", is_flag=True, help="Put dropout and batch norm in training mode."),
+        click.option("--weights", metavar="FILE", help="The .pdiparams file, if it is not beside the model."),
+        click.option("--dim", multiple=True, metavar="INPUT=DIMS", help="Name or fix dims, as in x0=batch,?,16."),
+        click.argument("model"),
+    ):
+        command = option(command)
+    return command
+
+
+def _list_option(name: str, help: str) -> Any:
+    def split(_: object, __: object, values: Sequence[str]) -> list[str]:
+        return [part.strip() for value in values for part in value.split(",")]
+
+    return click.option(name, multiple=True, metavar="NAMES", help=help, callback=split)
+
+
+_wrt_option = _list_option("--wrt", "The inputs and parameters to differentiate for. Default: all.")
+_keep_option = _list_option("--keep", "Ops to leave whole, with their grad ops.")
+
+
+def _load(model: str, dim: Sequence[str], weights: str | None, training: bool) -> Program:
+    dims: dict[str, list[str]] = {}
+    for text in dim:
+        name, equals, listing = text.rpartition("=")
+        need(equals and name not in dims, f"--dim {text}: write each input once, as in --dim x0=batch,?,16")
+        dims[name] = [
+            "?" if part.strip() in ("", "-1", "None") else part.strip() for part in listing.strip("[]").split(",")
+        ]
+    return load(model, dims, weights=weights, training=training)
+
+
+def _op_counts(program: Program) -> Counter[str]:
+    return Counter(op.name.removeprefix("pd.") for op in main_function(program.module).body.ops if op.results)
+
+
+@main.command()
+@_model_options
+@click.option("-o", "--output", metavar="OUT", help="Where to write the program. Default: print it.")
+@_wrt_option
+@_keep_option
+@click.option("--assume-no-broadcast", is_flag=True, help="Take it that dynamic dims never broadcast; runs check it.")
+def grad(
+    model: str, output: str | None, wrt: list[str], keep: list[str], assume_no_broadcast: bool, **options: Any
+) -> None:
+    """Differentiate and decompose a model."""
+    with progress_bar("load, differentiate, decompose", 3, "step") as bar:
+        program = _load(model, **options)
+        bar.update()
+        with within(model):
+            both = vjp(program, wrt or None)
+            bar.update()
+            low = decompose(both, keep, assume_no_broadcast=assume_no_broadcast)
+    if output:
+        save(low, output)
+    else:
+        click.echo(str(low))
+    before, middle, after = map(_op_counts, (program, both, low))
+    lines = [
+        f"{model}: {before.total()} ops, {middle.total()} with grad ops, {after.total()} after decomposition",
+        f"takes      {', '.join(map(str, low._signature.inputs))}",
+        f"gradients  {', '.join(targets_of(program._signature.arguments, wrt or None))}",
+        f"uses       {', '.join(f'{name} ({count})' for name, count in after.most_common())}",
+        *([f"wrote      {output}"] if output else []),
+    ]
+    click.echo(_plain("\n".join(lines)), err=not output)
+
+
+@main.command()
+@_model_options
+@click.argument("inputs", type=Path)
+@click.option("-o", "--output", type=Path, metavar="OUT.npz", help="Save the results as out0, out1 and so on.")
+@click.option("--seed", default=0, help="The seed of random ops.")
+def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any) -> None:
+    """Run a program on the arrays in an .npz file, which go by name or by position."""
+    program = _load(model, **options)
+    program._need_weights()
+    named = read_arrays(inputs)
+    with within(inputs):
+        arrays, _ = program._checker(in_call_order(named, program._signature.inputs), program.parameters)
+    with within(model), progress_bar("run", _op_counts(program).total(), "op") as bar:
+        results = program._executable(arrays, seed, lambda *_: bar.update())
+    if output:
+        write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
+    for index, result in enumerate(results):
+        values = "" if output else f"\n{np.array2string(result, threshold=50, edgeitems=2)}"
+        click.echo(f"out{index}: {describe(result.shape, result.dtype)}{values}")
+
+
+@main.command()
+@_model_options
+@_wrt_option
+def check(model: str, wrt: list[str], **options: Any) -> None:
+    """Compare a model's grad ops with their decomposition."""
+    program = _load(model, **options)
+    program._need_weights()
+    with within(model):
+        both = vjp(program, wrt or None)
+        difference = first_difference(both._signature.inputs, both, decompose(both))
+    click.echo(difference or "no difference")
+    sys.exit(DIFFERENCE if difference else 0)
+
+
+@main.command()
+@click.option("--json", "as_json", is_flag=True, help="A list of objects: name, primitive, differentiable.")
+def ops(as_json: bool) -> None:
+    """List the Paddle ops that load."""
+    rows = [
+        {
+            "name": name,
+            "primitive": bool(op and op.primitive),
+            # A grad op is differentiated through its rule.
+            "differentiable": name.endswith("_grad") or op is None or op.differentiable,
+        }
+        for name, op in sorted(loadable().items())
+    ]
+    if as_json:
+        click.echo(json.dumps(rows, indent=1))
+        return
+    for row in rows:
+        notes = ["primitive"] * row["primitive"] + ["no gradient"] * (not row["differentiable"])
+        click.echo(f"{row['name']:44}{', '.join(notes)}".rstrip())

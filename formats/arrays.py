@@ -1,0 +1,71 @@
+"""NumPy's `.npz`, for the arguments and results of a run. Nothing in one is ever unpickled."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..dialects.dtypes import BFLOAT16, Array
+from ..dialects.errors import Error, need, within
+from ..dialects.signature import Argument
+from .files import write_files
+
+LARGEST_ARRAY = 64 * 2**30
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    with within(path):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return {
+                    entry.filename.removesuffix(".npy"): _read_array(archive.open(entry), entry)
+                    for entry in archive.infolist()
+                }
+        except Error:
+            raise
+        except MemoryError:
+            raise Error("its arrays do not fit in memory") from None
+        except Exception as error:  # zipfile and NumPy raise many kinds on a damaged file
+            reason = getattr(error, "strerror", None) or f"it is not a whole .npz file ({error!s:.100})"
+            raise Error(f"cannot be read: {reason}") from None
+
+
+def _read_array(file: IO[bytes], entry: zipfile.ZipInfo) -> Array:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    name, size = repr(entry.filename[:60]), prod(shape) * dtype.itemsize
+    need(not dtype.hasobject, f"{name} holds pickled objects, which are never read")
+    need(size <= min(entry.file_size, LARGEST_ARRAY), f"{name} claims {size} bytes, more than it holds or may hold")
+    file.seek(0)
+    array = npy.read_array(file, allow_pickle=False)
+    return array.view(BFLOAT16) if array.dtype.str == "|V2" else array  # NumPy's format has no name for bfloat16
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    def write(file: IO[bytes]) -> None:
+        # `np.savez` would take an array named "file" for its own parameter.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, np.asarray(array), allow_pickle=False)
+
+    write_files({path: write})
+
+
+def in_call_order(arrays: Mapping[str, Array], inputs: Sequence[Argument]) -> list[Array]:
+    """Arrays go by name, or by position as `arr_0`, `arr_1` and so on. Cotangents may have any names, in order."""
+    positions = [f"arr_{index}" for index in range(len(inputs))]
+    if set(arrays) == set(positions):
+        return [arrays[name] for name in positions]
+    names = [argument.name for argument in inputs]
+    missing = [argument for argument in inputs if argument.name not in arrays]
+    spare = [name for name in arrays if name not in names]
+    if len(missing) != len(spare) or any(argument.role != "cotangent" for argument in missing):
+        found = ", ".join(repr(name[:40]) for name in list(arrays)[:12]) or "no arrays"
+        raise Error(f"the program takes {', '.join(map(str, inputs)) or 'no arguments'}, and the file holds {found}")
+    others = iter(spare)
+    return [arrays[name if name in arrays else next(others)] for name in names]
