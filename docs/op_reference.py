@@ -1,0 +1,61 @@
+"""Writes `ops.md` from the ops' own signatures and docstrings. A test checks that the page is up to date."""
+
+import inspect
+from itertools import groupby
+from pathlib import Path
+
+from xdsl_paddle.dialects.params import REQUIRED
+from xdsl_paddle.dialects.pd import OPS
+
+PAGE = Path(__file__).with_name("ops.md")
+INTRODUCTION = """# Op reference
+
+<!-- Written by op_reference.py. Edit the ops' docstrings, not this page. -->
+
+A back end implements the {primitives} [primitives](#primitives), in their core form, and can then train
+every model that loads. The {composites} [composites](#composites) decompose into them. These hold for all primitives:
+
+- Elementwise ops broadcast as NumPy does. A `?` that is 1 at run time broadcasts too, and any size may be 0.
+- Operands that are combined have one dtype, which the result has too, unless the entry says otherwise. Arithmetic
+  never meets booleans, and the real functions meet only floats. Integers wrap around.
+- float16 and bfloat16 are computed and accumulated in float32, and rounded once.
+- Floats follow IEEE 754: NaN and infinities pass through, and nothing traps.
+- A parameter of kind *size*, *sizes*, *shape* or *scalar* is an attribute when it is constant, and otherwise an
+  integer operand. An *axis* is never negative, and *axes* are sorted. An op with an *axis* never meets a 0-d tensor.
+- A negative index counts from the end, and an index out of range is an error.
+- An attribute that is left out has its default.
+"""
+
+
+def signature(op):
+    def show(param):
+        default = f'"{param.default}"' if isinstance(param.default, str) else param.default
+        return f"{param.name}: {param.kind.name}" + ("" if default is REQUIRED else f" = {default}")
+
+    return f"{op.name}({', '.join(map(show, op.params))}) -> {'list' if op.returns_list else ', '.join(op.results)}"
+
+
+def entry(op):
+    gradient = "No gradient."
+    if op.differentiable:
+        needs = [f"`{param.name}`" + " (its shape)" * (param.kind.name == "shape") for param in op.grad.needs]
+        gradient = f"Its grad op receives {', '.join([*needs, 'the cotangent'])}."
+    return f"#### {op.name.removeprefix('pd.')}\n\n`{signature(op)}`\n\n{inspect.cleandoc(op.__doc__)}\n{gradient}\n"
+
+
+def family(op):
+    return op.function.__module__.rpartition(".")[2]
+
+
+def page():
+    primitives, composites = ([op for op in OPS.values() if op.primitive == kind] for kind in (True, False))
+    parts = [INTRODUCTION.format(primitives=len(primitives), composites=len(composites))]
+    for title, ops in (("Primitives", primitives), ("Composites", composites)):
+        parts.append(f"## {title}\n")
+        for name, members in groupby(sorted(ops, key=lambda op: (family(op), op.name)), family):
+            parts += [f"### {name.capitalize()}\n", *map(entry, members)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

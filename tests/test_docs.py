@@ -1,0 +1,36 @@
+"""The Python blocks of each page run, in order, from the root of a checkout."""
+
+import re
+import runpy
+import shutil
+
+import pytest
+from support import ROOT
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), scope)
+    assert "pdx" in scope
+
+
+def test_the_main_job(capsys):
+    runpy.run_path(str(ROOT / "examples" / "main_job.py"))
+    assert "batch 100: dx (100, 4) and dw (4, 8) agree" in capsys.readouterr().out
+
+
+def test_the_op_reference_is_up_to_date():
+    generator = runpy.run_path(str(ROOT / "docs" / "op_reference.py"))
+    assert generator["PAGE"].read_text() == generator["page"](), "run: python docs/op_reference.py"
+
+
+def test_training_follows_paddle(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / "examples" / "train_transformer.py"))
+    assert "follows Paddle's for all 40 steps" in capsys.readouterr().out
