@@ -22,6 +22,10 @@ def adjoint(op: Op[Any]) -> Callable[[Any], Any]:
     return lambda function: ADJOINTS.setdefault(op.grad, Formula(op.grad, function))
 
 
+def _total(x: Array, axis: int) -> Array:
+    return kernels.accurate_sum(x, (axis,), keepdims=True) if x.ndim else x
+
+
 for _op, _function in {
     pd.cast: lambda g: g,
     pd.abs: lambda x, g: np.select([x > 0, x < 0], [g, -g]),
@@ -55,8 +59,8 @@ for _op, _function in {
     pd.hardsigmoid: lambda out, g, slope: np.where((out > 0) & (out < 1), slope * g, 0),
     pd.selu: lambda out, g, scale, alpha: np.where(out > 0, scale * g, (out + alpha * scale) * g),
     pd.sigmoid: lambda out, g: (out - out * out) * g,
-    pd.softmax: lambda out, g, axis: out * g - out * np.sum(out * g, axis, keepdims=True),
-    pd.log_softmax: lambda out, g, axis: g - np.exp(out) * np.sum(g, axis, keepdims=True),
+    pd.softmax: lambda out, g, axis: out * g - out * _total(out * g, axis),
+    pd.log_softmax: lambda out, g, axis: g - np.exp(out) * _total(g, axis),
     pd.reshape: lambda x, g: g.reshape(x),
     pd.transpose: lambda g, perm: g.transpose(np.argsort(perm)),
     pd.expand: lambda x, g: kernels.sum_to(g, x),

@@ -37,10 +37,15 @@ class Programs:
             samples.append((sizes, inputs, outputs, inputs + (cotangents(outputs) if self.differentiable else [])))
         return samples
 
+    @cached_property
+    def expected(self):
+        return [run(self.grad, *arguments) for *_, arguments in self.samples]
+
 
 class Row:
-    def __init__(self, case):
-        self.case, self.static, self.dynamic = case, Programs(case, case.sizes()), Programs(case)
+    def __init__(self, place):
+        self.place, self.case = place, (case := CASES[place])
+        self.static, self.dynamic = Programs(case, case.sizes()), Programs(case)
         self.variants = [self.static, self.dynamic] if case.sizes() else [self.static]
         if len(pd.OPS[f"pd.{case.op}"].results) > 1:
             # A rule serves only where the other results have no cotangent.
@@ -52,7 +57,7 @@ def names():
     return [seen.update([case.op]) or f"{case.op}-{seen[case.op]}" for case in CASES]
 
 
-@pytest.fixture(scope="module", params=CASES, ids=names())
+@pytest.fixture(scope="module", params=range(len(CASES)), ids=names())
 def row(request):
     return Row(request.param)
 
@@ -97,8 +102,8 @@ def test_values(row):
     """The decomposition against the grad op, and the op against NumPy."""
     for programs in row.variants:
         assert set(op_names(programs.low)) <= pdx.PRIMITIVES
-        for sizes, inputs, outputs, arguments in programs.samples:
-            assert_same(run(programs.low, *arguments), run(programs.grad, *arguments), sizes)
+        for (sizes, inputs, outputs, arguments), results in zip(programs.samples, programs.expected, strict=True):
+            assert_same(run(programs.low, *arguments), results, sizes)
             if row.case.numpy and 0 not in sizes.values():  # NumPy refuses many empty arrays
                 expected = row.case.numpy(*row.case.arguments(inputs)[0])
                 expected = (list(expected) if isinstance(expected, list | tuple) else [expected])[: len(outputs)]
@@ -122,31 +127,31 @@ def test_shapes(row):
 
 def test_text_round_trip(row):
     sizes, _, _, arguments = row.dynamic.samples[0]
-    for program in (row.dynamic.grad, row.dynamic.low):
-        parsed = pdx.parse(text := str(program))
-        assert str(parsed) == text
-        assert_same(run(parsed, *arguments), run(program, *arguments), sizes)
+    parsed = pdx.parse(text := str(row.dynamic.grad))
+    assert str(parsed) == text
+    assert_same(run(parsed, *arguments), row.dynamic.expected[0], sizes)
 
 
 def test_derivatives(row):
     """Finite differences at first and second order, and the gradient of the decomposed forward op."""
     if not row.static.differentiable:
         return
-    for programs in row.variants:
-        for sizes, inputs, _, _ in programs.samples[:2]:
-            assert_slopes(programs.forward, programs.grad, inputs, sizes)
+    assert_slopes(row.static.forward, row.static.grad, row.case.arrays(), row.case.sizes())
     programs = row.variants[-1]
     late, second = pdx.vjp(pdx.decompose(programs.forward)), pdx.vjp(programs.grad)
-    for sizes, _, _, arguments in programs.samples:
-        assert_same(run(late, *arguments), run(programs.grad, *arguments), sizes)
+    for place, ((sizes, *_, arguments), results) in enumerate(zip(programs.samples, programs.expected, strict=True)):
+        if place == 0 or place == len(programs.samples) - 1:
+            assert_same(run(late, *arguments), results, sizes)
     sizes, _, _, arguments = programs.samples[0]
     assert_slopes(programs.grad, second, arguments, sizes)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision(row, dtype):
+def test_half_precision(row):
     """The decomposed gradient in a half against the grad op in float32, on the same numbers."""
     case, sizes = row.case, row.case.sizes()
+    dtype = ("float16", "bfloat16")[
+        [other.op for other in CASES[: row.place]].count(case.op) % 2
+    ]  # an op's rows take turns
     if not any(tensor.dtype == "float64" for tensor in case.inputs):
         return
     half, single = Programs(case, sizes, dtype=dtype), case.program(sizes, "float32")

@@ -99,7 +99,13 @@ def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
 @op
 def tanh_shrink(x: Tensor) -> Tensor:
     """`x - tanh(x)`."""
-    return x - tanh(x)
+    # Near 0 the difference cancels. There `tanh(x)` is `x / (1 + rest)`, by Lambert's continued fraction.
+    near = abs(x) < 0.25
+    small = where(near, x, 0)
+    rest = square = small * small
+    for odd in (13, 11, 9, 7, 5, 3):
+        rest = square / (odd + rest)
+    return where(near, small * rest / (1 + rest), x - tanh(x))
 
 
 @op
@@ -130,7 +136,10 @@ def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
 @op
 def softsign(x: Tensor) -> Tensor:
     """`x / (1 + abs(x))`."""
-    return x / (1 + abs(x))
+    # Far from 0 the quotient rule would cancel, so there it is 1 less a remainder.
+    held = hardtanh(x)
+    part = held / (1 + abs(x))
+    return where(abs(x) < 1, part, held - part)
 
 
 @op(grad="x, out")

@@ -4,6 +4,8 @@ import operator
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from ..dims import Dim, largest
 from ..dtypes import BOOL, FLOATS
 from ..params import Number, Scalar
@@ -125,6 +127,8 @@ def clip(x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Ten
     """`x`, held between the bounds. The slope is 1 at both."""
     for bound, beyond in ((min, operator.lt), (max, operator.gt)):
         if bound is not None:
+            if x.dtype.kind in "iu" and not isinstance(bound, Tensor):  # Paddle's "no bound" is the largest float
+                bound = sorted((np.iinfo(x.dtype).min, bound, np.iinfo(x.dtype).max))[1]
             x = where(beyond(x, limit := scalar(bound, x.dtype)), limit, x)
     return x
 
@@ -132,7 +136,8 @@ def clip(x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Ten
 @op
 def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """`x + weight * (y - x)`."""
-    return x + weight.astype(x.dtype) * (y - x)
+    weight, span = weight.astype(x.dtype), y - x
+    return where(weight < 0.5, x + weight * span, y - (1 - weight) * span)  # exact at both ends
 
 
 @op

@@ -25,7 +25,7 @@ from .constraints import (
 )
 from .logic import mirror, where
 from .movement import broadcast_tensors, expand
-from .slicing import narrow
+from .slicing import strided_slice
 from .sources import full, positions
 
 # Out of range for every size. It stands for a negative index in an op that does not count from the end.
@@ -84,7 +84,7 @@ def put_along_axis(
 def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
     if values.ndim == len(shape):
         for axis, size in enumerate(shape):
-            values = values if values.shape[axis] in (1, size) else narrow(values, axis, 0, size)
+            values = values if values.shape[axis] in (1, size) else strided_slice(values, axis, 0, size, 1)
     return expand(values, shape)
 
 
@@ -169,6 +169,9 @@ def gather_nd(x: Tensor, index: Indices) -> Tensor:
 @op(grad="index, shape(updates)")
 def scatter_nd_add(x: Tensor, index: Indices, updates: Tensor) -> Tensor:
     """`x`, with `updates` added where `gather_nd` would read them."""
+    if index.shape[-1:] == (0,):
+        require_shape(updates, index.shape[:-1] + x.shape)
+        return x + updates.reshape([math.prod(index.shape[:-1]), *x.shape]).sum(0).astype(x.dtype)
     table, rows = _as_table(x, _columns(index))
     require_shape(updates, index.shape[:-1] + table.shape[1:])
     return index_add(table, rows, updates.reshape([rows.size, *table.shape[1:]])).reshape(x.shape)

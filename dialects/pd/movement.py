@@ -115,7 +115,7 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return x.reshape(shape)
 
 
-@moves(grad="shape(x)")
+@moves()  # the grad op takes `x`, since a shape value does not tell which dims are static
 def squeeze(x: Tensor, axis: Ints = ()) -> Tensor:
     """`x` without the given axes. One of another static size than 1 stays, and a dynamic one must be 1.
 

@@ -8,8 +8,10 @@ from ..params import Axes, Axis, wrap_axis
 from ..schema import op
 from ..tensor import Tensor
 from .constraints import require_equal, require_float
+from .logic import where
 from .movement import channels_first, in_format
-from .reduction import magnitude, max, mean, sum
+from .reduction import count, magnitude, max, mean, sum
+from .sources import full, size_tensor
 from .unary import exp, log, rsqrt
 
 Layout = Literal["NCHW", "NHWC", "NCL", "NLC", "NCDHW", "NDHWC"]
@@ -102,7 +104,7 @@ def instance_norm(
     """Each channel of each sample standardised, scaled and shifted. As in Paddle, the last result is 1 / deviation."""
     need(x.ndim >= 2, "it needs a channel axis")
     if x.ndim == 2:  # as in Paddle, a channel of one element passes through
-        return _affine(x, scale, bias), (x * 0).reshape([-1]), (x * 0 + 1).reshape([-1])
+        return _affine(x, scale, bias), full([x.size], 0, x.dtype), full([x.size], 1, x.dtype)
     out, centre, variance = layer_norm(x, epsilon=epsilon, begin_norm_axis=2)
     return _affine(out, scale, bias), centre.reshape([-1]), rsqrt(variance + epsilon).reshape([-1])
 
@@ -131,16 +133,19 @@ def batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Each channel standardised, by the batch's statistics in training and otherwise by `mean` and `variance`.
 
-    `mean_out` and `variance_out` are the new running statistics. The last two results are the mean and the
-    1 / deviation that were used.
+    `mean_out` and `variance_out` are the new running statistics, which an empty batch leaves as they are. The last
+    two results are the mean and the 1 / deviation that were used.
     """
     need(x.ndim >= 2, "it needs a channel axis")
     x = channels_first(x, data_format)
     centre, spread = per_channel(mean, x), per_channel(variance, x)
     if uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
         out, centre, spread, inverse_deviation = standardize(x, batch_axes(x), epsilon)
-        mean = momentum * mean + (1 - momentum) * centre.reshape(mean.shape).astype(mean.dtype)
-        variance = momentum * variance + (1 - momentum) * spread.reshape(variance.shape).astype(variance.dtype)
+        is_empty = size_tensor(count(x, batch_axes(x))) == 0
+        mean, variance = (
+            where(is_empty, old, momentum * old + (1 - momentum) * new.reshape(old.shape).astype(old.dtype))
+            for old, new in ((mean, centre), (variance, spread))
+        )
     else:
         inverse_deviation = rsqrt(spread + epsilon)
         out = (x - centre) * inverse_deviation

@@ -10,6 +10,7 @@ from ..errors import need
 from ..params import Ints
 from ..schema import Op, op
 from ..tensor import Tensor
+from .arithmetic import maximum
 from .constraints import replaced, require_rank
 from .convolution import ImageLayout
 from .indexing import index_select, take_along_axis
@@ -49,10 +50,12 @@ def cutter(moves: list[Slide] | None, counts: Ints, ceil_mode: bool) -> Cut:
     return lambda x, fill: windows(x, moves, fill)
 
 
-def first_largest(x: Tensor, cut: Cut) -> tuple[Tensor, Tensor]:
+def first_largest(x: Tensor, cut: Cut, moves: list[Slide] | None) -> tuple[Tensor, Tensor]:
     """The largest element of each window, and its place in the window. Of tied elements the first is taken."""
     elements = cut(x, lowest(x.dtype))
     place = argmax(elements, 2, keepdims=True)
+    if any(move.before != 0 for move in moves or ()):  # padding must not win a tie with an element of -inf
+        place = maximum(place, argmax(cut(_ones(x), 0), 2, keepdims=True))
     return take_along_axis(elements, place, 2).reshape(replaced(elements.shape, 2)), place
 
 
@@ -85,7 +88,7 @@ def _pooling(rank: int) -> Op[Tensor]:
         moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
         cut = cutter(moves, counts, ceil_mode)
         if pooling_type == "max":
-            return in_format(first_largest(x, cut)[0], data_format)
+            return in_format(first_largest(x, cut, moves)[0], data_format)
         elements = cut(x, 0)
         if moves is None:
             whole = all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True))
@@ -117,7 +120,7 @@ def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
         space: Shape = x.shape[2:]
         moves = None if adaptive or global_pooling else slides(space, kernel_size, strides, paddings)
         cut = cutter(moves, (1,) * rank if global_pooling else kernel_size, ceil_mode)
-        out, place = first_largest(x, cut)
+        out, place = first_largest(x, cut, moves)
         indices = cut(positions(math.prod(space)).reshape([1, 1, *space]), 0)
         index = take_along_axis(expand(indices, [*x.shape[:2], *indices.shape[2:]]), place, 2)
         return out, index.reshape(out.shape).astype(INT32)

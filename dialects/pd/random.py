@@ -25,7 +25,8 @@ def uniform(shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = F
     if dtype == work and not isinstance(min, Tensor) and not isinstance(max, Tensor) and (min, max) == (0, 1):
         return Typed(current().facts.sizes(shape), dtype)
     low, high = scalar(min, work), scalar(max, work)
-    return (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
+    draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
+    return where(draws == high.astype(dtype), low.astype(dtype), draws)  # rounding can reach the bound
 
 
 @op(grad=None)
@@ -39,7 +40,7 @@ def gaussian(shape: Sizes, mean: float = 0.0, std: float = 1.0, seed: int = 0, d
 def randint(shape: Sizes, low: int, high: int, dtype: DType = INT64, seed: int = 0) -> Tensor:
     """Random integers from `low` up to but not including `high`."""
     need(low < high, "low must be less than high")
-    return floor(uniform(shape, dtype=FLOAT64, seed=seed) * float(high - low)).astype(dtype) + low
+    return (floor(uniform(shape, dtype=FLOAT64, seed=seed) * float(high - low)).astype(INT64) + low).astype(dtype)
 
 
 @op(grad=None)

@@ -169,7 +169,8 @@ def norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
         tied = where((abs(x) == extreme) & isfinite(x), abs(x), 0)
         result = maximum(extreme, 0) + sum(tied - share_data(tied), axes, keepdim=True)
     else:
-        unit = magnitude(x, axes, 0)
+        # The element that dominates is the smallest, if the order is negative.
+        unit = magnitude(x if order > 0 else min(where(x == 0, math.inf, abs(x)), axes, keepdim=True), axes, 0)
         scaled = x / unit
         if order % 2 == 0 and order > 0:
             powers = scaled**order

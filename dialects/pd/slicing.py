@@ -81,7 +81,8 @@ def slice(input: Tensor, axes: Ints, starts: Sizes, ends: Sizes, decrease_axis: 
 @moves(grad="shape(x)")
 def split(x: Tensor, sections: Sizes, axis: Axis = 0) -> list[Tensor]:
     """`x` cut along `axis` into parts of the given sizes. One may be -1, for whatever is left."""
-    sizes = [x.shape[axis] - sum(sections) - 1 if size == -1 else size for size in sections]
+    spare = x.shape[axis] - sum(sections)
+    sizes = [_from_front(size, spare) if isinstance(size, Expr) or size == -1 else size for size in sections]
     need(sections.count(-1) <= 1, "only one section may be -1")
     require_equal(sum(current().facts.sizes(tuple(sizes))), x.shape[axis])
     return [narrow(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]

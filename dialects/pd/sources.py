@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..context import Typed, current
-from ..dims import Dim, largest
+from ..dims import Dim, largest, smallest
 from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType
 from ..errors import need
 from ..params import Ints, Number, Numbers, Reference, Scalar, Size, Sizes
@@ -138,14 +138,19 @@ def empty(shape: Sizes, dtype: DType = FLOAT32) -> Tensor:
 @op(grad=None)
 def eye(num_rows: Size, num_columns: Size = -1, dtype: DType = FLOAT32) -> Tensor:
     """Ones on the diagonal. -1 columns means as many as there are rows."""
-    return (positions(num_rows, 0, 2) == positions(num_rows if num_columns == -1 else num_columns)).astype(dtype)
+    if not current().facts.at_most(0, num_columns):
+        num_columns += smallest(largest(-num_columns, 0), 1) * (num_rows + 1)
+    return (positions(num_rows, 0, 2) == positions(num_columns)).astype(dtype)
 
 
 @op(widens=False)
 def linspace(start: Scalar, stop: Scalar, number: Size, dtype: DType = FLOAT32) -> Tensor:
     """`number` evenly spaced values from `start` to `stop`, both included."""
-    share = positions(number).astype(FLOAT64) / largest(number - 1, 1)
-    return (scalar(start, FLOAT64) * (1 - share) + scalar(stop, FLOAT64) * share).astype(dtype)
+    from .logic import where  # which is written with the ops of this module
+
+    first, last, steps = scalar(start, FLOAT64), scalar(stop, FLOAT64), largest(number - 1, 1)
+    index, step = positions(number).astype(FLOAT64), (last - first) / steps
+    return where(index * 2 <= steps, first + index * step, last + (index - steps) * step).astype(dtype)
 
 
 def scalar(value: Scalar, dtype: DType) -> Tensor:

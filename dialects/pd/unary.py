@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from ..context import Typed
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, INT64
 from ..schema import Op, op, primitive
 from ..tensor import Tensor
 from .arithmetic import atan2, clip
 from .constraints import as_float
-from .logic import where
+from .logic import isinf, where
 
 unary = partial(primitive, elementwise=True)
 
@@ -100,10 +100,14 @@ def trunc(input: Tensor) -> Tensor:
 @op(grad="")
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """`x` rounded to the nearest, with halves going to the even neighbour."""
-    if decimals < 0 or (decimals and x.dtype in FLOATS):
-        return (round(as_float(x) * 10.0**decimals) / 10.0**decimals).astype(x.dtype)
     if x.dtype not in FLOATS:
-        return x
+        if decimals >= 0:
+            return x
+        whole, unit = x.astype(INT64), 10 ** min(-decimals, 20)
+        return ((whole // unit + (whole % unit * 2 + whole // unit % 2 > unit).astype(INT64)) * unit).astype(x.dtype)
+    if decimals:
+        scaled = x * 10.0**decimals
+        return where(isinf(scaled), floor(x), round(scaled) / 10.0**decimals)
     below = floor(x)
     odd = floor(below * 0.5) * 2 < below
     return where(where(odd, x - below >= 0.5, x - below > 0.5), below + 1, below)

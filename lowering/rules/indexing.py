@@ -32,6 +32,8 @@ def put_along_axis_grad(
         share = g / pd.maximum(put(arr_wins.astype(g.dtype), value_wins.astype(g.dtype), "add"), 1)
         return pd.where(arr_wins, share, 0), pd.where(value_wins, take(share), 0)
     # A factor's gradient is the product of the others. Zeros are kept apart, since they cannot be divided out.
+    # In float64, the product of all does not leave a range that the product of the others is in.
+    arr, values, g = arr.astype("float64"), values.astype("float64"), g.astype("float64")
     is_zero = values == 0
     nonzero, zeros = pd.where(is_zero, 1, values), pd.where(is_zero, values, 0)
     other_zeros = take(put(0, is_zero.astype("int64"), "add")) - is_zero.astype("int64")

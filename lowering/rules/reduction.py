@@ -1,8 +1,9 @@
-"""Reductions and scans."""
+"""Reductions and scans. Partial products are taken in float64, as they can leave a range that the answer is in."""
 
 import math
 
 from ...dialects import pd
+from ...dialects.dtypes import FLOAT64
 from ...dialects.params import Axes, ShapeOf
 from ...dialects.tensor import Tensor
 from ..rule import rule
@@ -22,16 +23,17 @@ def reduce_as_grad(x: ShapeOf, g: Tensor) -> Tensor:
 def max_grad(x: Tensor, out: Tensor, g: Tensor, axis: Axes) -> Tensor:
     kept = pd.reduced(x.shape, axis, keepdim=True)
     wins = x == out.reshape(kept)
-    return pd.where(wins, g.reshape(kept) / pd.sum(wins.astype(g.dtype), axis, keepdim=True), 0)
+    winners = pd.maximum(pd.sum(wins.astype(g.dtype), axis, keepdim=True), 1)  # an empty axis has none
+    return pd.where(wins, g.reshape(kept) / winners, 0)
 
 
 @rule(pd.prod.grad)
 def prod_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
     axis = tuple(range(x.ndim)) if reduce_all else axis
-    rows = pd.as_rows(x, axis)
+    rows = pd.as_rows(x.astype(FLOAT64), axis)
     others = pd.cumprod(rows, -1, exclusive=True) * pd.cumprod(rows, -1, exclusive=True, reverse=True)
     order = [*(place for place in range(x.ndim) if place not in axis), *axis]
-    dx = (g.reshape([*rows.shape[:-1], 1]) * others).reshape([x.shape[place] for place in order])
+    dx = (g.astype(FLOAT64).reshape([*rows.shape[:-1], 1]) * others).reshape([x.shape[place] for place in order])
     return dx.transpose([order.index(place) for place in range(x.ndim)])
 
 
@@ -41,26 +43,29 @@ def cumsum_grad(g: Tensor, axis: int) -> Tensor:
 
 
 @rule(pd.cumprod.grad)
-def cumprod_grad(x: Tensor, out: Tensor, g: Tensor, dim: int) -> Tensor:
-    def onward(products: Tensor) -> Tensor:
-        return pd.cumsum(g * products, dim, reverse=True)
+def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
+    x, g = x.astype(FLOAT64), g.astype(FLOAT64)
+
+    def onward(factors: Tensor) -> Tensor:
+        return pd.cumsum(g * pd.cumprod(factors, dim), dim, reverse=True)
 
     is_zero = x == 0
-    dx = onward(out) / pd.where(is_zero, 1, x)
+    dx = onward(x) / pd.where(is_zero, 1, x)
     # A zero cannot be divided out, so the products are taken again without it. The first zero of a row has a
     # gradient, and the second has a second derivative.
     zeros_so_far = pd.cumsum(is_zero, dim)
     for nth in (1, 2):
         chosen = is_zero & (zeros_so_far == nth)
-        dx = pd.where(chosen, onward(pd.cumprod(pd.where(chosen, 1, x), dim)), dx)
+        dx = pd.where(chosen, onward(pd.where(chosen, 1, x)), dx)
     return dx
 
 
 @rule(pd.logcumsumexp.grad)
-def logcumsumexp_grad(x: Tensor, out: Tensor, g: Tensor, axis: int) -> Tensor:
+def logcumsumexp_grad(x: Tensor, g: Tensor, axis: int) -> Tensor:
     # The sum of g[j] * exp(x[i] - out[j]) over j >= i, in logarithms, with g as a difference of positive parts.
-    floor = 2.0 ** (-60 if g.dtype.itemsize < 8 else -500)
-    masked = x == -math.inf
+    # It takes float64 to keep log(g) beside a large x.
+    x, g, floor = x.astype(FLOAT64), g.astype(FLOAT64), 2.0**-500
+    masked, out = x == -math.inf, pd.logcumsumexp(x, axis)
     out = pd.where(out == -math.inf, 0, out)
 
     def onward(part: Tensor) -> Tensor:

@@ -62,7 +62,9 @@ def cos_grad(x: Tensor, g: Tensor) -> Tensor:
 
 @rule(pd.atan.grad)
 def atan_grad(x: Tensor, g: Tensor) -> Tensor:
-    return g / (1 + x * x)
+    far = abs(x) > 1
+    unit = pd.where(far, x, 1)  # x * x could overflow
+    return g / unit / (1 / unit + x * pd.where(far, 1, x))
 
 
 @rule(pd.tanh.grad)
