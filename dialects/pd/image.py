@@ -17,7 +17,7 @@ from .linalg import matmul
 from .logic import where
 from .movement import channels_first, expand, in_format, moves, stack
 from .ordering import argmax
-from .pooling import cutter, first_largest
+from .pooling import cutter, pool2d
 from .reduction import magnitude
 from .slicing import pad
 from .sources import full, positions, size_tensor
@@ -170,12 +170,13 @@ def lp_pool2d(
     require_rank(x, 4)
     require_float(x)
     need(norm_type > 0, "norm_type must be positive")
+    if norm_type == math.inf:
+        options = (ceil_mode, exclusive, data_format, "max", global_pooling, adaptive, padding_algorithm)
+        return pool2d(x, kernel_size, strides, paddings, *options)
     x = channels_first(x, data_format)
     sliding = not (adaptive or global_pooling)
     steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
     cut = cutter(steps, (1, 1) if global_pooling else kernel_size, ceil_mode)
-    if norm_type == math.inf:
-        return in_format(first_largest(x, cut)[0], data_format)
     elements = cut(x, 0)
     if norm_type == 1:
         return in_format(elements.sum(2), data_format)
