@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+
 import xdsl_paddle as pdx
 
 ORDINARY_SIZES = (3, 4, 2, 5)
@@ -97,11 +98,10 @@ class Case:
         }
 
     def edge_sizes(self):
-        """Each letter, and then all of them, as near to 1 and to 0 as is valid. Then each "~" dim at 1."""
-        ordinary, edges = self.sizes(), []
-        for edge in (1, 0):
-            least = {letter: max(edge, self.at_least.get(letter, 0)) for letter in ordinary}
-            edges += [*(ordinary | {letter: size} for letter, size in least.items()), least]
+        """All letters at 1, each at 0, and all at 0, or as near as is valid. Then each "~" dim at 1."""
+        ordinary = self.sizes()
+        ones, least = ({letter: max(edge, self.at_least.get(letter, 0)) for letter in ordinary} for edge in (1, 0))
+        edges = [ones, *(ordinary | {letter: size} for letter, size in least.items()), least]
         stretched = [dim for tensor in self.inputs for dim in tensor.shape if str(dim).startswith("~")]
         edges += [ordinary | {dim: 1} | zero for dim in stretched for zero in ({}, {dim[1:]: least[dim[1:]]})]
         return [sizes for place, sizes in enumerate(edges) if sizes not in [ordinary, *edges[:place]]]

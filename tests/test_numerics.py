@@ -4,8 +4,9 @@ from math import e, inf, log, nan, pi, sqrt
 
 import numpy as np
 import pytest
-import xdsl_paddle as pdx
 from case import run
+
+import xdsl_paddle as pdx
 from xdsl_paddle import ops
 
 # The grad op, its decomposition, and the gradient of the decomposed forward op.
@@ -180,7 +181,7 @@ def test_empty_axis(route, row):
     tril=(ops.tril, [[1, inf]], [[1, 0]], [[inf, 0]], inf),
     dropout=(lambda x: ops.dropout(x, 1.0)[0], [inf], 0, 0, inf),
     padding_row=(lambda x: ops.embedding([0], x, 0), [[inf]], 0, 0, inf),
-    ignored_label=(cross_entropy(np.array([-100])), [1, 2], 0, 0, inf),
+    ignored_label=(cross_entropy(np.array([-100])), [-inf, -inf], 0, 0, inf),
     softmax=(ops.softmax, [0, -inf, 0], [0.5, 0, 0.5], [0.25, 0, -0.25], [1, 1, 0]),
     log_softmax=(ops.log_softmax, [0, -inf, 0], [-log(2), -inf, -log(2)], [0.5, 0, -0.5], [1, 0, 0]),
     soft_label=(cross_entropy([1.0, 0.0, 0.0], soft_label=True), [0, -inf, 0], log(2), [-0.5, 0, 0.5]),
@@ -216,6 +217,7 @@ NORMS = {"layer_norm": layer_norm, "batch_norm": batch_norm, "group_norm": group
     cross_entropy=(cross_entropy(np.array([1])), [500, -500], 1000, [1, -1]),
     logcumsumexp=(ops.logcumsumexp, [-500, 500, 500], [-500, 500, 500 + log(2)], [1, 1.5, 0.5]),
     logcumsumexp_far_out=(ops.logcumsumexp, [-1e9, -1e9], -1e9, [1.5, 0.5]),
+    logcumsumexp_far_apart=(ops.logcumsumexp, [-3e38, 0, 0, 1e30], [-3e38, 0, log(2), 1e30], [1, 1.5, 0.5, 1]),
     logcumsumexp_tiny_cotangent=(ops.logcumsumexp, [0, 0], [0, log(2)], [1.5e-30, 5e-31], 1e-30),
     prod=(ops.prod, [1e30, 1e30, 1e-30, 1e-30], 1, [1e-30, 1e-30, 1e30, 1e30]),
     cumprod=(cumprod, [1e-30, 1e-30], [1e-30, 0], [1, 1e-30]),
@@ -326,6 +328,11 @@ def test_a_cotangent_of_zero_has_second_derivatives(route):
     x = np.zeros(2)
     second = route(route(traced(ops.logcumsumexp, x)), "out0_grad")
     assert_close(second(x, np.array([0.0, 1.0]), x, np.array([2.0, 4.0]))[-1], [2, 3])
+
+
+def test_floor_divide_at_the_limits():
+    x, y = np.float32([-1, 1, 3e38, 1, 1]), np.float32([inf, inf, -2e38, 0.1, 0])
+    assert_close(traced(ops.floor_divide, x, y)(x, y), [-1, 0, -2, 9, inf])  # the float 0.1 is just over a tenth
 
 
 @every_route

@@ -6,8 +6,9 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 import pytest
-import xdsl_paddle as pdx
 from case import all_cases, cotangents, floating, run
+
+import xdsl_paddle as pdx
 from xdsl_paddle.dialects import dims, pd
 from xdsl_paddle.dialects.builder import Builder
 from xdsl_paddle.dialects.signature import main_function
@@ -45,7 +46,8 @@ class Programs:
 class Row:
     def __init__(self, place):
         self.place, self.case = place, (case := CASES[place])
-        self.static, self.dynamic = Programs(case, case.sizes()), Programs(case)
+        self.static = Programs(case, case.sizes())
+        self.dynamic = Programs(case) if case.sizes() else self.static
         self.variants = [self.static, self.dynamic] if case.sizes() else [self.static]
         if len(pd.OPS[f"pd.{case.op}"].results) > 1:
             # A rule serves only where the other results have no cotangent.

@@ -60,7 +60,8 @@ def floor_divide(x: Tensor, y: Tensor) -> Any:
         return _numeric(floor_divide, x, y, _floor_divide_sizes)
     from .unary import round  # which is written with the ops of this module
 
-    return where(y == 0, x / y, round((x - x % y) / y))
+    rest = x % y  # which equals `y` if that is infinite and of the other sign
+    return where(y == 0, x / y, round(x / y - where(rest == y, 1, rest / y)))
 
 
 @binary()

@@ -39,6 +39,8 @@ def cross_entropy_with_softmax(
         logs = where(unused, 0, scores) if use_softmax else log(where(unused, 1, scores))
         return probabilities, -(label * logs).sum(axis, keepdim=True)
     ignored = label == ignore_index
+    if use_softmax:  # an ignored row has no gradient, even if all of it is -inf
+        scores = log_softmax(where(ignored, 0, input), axis)
     picked = take_along_axis(scores, from_front_only(where(ignored, 0, label)), axis)
     return probabilities, where(ignored, 0, -(picked if use_softmax else log(where(ignored, 1, picked))))
 

@@ -8,6 +8,8 @@ from ...dialects.params import Axes, ShapeOf
 from ...dialects.tensor import Tensor
 from ..rule import rule
 
+STEEP = 1500  # exp(-STEEP) times the largest float64 is 0
+
 
 @rule(pd.sum.grad)
 def sum_grad(x: ShapeOf, g: Tensor, axis: Axes) -> Tensor:
@@ -63,12 +65,14 @@ def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
 @rule(pd.logcumsumexp.grad)
 def logcumsumexp_grad(x: Tensor, g: Tensor, axis: int) -> Tensor:
     # The sum of g[j] * exp(x[i] - out[j]) over j >= i, in logarithms, with g as a difference of positive parts.
-    # It takes float64 to keep log(g) beside a large x.
     x, g, floor = x.astype(FLOAT64), g.astype(FLOAT64), 2.0**-500
     masked, out = x == -math.inf, pd.logcumsumexp(x, axis)
+    # A large `out` would swallow log(g). Only its rises matter, and nothing is carried back over a steep one.
     out = pd.where(out == -math.inf, 0, out)
+    before = pd.narrow(pd.concat([pd.strided_slice(out, axis, 0, 1, 1), out], axis), axis, 0, x.shape[axis])
+    level = pd.cumsum(pd.clip(out - before, -STEEP, STEEP), axis)
 
     def onward(part: Tensor) -> Tensor:
-        return pd.exp(x + pd.logcumsumexp(pd.log(part + floor) - out, axis, reverse=True))
+        return pd.exp(x - out + level + pd.logcumsumexp(pd.log(part + floor) - level, axis, reverse=True))
 
     return pd.where(masked, 0, onward(pd.where(g < 0, 0, g)) - onward(pd.where(g < 0, -g, 0)))
