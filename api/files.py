@@ -1,5 +1,6 @@
 """Programs from files, text and Paddle layers, and back to files."""
 
+import inspect
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -123,6 +124,14 @@ def save(program: Program, path: PathLike) -> None:
     write_files(writers)
 
 
+def _reached(function: Any) -> list[Any]:
+    """A callable and what it refers to, among which are the layers whose weights it uses."""
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return [function]
+    names = inspect.getclosurevars(function)
+    return [getattr(function, "__self__", None), *names.nonlocals.values(), *names.globals.values()]
+
+
 def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False) -> Program:
     """The program of a `paddle.nn.Layer` or a function, with its weights. The specs are ours or Paddle's.
 
@@ -151,19 +160,20 @@ def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False
 
         def __init__(self) -> None:
             super().__init__()
-            self.layer = layer
+            self.parts = paddle.nn.LayerList([each for each in _reached(layer) if isinstance(each, paddle.nn.Layer)])
 
         def forward(self, inputs: list[Any]) -> Any:
-            return self.layer(*inputs)
+            return layer(*inputs)
 
     # Saving turns each layer's `forward` into a static function, so we put the layers back afterwards.
-    layers = layer.sublayers(include_self=True) if isinstance(layer, paddle.nn.Layer) else []
+    whole = Whole()
+    layers = whole.sublayers()
     states = [dict(vars(each)) for each in layers]
     with tempfile.TemporaryDirectory() as folder:
         try:
             for each in layers:
                 each.training = training
-            static = paddle.jit.to_static(Whole(), input_spec=[paddle_specs], full_graph=True)
+            static = paddle.jit.to_static(whole, input_spec=[paddle_specs], full_graph=True)
             paddle.jit.save(static, f"{folder}/layer")
         except Exception as error:  # Paddle raises many kinds
             raise Error(f"Paddle could not save the layer: {str(error).strip()[-500:]}") from error
@@ -172,7 +182,7 @@ def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False
                 vars(each).clear()
                 vars(each).update(state)
         records = read_json(read_text(Path(folder, "layer.json")))
-        program = Program(build_module(records, shapes, training=training, saved_in_training=bool(layers)))
+        program = Program(build_module(records, shapes, training=training, saved_in_training=training))
         if weights := program._signature.weights:
             program.parameters = read_weights(Path(folder, "layer.pdiparams"), weights)
         return program

@@ -14,7 +14,7 @@ from ..dialects.params import SHAPE_OF
 from ..dialects.schema import Op, flatten
 from ..dialects.signature import Argument, Signature
 from ..dialects.tensor import Tensor
-from .paddle_ops import DETACHING, IGNORED, OPERANDS, OVERWRITES, RENAMED, REWRITTEN, adapt
+from .paddle_ops import DETACHING, ECHOES, IGNORED, OPERANDS, OVERWRITES, RENAMED, REWRITTEN, adapt
 from .records import Record
 
 _STRUCTURAL = {"pd_op.data", "pd_op.fetch", "builtin.parameter", "builtin.combine", "builtin.split", "builtin.slice"}
@@ -98,13 +98,15 @@ class _Importer:
         for id in record.operands:
             need(id in self.values, f"it uses the value %{id}, which no earlier op defines")
         operands = [self.values[id] for id in record.operands]
-        results = self._results(record, operands)
+        results = dict(enumerate(self._results(record, operands)))
+        if _base_name(record) in ECHOES:
+            results[ECHOES[_base_name(record)]] = operands[0]
         # Paddle spreads the flag to all that depends on flagged values alone. It means `detach` only where it starts.
         flows = any(id not in self.stopped and _is_float(self.values[id]) for id in record.operands)
         detaches = (flows and record.name not in _STRUCTURAL) or _base_name(record) in DETACHING
         main = self._main_result(record)
         for index, result in enumerate(record.results):
-            value = results[index] if index < len(results) and results[index] is not None else _UNAVAILABLE
+            value = _UNAVAILABLE if results.get(index) is None else results[index]
             need(result.id not in self.values, f"it defines the value %{result.id} a second time")
             if result.stop_gradient:
                 self.stopped.add(result.id)

@@ -25,7 +25,7 @@ OPERANDS = {
     "rms_norm_grad": "x scale _ g",
     "rrelu_grad": "x noise g",
     "lerp_grad": "x y weight _ g",
-    "expand_as_grad": "x g",
+    "einsum_grad": "x _ g",
     "reduce_as_grad": "x target g",
     "unpool_grad": "x indices _ g output_size",
     "unpool3d_grad": "x indices _ g",
@@ -45,6 +45,7 @@ REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
     "assign_value": lambda _, attributes: pd.assign_value(**attributes),
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
     "scale_grad": lambda operands, _: pd.scale(*operands),
     "label_smooth_grad": lambda operands, attributes: operands[0] * (1 - attributes["epsilon"]),
     "cast_grad": lambda operands, _: pd.cast(operands[1], operands[0].dtype),
@@ -55,6 +56,9 @@ REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
     "pixel_shuffle_grad": lambda operands, a: pd.pixel_unshuffle(*operands, a["upscale_factor"], a["data_format"]),
     "pixel_unshuffle_grad": lambda operands, a: pd.pixel_shuffle(*operands, a["downscale_factor"], a["data_format"]),
 }
+
+# Results that hand the first operand on to the grad op, by position.
+ECHOES = {"einsum": 2}
 
 # In-place ops overwrite their first operand, except these.
 OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "sync_batch_norm": None, "assign_out": 1}
@@ -79,6 +83,11 @@ def adapt(name: str, args: dict[str, Any], known: Any) -> None:
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "set_value_grad":
+        need(
+            "starts" in args,
+            "Paddle saves it without its slice, so its gradient is wrong; use vjp on the forward program",
+        )
     if name == "bilinear_grad":  # the gradient of the bias does not depend on its values
         args["bias"] = pd.full([1, args["weight"].shape[0]], 0, args["g"].dtype)
     if name == "sum_grad" and args["g"].dtype != args["x"].dtype:
