@@ -149,7 +149,7 @@ def from_paddle(layer: Any, input_spec: Sequence[Any], *, training: bool = False
     paddle_specs = [
         paddle.static.InputSpec(
             [None if isinstance(dim, Expr) else dim for dim in read_dims(name, shapes[name])],
-            str(as_dtype(spec.dtype)) if isinstance(spec, InputSpec) else spec.dtype,
+            str(as_dtype(spec.dtype)) if isinstance(spec, InputSpec) else spec.dtype,  # pyright: ignore
             name,
         )
         for name, spec in zip(names, specs, strict=True)
