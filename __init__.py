@@ -4,7 +4,7 @@ from .api import ops
 from .api.files import from_paddle, load, parse, save
 from .api.program import Program
 from .api.tracing import InputSpec, trace
-from .api.transforms import decompose, grad, value_and_grad, vjp
+from .api.transforms import decompose, grad, split, value_and_grad, vjp
 from .dialects.errors import Error
 from .dialects.pd import PRIMITIVES
 
@@ -20,6 +20,7 @@ __all__ = [
     "ops",
     "parse",
     "save",
+    "split",
     "trace",
     "value_and_grad",
     "vjp",

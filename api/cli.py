@@ -16,7 +16,7 @@ from ..dialects.errors import Error, need, within
 from ..dialects.signature import main_function
 from ..formats.arrays import in_call_order, read_arrays, write_arrays
 from ..formats.importer import loadable
-from ..lowering.autodiff import targets_of
+from ..lowering.explain import explain_reductions
 from .files import load, save
 from .program import Program
 from .progress import progress_bar
@@ -92,8 +92,15 @@ def _op_counts(program: Program) -> Counter[str]:
 @_wrt_option
 @_keep_option
 @click.option("--assume-no-broadcast", is_flag=True, help="Take it that dynamic dims never broadcast; runs check it.")
+@click.option("--explain", is_flag=True, help="Say why each reduce_as stayed, and which names would remove it.")
 def grad(
-    model: str, output: str | None, wrt: list[str], keep: list[str], assume_no_broadcast: bool, **options: Any
+    model: str,
+    output: str | None,
+    wrt: list[str],
+    keep: list[str],
+    assume_no_broadcast: bool,
+    explain: bool,
+    **options: Any,
 ) -> None:
     """Differentiate and decompose a model."""
     with progress_bar("load, differentiate, decompose", 3, "step") as bar:
@@ -111,9 +118,10 @@ def grad(
     lines = [
         f"{model}: {before.total()} ops, {middle.total()} with grad ops, {after.total()} after decomposition",
         f"takes      {', '.join(map(str, low._signature.inputs))}",
-        f"gradients  {', '.join(targets_of(program._signature.arguments, wrt or None))}",
+        f"gradients  {', '.join(low._signature.gradients.values())}",
         f"uses       {', '.join(f'{name} ({count})' for name, count in after.most_common())}",
         *([f"wrote      {output}"] if output else []),
+        *(explain_reductions(main_function(low.module)) if explain else []),
     ]
     click.echo(_plain("\n".join(lines)), err=not output)
 

@@ -1,10 +1,10 @@
 """What stock `xdsl-opt` finds through the `xdsl.universe` entry point."""
 
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Literal
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 from xdsl.utils.frontend import Frontend
@@ -15,6 +15,8 @@ from ..dialects.signature import main_function
 from ..formats.files import decode_text
 from ..lowering.autodiff import differentiate
 from ..lowering.decompose import decompose
+from ..lowering.explain import annotate_shapes
+from ..lowering.split import split
 from .files import read_module
 
 
@@ -44,6 +46,36 @@ class DecomposePass(ModulePass):
 
 
 @dataclass(frozen=True)
+class SplitPass(ModulePass):
+    """Replaces `@main` with `@forward` and `@backward`, or with the one that `only` names, as `@main`."""
+
+    name = "pd-split"
+    save_all: bool = False
+    only: Literal["forward", "backward"] | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            forward = main_function(op)
+            halves = {"forward": forward, "backward": main_function(split(forward, save_all=self.save_all))}
+        for name, func in halves.items():
+            func.detach()
+            if self.only in (None, name):
+                func.sym_name = StringAttr("main" if self.only else name)
+                op.body.block.add_op(func)
+
+
+@dataclass(frozen=True)
+class PrintShapesPass(ModulePass):
+    """Writes each value's symbolic shape into the IR, as `pd.shapes`."""
+
+    name = "pd-print-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            annotate_shapes(main_function(op))
+
+
+@dataclass(frozen=True)
 class PaddleFrontend(Frontend):
     """Reads the program that `paddle.jit.save` wrote."""
 
@@ -57,6 +89,8 @@ class PaddleFrontend(Frontend):
 
 UNIVERSE = Universe(
     all_dialects={"pd": pd.dialect},
-    all_passes={each.name: (lambda each=each: each) for each in (AutodiffPass, DecomposePass)},
+    all_passes={
+        each.name: (lambda each=each: each) for each in (AutodiffPass, DecomposePass, SplitPass, PrintShapesPass)
+    },
     all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},
 )

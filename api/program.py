@@ -57,7 +57,7 @@ class Program:
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
         arrays, sizes = self._checker(args, self.parameters)
-        results = detached(self._run(arrays, sizes, int(seed)), arrays)
+        results = detached(self._run(arrays, sizes, int(seed)), arrays, self._signature.saved)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:

@@ -1,8 +1,11 @@
 """Transformations. Each returns a new program and leaves its argument alone."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ..dialects.builder import Builder
@@ -10,13 +13,27 @@ from ..dialects.errors import need
 from ..dialects.signature import main_function, returned
 from ..lowering import autodiff
 from ..lowering import decompose as decomposition
+from ..lowering import split as splitting
 from ..lowering.rule import Rule
 from .program import Program
 
 Names = str | Sequence[str]
 
 
-def _transformed(program: Program, change: Callable[[FuncOp], None]) -> Program:
+@contextmanager
+def _no_garbage_collection() -> Generator[None]:
+    """A pass makes many objects that all stay alive, and scanning them would take a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_garbage_collection()
+def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
     module = program.module.clone(clone_name_hints=False)
     change(main_function(module))
@@ -55,9 +72,10 @@ def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = 
     """`(*inputs) -> (*gradients)`, for a program whose one floating-point output is a scalar loss."""
     both = value_and_grad(program, wrt, rules=rules)
     func = main_function(both.module)
-    returned(func).operands = returned(func).operands[len(returned(main_function(program.module)).operands) :]
     builder = Builder(func)
-    builder.signature.updates = {}
+    signature = builder.signature
+    returned(func).operands = [returned(func).operands[index] for index in signature.gradients]
+    signature.updates, signature.gradients = {}, dict(enumerate(signature.gradients.values()))
     builder.finish()
     return both
 
@@ -74,3 +92,16 @@ def decompose(
     return _transformed(
         program, lambda func: decomposition.decompose(func, kept, _rules(rules), no_broadcast=assume_no_broadcast)
     )
+
+
+def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program]:
+    """A gradient program as `(*inputs) -> (*outputs, *saved)` and `(*saved, *cotangents) -> (*gradients)`.
+
+    It saves the least memory that it can by computing cheap ops again, or with `save_all` computes nothing twice.
+    The two programs share one `parameters`.
+    """
+    modules: list[ModuleOp] = []
+    forward = _transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
+    backward = forward._derive(*modules)
+    backward.parameters = forward.parameters
+    return forward, backward

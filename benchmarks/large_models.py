@@ -85,14 +85,14 @@ def in_own_process(*words):
 if sys.argv[1:]:
     print(json.dumps({"paddle": with_paddle, "ours": with_ours}[sys.argv[1]](*sys.argv[2:])))
 else:
-    print(
-        f"{timing.machine()}\n\n| Model | Primitives | Load, s | Lower, s | Step, s (Paddle) | Peak, MiB (Paddle) | Distance |"
-    )
+    print(timing.machine(), end="\n\n")
+    print("| Model | Primitives | Load, s | Lower, s | Step, s (Paddle) | Peak, MiB (Paddle) | Distance |")
     print("| --- " * 7 + "|")
     for name in SHAPES:
         with tempfile.TemporaryDirectory() as folder:
             paddle, ours = (in_own_process(side, name, folder) for side in ("paddle", "ours"))
         print(
-            f"| {name} | {ours['ops']} | {ours['load']:.1f} | {ours['lower']:.1f} | {ours['step']:.1f} ({paddle['step']:.1f}) "
-            f"| {ours['peak']:.0f} ({paddle['peak']:.0f}) | {ours['distance']:.0e} |"
+            f"| {name} | {ours['ops']} | {ours['load']:.1f} | {ours['lower']:.1f} "
+            f"| {ours['step']:.1f} ({paddle['step']:.1f}) | {ours['peak']:.0f} ({paddle['peak']:.0f}) "
+            f"| {ours['distance']:.0e} |"
         )

@@ -47,7 +47,7 @@ class Builder(Context):
         elements = None if argument.elements is None else as_objects(argument.elements, argument.shape)
         shape = tuple(map(self.facts.resolve, argument.shape))
         self.tensors[value] = tensor = Tensor(shape, argument.dtype, self.facts, value, elements)
-        self.size_values.add(tensor)
+        self.size_values.add(tensor, last_resort=argument.role == "cotangent")
         return tensor
 
     def add_argument(self, index: int, argument: Argument) -> Tensor:

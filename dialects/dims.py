@@ -6,6 +6,7 @@ time. So `a == b` means "proven equal", and `a != b` means only "not proven equa
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from math import gcd, inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -174,10 +175,12 @@ def provably_nonnegative(dim: Dim, depth: int = 3) -> bool:
     return False
 
 
+@lru_cache(maxsize=4096)
 def provably_differ(a: Dim, b: Dim) -> bool:
-    low, high = bounds(a - b)
-    constant = terms(a - b).get((), 0)
-    step = gcd(*(factor for monomial, factor in terms(a - b).items() if monomial))
+    difference = a - b
+    low, high = bounds(difference)
+    constant = terms(difference).get((), 0)
+    step = gcd(*(factor for monomial, factor in terms(difference).items() if monomial))
     return low > 0 or high < 0 or bool(step and constant % step)
 
 
@@ -244,6 +247,7 @@ def smallest(*dims: Any) -> Dim:
     return min(dims) if is_static(dims) else _extreme(min, -1, dims)
 
 
+@lru_cache(maxsize=4096)
 def bcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, provided that they do. It is not their maximum: 1 with 0 gives 0."""
     found = sorted({member for dim in dims for member in members(dim, "bcast")} - {1}, key=str)

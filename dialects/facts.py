@@ -80,6 +80,7 @@ class Facts:
         self.no_broadcast = no_broadcast
         self.reason = ""
         self.minted = 0
+        self._broadcasts: dict[tuple[Dim, Dim], Dim] = {}
 
     def fresh(self, *, signed: bool = False) -> Expr:
         """A symbol for a size (`?1`) or for any integer (`$1`) that depends on data."""
@@ -132,12 +133,17 @@ class Facts:
             return a
         if a == 1:
             return b
+        if (a, b) not in self._broadcasts:
+            self._broadcasts[a, b] = self._broadcast(a, b)
+        return self.resolve(self._broadcasts[a, b])
+
+    def _broadcast(self, a: Dim, b: Dim) -> Dim:
         self.require(a, "~", b)
         for short, full in ((a, b), (b, a)):
             # A table cut to `full` rows has `full` rows, or else too few to broadcast with them.
             if full in (limits := members(short, "min")) and all(n == full or bounds(n)[0] > 1 for n in limits):
                 self.require(short, "==", full)
-        return self.resolve(bcast(self.resolve(a), self.resolve(b)))
+        return bcast(self.resolve(a), self.resolve(b))
 
     def stretch(self, source: Dim, target: Dim) -> None:
         """Require that `source` is 1 or `target`."""

@@ -1,7 +1,7 @@
 """What `func.func @main` says about its arguments and results, beyond their types."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast, get_args
 
@@ -126,6 +126,8 @@ class Signature:
     arguments: list[Argument]
     requirements: dict[Requirement, str] = field(default_factory=dict[Requirement, str])
     updates: dict[int, str] = field(default_factory=dict[int, str])  # results that are the new value of a buffer
+    gradients: dict[int, str] = field(default_factory=dict[int, str])  # results that are the gradient of an argument
+    saved: Collection[int] = ()  # results that a forward program passes to its backward one
 
     def __post_init__(self) -> None:
         seen: set[str] = set()
@@ -167,7 +169,7 @@ class Signature:
             Requirement(substitute(left, renamed), relation, substitute(right, renamed)): reason
             for (left, relation, right), reason in self.requirements.items()
         }
-        return Signature(arguments, requirements, self.updates)
+        return replace(self, arguments=arguments, requirements=requirements)
 
     @staticmethod
     def read(func: FuncOp) -> "Signature":
@@ -177,17 +179,20 @@ class Signature:
         need(len(attributes) == len(names), "arg_attrs must have one entry for each argument")
         arguments = [Argument.read(*entry) for entry in zip(func.args, attributes, names, strict=True)]
         requirements: dict[Requirement, str] = {}
-        texts = _entries(func.attributes, ["requires"]).get("requires", ())
+        texts = _entries(func.attributes, ["requires", "shapes"]).get("requires", ())
         for text in texts if isinstance(texts, tuple) else [None]:
             match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text))
             if not match:
                 raise Error(f'pd.requires must list entries such as "a == b", not {text!r:.60}')
             requirement = Requirement(parse_dim(match[1]), cast(Relation, match[2]), parse_dim(match[3]))
             requirements[requirement] = match[4] or "the program"
-        results = [_entries(entry.data, ["updates"]) for entry in func.res_attrs or ()]
-        return Signature(
-            arguments, requirements, {i: str(entry["updates"]) for i, entry in enumerate(results) if entry}
-        )
+        results = [_entries(entry.data, ["updates", "gradient_of", "saved"]) for entry in func.res_attrs or ()]
+        need(len(results) in (0, len(func.function_type.outputs)), "res_attrs must have one entry for each result")
+
+        def marked(key: str) -> dict[int, str]:
+            return {index: str(entry[key]) for index, entry in enumerate(results) if key in entry}
+
+        return Signature(arguments, requirements, marked("updates"), marked("gradient_of"), list(marked("saved")))
 
     def write(self, func: FuncOp) -> None:
         func.update_function_type()
@@ -198,9 +203,16 @@ class Signature:
                 or None
             )
         func.arg_attrs = ArrayAttr(argument.attributes() for argument in self.arguments) if self.arguments else None
-        results = range(len(func.function_type.outputs))
-        updates = [{"pd.updates": encode(self.updates[i])} if i in self.updates else {} for i in results]
-        func.res_attrs = ArrayAttr(map(DictionaryAttr, updates)) if self.updates else None
+        marks = {
+            "pd.updates": self.updates,
+            "pd.gradient_of": self.gradients,
+            "pd.saved": dict.fromkeys(self.saved, True),
+        }
+        results = [
+            DictionaryAttr({key: encode(marked[index]) for key, marked in marks.items() if index in marked})
+            for index in range(len(func.function_type.outputs))
+        ]
+        func.res_attrs = ArrayAttr(results) if any(marks.values()) else None
         func.attributes.pop("pd.requires", None)
         if self.requirements:
             func.attributes["pd.requires"] = encode([f"{what}: {why}" for what, why in self.requirements.items()])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.ir import OpResult
 
 from . import pd
-from .dims import Atom, Dim, Expr, Shape, is_static, of_atom
+from .dims import Atom, Dim, Expr, Shape, is_static, of_atom, symbols
 from .dtypes import INT64
 from .errors import Error
 from .tensor import Tensor
@@ -20,20 +20,23 @@ if TYPE_CHECKING:
 class SizeValues:
     def __init__(self, builder: "Builder"):
         self.builder = builder
-        self.seen: list[Tensor] = []
+        self.seen: list[tuple[Tensor, bool]] = []
         self.resolved = 0
         self.holding: dict[Shape, Tensor] = {}  # int64 vectors, by their elements
         self.shaped: dict[Shape, Tensor] = {}  # tensors, by their shape
         self.places: dict[Dim, tuple[Tensor, int, bool]] = {}  # a tensor, an index, and whether that is an axis
 
-    def add(self, tensor: Tensor) -> None:
+    def add(self, tensor: Tensor, *, last_resort: bool = False) -> None:
+        """A cotangent is a last resort, since a forward op must not come to depend on one."""
         shape, elements = tensor.shape, tensor.elements
         if elements is None and shape in self.shaped:
             return
-        self.seen.append(tensor)
-        self.shaped.setdefault(shape, tensor)
+        self.seen.append((tensor, last_resort))
+        if not last_resort:
+            self.shaped.setdefault(shape, tensor)
         for axis, dim in enumerate(shape):
-            self.places.setdefault(dim, (tensor, axis, True))
+            if not last_resort or symbols(dim) == {str(dim)}:
+                self.places.setdefault(dim, (tensor, axis, True))
         if elements is not None:
             for index, dim in enumerate(elements.flat):
                 # Only what cannot be computed is looked up, so that equal sizes are always built the same way.
@@ -47,8 +50,8 @@ class SizeValues:
         if self.resolved != len(facts.known):
             self.resolved, seen = len(facts.known), self.seen
             self.seen, self.holding, self.shaped, self.places = [], {}, {}, {}
-            for tensor in seen:
-                self.add(tensor)
+            for tensor, last_resort in seen:
+                self.add(tensor, last_resort=last_resort)
         dims = tuple(map(facts.resolve, dims)) if facts.known else dims
         if dims not in self.holding:
             self.holding[dims] = self._build(dims)
@@ -78,7 +81,7 @@ class SizeValues:
     def _single(self, dim: Any) -> Tensor:
         if dim in self.places:
             tensor, index, is_axis = self.places[dim]
-            vector = self.vector(tensor.shape) if is_axis else tensor.astype(INT64).reshape([-1])
+            vector = self._shape(tensor) if is_axis else tensor.astype(INT64).reshape([-1])
             return vector if vector.size == 1 else pd.narrow(vector, 0, index, 1)
         if dim.atom:
             return self._atom(dim.atom)

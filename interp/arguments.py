@@ -1,6 +1,6 @@
 """The checks at the door of a program: dtypes, shapes, dim names, and all that its proofs assume."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -92,11 +92,17 @@ def _fits(array: Array, argument: Argument) -> bool:
     return not array.size or (array.dtype.kind == "i" and np.array_equal(array.astype(argument.dtype), array))
 
 
-def detached(results: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
-    """The results as plain writable arrays that share memory with no argument and with no other result."""
+def detached(results: Sequence[Array], arguments: Sequence[Array], saved: Collection[int] = ()) -> list[Array]:
+    """The results as plain writable arrays that share memory with no argument and with no other result.
+
+    Those that are `saved` for a backward program stay as they are, since a copy of an input would cost memory.
+    """
     owners = {id(_owner(array)) for array in arguments}
     plain: list[Array] = []
-    for array in results:
+    for index, array in enumerate(results):
+        if index in saved:
+            plain.append(next((plain[i] for i in range(index) if results[i] is array), array))
+            continue
         owner = _owner(array)
         own = id(owner) not in owners and array.flags.c_contiguous and array.flags.writeable
         plain.append(array if own and getattr(owner, "nbytes", None) == array.nbytes else np.array(array, order="C"))

@@ -1,6 +1,7 @@
 """Reverse-mode differentiation: one walk back over the function, which adds a grad op for each op on the way."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from xdsl.dialects.func import FuncOp
@@ -32,9 +33,12 @@ def differentiate(
     builder = Builder(func)
     steps = builder.analyse()
     primals = dict(zip((argument.name for argument in builder.signature.arguments), builder.inputs, strict=True))
-    targets = [primals[name] for name in targets_of(builder.signature.arguments, wrt)]
-    outputs = builder.outputs
-    losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in builder.signature.updates}
+    signature, outputs = builder.signature, builder.outputs
+    names = targets_of(signature.arguments, wrt)
+    # What an earlier differentiation added is an input or an output like any other.
+    signature.arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
+    signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
+    losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
     with builder:
         if scalar_loss:
             need(len(losses) == 1, f"a loss is the one floating-point output, and there are {len(losses)}; use vjp")
@@ -43,7 +47,7 @@ def differentiate(
             seeds = [(loss, pd.full(loss.shape, 1, loss.dtype))]
         else:
             seeds = [(out, _add_cotangent(builder, f"out{index}_grad", out)) for index, out in losses.items()]
-        builder.finish([*outputs, *pull_back(steps, seeds, targets)])
+        builder.finish([*outputs, *pull_back(steps, seeds, [primals[name] for name in names])])
 
 
 def targets_of(arguments: Sequence[Argument], wrt: Sequence[str] | None) -> list[str]:

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+
 import xdsl_paddle as pdx
 
 paddle = pytest.importorskip("paddle")

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import xdsl_paddle as pdx
 from case import Input, index, integer, mask, positive, real
 from live_paddle import assert_close, assert_matches_paddle, converted, paddle
+
+import xdsl_paddle as pdx
 
 F = paddle.nn.functional
 SIZES = ({"n": 2, "d": 3, "h": 5, "w": 7}, {"n": 1, "d": 4, "h": 9, "w": 4})

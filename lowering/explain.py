@@ -1,0 +1,74 @@
+"""What the shape analysis knows, in words."""
+
+from xdsl.dialects.builtin import NameLoc
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from ..dialects import pd
+from ..dialects.builder import Builder
+from ..dialects.dims import Dim, Shape, members, symbols
+from ..dialects.facts import depends_on_data
+from ..dialects.irdl import encode
+from ..dialects.signature import Signature, unique, unnamed_dim
+from ..dialects.tensor import Tensor
+from .folds import undecided_axes
+
+
+def shape_text(tensor: Tensor) -> str:
+    elements = tensor.elements
+    return f"{list(tensor.shape)}" + ("" if elements is None else f" = {elements.tolist()}")
+
+
+def annotate_shapes(func: FuncOp) -> None:
+    """Give each op the attribute `pd.shapes`, and the function one for its arguments."""
+    builder = Builder(func)
+    for op, (_, results) in zip(builder.operations(), builder.analyse(), strict=True):
+        op.attributes["pd.shapes"] = encode([shape_text(result) for result in results])
+    func.attributes["pd.shapes"] = encode([shape_text(tensor) for tensor in builder.inputs])
+
+
+def origin(op: Operation) -> str | None:
+    """The op that a primitive came from, as `name#number`, if it was decomposed in this process."""
+    return op.location.desc.data if isinstance(op.location, NameLoc) else None
+
+
+def explain_reductions(func: FuncOp) -> list[str]:
+    """Why each `reduce_as` stayed, and which names would remove it."""
+    builder = Builder(func)
+    lines: list[str] = []
+    for op, (call, _) in zip(builder.operations(), builder.analyse(), strict=True):
+        if call.op is pd.reduce_as:
+            shape: Shape = call.args["x"].shape
+            target: Shape = tuple(map(builder.facts.resolve, call.args["target"]))
+            source = (origin(op) or "the program").partition("#")[0]
+            lines.append(f"reduce_as of {list(shape)} to {list(target)}, from {source}")
+            pairs = [(shape[axis - len(target)], target[axis]) for axis in undecided_axes(shape, target)]
+            lines += [f"  {small} may be 1 where {large} is not" for large, small in pairs]
+            groups = [members(large, "bcast") + members(small, "bcast") for large, small in pairs]
+            lines.append(f"  {_remedy(builder.signature, groups)}")
+    return lines or ["no reduce_as is left"]
+
+
+def _remedy(signature: Signature, groups: list[tuple[Dim, ...]]) -> str:
+    """Each group of dims should be equal."""
+    dims = [dim for group in groups for dim in group]
+    if depends_on_data(*dims):
+        return "a size depends on data, so no name removes it"
+    taken = set(symbols(*(dim for argument in signature.arguments for dim in argument.shape)))
+    renamed: dict[Dim, Dim | str] = {}
+    for group in groups:
+        # All take the one that cannot be renamed, or else a name that one has, or else a new name.
+        fixed = {dim for dim in group if str(dim) not in taken}
+        if len(fixed) > 1:
+            return f"if {' and '.join(sorted(map(str, fixed)))} are always equal, use --assume-no-broadcast"
+        known = [*fixed, *(renamed[dim] for dim in group if dim in renamed), *(d for d in group if "." not in str(d))]
+        name = known[0] if known else unique("n", [*taken, *map(str, renamed.values())])
+        renamed |= {dim: name for dim in group if dim != name}
+    flags: list[str] = []
+    for argument in signature.inputs:
+        if argument.role == "input" and not renamed.keys().isdisjoint(argument.shape):
+            shape = (
+                renamed.get(d, "?" if d == unnamed_dim(argument.name, i) else d) for i, d in enumerate(argument.shape)
+            )
+            flags.append(f"--dim '{argument.name}={','.join(map(str, shape))}'")
+    return f"if they are always equal, this removes it: {' '.join(flags)}"
