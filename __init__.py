@@ -1,24 +1,34 @@
 """Paddle programs in, gradients made of a few primitive ops out. What this module exports is the public surface."""
 
 from .api import ops
+from .api.checking import check
 from .api.files import from_paddle, load, parse, save
 from .api.program import Program
 from .api.tracing import InputSpec, trace
 from .api.transforms import decompose, grad, split, value_and_grad, vjp
+from .api.user_ops import op
 from .dialects.errors import Error
+from .dialects.params import Axis
 from .dialects.pd import PRIMITIVES
+from .dialects.tensor import Tensor
+from .lowering.rule import rule
 
 __all__ = [
     "PRIMITIVES",
+    "Axis",
     "Error",
     "InputSpec",
     "Program",
+    "Tensor",
+    "check",
     "decompose",
     "from_paddle",
     "grad",
     "load",
+    "op",
     "ops",
     "parse",
+    "rule",
     "save",
     "split",
     "trace",

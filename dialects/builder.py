@@ -37,6 +37,7 @@ class Builder(Context):
         self.location: LocationAttr = UNKNOWN_LOC
         self.emitted: dict[tuple[Any, ...], list[Tensor]] = {}
         self._properties: dict[tuple[Any, ...], dict[str, Attribute]] = {}
+        self._classes: dict[str, type[PdOperation]] = {}
         self.inputs = [self._declare(*pair) for pair in zip(func.args, self.signature.arguments, strict=True)]
         for requirement, reason in self.signature.requirements.items():
             self.facts.reason = reason
@@ -115,6 +116,8 @@ class Builder(Context):
         key = (layout, *operands)
         if key not in self.emitted:
             if layout not in self._properties:
+                if self._classes.setdefault(cls.name, cls) is not cls:
+                    raise Error("another op in this program has the same name; give one of them a `name`")
                 self._properties[layout] = cls.encode_properties({n: v for n, (_, v) in constants.items()}, counts)
             result_types = tuple(tensor_type(shape, dtype) for shape, dtype, _ in types)
             self.emitted[key] = self._define(

@@ -154,6 +154,7 @@ class Formula:
     """A function for a grad op. It names the op's parameters that it uses, and returns a gradient per operand."""
 
     def __init__(self, op: GradOp, function: Callable[..., Any]):
+        need(callable(function) and not isinstance(function, Formula), f"{function!r:.40} is not a plain function")
         self.op, self.function = op, function
         self.uses = list(signature(function).parameters)
         for name in self.uses:
@@ -168,7 +169,8 @@ class Formula:
         grads = self.function(**{name: args[name] for name in self.uses})
         if grads is NotImplemented:
             return None
-        grads = grads if type(grads) is tuple else (grads,)
+        takes_list = self.op.forward.names[self.op.operands[0]].kind is TENSORS
+        grads = grads if type(grads) is tuple or (type(grads) is list and not takes_list) else (grads,)
         if len(grads) != len(self.op.operands):
-            raise Error(f"its rule must return a gradient for each of {', '.join(self.op.operands)}")
+            raise Error(f"its rule must return a gradient for each of {', '.join(self.op.operands)}, not {len(grads)}")
         return dict(zip(self.op.operands, grads, strict=True))

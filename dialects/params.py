@@ -179,6 +179,7 @@ _PLAIN_KINDS: dict[Any, Kind] = {
     float: Kind("float", lambda value, _: float(_number(value))),
     bool: Kind("bool", _one_of(False, True)),
     str: Kind("string", _text),
+    tuple[int, ...]: get_args(Ints)[1],
     DType: Kind("dtype", lambda value, _: as_dtype(value)),
 }
 REQUIRED = inspect.Parameter.empty
