@@ -2,8 +2,10 @@
 
 import inspect
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.dims import Expr
 from ..dialects.dtypes import as_dtype
-from ..dialects.errors import Error, need, suggest, within
+from ..dialects.errors import Error, need, suggest
 from ..dialects.schema import Op
 from ..dialects.signature import Signature, read_dims
-from ..formats.files import read_text, write_files
+from ..formats.files import read_text, reading, write_files
 from ..formats.importer import build_module
 from ..formats.mlir_text import parse_module
 from ..formats.paddle_json import read_json
@@ -29,8 +31,10 @@ _LEGACY = "is in Paddle's legacy format. Load it with Paddle 3 and save it again
 
 
 def _as_path(path: PathLike) -> Path:
-    need(isinstance(path, str | os.PathLike) and "\0" not in str(path), f"a path is needed, not {path!r:.60}")
-    return Path(path)
+    with suppress(TypeError, UnicodeError):
+        if (name := os.fsencode(path)) and b"\0" not in name:
+            return Path(os.fsdecode(name))
+    raise Error(f"a path is needed, not {path!r:.60}")
 
 
 def _program_file(path: Path) -> Path:
@@ -39,6 +43,8 @@ def _program_file(path: Path) -> Path:
     if prefix == str(path) and os.path.exists(path) and not os.path.isdir(path):
         need(path.suffix != ".pdmodel", f"{path}: it {_LEGACY}")
         return path
+    if prefix.endswith(".mlir") and os.path.isfile(prefix):
+        return Path(prefix)
     for suffix in (".json", ".mlir", ".pdmodel"):
         if os.path.isfile(prefix + suffix):
             return _program_file(Path(prefix + suffix))
@@ -47,6 +53,8 @@ def _program_file(path: Path) -> Path:
         need(not found[1:], f"{path}: the folder holds several programs; {suggest('', [file.name for file in found])}")
         if found:
             return _program_file(found[0])
+    need(not os.path.isfile(path / "__model__"), f"{path}: it {_LEGACY}")
+    need(not os.path.isfile(path), f"{path}: it holds only weights, and there is no {Path(prefix).name}.json beside it")
     raise Error(f"{path}: {'it holds no .json or .mlir program' if os.path.exists(path) else 'there is no such file'}")
 
 
@@ -54,7 +62,7 @@ def _may_be_program(file: Path) -> bool:
     """Tells a program from the configuration files beside it."""
     try:
         return file.suffix != ".json" or '"base_code"' in read_text(file)
-    except Error:
+    except (Error, OSError):
         return False
 
 
@@ -71,7 +79,7 @@ def _weights_files(file: Path) -> list[Path]:
 
 def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[Any]], *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
-    if is_json or text.lstrip("{ \t\n").startswith('"base_code"'):
+    if is_json or re.match(r'\s*{\s*"', text):
         return build_module(read_json(text), dims, training=training)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
     return parse_module(text, ops, dims)
@@ -92,7 +100,7 @@ def load(
     Without its weights file a program loads and transforms, but does not run.
     """
     file = _program_file(_as_path(path))
-    with within(file):
+    with reading(file):
         program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
     if program._signature.weights:
         present = [_as_path(weights)] if weights else [each for each in _weights_files(file) if os.path.exists(each)]
@@ -107,7 +115,9 @@ def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequen
     """Read a program from text, such as `str(program)` gives."""
     need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
     need(text.strip(), "the text is empty")
-    return Program(read_module(text.removeprefix("\ufeff"), None, False, ops, is_json=False), parameters)
+    need(parameters is None or isinstance(parameters, Mapping), "parameters must map names to arrays")
+    with reading("the text"):
+        return Program(read_module(text.removeprefix("\ufeff"), None, False, ops, is_json=False), parameters)
 
 
 def save(program: Program, path: PathLike) -> None:
@@ -120,6 +130,8 @@ def save(program: Program, path: PathLike) -> None:
         arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
         named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
         writers[_weights_files(file)[0]] = lambda stream: write_weights(stream, named)
+    elif weights and os.path.exists(stale := _weights_files(file)[0]):
+        raise Error(f"{stale}: these weights would be taken for those of the new program, which has none; remove them")
     writers[file] = lambda stream: stream.write(f"{program}\n".encode())
     write_files(writers)
 

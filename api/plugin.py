@@ -10,9 +10,9 @@ from xdsl.universe import Universe
 from xdsl.utils.frontend import Frontend
 
 from ..dialects import pd
-from ..dialects.errors import diagnostics, within
+from ..dialects.errors import diagnostics
 from ..dialects.signature import main_function
-from ..formats.files import decode_text
+from ..formats.files import read_stream, reading
 from ..lowering.autodiff import differentiate
 from ..lowering.decompose import decompose
 from ..lowering.explain import annotate_shapes
@@ -83,8 +83,8 @@ class PaddleFrontend(Frontend):
     training: bool = False
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
-        with diagnostics(), within(input_name):
-            return read_module(decode_text(input.read()), None, self.training, (), is_json=True)
+        with diagnostics(), reading(input_name):
+            return read_module(read_stream(input), None, self.training, (), is_json=True)
 
 
 UNIVERSE = Universe(

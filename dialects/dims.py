@@ -14,6 +14,8 @@ from .errors import Error
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = tuple[Dim, ...]
+MOST_TERMS = 4096
+LONGEST_QUOTIENT = 32  # in terms; a division that is not exact could run on for very long
 
 
 class Atom(NamedTuple):
@@ -66,6 +68,8 @@ class Expr:
             return NotImplemented
         if other == 1:
             return self
+        if len(self.terms) * len(terms(other)) > MOST_TERMS:
+            raise Error(f"a product of sizes would have more than {MOST_TERMS} terms")
         pairs = ((m + n, a * b) for m, a in self.terms.items() for n, b in terms(other).items())
         return _collect((tuple(sorted(m, key=lambda atom: atom.text)), factor) for m, factor in pairs)
 
@@ -194,6 +198,8 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
 
     (divisor, divisor_factor), quotient = leading(b), 0
     while a != 0:
+        if len(terms(quotient)) > LONGEST_QUOTIENT:
+            return None
         monomial, factor = leading(a)
         if not divisor_factor or factor % divisor_factor or any(monomial.count(x) < divisor.count(x) for x in divisor):
             return None

@@ -55,9 +55,16 @@ def need(condition: object, reason: str) -> None:
         raise Error(reason)
 
 
+def plain(text: str, longest: int = 200) -> str:
+    """Text from a file as one short line that cannot steer a terminal."""
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}...{text[-longest // 2 :]}"
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def suggest(name: object, names: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
-    names = list(names)
+    names = [plain(str(each)) for each in names]
     if len(names) <= 8:
         return f"the choices are {', '.join(names)}" if names else "there is none to choose from"
     close = get_close_matches(str(name), names)

@@ -8,6 +8,7 @@ from xdsl import irdl
 from xdsl.dialects.builtin import (
     ArrayAttr,
     BoolAttr,
+    BytesAttr,
     DenseArrayBase,
     FloatAttr,
     IntegerAttr,
@@ -30,7 +31,7 @@ from .errors import Diagnostic, Error, NotStatic, OpError
 from .facts import Facts
 from .params import SHAPE_OF, SIZE, SIZES, Param
 from .schema import Call, Op
-from .syntax import parse_operation, print_operation
+from .syntax import as_text, parse_operation, print_operation
 from .tensor import Tensor
 
 SEGMENTS = "operandSegmentSizes"
@@ -45,7 +46,8 @@ def encode(value: Any) -> Attribute:
     if isinstance(value, float):
         return FloatAttr(value, f64)
     if isinstance(value, str):
-        return StringAttr(value)
+        # xDSL reads whatever is not ASCII back as bytes.
+        return StringAttr(value) if value.isascii() else BytesAttr(value.encode(errors="surrogatepass"))
     return ELEMENT_TYPES[value] if isinstance(value, np.dtype) else ArrayAttr(map(encode, value))
 
 
@@ -56,6 +58,8 @@ def decode(attribute: Attribute) -> Any:
         return attribute.value.data
     if isinstance(attribute, StringAttr):
         return attribute.data
+    if isinstance(attribute, BytesAttr):
+        return as_text(attribute.data)
     if isinstance(attribute, ArrayAttr):
         return tuple(map(decode, attribute.data))
     if attribute in DTYPES:

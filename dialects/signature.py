@@ -1,18 +1,21 @@
 """What `func.func @main` says about its arguments and results, beyond their types."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, Literal, cast, get_args
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import BlockArgument
 
+from .context import MOST_AXES
 from .dim_syntax import parse_dim
 from .dims import Dim, Expr, Shape, substitute, symbol, symbols
 from .dtypes import INT64, DType, as_dtype, describe, read_type
-from .errors import Error, need, suggest
+from .errors import Error, need, plain, suggest
 from .facts import Relation, Requirement
 from .irdl import PdOperation, decode, encode
 
@@ -21,9 +24,10 @@ Role = Literal["input", "cotangent", "parameter", "buffer"]
 
 
 def unnamed_dim(argument: str, axis: int) -> Expr:
-    """The symbol of a `?` that has no name, such as `x0.1`. Odd characters are spelt out to keep names apart."""
-    stem = argument if re.fullmatch(r"[^\W\d]\w*", argument) else f"_{argument.encode(errors='replace').hex()}"
-    return symbol(f"{stem}.{axis}")
+    """The symbol of a `?` that has no name, such as `x0.1`. An odd or long name is replaced by its digest."""
+    if not re.fullmatch(r"[^\W\d]\w{0,63}", argument):
+        argument = f"_{sha256(argument.encode(errors='surrogatepass')).hexdigest()[:16]}"
+    return symbol(f"{argument}.{axis}")
 
 
 def read_dims(argument: str, dims: Any) -> Shape:
@@ -61,6 +65,8 @@ class Argument:
     @staticmethod
     def declared(name: str, dims: Any, dtype: Any, role: Role = "input") -> "Argument":
         need(isinstance(name, str) and name, f"an argument's name must be a string, not {name!r:.40}")
+        if isinstance(dims, list | tuple):
+            need(len(dims) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes, and {name} has {len(dims)}")
         return Argument(name, read_dims(name, dims), as_dtype(dtype), role)
 
     @property
@@ -68,7 +74,7 @@ class Argument:
         return self.role in ("parameter", "buffer")
 
     def __str__(self) -> str:
-        return f"{self.name}: {describe(tuple(None if dim == '?' else dim for dim in self._dims()), self.dtype)}"
+        return f"{plain(self.name)}: {describe(tuple(self._dims()), self.dtype)}"
 
     def _dims(self) -> list[Any]:
         return [
@@ -158,8 +164,8 @@ class Signature:
             need(name in inputs, f"dims names {name!r}, which is not an input; {suggest(name, inputs)}")
             for old, new in zip(inputs[name].shape, inputs[name].with_dims(shape).shape, strict=True):
                 if old != new:
-                    plain = isinstance(old, Expr) and old.symbols == {old.text}
-                    need(plain and renamed.setdefault(str(old), new) == new, f"the dim {old} of {name} is already set")
+                    alone = isinstance(old, Expr) and old.symbols == {old.text}
+                    need(alone and renamed.setdefault(str(old), new) == new, f"the dim {old} of {name} is already set")
 
         def rename(shape: Any) -> Any:
             return shape and tuple(substitute(dim, renamed) for dim in shape)
@@ -174,14 +180,15 @@ class Signature:
     @staticmethod
     def read(func: FuncOp) -> "Signature":
         hints = [value.name_hint for value in func.args]
-        names = [hint if hint and hints.count(hint) == 1 else f"x{index}" for index, hint in enumerate(hints)]
+        counts = Counter(hints)
+        names = [hint if hint and counts[hint] == 1 else f"x{index}" for index, hint in enumerate(hints)]
         attributes = func.arg_attrs.data if func.arg_attrs else [None] * len(names)
         need(len(attributes) == len(names), "arg_attrs must have one entry for each argument")
         arguments = [Argument.read(*entry) for entry in zip(func.args, attributes, names, strict=True)]
         requirements: dict[Requirement, str] = {}
         texts = _entries(func.attributes, ["requires", "shapes"]).get("requires", ())
         for text in texts if isinstance(texts, tuple) else [None]:
-            match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text))
+            match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text), re.DOTALL)
             if not match:
                 raise Error(f'pd.requires must list entries such as "a == b", not {text!r:.60}')
             requirement = Requirement(parse_dim(match[1]), cast(Relation, match[2]), parse_dim(match[3]))
@@ -192,6 +199,9 @@ class Signature:
         def marked(key: str) -> dict[int, str]:
             return {index: str(entry[key]) for index, entry in enumerate(results) if key in entry}
 
+        weights = {argument.name for argument in arguments if argument.is_weight}
+        for name in marked("updates").values():
+            need(name in weights, f"pd.updates names {name!r}, which is not a weight")
         return Signature(arguments, requirements, marked("updates"), marked("gradient_of"), list(marked("saved")))
 
     def write(self, func: FuncOp) -> None:
@@ -218,10 +228,13 @@ class Signature:
             func.attributes["pd.requires"] = encode([f"{what}: {why}" for what, why in self.requirements.items()])
 
 
+def need_version(version: object) -> None:
+    need(version in range(1, FORMAT_VERSION + 1), f"pd.version is {version}; this release reads up to {FORMAT_VERSION}")
+
+
 def main_function(module: ModuleOp) -> FuncOp:
     """The entry point, which must be one block of `pd` ops."""
-    version = _entries(module.attributes, ["version"]).get("version", 1)
-    need(version in range(1, FORMAT_VERSION + 1), f"pd.version is {version}; this release reads {FORMAT_VERSION}")
+    need_version(_entries(module.attributes, ["version"]).get("version", 1))
     for func in module.ops:
         if isinstance(func, FuncOp) and func.sym_name.data == "main":
             need(len(func.body.blocks) == 1 and func.get_return_op(), "@main must be one block that ends in a return")

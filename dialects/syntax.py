@@ -15,11 +15,18 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from .dtypes import DTYPES, ELEMENT_TYPES
-from .errors import suggest
+from .errors import Error, suggest
 from .schema import Op
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _WORDS |= {str(element): dtype for element, dtype in DTYPES.items()}
+
+
+def as_text(literal: bytes) -> str:
+    try:
+        return literal.decode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        raise Error(f"the string {literal!r:.60} is not UTF-8") from None
 
 
 def print_operation(printer: Printer, operation: Operation, schema: Op[Any], given: dict[str, Any]) -> None:
@@ -42,7 +49,7 @@ def _print_value(printer: Printer, value: Any) -> None:
         with printer.in_square_brackets():
             printer.print_list(value, lambda item: _print_value(printer, item))
     elif isinstance(value, str):
-        printer.print_string_literal(value)
+        printer.print_bytes_literal(value.encode(errors="surrogatepass"))
     elif isinstance(value, np.dtype):
         printer.print_attribute(ELEMENT_TYPES[value])
     else:
@@ -94,6 +101,8 @@ def _parse_value(parser: Parser) -> Any:
         return tuple(items)
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
+    if (literal := parser.parse_optional_bytes_literal()) is not None:
+        return as_text(literal)
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     if (word := parser.parse_optional_keyword_in(["inf"] if sign < 0 else _WORDS)) is not None:
         return -math.inf if sign < 0 else _WORDS[word]

@@ -10,25 +10,25 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..dialects.dtypes import BFLOAT16, Array
-from ..dialects.errors import Error, need, within
+from ..dialects.errors import Error, need
 from ..dialects.signature import Argument
-from .files import write_files
+from .files import reading, write_files
 
 LARGEST_ARRAY = 64 * 2**30
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
-    with within(path):
+    with reading(path):
         try:
             with zipfile.ZipFile(path) as archive:
+                names = [name.removesuffix(".npy") for name in archive.namelist()]
+                need(len(set(names)) == len(names), "two of its arrays have the same name")
                 return {
                     entry.filename.removesuffix(".npy"): _read_array(archive.open(entry), entry)
                     for entry in archive.infolist()
                 }
-        except Error:
+        except (Error, MemoryError):
             raise
-        except MemoryError:
-            raise Error("its arrays do not fit in memory") from None
         except Exception as error:  # zipfile and NumPy raise many kinds on a damaged file
             reason = getattr(error, "strerror", None) or f"it is not a whole .npz file ({error!s:.100})"
             raise Error(f"cannot be read: {reason}") from None
@@ -53,6 +53,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, np.asarray(array), allow_pickle=False)
 
+    need(path.suffix.lower() == ".npz", f"{path}: the name must end in .npz")
+    for name, array in arrays.items():  # a broadcast view takes no memory, and could fill the disk
+        need(array.nbytes <= LARGEST_ARRAY, f"{path}: {name} would take more than {LARGEST_ARRAY >> 30} GiB")
     write_files({path: write})
 
 

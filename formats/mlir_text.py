@@ -1,7 +1,8 @@
 """Reads `pd` IR text."""
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
@@ -14,13 +15,53 @@ from ..dialects import pd
 from ..dialects.builder import Builder
 from ..dialects.dtypes import tensor_type
 from ..dialects.errors import Error, need
+from ..dialects.irdl import encode
 from ..dialects.schema import Op
-from ..dialects.signature import Signature, main_function
+from ..dialects.signature import Signature, main_function, need_version
+
+_VERSION = re.compile(r"^[\w. ]*module attributes {[^{}\n]*\bpd\.version = (\d{1,9})\b", re.MULTILINE)
+# Whole strings and comments are matched only to be skipped.
+_HAZARDS = re.compile(
+    r"""
+      "(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+" | //.*
+    | (?P<string>")
+    | (?<![\w%@.$]) (?: (?P<dense>dense\b) | (?P<integer>[su]?i\d{4}) )
+    | (?P<alias>[#!][\w.$-]++) (?:\s|//.*)*+ = (?!\s*loc\()
+    """,
+    re.VERBOSE,
+)
+_PROBLEMS = {
+    "string": "a string is not closed or has a bad escape; the file may be cut short",
+    "dense": "dense attributes are not supported",
+    "integer": "such wide integers are not supported",
+    "alias": "aliases are not supported",
+}
+
+
+def _screen(text: str) -> None:
+    """Refuse the few bytes on which xDSL's parser would take exponential time, or build terabytes."""
+    if version := _VERSION.search(text[:10_000]):  # first, since a later version may have ops that we cannot parse
+        need_version(int(version[1]))
+    for match in _HAZARDS.finditer(text):
+        if match.lastgroup:
+            raise _error_at(text, match.start(), _PROBLEMS[match.lastgroup])
+
+
+def _error_at(text: str, position: int, problem: str) -> Error:
+    before, after = text[max(position - 60, 0) : position], text[position : position + 100]
+    source = (before.rpartition("\n")[2] + after.partition("\n")[0]).strip()
+    line = text.count("\n", 0, position) + 1
+    return Error(f"line {line}: {problem[:300]}" + f", near `{source}`" * bool(source))
 
 
 def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> ModuleOp:
     """`ops` are a user's own ops that the text may hold."""
+    need(isinstance(ops, list | tuple), "ops must be a list")
     need(all(isinstance(op, Op) for op in ops), "ops must hold functions that are decorated with pdx.op")
+    named = {op.name: op for op in ops}
+    for op in ops:
+        need(named[op.name] is op, f"ops holds two ops named {op.name}")
+    _screen(text)
     context = Context()
     for dialect in (Builtin, Func):
         context.load_dialect(dialect)
@@ -31,16 +72,10 @@ def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> Mo
         main_function(module)
         module.verify()
     except ParseError as error:
-        line = text.count("\n", 0, error.span.start) + 1
-        source = text.split("\n")[line - 1].strip()
-        raise Error(
-            f"line {line}: {error.msg[:300]}" + (f"\n  {source[:160]}" if source.isprintable() else "")
-        ) from None
+        raise _error_at(text, error.span.start, error.msg) from None
     except DiagnosticException as error:
-        raise Error(str(error)[:600]) from None
-    except RecursionError:
-        raise Error("it is nested too deeply") from None
-    except Error:
+        raise Error(" ".join(str(error).split())) from None
+    except (Error, RecursionError, MemoryError):
         raise
     except Exception as error:  # xDSL's parser lets errors of many kinds out when its input is damaged
         raise Error(f"it is not valid MLIR ({type(error).__name__}: {error!s:.200})") from None
@@ -51,5 +86,6 @@ def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> Mo
             Rewriter.replace_value_with_new_type(value, fixed)
     if dims:
         signature.write(func)
+    module.attributes.setdefault("pd.version", encode(1))  # so that it is saved with one
     Builder(func).analyse()  # finds what the verifier, which sees one op at a time, cannot
     return module

@@ -13,8 +13,9 @@ from typing import BinaryIO
 import numpy as np
 
 from ..dialects.dtypes import Array, DType, as_dtype, describe
-from ..dialects.errors import Error, need, within
+from ..dialects.errors import need
 from ..dialects.signature import Argument
+from .files import reading
 
 _HEADER = struct.Struct("<IQIi")
 _DTYPE_FIELD, _DIM_FIELD = 0x08, 0x10
@@ -25,14 +26,10 @@ _LONGEST_DESCRIPTION = 512
 
 
 def read_weights(path: Path, weights: Sequence[Argument]) -> dict[str, Array]:
-    with within(path):
-        try:
-            with path.open("rb") as file:
-                size = path.stat().st_size
-                arrays = {w.name: _read_tensor(file, size, w) for w in sorted(weights, key=lambda w: w.name)}
-                need(file.tell() == size, f"it holds more than the program's {len(weights)} parameters")
-        except OSError as error:
-            raise Error(f"cannot be read: {error.strerror}") from None
+    with reading(path), path.open("rb") as file:
+        size = path.stat().st_size
+        arrays = {w.name: _read_tensor(file, size, w) for w in sorted(weights, key=lambda w: w.name)}
+        need(file.tell() == size, f"it holds more than the program's {len(weights)} parameters")
     return {weight.name: arrays[weight.name] for weight in weights}
 
 
@@ -49,6 +46,7 @@ def _read_tensor(file: BinaryIO, file_size: int, weight: Argument) -> Array:
     need(
         (shape, dtype) == (weight.shape, weight.dtype), f"it holds {describe(shape, dtype)} for the parameter {weight}"
     )
+    need(prod(size or 1 for size in shape) * dtype.itemsize < 2**63, f"{weight} is larger than any array")
     data = np.empty(need_bytes(prod(shape) * dtype.itemsize), np.uint8)
     need(file.readinto(data) == data.size, "the file was cut short while it was read")  # pyright: ignore
     return (data != 0 if dtype.kind == "b" else data.view(dtype)).reshape(shape)
