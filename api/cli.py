@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import Any
 import click
 import numpy as np
 
-from ..checker.compare import first_difference
 from ..dialects.dtypes import describe
 from ..dialects.errors import Error, need, within
 from ..dialects.signature import main_function
 from ..formats.arrays import in_call_order, read_arrays, write_arrays
 from ..formats.importer import loadable
+from ..interp.eager import Eager
 from ..lowering.explain import explain_reductions
+from . import checking
 from .files import load, save
 from .program import Program
 from .progress import progress_bar
@@ -139,7 +141,7 @@ def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any
     with within(inputs):
         arrays, _ = program._checker(in_call_order(named, program._signature.inputs), program.parameters)
     with within(model), progress_bar("run", _op_counts(program).total(), "op") as bar:
-        results = program._executable(arrays, seed, lambda *_: bar.update())
+        results = program._executable(arrays, Eager(seed), lambda *_: bar.update())
     if output:
         write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
     for index, result in enumerate(results):
@@ -149,16 +151,43 @@ def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any
 
 @main.command()
 @_model_options
+@click.option("--against", metavar="OTHER", help="Compare MODEL with this program, which has the same signature.")
 @_wrt_option
-def check(model: str, wrt: list[str], **options: Any) -> None:
-    """Compare a model's grad ops with their decomposition."""
+@_keep_option
+@click.option(
+    "-o", "--output", type=Path, metavar="OUT.npz", help="Where to save a counterexample. Default: a temporary file."
+)
+@click.option("--budget", default=checking.DEFAULT_BUDGET, show_default=True, help="The most classes of shapes to run.")
+@click.option("--seed", default=0, help="The seed of the values and of the sample of shapes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def check(
+    model: str,
+    against: str | None,
+    wrt: list[str],
+    keep: list[str],
+    output: Path | None,
+    budget: int,
+    seed: int,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Search for shapes and values at which a decomposition is wrong."""
     program = _load(model, **options)
-    program._need_weights()
-    with within(model):
-        both = vjp(program, wrt or None)
-        difference = first_difference(both._signature.inputs, both, decompose(both))
-    click.echo(difference or "no difference")
-    sys.exit(DIFFERENCE if difference else 0)
+    other = load(against, training=options["training"]) if against else None
+    for each in (program, other or program):
+        each._need_weights()
+    with within(f"{model} against {against}" if against else model):
+        report = checking.check(program, other, wrt=wrt or None, keep=keep, budget=budget, seed=seed)
+    if report.counterexample:
+        output = output or Path(tempfile.mkdtemp(prefix="xdsl-paddle-")) / "counterexample.npz"
+        report.counterexample.save(output)
+    if as_json:
+        click.echo(json.dumps(report.to_json() | {"saved": None if report.ok else str(output)}))
+    else:
+        click.echo(
+            _plain(str(report) if report.ok else f"{report}\nsaved the inputs, for `xdsl-paddle run`, in {output}")
+        )
+    sys.exit(0 if report.ok else DIFFERENCE)
 
 
 @main.command()

@@ -10,6 +10,7 @@ from ..dialects.dtypes import Array
 from ..dialects.errors import Error, need
 from ..dialects.signature import Signature, main_function
 from ..interp.arguments import ArgumentChecker, detached
+from ..interp.eager import Eager
 from ..interp.interpreter import Executable
 
 
@@ -61,7 +62,7 @@ class Program:
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
-        return self._executable(arrays, seed)
+        return self._executable(arrays, Eager(seed))
 
     def _need_weights(self) -> None:
         if self._weights_file and any(weight.name not in self.parameters for weight in self._checker.weights):

@@ -40,13 +40,13 @@ def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Progra
     return program._derive(module)
 
 
-def _names(names: Any, what: str) -> list[str]:
+def name_list(names: Any, what: str) -> list[str]:
     listed = list(names) if isinstance(names, list | tuple | set | frozenset | dict) else [names]
     need(all(isinstance(name, str) for name in listed), f"{what} must hold names, not {names!r:.60}")
     return listed
 
 
-def _rules(rules: Any) -> list[Rule]:
+def rule_list(rules: Any) -> list[Rule]:
     listed = list(rules) if isinstance(rules, list | tuple) else [rules]
     need(all(isinstance(rule, Rule) for rule in listed), "rules must hold functions that are decorated with pdx.rule")
     return listed
@@ -58,14 +58,14 @@ def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = (
     `wrt` names inputs and parameters. By default it is the floating-point inputs, then the trainable parameters.
     `rules` are for the grad ops that `program` already holds.
     """
-    targets = None if wrt is None else _names(wrt, "wrt")
-    return _transformed(program, lambda func: autodiff.differentiate(func, targets, _rules(rules)))
+    targets = None if wrt is None else name_list(wrt, "wrt")
+    return _transformed(program, lambda func: autodiff.differentiate(func, targets, rule_list(rules)))
 
 
 def value_and_grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
     """`(*inputs) -> (*outputs, *gradients)`, for a program whose one floating-point output is a scalar loss."""
-    targets = None if wrt is None else _names(wrt, "wrt")
-    return _transformed(program, lambda func: autodiff.differentiate(func, targets, _rules(rules), scalar_loss=True))
+    targets = None if wrt is None else name_list(wrt, "wrt")
+    return _transformed(program, lambda func: autodiff.differentiate(func, targets, rule_list(rules), scalar_loss=True))
 
 
 def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
@@ -88,9 +88,9 @@ def decompose(
     `rules` take the place of ours, for this call. With `assume_no_broadcast`, dynamic dims are taken never to
     broadcast, and a call in which they do is an error.
     """
-    kept = _names(keep, "keep")
+    kept = name_list(keep, "keep")
     return _transformed(
-        program, lambda func: decomposition.decompose(func, kept, _rules(rules), no_broadcast=assume_no_broadcast)
+        program, lambda func: decomposition.decompose(func, kept, rule_list(rules), no_broadcast=assume_no_broadcast)
     )
 
 

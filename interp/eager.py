@@ -20,6 +20,8 @@ from .products import PendingProduct, summed_product
 
 
 class Eager(Context):
+    keeps_types = True
+
     def __init__(self, seed: int = 0):
         super().__init__(Facts())
         self.seed = seed

@@ -22,11 +22,12 @@ Watcher = Callable[[Operation, Sequence[Array]], None]
 class Executable:
     """What is worked out once for all runs of a function."""
 
-    def __init__(self, module: ModuleOp):
+    def __init__(self, module: ModuleOp, *, fuse: bool = True):
+        """Without `fuse`, every value is computed, so that it can be watched."""
         self.module, self.func = module, main_function(module)
         operations = [op for op in self.func.body.ops if isinstance(op, PdOperation)]
         decoded = {op: (op.arguments(), list(map(read_type, op.result_types))) for op in operations}
-        put_off = set(filter(is_only_summed, operations))
+        put_off = set(filter(is_only_summed, operations if fuse else ()))
 
         def run(
             _: InterpreterFunctions, __: Interpreter, op: PdOperation, arrays: tuple[Array, ...]
@@ -35,7 +36,8 @@ class Executable:
             given, types = decoded[op]
             call = op.as_call(dict(zip(op.operands, map(eager.wrap, arrays), strict=True)).__getitem__, given)
             results = eager.run(call, eager.put_off if op in put_off else None)
-            check_results(call, results, types)
+            if eager.keeps_types:
+                check_results(call, results, types)
             return tuple(result.value for result in results)
 
         methods = {cls.name: impl(cls)(run) for cls in set(map(type, operations))}
@@ -45,13 +47,13 @@ class Executable:
         for value, op in last_use.items():
             self.dying[op].append(value)
 
-    def __call__(self, arrays: Sequence[Array], seed: int = 0, watch: Watcher | None = None) -> tuple[Array, ...]:
+    def __call__(self, arrays: Sequence[Array], eager: Eager, watch: Watcher | None = None) -> tuple[Array, ...]:
         interpreter = Interpreter(self.module)
         interpreter.register_implementations(FuncFunctions())
         interpreter.register_implementations(self.functions)
         interpreter.listeners = (_Freeing(interpreter, self.dying, watch),)
         try:
-            with Eager(seed), np.errstate(all="ignore"):
+            with eager, np.errstate(all="ignore"):
                 return interpreter.call_op(self.func, tuple(arrays))
         finally:
             interpreter.listeners = ()  # they refer to each other

@@ -135,7 +135,7 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
         saved += [builder.sizes(tuple(sizes.values()))] if sizes else []
         signature.gradients, signature.saved = {}, range(len(outputs), len(outputs) + len(saved))
         builder.finish([*outputs, *saved])
-    _drop_cotangents(func)
+    drop_cotangents(func)
     return module
 
 
@@ -176,7 +176,7 @@ def _replay(
     return values
 
 
-def _drop_cotangents(func: FuncOp) -> None:
+def drop_cotangents(func: FuncOp) -> None:
     signature = Signature.read(func)
     for value, argument in zip(list(func.args), signature.arguments, strict=True):
         if argument.role == "cotangent":

@@ -33,7 +33,7 @@ def test_proofs_hold_and_refuse_only_what_the_ops_refuse(seed):
             continue
         sizes, actual = dict(program._checker(inputs, {})[1]), {}
         results = program._executable(
-            inputs, watch=lambda op, arrays, seen=actual: seen.update(zip(op.results, arrays, strict=True))
+            inputs, Eager(), watch=lambda op, arrays, seen=actual: seen.update(zip(op.results, arrays, strict=True))
         )
         assert_same(results, expected)
         for value, array in actual.items():

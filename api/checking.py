@@ -1,0 +1,68 @@
+"""`check`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..checker.check import check_witnesses
+from ..checker.report import Report
+from ..checker.witness import Witness
+from ..dialects.dtypes import FLOATS, read_type
+from ..dialects.errors import need
+from ..dialects.signature import main_function
+from ..lowering.decompose import decompose
+from ..lowering.rule import Rule
+from .program import Program
+from .progress import progress_bar
+from .transforms import Names, name_list, rule_list, vjp
+
+DEFAULT_BUDGET = 200
+
+
+def check(
+    program: Program,
+    against: Program | None = None,
+    *,
+    wrt: Names | None = None,
+    rules: Sequence[Rule] = (),
+    keep: Names = (),
+    budget: int = DEFAULT_BUDGET,
+    seed: int = 0,
+) -> Report:
+    """Search for shapes and values at which a decomposition is wrong. The report is true if there are none.
+
+    It compares the grad ops of `vjp(program, wrt)`, their decomposition with `rules` and `keep`, and finite
+    differences. A program that already holds gradients is not differentiated again, unless `wrt` is given. With
+    `against`, it compares that program with `program` instead. At most `budget` classes of shapes run.
+    """
+    for each in (program, program if against is None else against):
+        need(isinstance(each, Program), f"check takes a Program, not {type(each).__name__}")
+        each._need_weights()
+    need(isinstance(budget, int) and budget > 0, "budget must be a positive integer")
+    need(isinstance(seed, int) and seed >= 0, "seed must be an integer that is not negative")
+
+    def progress(runs: list[Any]) -> Any:
+        with progress_bar("check", len(runs), "input") as bar:
+            for run in runs:
+                yield run
+                bar.update()
+
+    if against is not None:
+        need(wrt is None and not rules and not keep, "against compares two programs as they are: no wrt, rules or keep")
+        first, second = (
+            Witness(name, p.module, p.parameters) for name, p in (("program", program), ("against", against))
+        )
+        return check_witnesses(first, second, None, budget, seed, progress)
+    if wrt is not None or _is_forward(program):
+        program = vjp(program, wrt, rules=rules)
+    low = program.module.clone()
+    trail = decompose(main_function(low), name_list(keep, "keep"), rule_list(rules))
+    reference = Witness("grad ops", program.module, program.parameters)
+    return check_witnesses(reference, Witness("decomposition", low, program.parameters), trail, budget, seed, progress)
+
+
+def _is_forward(program: Program) -> bool:
+    """Whether it has something to differentiate, and no gradients yet."""
+    func, signature = main_function(program.module), program._signature
+    has_gradients = signature.gradients or any(op.name.endswith("_grad") for op in func.body.ops)
+    takes = any(argument.dtype in FLOATS and argument.role != "buffer" for argument in signature.arguments)
+    return not has_gradients and takes and any(read_type(type)[1] in FLOATS for type in func.function_type.outputs)
