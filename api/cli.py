@@ -1,6 +1,8 @@
 """The `xdsl-paddle` command."""
 
+import io
 import json
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -12,33 +14,42 @@ import click
 import numpy as np
 
 from ..dialects.dtypes import describe
-from ..dialects.errors import Error, need, within
+from ..dialects.errors import Error, need, plain, within
 from ..dialects.signature import main_function
 from ..formats.arrays import in_call_order, read_arrays, write_arrays
 from ..formats.importer import loadable
 from ..interp.eager import Eager
 from ..lowering.explain import explain_reductions
 from . import checking
-from .files import load, save
+from .files import load, program_file, save
 from .program import Program
 from .progress import progress_bar
 from .transforms import decompose, vjp
 
 BAD_INPUT, DIFFERENCE = 2, 1
+LONGEST_LINE = 2000
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack the letters of a name
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except (Error, MemoryError) as error:
-            click.echo(f"error: {_plain(str(error) or 'out of memory')}", err=True)
+            click.echo(f"error: {plain(str(error) or 'out of memory', LONGEST_LINE)}", err=True)
             ctx.exit(BAD_INPUT)
 
 
-def _plain(text: str) -> str:
+def _plain(lines: Sequence[str]) -> str:
     """Names come from files, and must not steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    return "\n".join(plain(line, LONGEST_LINE) for line in lines)
+
+
+def _spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None:
+    if output and os.path.exists(output):
+        for file in (program_file(each) for each in inputs if each):
+            need(not os.path.samefile(output, file), f"{output}: it is an input, so choose another name for the output")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -105,6 +116,7 @@ def grad(
     **options: Any,
 ) -> None:
     """Differentiate and decompose a model."""
+    _spare_inputs(output, model)
     with progress_bar("load, differentiate, decompose", 3, "step") as bar:
         program = _load(model, **options)
         bar.update()
@@ -125,7 +137,7 @@ def grad(
         *([f"wrote      {output}"] if output else []),
         *(explain_reductions(main_function(low.module)) if explain else []),
     ]
-    click.echo(_plain("\n".join(lines)), err=not output)
+    click.echo(_plain(lines), err=not output)
 
 
 @main.command()
@@ -135,6 +147,7 @@ def grad(
 @click.option("--seed", default=0, help="The seed of random ops.")
 def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any) -> None:
     """Run a program on the arrays in an .npz file, which go by name or by position."""
+    _spare_inputs(output, inputs)
     program = _load(model, **options)
     program._need_weights()
     named = read_arrays(inputs)
@@ -172,6 +185,7 @@ def check(
     **options: Any,
 ) -> None:
     """Search for shapes and values at which a decomposition is wrong."""
+    need(not output or output.suffix.lower() == ".npz", f"{output}: the name must end in .npz")
     program = _load(model, **options)
     other = load(against, training=options["training"]) if against else None
     for each in (program, other or program):
@@ -184,9 +198,8 @@ def check(
     if as_json:
         click.echo(json.dumps(report.to_json() | {"saved": None if report.ok else str(output)}))
     else:
-        click.echo(
-            _plain(str(report) if report.ok else f"{report}\nsaved the inputs, for `xdsl-paddle run`, in {output}")
-        )
+        saved = [] if report.ok else [f"saved the inputs, for `xdsl-paddle run`, in {output}"]
+        click.echo(_plain([*str(report).split("\n"), *saved]))
     sys.exit(0 if report.ok else DIFFERENCE)
 
 

@@ -37,8 +37,9 @@ def _as_path(path: PathLike) -> Path:
     raise Error(f"a path is needed, not {path!r:.60}")
 
 
-def _program_file(path: Path) -> Path:
+def program_file(given: PathLike) -> Path:
     """The file itself, given that or its folder, its prefix or its weights file."""
+    path = _as_path(given)
     prefix = str(path).removesuffix(".pdiparams")
     if prefix == str(path) and os.path.exists(path) and not os.path.isdir(path):
         need(path.suffix != ".pdmodel", f"{path}: it {_LEGACY}")
@@ -47,12 +48,12 @@ def _program_file(path: Path) -> Path:
         return Path(prefix)
     for suffix in (".json", ".mlir", ".pdmodel"):
         if os.path.isfile(prefix + suffix):
-            return _program_file(Path(prefix + suffix))
+            return program_file(prefix + suffix)
         found = sorted(path.glob(f"[!.]*{suffix}")) if os.path.isdir(path) else []
         found = [file for file in found if not found[1:] or _may_be_program(file)]
         need(not found[1:], f"{path}: the folder holds several programs; {suggest('', [file.name for file in found])}")
         if found:
-            return _program_file(found[0])
+            return program_file(found[0])
     need(not os.path.isfile(path / "__model__"), f"{path}: it {_LEGACY}")
     need(not os.path.isfile(path), f"{path}: it holds only weights, and there is no {Path(prefix).name}.json beside it")
     raise Error(f"{path}: {'it holds no .json or .mlir program' if os.path.exists(path) else 'there is no such file'}")
@@ -99,7 +100,7 @@ def load(
     training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold.
     Without its weights file a program loads and transforms, but does not run.
     """
-    file = _program_file(_as_path(path))
+    file = program_file(path)
     with reading(file):
         program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
     if program._signature.weights:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.dtypes import Array, describe
+from ..dialects.errors import plain
 from ..formats.arrays import write_arrays
 
 
@@ -30,10 +31,11 @@ class Counterexample:
     def __str__(self) -> str:
         first, second = self.witnesses
         place = f" at {list(self.index)}" if self.index else ""
-        rows = [*self.inputs.items(), (first, self.expected), (second, self.actual)]
+        inputs = [(plain(name), array) for name, array in self.inputs.items()]
+        rows = [*inputs, (first, self.expected), (second, self.actual)]
         width = max(len(name) for name, _ in rows)
         lines = [f"  {name:{width}}  {f'fails: {self.error}' if x is None else _shown(x)}" for name, x in rows]
-        lines.insert(-2, f"{self.result} differs{place}:")
+        lines.insert(-2, f"{plain(self.result)} differs{place}:")
         return "\n".join(["with the inputs", *lines, *([f"they first part at {self.op}"] if self.op else [])])
 
 

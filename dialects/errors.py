@@ -48,6 +48,8 @@ def within(place: object) -> Generator[None]:
         yield
     except Error as error:
         raise Error(f"{place}: {error}") from error
+    except MemoryError as error:
+        raise Error(f"{place}: out of memory{f' ({error})' if str(error) else ''}") from None
 
 
 def need(condition: object, reason: str) -> None:

@@ -1,5 +1,6 @@
 """NumPy's `.npz`, for the arguments and results of a run. Nothing in one is ever unpickled."""
 
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from math import prod
@@ -46,6 +47,10 @@ def _read_array(file: IO[bytes], entry: zipfile.ZipInfo) -> Array:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """The arrays go by position if a name is not fit for a file, which is what it becomes when it is unzipped."""
+    if not all(name.isprintable() and re.fullmatch(r"[^/\\:]{1,200}", name) for name in arrays):
+        arrays = {f"arr_{index}": array for index, array in enumerate(arrays.values())}
+
     def write(file: IO[bytes]) -> None:
         # `np.savez` would take an array named "file" for its own parameter.
         with zipfile.ZipFile(file, "w") as archive:
@@ -62,9 +67,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 def in_call_order(arrays: Mapping[str, Array], inputs: Sequence[Argument]) -> list[Array]:
     """Arrays go by name, or by position as `arr_0`, `arr_1` and so on. Cotangents may have any names, in order."""
     positions = [f"arr_{index}" for index in range(len(inputs))]
-    if set(arrays) == set(positions):
-        return [arrays[name] for name in positions]
     names = [argument.name for argument in inputs]
+    if set(arrays) == set(positions) != set(names):
+        return [arrays[name] for name in positions]
     missing = [argument for argument in inputs if argument.name not in arrays]
     spare = [name for name in arrays if name not in names]
     if len(missing) != len(spare) or any(argument.role != "cotangent" for argument in missing):

@@ -70,5 +70,6 @@ def _remedy(signature: Signature, groups: list[tuple[Dim, ...]]) -> str:
             shape = (
                 renamed.get(d, "?" if d == unnamed_dim(argument.name, i) else d) for i, d in enumerate(argument.shape)
             )
-            flags.append(f"--dim '{argument.name}={','.join(map(str, shape))}'")
+            name = argument.name.replace("'", r"'\''")  # the flag gets pasted into a shell
+            flags.append(f"--dim '{name}={','.join(map(str, shape))}'")
     return f"if they are always equal, this removes it: {' '.join(flags)}"
