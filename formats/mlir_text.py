@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
@@ -72,7 +72,8 @@ def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> Mo
         main_function(module)
         module.verify()
     except ParseError as error:
-        raise _error_at(text, error.span.start, error.msg) from None
+        is_fragment = error.msg.startswith(" ")  # some of xDSL's messages say only where, as " in block definition"
+        raise _error_at(text, error.span.start, "unexpected text" * is_fragment + error.msg) from None
     except DiagnosticException as error:
         raise Error(" ".join(str(error).split())) from None
     except (Error, RecursionError, MemoryError):

@@ -9,7 +9,7 @@ from .records import Record, Result
 NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _NOT_FINITE = {"INF": "inf", "-INF": "-inf", "NaN": "nan"}
-_PLAIN = {f"0.a_{kind}" for kind in ("bool", "i32", "i64", "str", "f32", "f64")} | {"1.a_intarray", "1.a_place"}
+_PLAIN = {f"0.a_{kind}" for kind in ("bool", "i32", "i64", "str")} | {"1.a_intarray", "1.a_place"}
 
 
 def read_json(text: str) -> list[Record]:
@@ -32,7 +32,7 @@ def read_json(text: str) -> list[Record]:
         for index, op in enumerate(block["ops"]):
             place = f"op {index}"
             records.append(_parameter(op) if op["#"] == "p" else _record(op))
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(f"{place} is damaged ({type(error).__name__}: {error!s:.80})") from None
     return records
 
@@ -81,7 +81,14 @@ def _value(op: str, attribute: Any) -> Any:
     if kind == "1.a_dtype":
         return None if attribute["D"].startswith("Undefined") else attribute["D"]
     if kind == "1.a_scalar":
-        _, value = attribute["D"]
-        return value
+        dtype, value = attribute["D"]
+        return _as_float(value) if "float" in dtype else value
+    if kind in ("0.a_f32", "0.a_f64"):
+        return _as_float(attribute["D"])
     need(kind in _PLAIN, f"{op} has an attribute of the kind {kind!r:.40}, which is not supported")
     return attribute["D"]
+
+
+def _as_float(value: Any) -> Any:
+    """Some pretty-printers write 1.0 as 1."""
+    return float(value) if type(value) is int else value

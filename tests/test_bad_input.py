@@ -92,6 +92,14 @@ def test_encodings_and_layouts(encode):
     assert str(PaddleFrontend().parse(Context(), io.BytesIO(encode(PRETTY)), "m.json")) == MLIR
 
 
+def test_whole_floats_may_lose_their_point():
+    """JavaScript and jq write 1.0 as 1 when they pretty-print."""
+    text = (MLP.parent / "transformer.json").read_text()
+    rewritten = json.loads(text, parse_float=lambda word: int(x) if (x := float(word)).is_integer() else x)
+    assert json.dumps(rewritten) != json.dumps(json.loads(text))
+    assert str(pdx.parse(json.dumps(rewritten))) == str(pdx.parse(text))
+
+
 @pytest.mark.parametrize("text", [PRETTY, MLIR], ids=["json", "mlir"])
 def test_parse_takes_a_mark_and_crlf(text):
     assert str(pdx.parse("\ufeff" + text.replace("\n", "\r\n"))) == MLIR
@@ -177,10 +185,12 @@ BROKEN = [
     ("m.json", JSON.replace("[-1,4]", str([1] * 5000)), "at most 32 axes"),
     ("m.json", JSON.replace("[-1,4]", f"[{10**30},4]"), "64 bits"),
     ("m.json", JSON.replace("0.t_f32", "0.t_\\u001b\\n" + "x" * 5000), "element type"),
+    ("m.json", JSON.replace('"0.a_bool","D":false', f'"0.a_f32","D":{10**400}'), "too large"),
     ("m.pdmodel", b"\n\xff\x01\x08\0", "legacy format"),
     ("m.mlir", "", "empty"),
     ("m.mlir", MLIR[:-40], "line 8"),
     ("m.mlir", "<html>\x1b[2J</html>", "line 1"),
+    ("m.mlir", function("45 stray words"), "line 2: unexpected text"),
     ("m.mlir", MLIR.replace("@main", "@other"), "no func.func @main"),
     ("m.mlir", "builtin.module {" * 5000, "nested too deeply"),
     ("m.mlir", function('%0 = pd.exp %x, x = "' + "cut short " * 20), "line 2: a string is not closed"),
@@ -201,6 +211,7 @@ def test_broken_programs(name, content, cause):
     write(name, content)
     for words in (f"grad {name} -o out.mlir", f"run {name} in.npz", f"check {name}"):
         assert_refused(words, name, cause)
+    assert_refused(f"check {write('good.mlir', function(''))} --against {name}", name, cause)
     assert not os.path.exists("out.mlir")
     if isinstance(content, str):
         with pytest.raises(pdx.Error):
@@ -237,8 +248,13 @@ def test_paths_that_lead_to_no_single_program():
 )
 def test_broken_weights(content, cause):
     write("m.pdiparams", content)
+    assert_refused("grad m.json -o out.mlir", "m.pdiparams", cause)
     assert_refused("run m.json in.npz", "m.pdiparams", cause)
     assert_refused("check m.json", "m.pdiparams", cause)
+
+
+def test_named_weights_must_exist():
+    assert_refused("grad m.json --weights none.pdiparams", "none.pdiparams", "No such file")
 
 
 def test_unusual_arrays_give_the_same_result():
