@@ -50,14 +50,15 @@ def compare(
     in_domain = _all_finite(expected) or (as_equals and _all_finite(actual))
 
     @cache
-    def shaken(witness: Witness) -> list[list[Array]]:
+    def shaken(witness: Witness, salt: int) -> list[Array] | None:
         try:
-            return [witness(inputs, Shaken(salt)) for salt in range(SHAKES)]
+            return witness(inputs, Shaken(salt))
         except Error:  # a shaken value crossed a threshold, and changed a shape
-            return []
+            return None
 
-    def rounding(witness: Witness, result: int, base: Array) -> Array:
-        moves = [np.abs(run[result].astype(float) - base) for run in shaken(witness) if run[result].shape == base.shape]
+    def rounding(witness: Witness, result: int, base: Array, shakes: int) -> Array:
+        runs = (run[result] for salt in range(shakes) if (run := shaken(witness, salt)))
+        moves = [np.abs(run.astype(float) - base.astype(float)) for run in runs if run.shape == base.shape]
         return np.nan_to_num(np.max([np.zeros(base.shape), *moves], 0), nan=np.inf, posinf=np.inf)
 
     for result, (want, got) in enumerate(zip(expected, actual, strict=True)):
@@ -65,14 +66,21 @@ def compare(
             return Difference(result, None, want, got)
         judged = True if in_domain else np.isfinite(want) & np.isfinite(got)
         wrong = mismatches(want, got) & judged
-        if wrong.any() and want.dtype in FLOATS:
-            theirs, ours = (rounding(w, result, x.astype(float)) for w, x in ((reference, want), (other, got)))
-            # A program's own rounding excuses it only so far: beyond that, it is an unstable formula.
-            scale = np.max(np.abs(want.astype(float)), initial=1, where=np.isfinite(want))
-            noise = theirs + np.minimum(ours, epsilon(want) ** 0.5 * scale)
-            # Rounding that shows in one element may by chance hide in its neighbour.
-            typical = np.mean(noise, where=np.isfinite(noise)) if np.isfinite(noise).any() else 0
-            wrong = mismatches(want, got, MARGIN * (noise + typical)) & judged
+        # Shaking is slow, so it goes on only while a difference is unexplained.
+        for shakes in range(1, SHAKES + 1) if want.dtype in FLOATS else ():
+            if wrong.any():
+                theirs, ours = rounding(reference, result, want, shakes), rounding(other, result, got, shakes)
+                wrong &= mismatches(want, got, _allowance(want, theirs, ours))
         if wrong.any():
             return Difference(result, tuple(np.argwhere(wrong)[0].tolist()), want, got)
     return None
+
+
+def _allowance(expected: Array, theirs: Array, ours: Array) -> Array:
+    """From how far rounding moves each element in the reference and in the other."""
+    # A program's own rounding excuses it only so far: beyond that, it is an unstable formula.
+    scale = np.max(np.abs(expected.astype(float)), initial=1, where=np.isfinite(expected))
+    noise = theirs + np.minimum(ours, epsilon(expected) ** 0.5 * scale)
+    # Rounding that shows in one element may by chance hide in its neighbour.
+    typical = np.mean(noise, where=np.isfinite(noise)) if np.isfinite(noise).any() else 0
+    return MARGIN * (noise + typical)

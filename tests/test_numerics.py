@@ -379,3 +379,24 @@ def test_batch_norm_gives_the_new_running_statistics(x, mean, variance):
     program = traced(lambda x: ops.batch_norm(x, [10.0], [20.0], momentum=0.75)[1:3], x)
     for each in (program, pdx.decompose(program)):
         assert_close(np.concatenate(run(each, x)), [mean, variance])
+
+
+@every_route
+def test_unpool_to_an_empty_size_that_is_known_only_at_run_time(route):
+    x, indices, size = np.zeros((0, 1, 2, 2)), np.zeros((0, 1, 2, 2), "int64"), np.array([0, 0])
+    specs = [
+        pdx.InputSpec([None, 1, 2, 2], x.dtype),
+        pdx.InputSpec([None, 1, 2, 2], "int64"),
+        pdx.InputSpec([2], "int64"),
+    ]
+    program = pdx.trace(lambda x, indices, size: ops.unpool(x, indices, [2, 2], output_size=size), specs)
+    out, dx = route(program)(x, indices, size, np.zeros((0, 1, 0, 0)))
+    assert (out.shape, dx.shape) == ((0, 1, 0, 0), (0, 1, 2, 2))
+
+
+@every_route
+def test_adaptive_pooling_refuses_an_empty_image(route):
+    x = np.zeros((1, 1, 0, 1))
+    program = traced(lambda x: ops.pool2d(x, [3, 3], pooling_type="avg", adaptive=True), x)
+    with pytest.raises(pdx.Error, match="pool2d needs 1 to be at most"):
+        route(program)(x, np.ones((1, 1, 3, 3)))

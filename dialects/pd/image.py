@@ -104,7 +104,7 @@ def maxout(x: Tensor, groups: int, axis: Axis = 1) -> Tensor:
 
 def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: Ints, paddings: Ints) -> Tensor:
     require_shape(indices, x.shape)
-    if set(space) <= {0}:
+    if not space:
         steps = zip(x.shape[2:], slides(x.shape[2:], kernel, strides, paddings), strict=True)
         space = tuple((size - 1) * move.stride + move.kernel - move.before - move.after for size, move in steps)
     need(len(space) == x.ndim - 2, f"output_size must hold {x.ndim - 2} sizes")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+from ..context import current
 from ..dims import Shape
 from ..dtypes import INT32, lowest
 from ..errors import need
@@ -29,6 +30,8 @@ def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
     need(len(counts) == x.ndim - 2 and min(counts) > 0, "it needs a positive output size for each axis")
     for axis, count in reversed(list(enumerate(counts, 2))):
         size = x.shape[axis]
+        if count > 1:  # an empty axis has no element to stand in for those outside a window
+            current().facts.require(1, "<=", size)
         if size // count * count == size:
             x = x.reshape(replaced(x.shape, axis, count, size // count))
         else:

@@ -67,6 +67,6 @@ def dropout_grad(mask: Tensor, g: Tensor, p: Any, is_test: bool, mode: str) -> t
 
 @rule(pd.bce_loss.grad)
 def bce_loss_grad(input: Tensor, label: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    spread = input * (1 - input)
+    slope = (input - label) / pd.where(input == 0, 1e-12, input) / pd.where(input == 1, 1e-12, 1 - input)
     log_yes, log_no = pd.bce_logs(input)
-    return g * ((input - label) / pd.where(spread == 0, 1e-12, spread)), g * (log_no - log_yes)
+    return g * slope, g * (log_no - log_yes)
