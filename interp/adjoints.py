@@ -45,7 +45,7 @@ for _op, _function in {
     pd.asin: lambda x, g: g / np.sqrt(1 - x) / np.sqrt(1 + x),
     pd.acos: lambda x, g: -g / np.sqrt(1 - x) / np.sqrt(1 + x),
     pd.asinh: lambda x, g: g / np.hypot(1, x),
-    pd.acosh: lambda x, g: g / np.sinh(np.arccosh(x.astype(np.float64))),
+    pd.acosh: lambda x, g: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     pd.floor: lambda g: np.zeros_like(g),
     pd.add: lambda g: (g, g),
     pd.subtract: lambda g: (g, -g),
