@@ -43,6 +43,7 @@ def check_witnesses(
                     failure = verdict[0], verdict[1]
                     break
         need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
+        need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
         counts = len(valid), search.runs, search.rejected, search.differenced
         counterexample = None
         if failure:

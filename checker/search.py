@@ -45,6 +45,7 @@ class Search:
         builder.tensors |= inner.tensors
         self.space = ShapeSpace(builder)
         self.runs = self.rejected = self.differenced = 0
+        self.gave_numbers: set[bool] = set()  # for the inputs with no empty dim, whether any result was not NaN
         self.refusal = "no sizes were found that meet the program's requirements"
 
     def plan(self, classes: list[Sizes]) -> list[tuple[Sizes, str]]:
@@ -54,7 +55,8 @@ class Search:
         large = filled and weights + sum(map(prod, self._shapes(filled[0]).values())) > LARGE
         thorough = list(islice(cycle(filled[:4]), 1 if large else 4))
         turns = cycle(list(REGIMES)[1:])
-        runs = [(sizes, "random") for sizes in classes]
+        # An empty output cannot show that a value is outside the domain, as a negative variance is.
+        runs = [(sizes, "positive" if 0 in sizes.values() else "random") for sizes in classes]
         runs[1:1] = [(sizes, regime) for sizes in thorough for regime in REGIMES]
         return runs + [(sizes, next(turns)) for sizes in filled[4:] if not large]
 
@@ -100,7 +102,10 @@ class Search:
                 else draw_cotangent(self.rng, y.shape, y.dtype)
                 for i, y in enumerate(islice(losses, len(self.arguments) - count))
             ]
-        difference = compare(self.reference, self.other, inputs, self.reference(inputs), as_equals=self.as_equals)
+        expected = self.reference(inputs)
+        if 0 not in trial.sizes.values() and any(x.size for x in expected):
+            self.gave_numbers.add(not all(np.isnan(x).all() for x in expected))
+        difference = compare(self.reference, self.other, inputs, expected, as_equals=self.as_equals)
         if difference is None and self.forward and not self.as_equals and trial.regime in SMOOTH:
             with suppress(NotSmooth):
                 difference = compare_with_differences(self.forward, self.other, inputs)

@@ -83,6 +83,11 @@ def test_no_valid_input_is_an_error():
         pdx.check(out_of_range())
 
 
+def test_a_program_that_gives_only_nan_is_an_error():
+    with pytest.raises(pdx.Error, match=r"no valid input was found.*NaN"):
+        pdx.check(traced(lambda x: ops.sqrt(-1 - x * x), VECTOR))
+
+
 def test_what_the_reference_refuses_is_not_a_case():
     report = pdx.check(traced(lambda x, index: ops.index_select(x, index, 0), VECTOR, pdx.InputSpec([2], "int64")))
     assert (report.ok, report.shapes, report.rejected) == (True, 2, 1)  # nothing can be taken from an empty axis
@@ -106,7 +111,7 @@ def test_shrinking_keeps_the_size_that_a_fault_needs():
 
 
 def test_a_seed_repeats_a_run():
-    # Shrinking cannot make the values plain, since the two agree on whole numbers and on tenths.
+    # The two agree on round numbers, so shrinking leaves a value as it was drawn.
     rounded = traced(lambda x: ops.where(abs(x - ops.round(x * 100) / 100) < 1e-9, x, 9), [3])
     first, again, other = (pdx.check(traced(lambda x: x * 1, [3]), rounded, seed=seed).to_json() for seed in (1, 1, 2))
     assert first == again
@@ -118,6 +123,16 @@ def test_finite_differences_catch_a_fault_that_the_other_witnesses_share():
     found = pdx.check(pdx.decompose(pdx.vjp(traced(ops.sin, VECTOR)), rules=[wrong])).counterexample
     assert found.witnesses[0] == "finite differences"
     np.testing.assert_allclose([found.expected, found.actual], [np.cos(1), -np.cos(1)], 1e-6)
+
+
+def test_a_nan_from_a_branch_that_is_not_taken():
+    found = pdx.check(traced(lambda x: ops.where(x > 0, ops.sqrt(x), 0), VECTOR)).counterexample
+    assert (found.inputs["x0"].tolist(), found.expected, np.isnan(found.actual)) == ([-1], 0, True)
+
+
+def test_an_empty_output_that_hides_a_bad_value_raises_no_alarm():
+    report = pdx.check(traced(lambda x, variance: x * ops.rsqrt(variance), [None, 8], [8]))
+    assert report.ok, str(report)
 
 
 def add_backward(reduce):
@@ -177,7 +192,7 @@ def test_what_cannot_be_checked_exits_with_2(files, tmp_path):
 )
 def test_paddles_own_decompositions(name):
     report = pdx.check(*(pdx.load(CONFORMANCE / "paddle_backward" / f"{name}{end}.json") for end in ("", "_prim")))
-    assert report.ok == (name != "elementwise_pow"), report
+    assert report.ok == (name != "elementwise_pow"), str(report)
     assert report.ok or np.isnan(report.counterexample.actual[report.counterexample.index])
 
 
@@ -185,4 +200,4 @@ def test_paddles_own_decompositions(name):
 def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)
     report = pdx.check(case.program(), budget=6)
-    assert report.ok, report
+    assert report.ok, str(report)
