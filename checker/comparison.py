@@ -1,8 +1,8 @@
 """Whether two witnesses differ on one input, by more than rounding explains."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +15,8 @@ SHAKES = 4
 MARGIN = 8  # on the rounding that shaking shows, and in units in the last place
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     result: int
     index: tuple[int, ...] | None
     expected: Array
