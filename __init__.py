@@ -2,6 +2,7 @@
 
 from .api import ops
 from .api.checking import check
+from .api.compiling import compile
 from .api.files import from_paddle, load, parse, save
 from .api.program import Program
 from .api.tracing import InputSpec, trace
@@ -21,6 +22,7 @@ __all__ = [
     "Program",
     "Tensor",
     "check",
+    "compile",
     "decompose",
     "from_paddle",
     "grad",

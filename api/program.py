@@ -58,11 +58,11 @@ class Program:
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
         arrays, sizes = self._checker(args, self.parameters)
-        results = detached(self._run(arrays, sizes, int(seed)), arrays, self._signature.saved)
+        results = self._run(arrays, sizes, int(seed))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
-        return self._executable(arrays, Eager(seed))
+        return detached(self._executable(arrays, Eager(seed)), arrays, self._signature.saved)
 
     def _need_weights(self) -> None:
         if self._weights_file and any(weight.name not in self.parameters for weight in self._checker.weights):

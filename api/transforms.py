@@ -21,7 +21,7 @@ Names = str | Sequence[str]
 
 
 @contextmanager
-def _no_garbage_collection() -> Generator[None]:
+def no_garbage_collection() -> Generator[None]:
     """A pass makes many objects that all stay alive, and scanning them would take a third of its time."""
     enabled = gc.isenabled()
     gc.disable()
@@ -32,7 +32,7 @@ def _no_garbage_collection() -> Generator[None]:
             gc.enable()
 
 
-@_no_garbage_collection()
+@no_garbage_collection()
 def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
     module = program.module.clone(clone_name_hints=False)

@@ -28,11 +28,11 @@ def arguments(name, shapes):
     return [*inputs, rng.standard_normal(model(name)(*inputs).shape, "float32")]
 
 
-def formulas(gelu, layer_norm, softmax, transpose):
-    """The programs, written once for any library with these four functions."""
+def formulas(gelu, layer_norm, softmax, transpose, shape=lambda x: x.shape):
+    """The programs, written once for any library with these functions."""
 
     def block(x, gain1, shift1, wq, wk, wv, wo, gain2, shift2, w1, b1, w2):
-        batch, length = x.shape[0], x.shape[1]
+        batch, length = shape(x)[0], shape(x)[1]
         h = layer_norm(x, gain1, shift1)
         q, k, v = ((h @ w).reshape([batch, length, 4, 64]) for w in (wq, wk, wv))
         weights = softmax(transpose(q, [0, 2, 1, 3]) @ transpose(k, [0, 2, 3, 1]) * 0.125)
@@ -51,7 +51,10 @@ def paddle_formula(name):
     import paddle
     import paddle.nn.functional as F
 
-    return formulas(F.gelu, lambda x, w, b: F.layer_norm(x, [256], w, b), F.softmax, paddle.transpose)[name]
+    def shape(x):
+        return x.shape if paddle.in_dynamic_mode() else paddle.shape(x)
+
+    return formulas(F.gelu, lambda x, w, b: F.layer_norm(x, [256], w, b), F.softmax, paddle.transpose, shape)[name]
 
 
 def paddle_decomposed(name):

@@ -120,22 +120,22 @@ GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 MIX_STEPS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
-def _mix(bits: Any) -> Any:
-    """The output function of SplitMix64, on an int or a uint64 array."""
+def mix(bits: Any) -> Any:
+    """The output function of SplitMix64, on an int or on unsigned 64-bit numbers."""
     for shift, factor in MIX_STEPS:
         bits = (bits ^ (bits >> shift)) * factor & (2**64 - 1)
     return bits
 
 
 def stream_key(op_seed: int, call_seed: int) -> int:
-    return _mix((_mix(op_seed % 2**64) + call_seed * GOLDEN_GAMMA) % 2**64)
+    return mix((mix(op_seed % 2**64) + call_seed * GOLDEN_GAMMA) % 2**64)
 
 
 @kernel(pd.uniform)
 def uniform(out: Typed, shape: Any, seed: int, **_: Any) -> Array:
     """Element `i` depends on the key and `i` alone, so any back end can give the same numbers."""
     digits = np.finfo(out.dtype).nmant + 1
-    bits = _mix(np.arange(1, prod(shape) + 1, dtype=np.uint64) * GOLDEN_GAMMA + seed)
+    bits = mix(np.arange(1, prod(shape) + 1, dtype=np.uint64) * GOLDEN_GAMMA + seed)
     return ((bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits).reshape(shape)
 
 

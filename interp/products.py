@@ -17,7 +17,7 @@ Allocate = Callable[[Ints, DType], Array]
 NARROW = 64
 
 
-class _Plan(NamedTuple):
+class Regrouping(NamedTuple):
     x_order: Ints
     x_shape: Ints
     y_order: Ints
@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _plan(x: Ints, y: Ints, target: Ints) -> _Plan:
+def regroup(x: Ints, y: Ints, target: Ints) -> Regrouping:
     """Each batch axis joins the rows, the columns or the inner axis where that pays, and otherwise stays."""
     rank = len(x)
     row, column = rank - 2, rank - 1
@@ -49,7 +49,7 @@ def _plan(x: Ints, y: Ints, target: Ints) -> _Plan:
 
     x_shape, y_shape = merged(x, [*rows, row], [*inner, column]), merged(y, [*inner, row], [*columns, column])
     order, full = [*batch, *rows, row, *columns, column, *inner], [*sizes, x[row], y[column]]
-    return _Plan(
+    return Regrouping(
         (*batch, *columns, *rows, row, *inner, column),
         x_shape,
         (*batch, *rows, *inner, row, *columns, column),
@@ -83,14 +83,16 @@ def summed_product(x: Array, y: Array, target: Ints, allocate: Allocate = np.emp
     """`x @ y`, summed to the shape `target`. The result may be a transposed view."""
     rank = max(x.ndim, y.ndim)
     x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
-    plan = _plan(x.shape, y.shape, (1,) * (rank - len(target)) + target)
+    plan = regroup(x.shape, y.shape, (1,) * (rank - len(target)) + target)
     left, right = _matrices(x, *plan[:2], allocate), _matrices(y, *plan[2:4], allocate)
     product = np.matmul(left, right, out=allocate(plan.product_shape, x.dtype))
-    product = product.reshape(plan.split_shape).transpose(plan.out_order)
-    if plan.summed_after:
-        long = x.dtype == FLOAT32 and prod(product.shape[axis] for axis in plan.summed_after) > 128
-        product = product.sum(plan.summed_after, FLOAT64 if long else None, keepdims=True).astype(x.dtype, copy=False)
+    product = sum_terms(product.reshape(plan.split_shape).transpose(plan.out_order), plan.summed_after)
     return product[(0,) * (rank - len(target))] if rank > len(target) else product
+
+
+def sum_terms(terms: Array, axes: Ints) -> Array:
+    long = terms.dtype == FLOAT32 and prod(terms.shape[axis] for axis in axes) > 128
+    return terms.sum(axes, FLOAT64 if long else None, keepdims=True).astype(terms.dtype, copy=False) if axes else terms
 
 
 class PendingProduct(NamedTuple):

@@ -1,0 +1,51 @@
+"""`compile`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..dialects.builder import Builder
+from ..dialects.dtypes import Array
+from ..dialects.errors import Error, need
+from ..dialects.pd import PRIMITIVES
+from ..dialects.signature import main_function
+from ..interp.arguments import ArgumentChecker
+from .program import Program
+from .transforms import decompose, no_garbage_collection
+
+
+class CompiledProgram(Program):
+    """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
+
+    def __init__(self, program: Program, threads: int | None):
+        from ..native import jit, runtime  # LLVM is slow to import
+        from ..native import threads as threading
+
+        names = {op.name for op in main_function(program.module).body.ops}
+        super().__init__(program.module if names <= {*PRIMITIVES, "func.return"} else decompose(program).module)
+        self.parameters, self._weights_file = program.parameters, program._weights_file
+        builder = Builder(main_function(self.module))
+        self._native = runtime.NativeFunction(builder, jit.host(), threads or threading.default_count())
+        # The code relies on all that its own analysis found, whatever the function's attributes say.
+        requirements = self._signature.requirements | builder.facts.requirements
+        self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
+
+    def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
+        try:
+            plan = self._native.plan(tuple(sizes.items()))
+            if not plan.skips_indices:
+                return self._native(plan, arrays, seed)
+        except (Error, MemoryError):
+            super()._run(arrays, sizes, seed)  # which fails too, and says where and why
+            raise
+        return super()._run(arrays, sizes, seed)
+
+
+@no_garbage_collection()
+def compile(program: Program, *, threads: int | None = None) -> CompiledProgram:
+    """The program as native code for this CPU, for every size. What is not yet primitive is decomposed first.
+
+    `threads` is how many a large kernel uses: by default `OMP_NUM_THREADS`, or else one for each core.
+    """
+    need(isinstance(program, Program), f"compile takes a Program, not {type(program).__name__}")
+    need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
+    return CompiledProgram(program, threads)

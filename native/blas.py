@@ -1,0 +1,83 @@
+"""Products of matrices that BLAS can read as they lie, in the calls that it is fastest at."""
+
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..dialects.dtypes import FLOAT32
+from .jit import host
+from .steps import Step, on_arrays
+from .threads import run_together
+from .views import View
+
+# With AVX-512, OpenBLAS has kernels for small products that pack nothing, and are a third to a half faster.
+MOST_IN_SMALL_PRODUCT = 10**6  # multiplications
+FEWEST_ROWS = 96  # that repay a copy of the right operand
+DEEPEST_BY_COLUMNS = 256  # a deeper left operand that lies by columns falls out of the cache
+STRIP, PANEL = 4, 64  # the rows and columns that those kernels take at a time
+
+
+@cache
+def _has_small_kernels() -> bool:
+    configuration: Any = np.show_config(mode="dicts")
+    return host().has("avx512f") and "openblas" in configuration["Build Dependencies"]["blas"]["name"]
+
+
+def multiply_steps(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
+    """`x`, `y` and `out` are views of one rank."""
+    if out.strides[-1] != 1:
+        x, y, out = y.mT, x.mT, out.mT
+    (rows, columns), depth = out.shape[-2:], x.shape[-1]
+    width = _panel_width(x, y) if out.buffer.dtype == FLOAT32 and _has_small_kernels() else None
+    if width is None:
+        return _shared(x, y, out, threads if rows * columns * depth <= MOST_IN_SMALL_PRODUCT else 1)
+    tallest = MOST_IN_SMALL_PRODUCT // (depth * width) // STRIP * STRIP
+    height = min(rows, next((h for h in range(tallest, tallest // 2, -STRIP) if rows % h == 0), tallest))
+    panels = _tiles(y, depth, width)
+    packed = View.new(panels.shape, FLOAT32)
+    steps = [on_arrays(np.copyto, packed, panels)]
+    rest = rows % height
+    for first, count, tall in [(0, rows - rest, height), (rows - rest, rest, rest)][: 1 + bool(rest)]:
+        left, result = (view.narrowed(-2, first, count) for view in (x, out))
+        steps += _shared(_tiles(left, tall, depth), packed, _tiles(result, tall, width), threads)
+    return steps
+
+
+def _panel_width(x: Any, y: Any) -> int | None:
+    """How many columns of `y` each small product takes, if such products pay."""
+    (rows, depth), columns = x.shape[-2:], y.shape[-1]
+    x_by_rows, y_by_rows = x.strides[-1] == 1, y.strides[-1] == 1
+    is_small = y_by_rows and rows * depth * columns <= MOST_IN_SMALL_PRODUCT
+    if is_small or rows < FEWEST_ROWS or columns % 16 or not (x_by_rows or depth <= DEEPEST_BY_COLUMNS):
+        return None
+    widest = MOST_IN_SMALL_PRODUCT // (3 * STRIP * depth)
+    narrower = range(widest // PANEL * PANEL, 0, -PANEL) if x_by_rows and y_by_rows else ()
+    return columns if columns <= widest else next((width for width in narrower if columns % width == 0), None)
+
+
+def _tiles(view: Any, height: int, width: int) -> View:
+    """Matrices as `[..., across, down, height, width]`."""
+    (*batch, rows, columns), (*outer, down, across) = view.shape, view.strides
+    shape = (*batch, columns // width, rows // height, height, width)
+    return view._replace(shape=shape, strides=(*outer, across * width, down * height, down, across))
+
+
+def _shared(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
+    """BLAS does a small product on one thread, so ours share the batch."""
+    axis = max(range(len(out.shape) - 2), key=out.shape.__getitem__, default=None)
+    count = 1 if axis is None else min(threads, out.shape[axis], prod(out.shape) * x.shape[-1] // 2**23)
+    if axis is None or count < 2:
+        return [on_arrays(np.matmul, x, y, out)]
+    ends = [out.shape[axis] * part // count for part in range(count + 1)]
+
+    def multiply(*arrays: Any) -> None:
+        def part(index: int) -> None:
+            key = (*[slice(None)] * axis, slice(ends[index], ends[index + 1]))
+            with np.errstate(all="ignore"):  # which each thread has for itself
+                np.matmul(*(array if array.shape[axis] == 1 else array[key] for array in arrays))
+
+        run_together(part, range(count), threads)
+
+    return [on_arrays(multiply, x, y, out)]

@@ -1,0 +1,138 @@
+"""The loop nest of a fused kernel, and the table of numbers that tells it the sizes of one run."""
+
+from collections.abc import Callable, Iterator
+from math import inf, prod
+from typing import NamedTuple
+
+from ..dialects.dims import Dim, bounds, divide_exactly
+from .fusion import Group
+from .graph import Gather, Load, Node, Reduce, Store
+from .views import Buffer, View
+
+SHORT = 4  # an axis this short fills too few lanes, so another takes its place
+# The table has the loops' sizes, and then a row for each access: these entries, and a stride for each loop.
+SLOT, OFFSET, EXTENT, STEP, IS_PLAIN, STRIDES = range(6)
+
+Access = Load | Gather | Store
+
+
+class Loop(NamedTuple):
+    size: Dim
+    strides: tuple[Dim, ...]  # one for each access
+    in_row: bool
+
+
+class Nest:
+    """Loops over rows, and inside them loops along a row. One of all these loops goes a vector at a time."""
+
+    def __init__(self, group: Group, lanes: int):
+        assert group.space
+        self.nodes, self.space, self.lanes = group.nodes, group.space, lanes
+        everything = (each for node in self.nodes for each in (*node.operands, node))
+        self.accesses: list[Access] = list(dict.fromkeys(node for node in everything if isinstance(node, Access)))
+        views = [access.view.broadcast(self.space.shape) for access in self.accesses]
+        self.loops: list[Loop] = []
+        for axis in sorted(range(-len(self.space.shape), 0), key=lambda axis: axis in self.space.axes):
+            loop = Loop(self.space.shape[axis], tuple(view.strides[axis] for view in views), axis in self.space.axes)
+            if loop.size != 1:
+                joins = self.loops and _continues(self.loops[-1], loop)
+                self.loops.append(loop._replace(size=self.loops.pop().size * loop.size) if joins else loop)
+        self.vector = max(range(len(self.loops)), key=self._fitness, default=None)
+        self.whole_vectors = self.vector is None or divide_exactly(self.loops[self.vector].size, lanes) is not None
+
+    def _fitness(self, index: int) -> tuple[bool, int, int]:
+        """As the vector loop: long enough, and with the fewest gathers."""
+        size, strides, _ = self.loops[index]
+        scattered = sum(not 0 <= bounds(stride)[0] <= bounds(stride)[1] <= 1 for stride in strides)
+        return bounds(size)[1] > SHORT, -scattered, index
+
+    def is_per_row(self, node: Node) -> bool:
+        return all(axis < -len(node.shape) or node.shape[axis] == 1 for axis in self.space.axes)
+
+    @property
+    def rows_can_be_shared(self) -> bool:
+        """Whether parts of a row can go to different threads: its reductions are only ever accumulated."""
+        for node in self.nodes:
+            takes_reduction = any(isinstance(operand, Reduce) for operand in node.operands)
+            accumulates = takes_reduction and isinstance(node, Store) and node.op is getattr(node.operands[0], "op")  # noqa: B009
+            if (takes_reduction or (isinstance(node, Store) and self.is_per_row(node))) and not accumulates:
+                return False
+        return True
+
+    def row_of(self, access: Access) -> int:
+        return len(self.loops) + self.accesses.index(access) * (STRIDES + len(self.loops))
+
+
+def _continues(outer: Loop, inner: Loop) -> bool:
+    pairs = zip(outer.strides, inner.strides, strict=True)
+    return outer.in_row == inner.in_row and all(big == small * inner.size for big, small in pairs)
+
+
+class Box(NamedTuple):
+    """A nest at known sizes, or one thread's part of it."""
+
+    sizes: list[int]
+    strides: list[list[int]]  # by loop, then by access
+    offsets: list[int]
+
+    @staticmethod
+    def of(nest: Nest, size_of: Callable[[Dim], int]) -> "Box":
+        sizes = [size_of(loop.size) for loop in nest.loops]
+        strides = [[size_of(stride) for stride in loop.strides] for loop in nest.loops]
+        box = Box(sizes, strides, [size_of(access.view.offset) for access in nest.accesses])
+        if nest.vector is not None:
+            box._lengthen(nest, nest.vector)
+        return box
+
+    def _lengthen(self, nest: Nest, vector: int) -> None:
+        """Give the vector loop the work of the loops around it, where these sizes turn out to allow that."""
+        sizes, strides, loop = self.sizes, self.strides, nest.loops[vector]
+        for outer in reversed(range(vector)):
+            if nest.loops[outer].in_row != loop.in_row:
+                return
+            ranges = [(dim, dim) if isinstance(dim, int) else stride_range(dim) for dim in loop.strides]
+            fits = all(low <= stride <= high for stride, (low, high) in zip(strides[outer], ranges, strict=True))
+            if sizes[vector] == 1 and fits:
+                strides[vector] = strides[outer]
+            if strides[outer] == [stride * sizes[vector] for stride in strides[vector]]:
+                sizes[outer], sizes[vector] = 1, sizes[outer] * sizes[vector]
+
+    def parts(self, nest: Nest, count: int) -> tuple[int, Iterator["Box"]]:
+        """The loop that is cut, and up to `count` boxes."""
+        units = [nest.lanes if index == nest.vector else 1 for index in range(len(self.sizes))]
+        steps = [
+            -(-size // unit) if not loop.in_row or nest.rows_can_be_shared else 1
+            for size, unit, loop in zip(self.sizes, units, nest.loops, strict=True)
+        ]
+        # The outermost loop that divides evenly enough, so that each thread has its own stretch of memory.
+        cut = max(range(len(steps)), key=lambda index: min(steps[index] / -(-steps[index] // count), 0.85 * count))
+        count = min(count, steps[cut])
+        ends = [steps[cut] * part // count * units[cut] for part in range(count)] + [self.sizes[cut]]
+
+        def part(first: int, end: int) -> Box:
+            offsets = [offset + first * stride for offset, stride in zip(self.offsets, self.strides[cut], strict=True)]
+            return Box([*self.sizes[:cut], end - first, *self.sizes[cut + 1 :]], self.strides, offsets)
+
+        return cut, map(part, ends, ends[1:])
+
+    def separates(self, cut: int, access: int) -> bool:
+        """Whether different steps of a loop never touch the same element."""
+        stride = self.strides[cut][access]
+        span = max(1, stride * self.sizes[cut])
+        others = (index for index in range(len(self.sizes)) if index != cut and self.strides[index][access] % span)
+        return stride > sum((self.sizes[index] - 1) * self.strides[index][access] for index in others)
+
+    def reach(self, access: int, buffer: Buffer) -> View:
+        """What an access touches. A row's values are read and written even if the row is empty."""
+        moving = [(size, by[access]) for size, by in zip(self.sizes, self.strides, strict=True) if by[access]]
+        return View(buffer, tuple(n for n, _ in moving), tuple(by for _, by in moving), self.offsets[access])
+
+    def vectors_in_row(self, nest: Nest) -> int:
+        steps = (-(-size // nest.lanes) if index == nest.vector else size for index, size in enumerate(self.sizes))
+        return prod(count for count, loop in zip(steps, nest.loops, strict=True) if loop.in_row)
+
+
+def stride_range(stride: Dim) -> tuple[float, float]:
+    """The strides that the code for a vector loop can take."""
+    low, high = bounds(stride)
+    return (low, high) if 0 <= low <= high <= 1 else (-inf, inf)
