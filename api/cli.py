@@ -20,7 +20,7 @@ from ..formats.arrays import in_call_order, read_arrays, write_arrays
 from ..formats.importer import loadable
 from ..interp.eager import Eager
 from ..lowering.explain import explain_reductions
-from . import checking
+from . import checking, compiling
 from .files import load, program_file, save
 from .program import Program
 from .progress import progress_bar
@@ -145,8 +145,13 @@ def grad(
 @click.argument("inputs", type=Path)
 @click.option("-o", "--output", type=Path, metavar="OUT.npz", help="Save the results as out0, out1 and so on.")
 @click.option("--seed", default=0, help="The seed of random ops.")
-def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any) -> None:
+@click.option("--native", is_flag=True, help="Compile it for this CPU, and run that.")
+@click.option("--threads", type=int, help="For --native. Default: OMP_NUM_THREADS, or else one for each core.")
+def run(
+    model: str, inputs: Path, output: Path | None, seed: int, native: bool, threads: int | None, **options: Any
+) -> None:
     """Run a program on the arrays in an .npz file, which go by name or by position."""
+    need(native or threads is None, "--threads applies to --native")
     _spare_inputs(output, inputs)
     program = _load(model, **options)
     program._need_weights()
@@ -154,12 +159,27 @@ def run(model: str, inputs: Path, output: Path | None, seed: int, **options: Any
     with within(inputs):
         arrays, _ = program._checker(in_call_order(named, program._signature.inputs), program.parameters)
     with within(model), progress_bar("run", _op_counts(program).total(), "op") as bar:
-        results = program._executable(arrays, Eager(seed), lambda *_: bar.update())
+        if native:
+            fast = compiling.compile(program, threads=threads)
+            results = fast._run(*fast._checker(arrays[: len(fast.input_names)], fast.parameters), seed)
+        else:
+            results = program._executable(arrays, Eager(seed), lambda *_: bar.update())
     if output:
         write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
     for index, result in enumerate(results):
         values = "" if output else f"\n{np.array2string(result, threshold=50, edgeitems=2)}"
         click.echo(f"out{index}: {describe(result.shape, result.dtype)}{values}")
+
+
+@main.command()
+@_model_options
+@click.option("--llvm", is_flag=True, help="Print their LLVM IR.")
+def kernels(model: str, llvm: bool, **options: Any) -> None:
+    """Show the fused kernels that `run --native` makes of a program."""
+    program = _load(model, **options)
+    with within(model):
+        fast = compiling.compile(program)
+    click.echo(fast.llvm_ir if llvm else _plain(fast.kernels.split("\n")))
 
 
 @main.command()

@@ -29,6 +29,23 @@ class CompiledProgram(Program):
         requirements = self._signature.requirements | builder.facts.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
 
+    @property
+    def kernels(self) -> str:
+        """A listing of the fused kernels, matrix products and NumPy calls, in the order in which they run."""
+        from ..native.listing import listing
+
+        return listing(self._native.schedule, (argument.name for argument in self._signature.arguments))
+
+    @property
+    def llvm_ir(self) -> str:
+        """The code of the kernels, under the names that `kernels` gives them."""
+        return str(self._native.code)
+
+    @property
+    def numpy_ops(self) -> list[str]:
+        """The names of the primitives that call their NumPy kernel somewhere in this program."""
+        return self._native.numpy_ops
+
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         try:
             plan = self._native.plan(tuple(sizes.items()))

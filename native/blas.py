@@ -1,17 +1,20 @@
 """Products of matrices that BLAS can read as they lie, in the calls that it is fastest at."""
 
-from functools import cache
+import threading
+from functools import cache, cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..dialects.dtypes import FLOAT32
 from .jit import host
-from .steps import Step, on_arrays
-from .threads import run_together
+from .steps import Step, copying, in_parts
+from .threads import even_axis
 from .views import View
 
+LEAST_MULTIPLIED = 2**23  # for a thread
 # With AVX-512, OpenBLAS has kernels for small products that pack nothing, and are a third to a half faster.
 MOST_IN_SMALL_PRODUCT = 10**6  # multiplications
 FEWEST_ROWS = 96  # that repay a copy of the right operand
@@ -29,19 +32,19 @@ def multiply_steps(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
     """`x`, `y` and `out` are views of one rank."""
     if out.strides[-1] != 1:
         x, y, out = y.mT, x.mT, out.mT
-    (rows, columns), depth = out.shape[-2:], x.shape[-1]
+    rows, depth = x.shape[-2:]
     width = _panel_width(x, y) if out.buffer.dtype == FLOAT32 and _has_small_kernels() else None
     if width is None:
-        return _shared(x, y, out, threads if rows * columns * depth <= MOST_IN_SMALL_PRODUCT else 1)
+        return [_shared(x, y, out, threads)]
     tallest = MOST_IN_SMALL_PRODUCT // (depth * width) // STRIP * STRIP
     height = min(rows, next((h for h in range(tallest, tallest // 2, -STRIP) if rows % h == 0), tallest))
     panels = _tiles(y, depth, width)
     packed = View.new(panels.shape, FLOAT32)
-    steps = [on_arrays(np.copyto, packed, panels)]
+    steps = [copying(panels, packed, threads)]
     rest = rows % height
     for first, count, tall in [(0, rows - rest, height), (rows - rest, rest, rest)][: 1 + bool(rest)]:
         left, result = (view.narrowed(-2, first, count) for view in (x, out))
-        steps += _shared(_tiles(left, tall, depth), packed, _tiles(result, tall, width), threads)
+        steps.append(_shared(_tiles(left, tall, depth), packed, _tiles(result, tall, width), threads))
     return steps
 
 
@@ -64,20 +67,39 @@ def _tiles(view: Any, height: int, width: int) -> View:
     return view._replace(shape=shape, strides=(*outer, across * width, down * height, down, across))
 
 
-def _shared(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
-    """BLAS does a small product on one thread, so ours share the batch."""
-    axis = max(range(len(out.shape) - 2), key=out.shape.__getitem__, default=None)
-    count = 1 if axis is None else min(threads, out.shape[axis], prod(out.shape) * x.shape[-1] // 2**23)
-    if axis is None or count < 2:
-        return [on_arrays(np.matmul, x, y, out)]
-    ends = [out.shape[axis] * part // count for part in range(count + 1)]
+def _shared(x: Any, y: Any, out: Any, threads: int) -> Step:
+    rank = len(out.shape)
+    axis = even_axis(out.shape, threads)
+    if axis == rank - 2 and out.shape[-1] > out.shape[-2]:  # every thread packs all of the operand that is not cut
+        axis += 1
+    axes = [None if axis == rank - 1 else axis, None if axis == rank - 2 else axis, axis]
+    return in_parts(np.matmul, [x, y, out], axes, min(threads, prod(out.shape) * x.shape[-1] // LEAST_MULTIPLIED))
 
-    def multiply(*arrays: Any) -> None:
-        def part(index: int) -> None:
-            key = (*[slice(None)] * axis, slice(ends[index], ends[index + 1]))
-            with np.errstate(all="ignore"):  # which each thread has for itself
-                np.matmul(*(array if array.shape[axis] == 1 else array[key] for array in arrays))
 
-        run_together(part, range(count), threads)
+class _OneThread:
+    """Holds BLAS to one thread while any call needs that. Its own would spin after each product, and starve ours."""
 
-    return [on_arrays(multiply, x, y, out)]
+    def __init__(self):
+        self.lock, self.users = threading.Lock(), 0
+        self.counts: list[tuple[Any, int]] = []
+
+    @cached_property
+    def libraries(self) -> list[Any]:
+        return ThreadpoolController().select(user_api="blas").lib_controllers
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.counts = [(each, count) for each in self.libraries if (count := each.get_num_threads()) > 1]
+                for library, _ in self.counts:
+                    library.set_num_threads(1)
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            for library, count in () if self.users else self.counts:
+                library.set_num_threads(count)
+
+
+ONE_BLAS_THREAD = _OneThread()

@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from ..dialects import pd
 from ..dialects.dims import bounds
-from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, lowest, widened
+from ..dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, lowest, widened
 from ..dialects.schema import Op
 from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
 from .graph import Compute, Constant, Gather, Load, Node, Reduce, Store
@@ -35,17 +35,8 @@ class Scope(NamedTuple):
 
 
 class KernelWriter:
-    """A row is gone over in stages, since what follows a reduction can start only when that is complete."""
-
     def __init__(self, nest: Nest, target: Target):
         self.nest, self.target = nest, target
-        self.stage: dict[Node, int] = {}  # in which a node is computed; a reduction is known in the next
-        for node in nest.nodes:
-            self.stage[node] = max(self.stage.get(x, 0) + isinstance(x, Reduce) for x in node.operands)
-        crossing = (x for node in nest.nodes for x in node.operands if self.stage.get(x, 1e9) < self.stage[node])
-        self.spilled = list(dict.fromkeys(node for node in crossing if not nest.is_per_row(node)))
-        self.scratch_per_vector = sum(widened(node.dtype).itemsize for node in self.spilled) * nest.lanes
-
         module = ir.Module()
         function = ir.Function(module, ir.FunctionType(ir.IntType(32), [POINTER] * 3), NAME)
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -59,7 +50,7 @@ class KernelWriter:
         return constant(self.builder, number, dtype)
 
     def entry(self, index: int) -> Value:
-        return Address(self.table, INT64, self.number(index)).load(constant=True)
+        return Address(self.table, INT64, self.number(index)).load(invariant=True)
 
     def _base(self, access: Access, memories: Any) -> Any:
         row = self.nest.row_of(access)
@@ -101,12 +92,12 @@ class KernelWriter:
         elif self.target.has_cheap_masks:
             self.repeat(zero, size, lanes, masked_step)
         else:
-            self.repeat(zero, size & -lanes, lanes, lambda index: step(index, lanes=lanes))
-            self.repeat(size & -lanes, size, lanes, masked_step)
+            self.repeat(zero, whole := size / lanes * lanes, lanes, lambda index: step(index, lanes=lanes))
+            self.repeat(whole, size, lanes, masked_step)
 
     def row(self, scope: Scope) -> None:
-        for stage in range(max(self.stage.values()) + 1):
-            nodes = [node for node in self.nest.nodes if self.stage[node] == stage]
+        for stage in range(max(self.nest.stage.values()) + 1):
+            nodes = [node for node in self.nest.nodes if self.nest.stage[node] == stage]
             along = [node for node in nodes if isinstance(node, Reduce) or not self.nest.is_per_row(node)]
             for node in nodes:
                 if node not in along:
@@ -124,12 +115,12 @@ class KernelWriter:
 
         def spill(node: Node) -> Address:
             dtype = memory_dtype(widened(node.dtype))
-            before = sum(widened(other.dtype).itemsize for other in self.spilled[: self.spilled.index(node)])
+            before = sum(widened(other.dtype).itemsize for other in nest.spilled[: nest.spilled.index(node)])
             start = self.builder.gep(self.scratch, [(cursor.get() + before * lanes).raw], source_etype=ir.IntType(8))
             return Address(start, dtype, self.number(0), 1, lanes)
 
         def body(scope: Scope) -> None:
-            for node in self.spilled:
+            for node in nest.spilled:
                 if node not in nodes and any(node in user.operands for user in nodes):
                     scope.values[node] = from_memory(spill(node).load(), widened(node.dtype))
             for node in nodes:
@@ -139,9 +130,9 @@ class KernelWriter:
                     totals[node].set(combined if scope.mask is None else select(scope.mask, combined, total))
                 else:
                     self.emit(node, scope)
-                if node in self.spilled:
+                if node in nest.spilled:
                     spill(node).store(to_memory(scope.values[node], widened(node.dtype)))
-            cursor.set(cursor.get() + self.scratch_per_vector)
+            cursor.set(cursor.get() + nest.scratch_per_vector)
 
         self.loops(loops, outer, body)
         for node, total in totals.items():
@@ -158,13 +149,12 @@ class KernelWriter:
         return FLOAT64 if node.op is pd.sum and dtype == FLOAT32 and not terms <= LONGEST_PLAIN_SUM else dtype
 
     def value(self, node: Node, scope: Scope) -> Value:
+        if isinstance(node, Constant):
+            return self.number(node.value, widened(node.dtype))
         if node not in scope.values:
-            scope.values[node] = self.load(node, scope) if isinstance(node, Load) else self.constant(node)
+            assert isinstance(node, Load)
+            scope.values[node] = self.read(node, self.address(node, scope), scope)
         return scope.values[node]
-
-    def constant(self, node: Node) -> Value:
-        assert isinstance(node, Constant)
-        return self.number(node.value, widened(node.dtype))
 
     def emit(self, node: Node, scope: Scope) -> None:
         operands = [self.value(operand, scope) for operand in node.operands]
@@ -191,15 +181,14 @@ class KernelWriter:
         stride = 0 if nest.vector is None else nest.loops[nest.vector].strides[nest.accesses.index(access)]
         return stride_range(stride) == (0, 1)
 
-    def load(self, node: Load, scope: Scope) -> Value:
-        address = self.address(node, scope)
+    def read(self, node: Load | Gather, address: Address, scope: Scope) -> Value:
         if node.view.buffer is POSITIONS:
             return address.base + address.offsets()
-        if self.may_broadcast(node) and isinstance(address.stride, Value):
+        if self.may_broadcast(node) and isinstance(address.stride, Value) and address.offset.lanes == 1:
             moves = address.stride != 0
             mask = moves if scope.mask is None else moves & scope.mask
             return from_memory(address._replace(stride=1).load(mask, address.first().load()), node.dtype)
-        return from_memory(address.load(scope.mask, constant=True), node.dtype)
+        return from_memory(address.load(scope.mask, invariant=address.lanes == 1), node.dtype)
 
     def gather(self, node: Gather, index: Value, scope: Scope) -> Value:
         row, index = self.nest.row_of(node), index.astype(INT64)
@@ -207,12 +196,11 @@ class KernelWriter:
         index = select(index < 0, index + extent, index)
         outside = (index < 0) | (index >= extent)
         outside = outside & scope.mask if scope.mask is not None and index.lanes > 1 else outside
-        with self.builder.if_then(_any(outside).raw, likely=False):
+        with self.builder.if_then(outside.any().raw, likely=False):
             self.builder.ret(self.number(1, INT32).raw)
         address = self.address(node, scope)
         offset = address.offset + index * self.entry(row + STEP)
-        address = address._replace(offset=offset, lanes=max(address.lanes, index.lanes))
-        return from_memory(address.load(scope.mask, constant=True), node.dtype)
+        return self.read(node, address._replace(offset=offset, lanes=max(address.lanes, index.lanes)), scope)
 
     def store(self, node: Store, value: Value, scope: Scope) -> None:
         address = self.address(node, scope)
@@ -252,8 +240,3 @@ def _across_lanes(op: Op[Any], vector: Value) -> Value:
     while half := vector.lanes // 2:
         vector = COMBINE[op](vector.part(0, half), vector.part(half, half))
     return vector
-
-
-def _any(flags: Value) -> Value:
-    bits = flags.builder.bitcast(flags.raw, ir.IntType(flags.lanes))
-    return Value(flags.builder, flags.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)

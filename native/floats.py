@@ -60,14 +60,19 @@ def constant_bits(number: float, dtype: DType) -> int:
     return int(np.array(number, dtype).view(f"i{dtype.itemsize}"))
 
 
+def normal_exponent_and_mantissa(x: Value) -> tuple[Value, Value]:
+    """x = 2^e m for a positive normal x, where sqrt(1/2) <= m < sqrt(2)."""
+    digits = np.finfo(x.dtype).nmant
+    steps = (bits(x) - constant_bits(math.sqrt(0.5), x.dtype)) >> digits
+    exponent = steps.astype(INT32).astype(x.dtype)  # AVX2 cannot convert int64
+    return exponent, (bits(x) - (steps << digits)).view(x.dtype)
+
+
 def exponent_and_mantissa(x: Value) -> tuple[Value, Value]:
-    """x = 2^e m for x >= 0, where sqrt(1/2) <= m < sqrt(2). At 0, infinity and NaN, e is -inf, inf and NaN."""
+    """The same for any x >= 0. At 0, infinity and NaN, e is -inf, inf and NaN."""
     info = np.finfo(x.dtype)
     is_subnormal = x < float(info.smallest_normal)
-    normal = bits(select(is_subnormal, x * 2.0**info.nmant, x))
-    steps = (normal - constant_bits(math.sqrt(0.5), x.dtype)) >> info.nmant
-    mantissa = (normal - (steps << info.nmant)).view(x.dtype)
-    exponent = steps.astype(INT32).astype(x.dtype)  # AVX2 cannot convert int64
+    exponent, mantissa = normal_exponent_and_mantissa(select(is_subnormal, x * 2.0**info.nmant, x))
     exponent = select(is_subnormal, exponent - info.nmant, exponent)
     return select(x == 0, -math.inf, select(x < math.inf, exponent, x)), mantissa
 

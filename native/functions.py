@@ -1,4 +1,4 @@
-"""exp, log and their relatives in float32 and float64, as arithmetic with no branch, look-up or call.
+"""exp, log and their relatives in float32 and float64, as arithmetic with no look-up or call.
 
 Zeros, infinities, NaN, subnormal numbers, overflow and underflow are as in C. Errors are stated in ulps, which are
 units in the last place of the exact result, and hold for both dtypes.
@@ -23,13 +23,14 @@ from .floats import (
     fma,
     horner,
     multiply_add,
+    normal_exponent_and_mantissa,
     power_of_two,
     power_of_two_factors,
     shift,
     split,
 )
 from .polynomials import EXP2, EXPM1, LOG1P, LOG2_RATIO, LOG2_SLOPE, LOG_ERFC
-from .values import Value, intrinsic, select
+from .values import Value, intrinsic, select, unless
 
 LN2 = Fraction("0.6931471805599453094172321214581765680755")
 
@@ -83,10 +84,20 @@ def pow(x: Value, y: Value) -> Value:
     """Within 2.5 ulps, and almost always 2. Powers of one base share the code for its logarithm."""
     if y.lanes == 1 and isinstance(y.raw, ir.Constant) and y.raw.constant in _SIMPLE_POWERS:
         return _SIMPLE_POWERS[y.raw.constant](x)
+    # A third of the work is for special values, which most vectors do not hold.
+    info = np.finfo(x.dtype)
+    shifted, r = _reduce_product(y, *_log2(*normal_exponent_and_mantissa(x)))
+    is_normal = (x >= float(info.smallest_normal)) & (x < math.inf)
+    is_usual = is_normal & (abs(shift(x.dtype, factors=2) - shifted) < info.maxexp - 2)
+    usual = horner((1, *EXP2[x.dtype]), r) * power_of_two(shifted - (info.maxexp - 1))
+    return unless(~is_usual, usual, lambda: _any_power(x, y))
+
+
+def _any_power(x: Value, y: Value) -> Value:
     # A huge y acts as infinity does: it is even, and takes every |x| but 1 out of range. Yet it fits an integer.
     huge = 0.875 * np.iinfo(bits(y).dtype).max
     y = clamp(y, -huge, huge)
-    size = _exp2_of_product(y, *_log2(abs(x)))
+    size = _exp2(*_reduce_product(y, *_log2(*exponent_and_mantissa(abs(x)))))
     return select((x == 1) | (y == 0), 1, (bits(size) | _sign_of_power(x, y)).view(x.dtype))
 
 
@@ -129,21 +140,20 @@ def _moderate_expm1(x: Value) -> Value:
     return multiply_add(scale, growth, scale - 1)
 
 
-def _log2(x: Value) -> tuple[Value, Value]:
-    """log2(x) as high + low. pow multiplies its error by up to the largest exponent, so one float is not enough."""
-    exponent, mantissa = exponent_and_mantissa(x)
+def _log2(exponent: Value, mantissa: Value) -> tuple[Value, Value]:
+    """The log2 as high + low. pow multiplies its error by up to the largest exponent, so one float is not enough."""
     # With s = (m - 1) / (m + 1), log2(m) = 2 s / log(2) + s tail, and the tail is at most 1% of the whole.
     f = mantissa - 1
     s = f / (mantissa + 1)
     square = s * s
-    slope, slope_low = split(2 / LN2, x.dtype)
+    slope, slope_low = split(2 / LN2, f.dtype)
     high, low = add_product(exponent, s, slope)
     remainder = fma(-s, f, multiply_add(s, -2, f))  # of the division
-    low = multiply_add(remainder, horner(LOG2_SLOPE[x.dtype], s), low)
-    if x.dtype == FLOAT32:
-        tail = multiply_add(square, horner(LOG2_RATIO[x.dtype], square), slope_low)
+    low = multiply_add(remainder, horner(LOG2_SLOPE[f.dtype], s), low)
+    if f.dtype == FLOAT32:
+        tail = multiply_add(square, horner(LOG2_RATIO[f.dtype], square), slope_low)
     else:  # exponents are 8 times as large, so even the tail's rounding errors count
-        first, *rest = LOG2_RATIO[x.dtype]
+        first, *rest = LOG2_RATIO[f.dtype]
         series, series_low = add_product(first, square, horner(rest, square))
         tail = square * series
         tail_low = fma(square, series, -tail) + square * series_low + fma(s, s, -square) * series + slope_low
@@ -152,15 +162,20 @@ def _log2(x: Value) -> tuple[Value, Value]:
     return high, low + lost
 
 
-def _exp2_of_product(y: Value, high: Value, low: Value) -> Value:
-    """2^(y (high + low))."""
-    offset, limit = shift(y.dtype, factors=2), _exponent_limit(y.dtype)
+def _reduce_product(y: Value, high: Value, low: Value) -> tuple[Value, Value]:
+    """k + shift(2) and r, where y (high + low) = k + r."""
+    offset = shift(y.dtype, factors=2)
     shifted = multiply_add(y, high, offset)
-    r = multiply_add(y, low, fma(y, high, offset - shifted))
+    return shifted, multiply_add(y, low, fma(y, high, offset - shifted))
+
+
+def _exp2(shifted: Value, r: Value) -> Value:
+    """2^(k + r), for any k."""
+    offset, limit = shift(r.dtype, factors=2), _exponent_limit(r.dtype)
     clamped = clamp(shifted, offset - limit, offset + limit)
     r = select((clamped < shifted) | (clamped > shifted), 0, r)  # `!=` would drop a NaN too
     first, second = power_of_two_factors(clamped)
-    return horner((1, *EXP2[y.dtype]), r) * first * second
+    return horner((1, *EXP2[r.dtype]), r) * first * second
 
 
 def _sign_of_power(x: Value, y: Value) -> Value:

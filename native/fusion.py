@@ -1,6 +1,6 @@
 """Groups nodes into kernels, and puts kernels and calls in order.
 
-Every group has a level, and needs only groups of lower levels. So groups of one level can merge, and never form a cycle.
+Every group has a level, and needs only groups of lower levels. So groups of one level can merge without a cycle.
 """
 
 import heapq

@@ -19,8 +19,13 @@ class Target(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """How many elements a loop takes at a time."""
+        """How many float32 a loop takes at a time, at least."""
         return 16 if self.has("avx512f") else 8
+
+    @property
+    def registers(self) -> int:
+        """How many such vectors the CPU holds."""
+        return 32 if self.has("avx512f") else 16
 
     @property
     def has_cheap_masks(self) -> bool:
@@ -50,7 +55,7 @@ class MachineCode:
             machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
                 target.cpu, target.features, opt=2, jit=True
             )
-            module = binding.parse_assembly("")
+            self._module = module = binding.parse_assembly("")
             for source in sources:
                 module.link_in(binding.parse_assembly(source))
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -63,6 +68,11 @@ class MachineCode:
             passes.getModulePassManager().run(module, passes)
             self._engine = binding.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
+
+    def __str__(self) -> str:
+        """The LLVM IR, as optimised."""
+        with _LOCK:
+            return str(self._module)
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

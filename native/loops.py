@@ -1,12 +1,17 @@
 """The loop nest of a fused kernel, and the table of numbers that tells it the sizes of one run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple
 
 from ..dialects.dims import Dim, bounds, divide_exactly
-from .fusion import Group
-from .graph import Gather, Load, Node, Reduce, Store
+from ..dialects.dtypes import FLOAT64, widened
+from .elementwise import COSTLY
+from .fusion import Group, Space
+from .graph import Compute, Gather, Load, Node, Reduce, Store
+from .jit import Target
+from .threads import even_axis
 from .views import Buffer, View
 
 SHORT = 4  # an axis this short fills too few lanes, so another takes its place
@@ -25,9 +30,9 @@ class Loop(NamedTuple):
 class Nest:
     """Loops over rows, and inside them loops along a row. One of all these loops goes a vector at a time."""
 
-    def __init__(self, group: Group, lanes: int):
+    def __init__(self, group: Group, target: Target):
         assert group.space
-        self.nodes, self.space, self.lanes = group.nodes, group.space, lanes
+        self.nodes, self.space = group.nodes, group.space
         everything = (each for node in self.nodes for each in (*node.operands, node))
         self.accesses: list[Access] = list(dict.fromkeys(node for node in everything if isinstance(node, Access)))
         views = [access.view.broadcast(self.space.shape) for access in self.accesses]
@@ -38,7 +43,25 @@ class Nest:
                 joins = self.loops and _continues(self.loops[-1], loop)
                 self.loops.append(loop._replace(size=self.loops.pop().size * loop.size) if joins else loop)
         self.vector = max(range(len(self.loops)), key=self._fitness, default=None)
-        self.whole_vectors = self.vector is None or divide_exactly(self.loops[self.vector].size, lanes) is not None
+        length = 0 if self.vector is None else self.loops[self.vector].size
+        self.lanes = target.lanes * self._registers(length, target)
+        self.whole_vectors = divide_exactly(length, self.lanes) is not None
+        # A row is gone over in stages, since what follows a reduction can start only when that is complete.
+        self.stage: dict[Node, int] = {}
+        for node in self.nodes:
+            self.stage[node] = max(self.stage.get(x, 0) + isinstance(x, Reduce) for x in node.operands)
+        crossing = (x for node in self.nodes for x in node.operands if self.stage.get(x, inf) < self.stage[node])
+        self.spilled = list(dict.fromkeys(node for node in crossing if not self.is_per_row(node)))
+        self.scratch_per_vector = sum(widened(node.dtype).itemsize for node in self.spilled) * self.lanes
+
+    def _registers(self, length: Dim, target: Target) -> int:
+        """How many make up one vector. Several give the CPU other work while it waits on a long chain of results."""
+        if not any(
+            isinstance(node, Reduce) or (isinstance(node, Compute) and node.op in COSTLY) for node in self.nodes
+        ):
+            return 1
+        most = target.registers // 8 // (2 if any(node.dtype == FLOAT64 for node in self.nodes) else 1)
+        return next((n for n in (4, 2) if n <= most and divide_exactly(length, n * target.lanes) is not None), 1)
 
     def _fitness(self, index: int) -> tuple[bool, int, int]:
         """As the vector loop: long enough, and with the fewest gathers."""
@@ -58,6 +81,29 @@ class Nest:
             if (takes_reduction or (isinstance(node, Store) and self.is_per_row(node))) and not accumulates:
                 return False
         return True
+
+    @cached_property
+    def overwrites(self) -> dict[Buffer, list[Buffer]]:
+        """For each output, the inputs whose memory it could take: it writes each element after their last read."""
+        last_read: dict[Buffer, int] = {}
+        views: dict[Buffer, set[View]] = {}
+        order = sorted(self.nodes, key=self.stage.__getitem__)
+        for time, node in enumerate(order):
+            for view in node.reads:
+                last_read[view.buffer] = len(order) if isinstance(node, Gather) else time
+                views.setdefault(view.buffer, set()).add(view)
+        return {
+            store.view.buffer: [
+                buffer
+                for buffer, read in last_read.items()
+                if read <= time
+                and buffer.dtype == store.dtype
+                and views[buffer] == {store.view._replace(buffer=buffer)}
+            ]
+            for time, store in enumerate(order)
+            if isinstance(store, Store) and not store.op and store.view.is_whole and self.loops
+            if Space.of(store).shape == self.space.shape
+        }
 
     def row_of(self, access: Access) -> int:
         return len(self.loops) + self.accesses.index(access) * (STRIDES + len(self.loops))
@@ -97,15 +143,14 @@ class Box(NamedTuple):
             if strides[outer] == [stride * sizes[vector] for stride in strides[vector]]:
                 sizes[outer], sizes[vector] = 1, sizes[outer] * sizes[vector]
 
-    def parts(self, nest: Nest, count: int) -> tuple[int, Iterator["Box"]]:
+    def parts(self, nest: Nest, count: int) -> tuple[int, list["Box"]]:
         """The loop that is cut, and up to `count` boxes."""
         units = [nest.lanes if index == nest.vector else 1 for index in range(len(self.sizes))]
         steps = [
             -(-size // unit) if not loop.in_row or nest.rows_can_be_shared else 1
             for size, unit, loop in zip(self.sizes, units, nest.loops, strict=True)
         ]
-        # The outermost loop that divides evenly enough, so that each thread has its own stretch of memory.
-        cut = max(range(len(steps)), key=lambda index: min(steps[index] / -(-steps[index] // count), 0.85 * count))
+        cut = even_axis(steps, count)
         count = min(count, steps[cut])
         ends = [steps[cut] * part // count * units[cut] for part in range(count)] + [self.sizes[cut]]
 
@@ -113,7 +158,7 @@ class Box(NamedTuple):
             offsets = [offset + first * stride for offset, stride in zip(self.offsets, self.strides[cut], strict=True)]
             return Box([*self.sizes[:cut], end - first, *self.sizes[cut + 1 :]], self.strides, offsets)
 
-        return cut, map(part, ends, ends[1:])
+        return cut, list(map(part, ends, ends[1:]))
 
     def separates(self, cut: int, access: int) -> bool:
         """Whether different steps of a loop never touch the same element."""
@@ -122,10 +167,12 @@ class Box(NamedTuple):
         others = (index for index in range(len(self.sizes)) if index != cut and self.strides[index][access] % span)
         return stride > sum((self.sizes[index] - 1) * self.strides[index][access] for index in others)
 
-    def reach(self, access: int, buffer: Buffer) -> View:
-        """What an access touches. A row's values are read and written even if the row is empty."""
-        moving = [(size, by[access]) for size, by in zip(self.sizes, self.strides, strict=True) if by[access]]
-        return View(buffer, tuple(n for n, _ in moving), tuple(by for _, by in moving), self.offsets[access])
+    def stays_within(self, access: int, size: int, extent: int, step: int) -> bool:
+        """Whether an access, with any index below `extent`, touches only a buffer of `size` elements."""
+        loops = [*zip(self.sizes, (strides[access] for strides in self.strides), strict=True), (extent, step)]
+        moves = [(count - 1) * stride for count, stride in loops]
+        low, high = (self.offsets[access] + sum(pick(move, 0) for move in moves) for pick in (min, max))
+        return 0 <= low <= high < size or 0 in (*self.sizes, extent)
 
     def vectors_in_row(self, nest: Nest) -> int:
         steps = (-(-size // nest.lanes) if index == nest.vector else size for index, size in enumerate(self.sizes))

@@ -11,7 +11,7 @@ from ..dialects import pd
 from ..dialects.builder import Builder
 from ..dialects.context import Typed
 from ..dialects.dims import Dim, Expr, Shape, is_static
-from ..dialects.dtypes import FLOAT16, FLOAT64, FLOATS, INT64, DType, lowest, widened
+from ..dialects.dtypes import BOOL, FLOAT16, FLOAT64, FLOATS, INT64, DType, lowest, widened
 from ..dialects.facts import depends_on_data
 from ..dialects.irdl import PdOperation
 from ..dialects.schema import Call, Op
@@ -25,8 +25,8 @@ from .views import POSITIONS, View
 
 # A reduction across this few rows keeps them all in the cache, whichever way they lie.
 FEW_ROWS = 64
-# Each takes the lowering, the result's tensor, and the op's parameters with nodes for tensors.
-LOWERINGS: dict[Op[Any], Callable[..., Node]] = {}
+# Each takes the lowering, the result's tensor, and the op's parameters with nodes for tensors. None means NumPy.
+LOWERINGS: dict[Op[Any], Callable[..., Node | None]] = {}
 
 
 def lowers(*ops: Op[Any]) -> Callable[[Any], Any]:
@@ -62,8 +62,8 @@ class Lowering:
         plannable = not depends_on_data(*given, *(dim for tensor in tensors for dim in tensor.shape))
         if plannable and (self.target.converts_float16 or all(tensor.dtype != FLOAT16 for tensor in tensors)):
             args = call.mapped(lambda tensor: self.values[tensor.value]).args
-            if call.op in LOWERINGS:
-                return [LOWERINGS[call.op](self, out, **args)]
+            if call.op in LOWERINGS and (node := LOWERINGS[call.op](self, out, **args)):
+                return [node]
             if is_generated(call.op, tensors[0].dtype, out.dtype):
                 operands = [value for value in args.values() if isinstance(value, Node)]
                 return [self.add(Compute(out.shape, out.dtype, operands, call.op))]
@@ -194,8 +194,8 @@ def _expand(low: Lowering, out: Tensor, x: Node, **_: Any) -> Node:
 
 @lowers(pd.strided_slice)
 def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Any, starts: Any, ends: Any, strides: Any) -> Node:
-    (axis,), (step,) = axes, strides
-    first, _ = pd.slice_extent(x.shape[axis], *starts, *ends, step)
+    (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
+    first, _ = pd.slice_extent(x.shape[axis], start, end, step)
     return low.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
 
 
@@ -247,6 +247,22 @@ def _gather(low: Lowering, op: Op[Any], out: Tensor, x: Node, index: Node, axis:
     source = low.view(x)
     first = source.narrowed(axis, 0, out.shape[axis], 0)._replace(shape=out.shape)
     return low.add(Gather(out.shape, out.dtype, [index], op, first, x.shape[axis], source.strides[axis]))
+
+
+@lowers(pd.put_along_axis)
+def _put_along_axis(
+    low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str, **_: Any
+) -> Node | None:
+    """With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses."""
+    if indices.shape != pd.replaced(out.shape, axis, 1) or (out.dtype == BOOL and reduce != "assign"):
+        return None
+    positions = View(POSITIONS, out.shape, tuple(int(each == axis) for each in range(out.ndim)))
+    nowhere = View(POSITIONS, indices.shape, (0,) * out.ndim)
+    checked = low.add(Gather(indices.shape, INT64, [indices], pd.put_along_axis, nowhere, out.shape[axis], 1))
+    chosen = low.add(Compute(out.shape, BOOL, [Load.of(positions), checked], pd.equal))
+    if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
+        values = low.add(Compute(out.shape, out.dtype, [arr, values], combine))
+    return low.add(Compute(out.shape, out.dtype, [chosen, values, arr], pd.where))
 
 
 @lowers(pd.matmul)

@@ -43,17 +43,18 @@ class Address(NamedTuple):
         name = f"llvm.masked.{name}.{type_suffix(self.dtype, self.lanes)}.{pointers}"
         return name, [self._pointer(), mask.spread(self.lanes).raw]
 
-    def load(self, mask: Value | None = None, otherwise: Value | None = None, *, constant: bool = False) -> Value:
-        """`constant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
+    def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
+        """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
         builder, type = self.offset.builder, llvm_type(self.dtype, self.lanes)
         if self.lanes == 1 or (self.is_dense and mask is None):
             raw = builder.load(self._pointer(), typ=type, align=1)
-            if constant:
+            if invariant:
                 raw.set_metadata("invariant.load", builder.module.add_metadata([]))
         else:
             name, args = self._masked("load", "gather", mask)
-            rest = ir.Constant(type, None) if otherwise is None else otherwise.spread(self.lanes).raw
-            raw = call(builder, name, type, [*args, rest])
+            # The spare lanes hold 1, which no function takes a slow path for.
+            rest = constant(builder, 1, self.dtype) if otherwise is None else otherwise
+            raw = call(builder, name, type, [*args, rest.spread(self.lanes).raw])
         return Value(builder, raw, self.dtype, self.lanes)
 
     def store(self, value: Value, mask: Value | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,47 +22,43 @@ Stage = Kernel | Product | Interpreted
 SMALL = 2**14  # bytes, below which aligning a result takes longer than it saves
 
 
-class Plan:
-    """A call's memories are the arena, the constants, the arguments and the results, in that order."""
+class Schedule(NamedTuple):
+    """A compiled program, at any sizes."""
 
-    def __init__(
-        self,
-        stages: Sequence[Stage],
-        arguments: Sequence[View],
-        results: Sequence[View],
-        sizes: dict[str, int],
-        threads: int,
-    ):
+    stages: Sequence[Stage]
+    arguments: Sequence[View]
+    results: Sequence[View]
+    threads: int
+
+
+class Plan:
+    """A call's memories are the arena, the arguments, the results and the constants, in that order."""
+
+    def __init__(self, schedule: Schedule, sizes: dict[str, int]):
         self.size_of: Callable[[Dim], Any] = cache(partial(substitute, known=sizes))
         self.skips_indices = False  # whether some index goes unchecked, because nothing is read with it
         copies: Copies = {}
-        steps = [step for stage in stages for step in self._steps(stage, threads, copies)]
-        outputs = list(map(self._known, results))
-
-        given = {view.buffer: slot for slot, view in enumerate(arguments, 2)}
+        steps = [step for stage in schedule.stages for step in self._steps(stage, schedule.threads, copies)]
+        outputs = list(map(self._known, schedule.results))
+        given = dict.fromkeys(view.buffer for view in schedule.arguments)
         made = dict.fromkeys(view.buffer for view in outputs if isinstance(view, View) and view.buffer not in given)
-        used = dict.fromkeys(buffer for step in steps for buffer in step.buffers if buffer is not POSITIONS)
-        loose = {buffer for buffer in used if depends_on_data(buffer.size)}
-        nbytes = {b: self.size_of(b.size) * b.dtype.itemsize for b in used | made if b not in loose and b not in given}
-        constants = {buffer: nbytes.pop(buffer) for buffer in used if buffer.contents is not None}
-        self.result_bytes = [nbytes.pop(buffer) for buffer in made]
-        offsets, self.arena_bytes = lay_out([step.buffers for step in steps], nbytes)
-        constant_offsets, constant_bytes = lay_out([constants], constants)
-        self.starts = (
-            {buffer: (0, offset) for buffer, offset in offsets.items()}
-            | {buffer: (1, offset) for buffer, offset in constant_offsets.items()}
-            | {buffer: (slot, 0) for slot, buffer in enumerate([*given, *made], 2)}
-        )
-        self.constants = aligned_bytes(constant_bytes)
-        for buffer, offset in constant_offsets.items():
-            self.constants[offset : offset + constants[buffer]] = self._contents(buffer).view(np.uint8)
+        others = [b for step in steps for b in step.buffers if b is not POSITIONS and b not in given and b not in made]
+        constants = {buffer: self._contents(buffer) for buffer in others if buffer.contents is not None}
+        offsets, self.arena_bytes = lay_out(steps, {b: self._bytes(b) for b in others if b not in constants})
+        self.result_bytes = list(map(self._bytes, made))
+        self.constants = list(constants.values())
+        self.starts = {buffer: (0, offset) for buffer, offset in offsets.items()}
+        self.starts |= {buffer: (slot, 0) for slot, buffer in enumerate([*given, *made, *constants], 1)}
         self.actions = [step.bind(self._place) for step in steps]
         self.outputs = list(map(self._place, outputs))
+
+    def _bytes(self, buffer: Buffer) -> int:
+        return self.size_of(buffer.size) * buffer.dtype.itemsize
 
     def _contents(self, buffer: Buffer) -> Array:
         contents: Any = buffer.contents
         sizes = np.array(list(map(self.size_of, contents.flat)), np.int64) if contents.dtype == object else contents
-        return sizes.astype(buffer.dtype).ravel()
+        return np.ascontiguousarray(sizes, buffer.dtype)
 
     def _known(self, view: View) -> Any:
         return view.buffer if depends_on_data(*view.shape) else view.evaluated(self.size_of)
@@ -91,12 +87,10 @@ class Plan:
 
     def run(self, arena: Array, arguments: list[Array], seed: int) -> list[Array]:
         results = [aligned_bytes(size) if size > SMALL else np.empty(size, np.uint8) for size in self.result_bytes]
-        frame = Frame([arena, self.constants, *arguments, *results], seed)
+        frame = Frame([arena, *arguments, *results, *self.constants], seed)
         for action in self.actions:
             action(frame)
-        return [
-            frame.array(place).copy() if isinstance(place, Buffer) else frame.array(place) for place in self.outputs
-        ]
+        return [frame.array(out).copy() if isinstance(out, Buffer) else frame.array(out) for out in self.outputs]
 
 
 def _interpret(node: Interpreted, operands: list[Any], results: list[Any], frame: Frame) -> None:

@@ -1,4 +1,4 @@
-"""Coefficients, from the constant term up. `fit_polynomials.py` prints this file."""
+"""Coefficients, from the constant term up. `tools/fit_polynomials.py` prints this file."""
 
 from ..dialects.dtypes import FLOAT32, FLOAT64
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..interp.products import regroup, sum_terms
 from .blas import multiply_steps
-from .steps import Step, on_arrays
+from .steps import Step, copying, on_arrays
 from .views import View
 
 Copies = dict[Any, View]  # of operands, for other products that group them in the same way
@@ -21,19 +21,21 @@ def product_steps(x: View, y: View, out: View, copies: Copies, threads: int) -> 
         return [on_arrays(lambda array: array.fill(0), out)]
     plan = regroup(x.shape, y.shape, out.shape)
     steps: list[Step] = []
-    left = _readable(x.transposed(plan.x_order), plan.x_shape, steps, copies)
-    right = _readable(y.transposed(plan.y_order), plan.y_shape, steps, copies)
+    left = _readable(x.transposed(plan.x_order), plan.x_shape, steps, copies, threads)
+    right = _readable(y.transposed(plan.y_order), plan.y_shape, steps, copies, threads)
     direct = out.transposed(np.argsort(plan.out_order).tolist())
     direct = None if plan.summed_after else _as_matrices(direct, plan.product_shape)
     product = direct or View.new(plan.product_shape, out.buffer.dtype)
     steps += multiply_steps(left, right, product, threads)
-    if not direct:
-        terms = View.dense(product.buffer, plan.split_shape).transposed(plan.out_order)
-        steps.append(on_arrays(partial(_finish, plan.summed_after), terms, out))
+    terms = View.dense(product.buffer, plan.split_shape).transposed(plan.out_order)
+    if plan.summed_after:
+        steps.append(on_arrays(partial(_add_up, plan.summed_after), terms, out))
+    elif not direct:
+        steps.append(copying(terms, out, threads))
     return steps
 
 
-def _finish(axes: tuple[int, ...], terms: Any, out: Any) -> None:
+def _add_up(axes: tuple[int, ...], terms: Any, out: Any) -> None:
     np.copyto(out, sum_terms(terms, axes))
 
 
@@ -46,7 +48,7 @@ def _as_matrices(view: View, shape: tuple[int, ...]) -> View | None:
     return None
 
 
-def _readable(view: View, shape: tuple[int, ...], steps: list[Step], copies: Copies) -> View:
+def _readable(view: Any, shape: tuple[int, ...], steps: list[Step], copies: Copies, threads: int) -> View:
     if matrices := _as_matrices(view, shape):
         return matrices
     # The copy keeps the source's dense axis last, and BLAS undoes the transpose for free.
@@ -60,6 +62,6 @@ def _readable(view: View, shape: tuple[int, ...], steps: list[Step], copies: Cop
     key = view.buffer, view.offset, *view.runs()
     if key not in copies:
         copies[key] = View.new(view.shape, view.buffer.dtype)
-        steps.append(on_arrays(np.copyto, copies[key], view))
+        steps.append(copying(view, copies[key], threads))
     matrices = View.dense(copies[key].buffer, shape)
     return matrices.mT if turned else matrices

@@ -1,13 +1,15 @@
 """Compiles a function of primitives once, and runs it at any sizes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 
 import numpy as np
 
 from ..dialects.builder import Builder
-from ..dialects.dtypes import INT64, Array
+from ..dialects.dtypes import Array
 from .arena import aligned_bytes
+from .blas import ONE_BLAS_THREAD
 from .codegen import NAME, KernelWriter
 from .fusion import fuse
 from .graph import Interpreted, Product
@@ -15,7 +17,7 @@ from .jit import MachineCode, Target
 from .launch import Kernel, KernelFunction
 from .loops import Nest
 from .lower import Lowering
-from .plan import Plan, Stage
+from .plan import Plan, Schedule
 
 MOST_PLANS = 128
 
@@ -23,34 +25,36 @@ MOST_PLANS = 128
 class NativeFunction:
     def __init__(self, builder: Builder, target: Target, threads: int):
         lowering = Lowering(builder, target)
-        stages: list[Stage] = []
-        for group in fuse(lowering.nodes, lowering.results):
-            if isinstance(call := group.nodes[0], Product | Interpreted):
-                stages.append(call)
-            else:
-                writer = KernelWriter(nest := Nest(group, target.lanes), target)
-                stages.append(Kernel(nest, writer.source, writer.scratch_per_vector))
+        groups = fuse(lowering.nodes, lowering.results)
+        nests = {group: Nest(group, target) for group in groups if group.space}
+        sources = {group: KernelWriter(nest, target).source for group, nest in nests.items()}
         # Layers repeat, and their kernels then have the same code.
-        sources = dict.fromkeys(stage.source for stage in stages if isinstance(stage, Kernel))
-        names = {source: f"{NAME}{index}" for index, source in enumerate(sources)}
-        self.code = MachineCode((text.replace(f'@"{NAME}"', f'@"{name}"') for text, name in names.items()), target)
-        functions = {source: KernelFunction(self.code.address(name)) for source, name in names.items()}
-        self.stages = [s._replace(function=functions[s.source]) if isinstance(s, Kernel) else s for s in stages]
-        arguments, results, stages = [*lowering.arguments, lowering.seed], lowering.results, self.stages
-        self.plan = lru_cache(MOST_PLANS)(lambda sizes: Plan(stages, arguments, results, dict(sizes), threads))
+        names = {source: f"{NAME}{index}" for index, source in enumerate(dict.fromkeys(sources.values()))}
+        self.code = MachineCode((source.replace(f'@"{NAME}"', f'@"{name}"') for source, name in names.items()), target)
+        kernels = {
+            group: Kernel(nests[group], name := names[source], KernelFunction(self.code.address(name)))
+            for group, source in sources.items()
+        }
+        stages: list = [kernels.get(group) or group.nodes[0] for group in groups]
+        self.schedule = schedule = Schedule(stages, [*lowering.arguments, lowering.seed], lowering.results, threads)
+        self.plan = lru_cache(MOST_PLANS)(lambda sizes: Plan(schedule, dict(sizes)))
+        self._blas = ONE_BLAS_THREAD if any(isinstance(stage, Product) for stage in stages) else nullcontext()
+        self.numpy_ops = sorted({stage.operation.name for stage in stages if isinstance(stage, Interpreted)})
         self._arenas: list[Array] = []  # that no call is using
 
     def __call__(self, plan: Plan, arrays: Sequence[Array], seed: int) -> list[Array]:
-        try:
-            arena = self._arenas.pop()
-        except IndexError:
-            arena = None
-        if arena is None or arena.size < plan.arena_bytes:
-            del arena  # before its successor is made
-            arena = aligned_bytes(plan.arena_bytes)
         arguments = [array if array.flags.c_contiguous else array.copy() for array in arrays]
+        arena = self._idle_arena(plan.arena_bytes)
         try:
-            with np.errstate(all="ignore"):
-                return plan.run(arena, [*arguments, np.array(seed % 2**64, np.uint64).view(INT64)], seed)
+            with np.errstate(all="ignore"), self._blas:
+                return plan.run(arena, [*arguments, np.array(seed % 2**64, np.uint64)], seed)
         finally:
             self._arenas.append(arena)
+
+    def _idle_arena(self, size: int) -> Array:
+        try:
+            while (arena := self._arenas.pop()).size < size:
+                pass
+        except IndexError:
+            return aligned_bytes(size)
+        return arena

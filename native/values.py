@@ -98,10 +98,15 @@ class Value:
             return Value(self.builder, self.builder.extract_element(self.raw, picked), self.dtype)
         return Value(self.builder, self.builder.shuffle_vector(self.raw, self.raw, picked), self.dtype, lanes)
 
+    def any(self) -> "Value":
+        """Whether a condition holds in some lane."""
+        flags = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
+        return Value(self.builder, self.builder.icmp_unsigned("!=", flags, ir.IntType(self.lanes)(0)), BOOL)
+
     def astype(self, dtype: Any) -> "Value":
         """As a cast in C. A float that is out of an integer's range gives some integer."""
         old, new = self.dtype, np.dtype(dtype)
-        if new == old or new == BOOL:
+        if new in (old, BOOL):
             return self if new == old else self != 0
         if old.kind == "f" and new.kind != "f" and new.itemsize < 4:
             return self.astype(INT32).astype(new)
@@ -159,6 +164,17 @@ def aligned(*operands: Operand, lanes: int = 1) -> list[Value]:
 def select(condition: Value, x: Operand, y: Operand) -> Value:
     a, b = aligned(x, y, lanes=condition.lanes)
     return a.like(a.builder.select(condition.raw, a.raw, b.raw))
+
+
+def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:
+    """`usual`, unless the condition holds in some lane. Only then does the code of `general` run."""
+    builder, before = usual.builder, usual.builder.block
+    with builder.if_then(condition.any().raw, likely=False):
+        rare, after = general(), builder.block
+    result = builder.phi(usual.raw.type)
+    result.add_incoming(usual.raw, before)
+    result.add_incoming(rare.raw, after)
+    return usual.like(result)
 
 
 def intrinsic(name: str, *operands: Operand) -> Value:

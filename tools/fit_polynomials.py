@@ -1,9 +1,9 @@
-"""Prints `polynomials.py`. Run it by hand, with mpmath installed, and format what it prints with ruff."""
+"""Prints `native/polynomials.py`. Run it by hand, with mpmath installed, and format what it prints with ruff."""
 
 from collections.abc import Callable
 from typing import Any
 
-import mpmath as mp  # pyright: ignore[reportMissingImports]
+import mpmath as mp
 import numpy as np
 
 mp.mp.dps = 100
