@@ -79,3 +79,16 @@ def test_bad_usage_gets_a_short_error(tmp_path):
     assert_refused(command("grad", MLP, "--dim", "x=a,b,c"), "3 dims")
     assert_refused(command("grad", MLP, "-o", tmp_path / "no" / "out.mlir"), "cannot be written")
     assert_refused(command("run", MLP, tmp_path / "in.npz"), "in.npz", "float32[1, 5]")
+
+
+def test_run_native_and_its_kernels(tmp_path):
+    low, inputs, outputs = tmp_path / "low.mlir", tmp_path / "in.npz", tmp_path / "out.npz"
+    command("grad", MLP, "-o", low, "--wrt", "linear_1.b_0")
+    x, g = random_arrays((3, 4), (3, 2), dtype="float32")
+    np.savez(inputs, x, g)
+    assert command("run", low, inputs, "-o", outputs, "--native", "--threads", 2).exit_code == 0
+    np.testing.assert_allclose(np.load(outputs)["out1"], g.sum(0), rtol=1e-6)
+    assert "t0 = blas(x, linear_0.w_0)" in command("kernels", low).stdout
+    assert "@kernel0(" in command("kernels", low, "--llvm").stdout
+    assert_refused(command("run", low, inputs, "--native", "--threads", 0), "threads must be a positive")
+    assert_refused(command("run", low, inputs, "--threads", 2), "--native")

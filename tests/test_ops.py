@@ -148,6 +148,21 @@ def test_derivatives(row):
     assert_slopes(programs.grad, second, arguments, sizes)
 
 
+def test_native(row):
+    """Compiled against interpreted, in float64 and in one narrower dtype."""
+    programs = row.dynamic
+    fast = pdx.compile(programs.low)
+    for (sizes, *_, arguments), results in zip(programs.samples, programs.expected, strict=True):
+        assert_same(run(fast, *arguments), results, sizes)
+    dtype = ("float32", "float16", "bfloat16")[row.place % 3]
+    programs = Programs(row.case, dtype=dtype)
+    arguments = row.case.arrays(dtype=dtype)
+    arguments += cotangents(run(programs.forward, *arguments)) if programs.differentiable else []
+    for actual, wanted in zip(run(pdx.compile(programs.low), *arguments), run(programs.low, *arguments), strict=True):
+        largest = np.max(np.abs(wanted.astype(float)), initial=1, where=np.isfinite(wanted))
+        assert_same([actual], [wanted], dtype, 16 * float(ml_dtypes.finfo(dtype).eps) * largest)
+
+
 def test_half_precision(row):
     """The decomposed gradient in a half against the grad op in float32, on the same numbers."""
     case, sizes = row.case, row.case.sizes()
