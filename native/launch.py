@@ -43,9 +43,10 @@ def kernel_steps(kernel: Kernel, size_of: Callable[[Dim], int], threads: int) ->
         whole = totals = View.dense(buffer, (1, size := size_of(buffer.size)))
         extent, step = map(size_of, (access.extent, access.step) if isinstance(access, Gather) else (1, 0))
         assert buffer is POSITIONS or box.stays_within(index, size, extent, step)
-        plain = isinstance(access, Store) and access.may_be_plain and size_of(prod(access.shape)) == size
+        apart = len(parts) == 1 or box.separates(cut, index)
+        plain = isinstance(access, Store) and access.may_be_plain and apart and size_of(prod(access.shape)) == size
         if isinstance(access, Store) and buffer.fill is not None and not plain:
-            copies = len(parts) if access.op and len(parts) > 1 and not box.separates(cut, index) else 1
+            copies = len(parts) if access.op and not apart else 1
             if (copies, dtype := access.total or buffer.dtype) != (1, buffer.dtype):
                 totals = View.new((copies, size), dtype)
                 after.append(on_arrays(partial(_finish, np.add if access.op is pd.sum else np.maximum), totals, whole))

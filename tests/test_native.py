@@ -189,6 +189,19 @@ def test_long_sums_stay_accurate(shape, axis, threads):
     np.testing.assert_allclose(fast(np.full(shape, 0.1, "float32")), 0.1 * shape[axis], rtol=2e-7)
 
 
+def test_threads_may_share_a_row_that_is_summed_to_an_operand():
+    program = lowered(traced(lambda x, y: x + y, [None, None], [None, 1]), "x1")
+    x = np.ones((1, 2**21))
+    assert pdx.compile(program, threads=2)(x, x[:, :1], x)[1] == 2**21
+
+
+def test_a_size_that_two_others_broadcast_to_needs_no_numpy():
+    program = pdx.decompose(traced(lambda x, y: ops.tanh(x + ops.full_like(y, 1.0)), [None], [None]))
+    assert "pd.where" in str(program) and pdx.compile(program).numpy_ops == []
+    for shapes in [((1,), (3,)), ((3,), (1,)), ((0,), (1,))]:
+        assert_as_interpreted(program, *random_arrays(*shapes))
+
+
 def test_dropout_draws_the_mask_of_the_interpreter():
     program = lowered(traced(lambda x: ops.dropout(x, p=0.5)[0], [None, None], dtype="float32"))
     fast, x = pdx.compile(program), np.ones((7, 50), "float32")
