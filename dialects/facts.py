@@ -145,6 +145,13 @@ class Facts:
                 self.require(short, "==", full)
         return bcast(self.resolve(a), self.resolve(b))
 
+    def can_broadcast(self, a: Dim, b: Dim) -> bool:
+        """Whether that is proven: each size within `a` is known to broadcast with each size within `b`."""
+        sides = [(left, right) for left, relation, right in self.requirements if relation == "~"] + [(a,), (b,)]
+        groups = [{each for side in pair for each in members(self.resolve(side), "bcast")} for pair in sides]
+        pairs = ({p, q} - {1} for p in members(a, "bcast") for q in members(b, "bcast"))
+        return all(any(pair <= group for group in groups) for pair in pairs)
+
     def stretch(self, source: Dim, target: Dim) -> None:
         """Require that `source` is 1 or `target`."""
         if source != target and source != 1:

@@ -1,5 +1,6 @@
 """Turn symbolic dims back into IR values, from the earliest tensors that have them."""
 
+from collections.abc import Container
 from functools import reduce
 from itertools import groupby
 from math import prod
@@ -45,13 +46,18 @@ class SizeValues:
             if tensor.ndim == 1 and tensor.dtype == INT64:
                 self.holding.setdefault(tuple(elements), tensor)
 
+    def forget(self, unwanted: Container[Tensor]) -> None:
+        """Take no size from these, and index the others again by their dims as they now stand."""
+        self.resolved, seen = len(self.builder.facts.known), self.seen
+        self.seen, self.holding, self.shaped, self.places = [], {}, {}, {}
+        for tensor, last_resort in seen:
+            if tensor not in unwanted:
+                self.add(tensor, last_resort=last_resort)
+
     def vector(self, dims: Shape) -> Tensor:
         facts = self.builder.facts
         if self.resolved != len(facts.known):
-            self.resolved, seen = len(facts.known), self.seen
-            self.seen, self.holding, self.shaped, self.places = [], {}, {}, {}
-            for tensor, last_resort in seen:
-                self.add(tensor, last_resort=last_resort)
+            self.forget(())
         dims = tuple(map(facts.resolve, dims)) if facts.known else dims
         if dims not in self.holding:
             self.holding[dims] = self._build(dims)

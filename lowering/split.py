@@ -50,23 +50,31 @@ def _needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor
     return found[::-1]
 
 
+def _with_role(builder: Builder, role: str) -> list[Tensor]:
+    return [t for argument, t in zip(builder.signature.arguments, builder.inputs, strict=True) if argument.role == role]
+
+
+def _after_cotangents(builder: Builder, steps: list[Step]) -> set[Tensor]:
+    """The cotangents, and all that needs one."""
+    late = set(_with_role(builder, "cotangent"))
+    for call, made in steps:
+        if not late.isdisjoint(_operands(call)):
+            late.update(made)
+    return late
+
+
 def saved_tensors(builder: Builder, steps: list[Step], *, save_all: bool = False) -> list[Tensor]:
     signature, results = builder.signature, builder.outputs
     need(signature.gradients, "it has no gradients to split off: split takes the result of vjp or value_and_grad")
     outputs = {tensor for index, tensor in enumerate(results) if index not in signature.gradients}
-    by_role = list(zip(signature.arguments, builder.inputs, strict=True))
-    inputs = [tensor for argument, tensor in by_role if argument.role == "input"]
-    late = {tensor for argument, tensor in by_role if argument.role == "cotangent"}
+    inputs = _with_role(builder, "input")
+    late = _after_cotangents(builder, steps)
     in_forward = {tensor for _, made in _needed(steps, outputs) for tensor in made}
-    need(
-        late.isdisjoint(t for call, _ in _needed(steps, outputs) for t in _operands(call)),
-        "an output needs a cotangent",
-    )
+    need(late.isdisjoint(in_forward), "an output needs a cotangent")
     wanted = [results[index] for index in signature.gradients]
     recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(inputs)
     for call, made in _needed(steps, wanted):
-        if not late.isdisjoint(_operands(call)):
-            late.update(made)
+        if made[0] in late:
             wanted += _operands(call)
             continue
         cheap = call.op.elementwise or call.op in _CHEAP_MOVES
@@ -98,6 +106,8 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
     signature, results = builder.signature, builder.outputs
     saved = saved_tensors(builder, steps, save_all=save_all)
     gradients = [results[index] for index in signature.gradients]
+    discovered = _discoveries(steps)
+    builder.size_values.forget(_after_cotangents(builder, steps))
     steps = _needed(steps, gradients, saved)
     passed = {t: a for a, t in zip(signature.arguments, builder.inputs, strict=True) if a.role != "input"}
     taken = [argument.name for argument in signature.arguments]
@@ -106,8 +116,8 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
 
     # Sizes cross over as one vector, which holds those that no other argument shows.
     shapes = [dim for argument in arguments.values() for dim in argument.shape]
-    found_late = {dim for call, made in steps if call.op is pd.nonzero for dim in made[0].shape}
-    used = sorted(symbols(*shapes, *(dim for call, _ in steps for dim in _dims_of(call))) - set(map(str, found_late)))
+    found_late = {name for _, made in steps for tensor in made for name in discovered.get(tensor, {}).values()}
+    used = sorted(symbols(*shapes) | symbols(*(dim for call, _ in steps for dim in _dims_of(call))) - found_late)
     renamed, sizes = _name_sizes(used, {str(dim) for dim in shapes})
 
     def rename(value: Any) -> Any:
@@ -127,7 +137,7 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
     names = dict(enumerate(signature.gradients.values()))
     with Simplifier(backward, Signature(declared, requirements, gradients=names)) as second:
         given = [tensor for index, tensor in enumerate(second.inputs) if not sizes or index != len(saved)]
-        values = _replay(second, steps, dict(zip(arguments, given, strict=True)), rename, renamed)
+        values = _replay(second, steps, dict(zip(arguments, given, strict=True)), rename, renamed, discovered)
         second.finish([values[gradient] for gradient in gradients])
 
     with builder:
@@ -137,6 +147,18 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
         builder.finish([*outputs, *saved])
     drop_cotangents(func)
     return module
+
+
+def _discoveries(steps: list[Step]) -> dict[Tensor, dict[int, str]]:
+    """The tensors in which a size that depends on data first appears: `{axis: symbol}` for each."""
+    found: dict[Tensor, dict[int, str]] = {}
+    seen: set[Dim] = set()
+    for tensor in (tensor for _, made in steps for tensor in made):
+        for axis, dim in enumerate(tensor.shape):
+            if dim not in seen and symbols(dim) == {str(dim)} and str(dim)[0] == "?":
+                seen.add(dim)
+                found.setdefault(tensor, {})[axis] = str(dim)
+    return found
 
 
 def _name_sizes(used: list[str], shown: set[str]) -> tuple[dict[str, Dim], dict[Dim, Dim]]:
@@ -162,6 +184,7 @@ def _replay(
     values: dict[Tensor, Tensor],
     rename: Callable[[Any], Any],
     renamed: dict[str, Dim],
+    discovered: dict[Tensor, dict[int, str]],
 ) -> dict[Tensor, Tensor]:
     for call, made in steps:
         if call.op is pd.shape:
@@ -169,10 +192,10 @@ def _replay(
         else:
             args = call.mapped(values.__getitem__).args
             results = builder.run(Call(call.op, {name: rename(value) for name, value in args.items()}))
-        if call.op is pd.nonzero:
-            renamed[str(made[0].shape[0])] = results[0].shape[0]
         for old, new in zip(made, results, strict=True):
             values.setdefault(old, new)
+            for axis, name in discovered.get(old, {}).items():
+                renamed.setdefault(name, new.shape[axis])
     return values
 
 

@@ -81,6 +81,14 @@ def test_wrong_dims_are_refused(dims, message):
         pdx.load(MLP, dims)
 
 
+def test_choosing_between_sizes_is_not_a_broadcast_unless_they_broadcast():
+    def function(x, y):
+        a, b = ops.shape(x), ops.shape(y)
+        return ops.full(ops.where(a == 1, b, a), 1.0)
+
+    assert pdx.compile(traced(function, [None], [None]))(np.ones(2), np.ones(3)).shape == (2,)
+
+
 def test_a_deep_chain_of_sizes_needs_no_recursion():
     def function(x):
         for _ in range(300):

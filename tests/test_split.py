@@ -55,6 +55,17 @@ def test_a_bound_that_is_an_input_crosses_over(start):
     np.testing.assert_array_equal(backward(*saved, np.ones_like(out)), expected)
 
 
+def test_the_forward_program_takes_no_size_from_a_cotangent():
+    def function(x, y):
+        picked = ops.masked_select(x, x > 0)
+        return (stretched := -picked[::2] * 1.0 + ops.full_like(picked, 1.0)), stretched - y
+
+    forward, backward = pdx.split(lowered(traced(function, [None], [None, None])))
+    first, second, *saved = forward(np.array([2.0, -1.0, 5.0]), np.array([[3.0]]))
+    dx, dy = backward(*saved, np.ones_like(first), np.ones_like(second))
+    assert (dx.tolist(), dy.tolist()) == ([-4, 0, 0], [[-2]])
+
+
 def test_the_halves_share_their_parameters_and_need_no_decomposition():
     forward, backward = pdx.split(pdx.vjp(pdx.load(MLP), "x"))
     forward.parameters["linear_1.w_0"] = np.zeros((8, 2), "float32")

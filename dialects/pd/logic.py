@@ -4,13 +4,16 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from ..context import Typed
+import numpy as np
+
+from ..context import Typed, current
+from ..dims import Dim, bcast
 from ..dtypes import BOOL, FLOATS, INT64
 from ..errors import need
 from ..params import Mask
 from ..schema import op, primitive
 from ..tensor import Tensor
-from .constraints import broadcast_shape, common_dtype, pointwise
+from .constraints import broadcast_shape, common_dtype, following, pointwise
 from .sources import assign_value, full
 
 
@@ -35,7 +38,16 @@ def less_equal(x: Tensor, y: Tensor) -> Any:
 @primitive(grad="condition, shape(x), shape(y)", elementwise=True, broadcasts=True)
 def where(condition: Mask, x: Tensor, y: Tensor) -> Any:
     """`x` where `condition` holds, and `y` elsewhere. The side that is not chosen has no effect, even if NaN."""
-    return Typed(broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y))
+    shape, dtype = broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y)
+    if (test := condition.source) and test.op is equal and dtype.kind == "i":
+        return following(shape, dtype, np.frompyfunc(_broadcast_size, 4, 1), *test.tensors(), x, y)
+    return Typed(shape, dtype)
+
+
+def _broadcast_size(size: Dim, one: Dim, chosen: Dim, otherwise: Dim) -> "Dim | None":
+    """`where(a == 1, b, a)` is how a program computes the size that `a` and `b` broadcast to."""
+    fits = one == 1 and size == otherwise and current().facts.can_broadcast(size, chosen)
+    return bcast(size, chosen) if fits else None
 
 
 @op(widens=False)
