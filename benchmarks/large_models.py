@@ -10,7 +10,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 
 import numpy as np
 
@@ -19,11 +18,6 @@ SHAPES = {"resnet50": ([None, 3, None, None], (2, 3, 224, 224)), "encoder": ([No
 
 def random(shape):
     return np.random.default_rng(0).standard_normal(shape, "float32")
-
-
-def timed(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def peak_mib():
@@ -47,7 +41,7 @@ def with_paddle(name, folder):
         out = model(x)
         return [out, *paddle.grad(out, [x, *weights], paddle.to_tensor(random(out.shape)))]
 
-    seconds = min(timed(step)[1] for _ in range(3))
+    seconds = min(timing.once(step)[1] for _ in range(3))
     figures = {"step": seconds, "peak": peak_mib()}
     names = ["out", "x", *(weight.name for weight in weights)]
     np.savez(f"{folder}/expected.npz", **{key: value.numpy() for key, value in zip(names, step(), strict=True)})
@@ -59,10 +53,10 @@ def with_ours(name, folder):
     import xdsl_paddle as pdx
 
     expected = np.load(f"{folder}/expected.npz")
-    model, load = timed(lambda: pdx.load(f"{folder}/model.json"))
-    low, lower = timed(lambda: pdx.decompose(pdx.vjp(model, expected.files[1:])))
+    model, load = timing.once(lambda: pdx.load(f"{folder}/model.json"))
+    low, lower = timing.once(lambda: pdx.decompose(pdx.vjp(model, expected.files[1:])))
     arrays = random(SHAPES[name][1]), random(expected["out"].shape)
-    seconds = min(timed(lambda: low(*arrays))[1] for _ in range(3))
+    seconds = min(timing.once(lambda: low(*arrays))[1] for _ in range(3))
     figures = {"load": load, "lower": lower, "step": seconds, "peak": peak_mib()}
     norms = np.array(
         [

@@ -88,5 +88,5 @@ def paddle_decomposed(name):
 
 
 def assert_agree(name, results, expected):
-    for got, want in zip(results, expected, strict=True):
-        np.testing.assert_allclose(np.asarray(got), want, rtol=1e-3, atol=1e-4 * np.abs(want).max(), err_msg=name)
+    for got, want in zip(map(np.asarray, results), map(np.asarray, expected), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4 * np.abs(want).max(), err_msg=name)

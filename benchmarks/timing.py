@@ -8,10 +8,19 @@ from pathlib import Path
 THREADS = int(os.environ.setdefault("OMP_NUM_THREADS", "1"))
 for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = str(THREADS)
+# These would hold NumPy's BLAS to another CPU's kernels, while the peers use this one's best.
+for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(variable, None)
 if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-THREADS:])
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def once(function):
+    """Its result, and the seconds that it took."""
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
 
 
 def interleaved(contestants, rounds=15, least_seconds=0.02):

@@ -1,7 +1,7 @@
 """Products of matrices that BLAS can read as they lie, in the calls that it is fastest at."""
 
 import threading
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..dialects.dtypes import FLOAT32
-from .jit import host
 from .steps import Step, copying, in_parts
 from .threads import even_axis
 from .views import View
@@ -23,9 +22,14 @@ STRIP, PANEL = 4, 64  # the rows and columns that those kernels take at a time
 
 
 @cache
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
 def _has_small_kernels() -> bool:
-    configuration: Any = np.show_config(mode="dicts")
-    return host().has("avx512f") and "openblas" in configuration["Build Dependencies"]["blas"]["name"]
+    """By the kernels that OpenBLAS chose, which need not be this CPU's best: `OPENBLAS_CORETYPE` overrides them."""
+    cores = {library.architecture for library in _libraries() if library.internal_api == "openblas"}
+    return not cores.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
 
 
 def multiply_steps(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
@@ -83,14 +87,10 @@ class _OneThread:
         self.lock, self.users = threading.Lock(), 0
         self.counts: list[tuple[Any, int]] = []
 
-    @cached_property
-    def libraries(self) -> list[Any]:
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.counts = [(each, count) for each in self.libraries if (count := each.get_num_threads()) > 1]
+                self.counts = [(each, count) for each in _libraries() if (count := each.get_num_threads()) > 1]
                 for library, _ in self.counts:
                     library.set_num_threads(1)
             self.users += 1

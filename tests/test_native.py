@@ -215,7 +215,8 @@ def test_dropout_draws_the_mask_of_the_interpreter():
     "shapes",
     [((300, 128), (128, 64)), ((2, 131, 256), (256, 1024)), ((1, 5, 40, 200), (6, 1, 200, 40)), ((97, 700), (700, 48))],
 )
-def test_products_that_are_cut_into_tiles(shapes, threads):
+def test_products_that_are_cut_into_tiles(shapes, threads, monkeypatch):
+    monkeypatch.setattr(blas, "_has_small_kernels", lambda: True)
     x, y = random_arrays(*shapes, dtype="float32")
     program = lowered(traced(ops.matmul, *([None] * len(shape) for shape in shapes), dtype="float32"))
     assert_as_interpreted(program, x, y, x @ y, threads=threads)
