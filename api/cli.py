@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -35,7 +36,9 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack the letters of a name
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+                return super().invoke(ctx)
         except (Error, MemoryError) as error:
             click.echo(f"error: {plain(str(error) or 'out of memory', LONGEST_LINE)}", err=True)
             ctx.exit(BAD_INPUT)

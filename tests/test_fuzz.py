@@ -103,6 +103,13 @@ def test_mlir(tmp_path, name, mutate):
     assert False in fuzz(load_and_lower, tmp_path / "m.mlir", original, mutate, 40)
 
 
+@pytest.mark.filterwarnings("ignore:Paddle prints|the text fetches")
+@pytest.mark.parametrize("mutate", [mutate_bytes, mutate_mlir])
+def test_printed_text(tmp_path, mutate):
+    original = (ROOT / "examples" / "mlp.pir.txt").read_bytes()
+    assert fuzz(load_and_lower, tmp_path / "m.txt", original, mutate, 80) == {True, False}
+
+
 def test_weights(tmp_path):
     shutil.copy(MLP, tmp_path)
     original = MLP.with_suffix(".pdiparams").read_bytes()
