@@ -1,0 +1,95 @@
+"""Compile the gradient of each recorded case once with IREE, and compare it at each recorded shape."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from iree import compiler, runtime
+from recorded import Case, find_cases, run_cases
+
+import xdsl_paddle as pdx
+from xdsl_paddle.dialects.dtypes import read_type
+from xdsl_paddle.dialects.signature import Signature, main_function
+from xdsl_paddle.lowering.linalg import convert_to_linalg
+
+# docs/mlir.md explains the flags.
+EXACT = ["--iree-input-demote-f64-to-f32=false"]
+CPU = [
+    *EXACT,
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-llvmcpu-link-embedded=false",
+]
+CUDA = [*EXACT, "--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
+KNOWN_ON_CPU: dict[str, str] = {}
+KNOWN_ON_CUDA: dict[str, str] = {}
+
+
+class CompileError(Exception):
+    """`iree-compile` refused the program, or crashed."""
+
+
+def compile_program(program: pdx.Program, flags: Sequence[str]) -> bytes:
+    module = program.module.clone()
+    convert_to_linalg(module)
+    try:
+        return compiler.compile_str(str(module), extra_args=flags)
+    except compiler.CompilerToolError as error:
+        raise CompileError(next(iter(re.findall(r"error: (.*)", str(error))), str(error))) from None
+
+
+def on_cpu(program: pdx.Program, flags: Sequence[str] = CPU) -> Callable[..., list[np.ndarray]]:
+    """The program, compiled once, as a function from its inputs to the list of its results."""
+    context = runtime.SystemContext(config=runtime.Config("local-sync"))
+    context.add_vm_module(runtime.VmModule.copy_buffer(context.instance, compile_program(program, flags)))
+    func = main_function(program.module)
+    weights = [program.parameters[weight.name] for weight in Signature.read(func).weights]
+    dtypes = [read_type(kind)[1] for kind in func.function_type.outputs]
+
+    def call(*inputs: np.ndarray) -> list[np.ndarray]:
+        results: Any = context.modules.module.main(*inputs, *weights)
+        results = results if isinstance(results, tuple) else [results]
+        return [np.array(result.to_host()).view(dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+    return call
+
+
+def check_on_cpu(case: Case) -> None:
+    compiled = on_cpu(case.lowered)
+    for run in case.runs:
+        case.compare(run, compiled(*run.arguments))
+
+
+def check_on_cuda(case: Case) -> None:
+    compile_program(case.lowered, CUDA)
+
+
+def isolated(check: Callable[[Case], None], case: Case) -> None:
+    """A crash inside IREE fails one case."""
+    with ProcessPoolExecutor(1) as process:
+        process.submit(check, case).result()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER-OR-NPZ")
+    parser.add_argument("--cuda", action="store_true", help="compile for CUDA, and run nothing")
+    options = parser.parse_args()
+    try:
+        cases = find_cases(options.paths)
+    except FileNotFoundError as error:
+        parser.error(str(error))
+    if options.cuda:
+        return run_cases("IREE, compiling for CUDA", cases, partial(isolated, check_on_cuda), KNOWN_ON_CUDA)
+    return run_cases("IREE", cases, partial(isolated, check_on_cpu), KNOWN_ON_CPU)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
