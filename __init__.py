@@ -3,6 +3,7 @@
 from .api import ops
 from .api.checking import check
 from .api.compiling import compile
+from .api.drawing import draw
 from .api.files import from_paddle, load, parse, save
 from .api.program import Program
 from .api.tracing import InputSpec, trace
@@ -24,6 +25,7 @@ __all__ = [
     "check",
     "compile",
     "decompose",
+    "draw",
     "from_paddle",
     "grad",
     "load",

@@ -21,7 +21,7 @@ from ..formats.arrays import in_call_order, read_arrays, write_arrays
 from ..formats.importer import loadable
 from ..interp.eager import Eager
 from ..lowering.explain import explain_reductions
-from . import checking, compiling
+from . import checking, compiling, drawing
 from .files import load, program_file, save
 from .program import Program
 from .progress import progress_bar
@@ -224,6 +224,26 @@ def check(
         saved = [] if report.ok else [f"saved the inputs, for `xdsl-paddle run`, in {output}"]
         click.echo(_plain([*str(report).split("\n"), *saved]))
     sys.exit(0 if report.ok else DIFFERENCE)
+
+
+@main.command()
+@_model_options
+@click.option("-o", "--output", metavar="OUT", required=True, help="A .dot file, or with Graphviz a .svg or .png.")
+@click.option("--grad", "differentiate", is_flag=True, help="Draw its gradient, with grad ops.")
+@click.option("--decompose", "lower", is_flag=True, help="Draw primitives, grouped under the ops they came from.")
+@_wrt_option
+@_keep_option
+def draw(
+    model: str, output: str, differentiate: bool, lower: bool, wrt: list[str], keep: list[str], **options: Any
+) -> None:
+    """Draw a program, with symbolic shapes on its edges."""
+    need(differentiate or not wrt, "--wrt applies to --grad")
+    need(lower or not keep, "--keep applies to --decompose")
+    program = _load(model, **options)
+    with within(model):
+        program = vjp(program, wrt or None) if differentiate else program
+        program = decompose(program, keep) if lower else program
+    drawing.draw(program, output)
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """A module with its weights, callable on NumPy arrays."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..dialects.signature import Signature, main_function
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
+
+MOST_DISPLAYED = 500  # ops
 
 
 class Program:
@@ -73,6 +76,14 @@ class Program:
         program = Program(module, self.parameters)
         program._weights_file = self._weights_file
         return program
+
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
+        from .drawing import rendered
+
+        if len(main_function(self.module).body.ops) <= MOST_DISPLAYED:
+            with suppress(Error):
+                return rendered(self, "svg").decode()
 
     def __str__(self) -> str:
         return str(self.module)

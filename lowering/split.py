@@ -1,6 +1,6 @@
 """Splits a gradient program into a forward and a backward function, choosing what to save by a minimum cut."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -18,6 +18,7 @@ from ..dialects.schema import Call
 from ..dialects.signature import Argument, Signature, unique
 from ..dialects.tape import Step
 from ..dialects.tensor import Tensor
+from .dataflow import downstream, needed, operands, with_role
 from .min_cut import cheapest_to_save
 from .simplify import Simplifier
 
@@ -36,52 +37,25 @@ def _dims_of(call: Call) -> list[Dim]:
     return [dim for dim in values if type(dim) is Expr]
 
 
-def _operands(call: Call) -> list[Tensor]:
-    return [] if call.op is pd.shape else list(call.tensors())
-
-
-def _needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Step]:
-    """The steps that compute `results` from `given`."""
-    wanted, given, found = set(results), set(given), list[Step]()
-    for call, made in reversed(steps):
-        if any(tensor in wanted and tensor not in given for tensor in made):
-            wanted.update(_operands(call))
-            found.append((call, made))
-    return found[::-1]
-
-
-def _with_role(builder: Builder, role: str) -> list[Tensor]:
-    return [t for argument, t in zip(builder.signature.arguments, builder.inputs, strict=True) if argument.role == role]
-
-
-def _after_cotangents(builder: Builder, steps: list[Step]) -> set[Tensor]:
-    """The cotangents, and all that needs one."""
-    late = set(_with_role(builder, "cotangent"))
-    for call, made in steps:
-        if not late.isdisjoint(_operands(call)):
-            late.update(made)
-    return late
-
-
 def saved_tensors(builder: Builder, steps: list[Step], *, save_all: bool = False) -> list[Tensor]:
     signature, results = builder.signature, builder.outputs
     need(signature.gradients, "it has no gradients to split off: split takes the result of vjp or value_and_grad")
     outputs = {tensor for index, tensor in enumerate(results) if index not in signature.gradients}
-    inputs = _with_role(builder, "input")
-    late = _after_cotangents(builder, steps)
-    in_forward = {tensor for _, made in _needed(steps, outputs) for tensor in made}
+    inputs = with_role(builder, "input")
+    late = downstream(steps, with_role(builder, "cotangent"))
+    in_forward = {tensor for _, made in needed(steps, outputs) for tensor in made}
     need(late.isdisjoint(in_forward), "an output needs a cotangent")
     wanted = [results[index] for index in signature.gradients]
     recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(inputs)
-    for call, made in _needed(steps, wanted):
+    for call, made in needed(steps, wanted):
         if made[0] in late:
-            wanted += _operands(call)
+            wanted += operands(call)
             continue
         cheap = call.op.elementwise or call.op in _CHEAP_MOVES
         repeatable = call.op in _CONSTANTS or made[0] not in in_forward or (cheap and not save_all)
         # Random numbers are drawn once, and a size that depends on data is found once.
         once = "seed" in call.args or call.op is pd.nonzero or any(name[0] == "$" for name in symbols(*_dims_of(call)))
-        recipes |= dict.fromkeys(made, _operands(call) if repeatable and not once else None)
+        recipes |= dict.fromkeys(made, operands(call) if repeatable and not once else None)
 
     def cost(tensor: Tensor) -> int:
         if tensor in outputs or tensor.source is None:  # these are alive anyway
@@ -107,8 +81,8 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
     saved = saved_tensors(builder, steps, save_all=save_all)
     gradients = [results[index] for index in signature.gradients]
     discovered = _discoveries(steps)
-    builder.size_values.forget(_after_cotangents(builder, steps))
-    steps = _needed(steps, gradients, saved)
+    builder.size_values.forget(downstream(steps, with_role(builder, "cotangent")))
+    steps = needed(steps, gradients, saved)
     passed = {t: a for a, t in zip(signature.arguments, builder.inputs, strict=True) if a.role != "input"}
     taken = [argument.name for argument in signature.arguments]
     arguments = {t: Argument(unique(f"saved{i}", taken), t.shape, t.dtype) for i, t in enumerate(saved)}
