@@ -1,11 +1,14 @@
 """The Python blocks of each page run, in order, from the root of a checkout."""
 
+import inspect
 import re
 import runpy
 import shutil
 
 import pytest
 from support import ROOT
+
+import xdsl_paddle as pdx
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text()]
 
@@ -34,3 +37,15 @@ def test_training_follows_paddle(capsys, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / "train_transformer.py"))
     assert "follows Paddle's for all 40 steps" in capsys.readouterr().out
+
+
+def test_the_api_page_has_every_public_name_with_its_signature():
+    page = (ROOT / "docs" / "api.md").read_text()
+    for name in pdx.__all__:
+        assert re.search(rf"\b{name}\b", page), name
+    listed = re.findall(r"^\| `(\w+)(\(.*?\))` \|", page.partition("## Program")[0], re.MULTILINE)
+    assert len(listed) > 10
+    for name, documented in listed:
+        signature = inspect.signature(getattr(pdx, name))
+        plain = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+        assert str(inspect.Signature(plain)) == documented
