@@ -4,26 +4,31 @@ import inspect
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.dims import Expr
 from ..dialects.dtypes import as_dtype
 from ..dialects.errors import Error, need, suggest
+from ..dialects.pd import PRIMITIVES
 from ..dialects.schema import Op
-from ..dialects.signature import Signature, read_dims
+from ..dialects.signature import Signature, main_function, read_dims
+from ..formats.exporter import export_json
 from ..formats.files import read_text, reading, write_files
 from ..formats.importer import build_module
 from ..formats.mlir_text import parse_module
 from ..formats.paddle_json import read_json
-from ..formats.weights import read_weights, write_weights
+from ..formats.paddle_text import is_printed, read_printed
+from ..formats.weights import holds_weights, read_weights, write_weights
 from ..interp.arguments import ArgumentChecker
 from .program import Program
 from .tracing import InputSpec
+from .transforms import decompose, no_garbage_collection
 
 PathLike = str | os.PathLike[str]
 Dims = Mapping[str, Sequence[int | str | None]]
@@ -70,6 +75,7 @@ def _may_be_program(file: Path) -> bool:
 def _weights_files(file: Path) -> list[Path]:
     """MLIR's weights have a name of their own, so that saving `m.mlir` cannot overwrite those of `m.json`."""
     own = [file.with_name(f"{file.name}.pdiparams")] if file.suffix == ".mlir" else []
+    own += [file.with_suffix(".pdiparams")] if file.suffix == ".json" else []
     return [
         *own,
         file.with_name(
@@ -78,10 +84,16 @@ def _weights_files(file: Path) -> list[Path]:
     ]
 
 
+def _weights_beside(file: Path) -> Path | None:
+    return next(filter(os.path.exists, _weights_files(file)), None)
+
+
 def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[Any]], *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
     if is_json or re.match(r'\s*{\s*"', text):
         return build_module(read_json(text), dims, training=training)
+    if is_printed(text):
+        return build_module(read_printed(text), dims, training=training)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
     return parse_module(text, ops, dims)
 
@@ -104,9 +116,8 @@ def load(
     with reading(file):
         program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
     if program._signature.weights:
-        present = [_as_path(weights)] if weights else [each for each in _weights_files(file) if os.path.exists(each)]
-        if present:
-            program.parameters = read_weights(present[0], program._signature.weights)
+        if present := _as_path(weights) if weights else _weights_beside(file):
+            program.parameters = read_weights(present, program._signature.weights)
         else:
             program._weights_file = str(_weights_files(file)[0])
     return program
@@ -122,19 +133,66 @@ def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequen
 
 
 def save(program: Program, path: PathLike) -> None:
-    """Write `.mlir`, and the weights beside it. The files appear whole or not at all."""
+    """Write `.mlir` or Paddle's `.json`, and the weights beside it. The files appear whole or not at all.
+
+    What is written as `.json` is decomposed first, if it is not yet.
+    """
     need(isinstance(program, Program), f"save takes a Program and then a path, not {type(program).__name__}")
     file = _as_path(path)
-    need(file.suffix == ".mlir", f"{file}: the name must end in .mlir")
-    writers = {}
-    if (weights := program._signature.weights) and program.parameters:
-        arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
-        named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
-        writers[_weights_files(file)[0]] = lambda stream: write_weights(stream, named)
-    elif weights and os.path.exists(stale := _weights_files(file)[0]):
-        raise Error(f"{stale}: these weights would be taken for those of the new program, which has none; remove them")
-    writers[file] = lambda stream: stream.write(f"{program}\n".encode())
-    write_files(writers)
+    need(file.suffix in (".mlir", ".json"), f"{file}: the name must end in .mlir or .json")
+    writers = _weights_writers(program, file)
+    text = _exported(program) if file.suffix == ".json" else f"{program}\n"
+    write_files(writers | {file: lambda stream: stream.write(text.encode())})
+
+
+def export_to_stream(module: ModuleOp, output: IO[str], model: PathLike | None = None) -> None:
+    """`save` for `xdsl-opt`, which opens the output itself. IR holds no weights, so they are taken from `model`."""
+    program, file = Program(module), Path(str(getattr(output, "name", "")))
+    text, has_weights = _exported(program), bool(program._signature.weights)
+    if file.suffix == ".json" and has_weights and not model:
+        warnings.warn(f'{file}: no weights were written; name their model, as in json{{model="m.mlir"}}', stacklevel=1)
+    elif file.suffix == ".json":
+        source = load(model)._derive(module) if model and has_weights else program
+        if writers := _weights_writers(source, file):
+            write_files(writers)
+    output.write(text)
+
+
+def _weights_writers(program: Program, file: Path) -> dict[Path, Callable[[BinaryIO], object]]:
+    """What to write beside `file`. Paddle cannot open a program without its weights, whereas we can."""
+    exported, weights, target = file.suffix == ".json", program._signature.weights, _weights_files(file)[0]
+    if not (weights and (program.parameters or exported)):
+        stale = (weights or exported) and os.path.exists(target)
+        need(
+            not stale,
+            f"{target}: these weights would be taken for those of the new program, which has none; remove them",
+        )
+        return {}
+    program._need_weights()
+    arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
+    named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
+    if _may_replace(target, file):
+        return {target: lambda stream: write_weights(stream, named)}
+    need(
+        holds_weights(target, named),
+        f"{target}: these are another program's weights; remove them or choose another name",
+    )
+    return {}
+
+
+@no_garbage_collection()
+def _exported(program: Program) -> str:
+    in_primitives = all(op.name in PRIMITIVES for op in main_function(program.module).body.ops if op.results)
+    return export_json((program if in_primitives else decompose(program)).module)
+
+
+def _may_replace(weights: Path, file: Path) -> bool:
+    """Weights are replaced only along with their one program. `m.mlir.pdiparams` says by its name whose it is."""
+    if not os.path.exists(weights):
+        return True
+    programs = (weights.with_suffix(suffix) for suffix in ("", ".json", ".mlir", ".pir.txt", ".pdmodel"))
+    owners = {p for p in programs if os.path.isfile(p) and os.path.getsize(p) and _weights_beside(p) == weights}
+    return owners == {file} or (not owners and file.suffix == ".mlir")
 
 
 def _reached(function: Any) -> list[Any]:

@@ -15,7 +15,8 @@ from ..dialects.schema import Op, flatten
 from ..dialects.signature import Argument, Signature
 from ..dialects.tensor import Tensor
 from .paddle_ops import DETACHING, ECHOES, IGNORED, OPERANDS, OVERWRITES, RENAMED, REWRITTEN, adapt
-from .records import Record
+from .paddle_signature import from_notes
+from .records import NOTES, Record
 
 _STRUCTURAL = {"pd_op.data", "pd_op.fetch", "builtin.parameter", "builtin.combine", "builtin.split", "builtin.slice"}
 _STRUCTURAL |= {"builtin.shadow_output"}
@@ -42,9 +43,14 @@ def build_module(
     records: list[Record], dims: Any = None, *, training: bool = False, saved_in_training: bool = False
 ) -> ModuleOp:
     """Eval mode sets `use_global_stats`, so only in a layer that was `saved_in_training` does it mean frozen."""
+    notes = [record.attributes for record in records if record.name == NOTES]
+    if notes:  # we exported it, and the notes hold what its assertion checks
+        records = [record for record in records if record.name not in (NOTES, "pd_op.assert")]
     _refuse_unknown(records)
+    declared = _declared(records, sort_weights=not notes)
+    signature = _noted(notes[0], declared, records) if notes else Signature(declared)
     flags = ("is_test",) if saved_in_training else ("is_test", "use_global_stats")
-    importer = _Importer(_signature(records).with_dims(dims or {}), flags if training else ())
+    importer = _Importer(signature.with_dims(dims or {}), [each.name for each in declared], flags if training else ())
     with importer.tracer:
         for index, record in enumerate(records):
             try:
@@ -68,7 +74,7 @@ def _refuse_unknown(records: list[Record]) -> None:
         )
 
 
-def _signature(records: list[Record]) -> Signature:
+def _declared(records: list[Record], *, sort_weights: bool) -> list[Argument]:
     inputs: list[Argument] = []
     weights: dict[str, Argument] = {}
     for record in records:
@@ -81,13 +87,20 @@ def _signature(records: list[Record]) -> Signature:
                 role = "parameter" if record.attributes["trainable"] else "buffer"
                 weight = Argument.declared(name, result.shape, result.dtype, role)  # pyright: ignore
                 need(weights.setdefault(weight.name, weight) == weight, f"two parameters are named {name!r}")
-    return Signature([*inputs, *(weights[name] for name in sorted(weights))])
+    return [*inputs, *(weights[name] for name in (sorted(weights) if sort_weights else weights))]
+
+
+def _noted(notes: Any, declared: list[Argument], records: list[Record]) -> Signature:
+    try:
+        return from_notes(notes, Signature(declared).arguments, sum(r.name == "pd_op.fetch" for r in records))
+    except (Error, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Error(f"the notes under {NOTES!r} do not fit the program: {error!s:.200}") from error
 
 
 class _Importer:
-    def __init__(self, signature: Signature, cleared_for_training: tuple[str, ...]):
+    def __init__(self, signature: Signature, names: list[str], cleared_for_training: tuple[str, ...]):
         self.tracer, self.cleared_for_training = Tracer(signature), cleared_for_training
-        self.arguments = {a.name: tensor for a, tensor in zip(signature.arguments, self.tracer.inputs, strict=True)}
+        self.arguments = dict(zip(names, self.tracer.inputs, strict=True))
         self.values: dict[int | None, Any] = {None: None}
         self.constants: dict[int | None, Any] = {}  # as the file has them, not yet rounded to the tensor's dtype
         self.stopped: set[int | None] = set()
@@ -216,7 +229,7 @@ class _Importer:
     def finish(self) -> ModuleOp:
         need(self.outputs, "the program has no outputs")
         outputs = [tensor for _, tensor in sorted(self.outputs, key=lambda output: output[0])]
-        self.tracer.signature.updates = dict(enumerate(self.updates, len(outputs)))
+        self.tracer.signature.updates |= dict(enumerate(self.updates, len(outputs)))
         self.tracer.finish([*outputs, *self.updates.values()])
         return self.tracer.module
 

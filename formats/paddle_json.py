@@ -1,15 +1,40 @@
-"""Reads the `.json` program that `paddle.jit.save` writes."""
+"""The `.json` program that `paddle.jit.save` writes and `paddle.jit.load` reads."""
 
 import json
-from typing import Any
+from collections.abc import Iterable
+from math import isinf
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..dialects.errors import Error, need
-from .records import Record, Result
+from .records import NOTES, Record, Result
 
 NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _NOT_FINITE = {"INF": "inf", "-INF": "-inf", "NaN": "nan"}
 _PLAIN = {f"0.a_{kind}" for kind in ("bool", "i32", "i64", "str")} | {"1.a_intarray", "1.a_place"}
+
+
+class IntArray(tuple[int, ...]):
+    """An attribute of Paddle's kind for shapes. Any other sequence is written as an array of attributes."""
+
+
+class Place(NamedTuple):
+    kind: int
+    device: int = 0
+    name: str = ""
+
+
+ANYWHERE, ON_CPU = Place(0), Place(1)
+_KINDS = {
+    bool: "0.a_bool",
+    int: "0.a_i32",
+    float: "0.a_f64",
+    str: "0.a_str",
+    IntArray: "1.a_intarray",
+    Place: "1.a_place",
+}
 
 
 def read_json(text: str) -> list[Record]:
@@ -32,6 +57,9 @@ def read_json(text: str) -> list[Record]:
         for index, op in enumerate(block["ops"]):
             place = f"op {index}"
             records.append(_parameter(op) if op["#"] == "p" else _record(op))
+        if NOTES in document:
+            place = NOTES
+            records.append(Record(NOTES, [], [], _expect(dict, document[NOTES])))
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise Error(f"{place} is damaged ({type(error).__name__}: {error!s:.80})") from None
     return records
@@ -92,3 +120,56 @@ def _value(op: str, attribute: Any) -> Any:
 def _as_float(value: Any) -> Any:
     """Some pretty-printers write 1.0 as 1."""
     return float(value) if type(value) is int else value
+
+
+def write_json(records: Iterable[Record]) -> str:
+    """The reverse of `read_json`. An attribute that is an `int` is written in 32 bits, and an `np.int64` in 64."""
+    ops: list[Any] = []
+    types: dict[int | None, Any] = {}
+    document: dict[str, Any] = {
+        "base_code": {"magic": "pir", "trainable": True, "version": NEWEST_VERSION},
+        "program": {"regions": [{"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": ops}]}]},
+    }
+    for record in records:
+        if record.name == NOTES:  # a key that Paddle does not read
+            document[NOTES] = record.attributes
+            continue
+        for result in record.results:
+            types[result.id] = (
+                {"#": "0.t_vec", "D": [types[id] for id in record.operands]}
+                if result.shape is None
+                else {"#": "0.t_dtensor", "D": [{"#": f"0.t_{result.element}"}, result.shape, "NCHW", [], 0]}
+            )
+        ops.append(_written_op(record, [{"%": result.id, "TT": types[result.id]} for result in record.results]))
+    return json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def _written_op(record: Record, results: list[Any]) -> Any:
+    stopped = [result.stop_gradient for result in record.results]
+    if record.name == "builtin.parameter":
+        name, flags = record.attributes["name"], [1, int(stopped[0]), int(not stopped[0])]
+        return {"#": "p", "A": [0, 1, 1, name], "DA": [], "O": results[0], "OA": flags, "QA": []}
+    dialect, _, name = record.name.partition(".")
+    number = next(number for number, known in _DIALECTS.items() if known == dialect)
+    return {
+        "#": f"{number}.{name}",
+        "A": [{"N": key, "AT": _written_value(value)} for key, value in record.attributes.items()],
+        "I": [{"%": id} for id in record.operands],
+        "O": results,
+        "OA": [{"N": "stop_gradient", "AT": _written_value(stopped)}],
+    }
+
+
+def _written_value(value: Any) -> Any:
+    if value is None or isinstance(value, np.dtype):
+        return {"#": "1.a_dtype", "D": "Undefined(ALL_DTYPE)" if value is None else str(value)}
+    if type(value) in (list, tuple):
+        return {"#": "0.a_array", "D": list(map(_written_value, value))}
+    if isinstance(value, np.integer):
+        return {"#": "0.a_i64", "D": int(value)}
+    if type(value) is float and isinf(value):
+        return {"#": "0.a_f64", "VD": "INF" if value > 0 else "-INF"}
+    need(
+        type(value) is not int or -(2**31) <= value < 2**31, f"{value} does not fit the 32 bits that Paddle has for it"
+    )
+    return {"#": _KINDS[type(value)], "D": value}

@@ -57,6 +57,9 @@ REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
     "pixel_unshuffle_grad": lambda operands, a: pd.pixel_shuffle(*operands, a["downscale_factor"], a["data_format"]),
 }
 
+# An attribute of an exported `uniform`, since Paddle's `seed` cannot hold every one of ours.
+OWN_SEED = "xdsl_paddle_seed"
+
 # Results that hand the first operand on to the grad op, by position.
 ECHOES = {"einsum": 2}
 
@@ -80,6 +83,8 @@ def adapt(name: str, args: dict[str, Any], known: Any) -> None:
         del args["axis"]  # on add_grad and its kin, -1 means NumPy's broadcasting
     if "lambda" in args:
         args["threshold"] = args.pop("lambda")
+    if OWN_SEED in args:
+        args["seed"] = args.pop(OWN_SEED)
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0

@@ -6,6 +6,7 @@ from typing import Any
 from ..dialects.dtypes import DType, as_dtype
 from ..dialects.errors import need
 
+NOTES = "xdsl_paddle"  # the record whose attributes are what an exported program keeps of its signature
 ELEMENT_NAMES = {
     "bool": "bool",
     "i8": "int8",

@@ -4,6 +4,7 @@ Each has a header (version, count of LoD levels, tensor version, length of the d
 (dtype code and dims), and then its elements, row-major and little-endian.
 """
 
+import io
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -79,3 +80,10 @@ def write_weights(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
         description = bytes([_DTYPE_FIELD, _CODES[array.dtype]]) + b"".join(dims)
         file.write(_HEADER.pack(0, 0, 0, len(description)) + description)
         file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def holds_weights(path: Path, arrays: Mapping[str, Array]) -> bool:
+    """Whether writing `arrays` there would change nothing."""
+    write_weights(new := io.BytesIO(), arrays)
+    with reading(path):
+        return path.stat().st_size == new.tell() and path.read_bytes() == new.getbuffer()

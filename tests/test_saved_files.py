@@ -27,9 +27,9 @@ def assert_all_close(actual, expected):
 
 
 @BATCHES
-@pytest.mark.parametrize("name", ["grad_ops", "primitives"])
+@pytest.mark.parametrize("name", ["grad_ops.mlir", "primitives.mlir", "exported.json"])
 def test_a_gradient_program(name, rows, y_rows):
-    program = pdx.load(V1 / f"{name}.mlir")
+    program = pdx.load(V1 / name)
     arguments, expected = arguments_and_results(rows, y_rows)
     assert (program.input_names, program.trainable, program.updates) == (
         ["x", "偏移", "out0_grad"],
@@ -50,6 +50,11 @@ def test_the_halves_of_a_split(rows, y_rows):
 def test_saved_requirements_are_checked():
     with pytest.raises(pdx.Error, match=r"pd\.add needs batch to broadcast with 偏移\.0"):
         pdx.load(V1 / "forward.mlir")(*random_arrays((2, 3), (3, 2), dtype="float32"))
+
+
+def test_exported_requirements_are_checked():
+    with pytest.raises(pdx.Error, match=r"pd\.add needs batch to broadcast with 偏移\.0"):
+        pdx.load(V1 / "exported.json")(*random_arrays((2, 3), (3, 2), (3, 2), dtype="float32"))
 
 
 def test_a_saved_file_states_its_version(tmp_path):
