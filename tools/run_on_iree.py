@@ -20,13 +20,8 @@ from xdsl_paddle.lowering.linalg import convert_to_linalg
 
 # docs/mlir.md explains the flags.
 EXACT = ["--iree-input-demote-f64-to-f32=false"]
-CPU = [
-    *EXACT,
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-llvmcpu-link-embedded=false",
-]
+LOCAL = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+CPU = [*EXACT, *LOCAL, "--iree-llvmcpu-target-cpu=host", "--iree-llvmcpu-link-embedded=false"]
 CUDA = [*EXACT, "--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
 KNOWN_ON_CPU: dict[str, str] = {}
 KNOWN_ON_CUDA: dict[str, str] = {}

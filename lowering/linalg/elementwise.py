@@ -84,7 +84,7 @@ def _math(op: Any) -> Callable[..., Scalar]:
 
 
 FORMULAS: dict[Op[Any], Callable[..., Scalar]] = {
-    pd.abs: abs,
+    pd.abs: Scalar.__abs__,
     pd.exp: _math(math.ExpOp),
     pd.expm1: _math(math.ExpM1Op),
     pd.log: _math(math.LogOp),

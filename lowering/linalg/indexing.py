@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import nan, prod
 from typing import Any
 
@@ -108,9 +108,10 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
             none, every = constant(0), size(count)
             if order is None:
                 return fold_range(none, every, start, lambda t, i: select(entry(targets, i) == here, include(t, i), t))
-            first = first_where(none, every, lambda i: entry(targets, entry(order, i).astype(INDEX)) >= here)
-            end = first_where(first, every, lambda i: entry(targets, entry(order, i).astype(INDEX)) > here)
-            return fold_range(first, end, start, lambda total, i: include(total, entry(order, i).astype(INDEX)))
+            source = partial(entry, order)
+            first = first_where(none, every, lambda i: entry(targets, source(i).astype(INDEX)) >= here)
+            end = first_where(first, every, lambda i: entry(targets, source(i).astype(INDEX)) > here)
+            return fold_range(first, end, start, lambda total, i: include(total, source(i).astype(INDEX)))
 
         shorter = [place[i] < size(dim) for i, dim in enumerate(values.shape) if i != axis and dim != x.shape[i]]
         return guarded(reduce(operator.and_, shorter), combined, start) if shorter else combined()

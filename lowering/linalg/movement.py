@@ -1,6 +1,6 @@
 """Primitives that rearrange elements, windows included."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import mul
 from typing import Any
 
@@ -11,10 +11,10 @@ from ...dialects.context import Typed
 from ...dialects.dims import Dim, Shape
 from ...dialects.dtypes import widened
 from ...dialects.tensor import Tensor
-from .emitter import converts
+from .emitter import converts, emitter
 from .scalars import Scalar, constant, floor_divide, fold_range, guarded, select
 from .sizes import as_dim, is_known, size
-from .tensors import Access, at, broadcast, compute, empty, generic, positions, reshape, stored, type_of, wrap
+from .tensors import Access, at, broadcast, compute, empty, generic, moved, positions, reshape, stored, type_of, wrap
 
 
 @converts(pd.share_data)
@@ -58,8 +58,22 @@ def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor:
 
 @converts(pd.concat)
 def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor:
-    parts = [part.value for part in x if part.shape[axis] != 0]
-    return wrap(tensor.ConcatOp(parts, axis, type_of(out.shape, out.dtype)), out.shape, out.dtype)
+    parts = [part for part in x if part.shape[axis] != 0]
+    # IREE lets two concats that begin alike write into one buffer, so any after the first is a gather.
+    if emitter().once((pd.concat, parts[0].value, out.shape), lambda: parts) is parts:
+        joined = tensor.ConcatOp([part.value for part in parts], axis, type_of(out.shape, out.dtype))
+        return wrap(joined, out.shape, out.dtype)
+    parts = list(map(stored, parts))
+
+    def element() -> Scalar:
+        place, result = positions(len(out.shape)), constant(0, out.dtype)
+        index = place[axis]
+        for part in parts:
+            result = guarded(within(index, part.shape[axis]), partial(at, part, moved(place, axis, index)), result)
+            index -= size(part.shape[axis])
+        return result
+
+    return compute(out.shape, out.dtype, element)
 
 
 @converts(pd.strided_slice)

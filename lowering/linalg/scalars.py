@@ -95,6 +95,12 @@ class Scalar:
     def __invert__(self) -> "Scalar":
         return self ^ True
 
+    def __eq__(self, other: Any) -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _comparison("oeq", "eq", "eq")(self, other)
+
+    def __ne__(self, other: Any) -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _comparison("une", "ne", "ne")(self, other)
+
     def __bool__(self) -> bool:
         raise TypeError("a run-time value has no truth value")
 
@@ -107,7 +113,6 @@ class Scalar:
     __xor__, __rshift__ = _arithmetic(None, arith.XOrIOp), _arithmetic(None, arith.ShRUIOp)
     maximum = _arithmetic(arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp)
     minimum = _arithmetic(arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp)
-    __eq__, __ne__ = _comparison("oeq", "eq", "eq"), _comparison("une", "ne", "ne")
     __lt__, __le__ = _comparison("olt", "slt", "ult"), _comparison("ole", "sle", "ule")
     __gt__, __ge__ = _comparison("ogt", "sgt", "ugt"), _comparison("oge", "sge", "uge")
 
@@ -122,7 +127,7 @@ def constant(number: float, dtype: DType = INDEX) -> Scalar:
     else:
         half = 1 if dtype == BOOL else 2 ** (8 * dtype.itemsize - 1)
         number = (int(number) + half) % (2 * half) - half
-        attribute = IntegerAttr(number, kind)
+        attribute = IntegerAttr(int(number), kind)
     return Scalar(emitter().once((repr(number), kind), lambda: arith.ConstantOp(attribute)), dtype)
 
 

@@ -15,6 +15,7 @@ from ...dialects.dims import Dim, Expr, Shape, is_static, largest
 from ...dialects.dtypes import DType, tensor_type
 from ...dialects.tensor import Tensor
 from .emitter import emitter
+from .lineage import lineage
 from .scalars import INDEX, Scalar, constant, element_type, region, select
 from .sizes import size
 
@@ -26,7 +27,9 @@ def type_of(shape: Shape, dtype: DType) -> TensorType[Any]:
 
 
 def wrap(value: SSAValue | Operation, shape: Shape, dtype: DType) -> Tensor:
-    return Tensor(shape, dtype, emitter().facts, with_type(SSAValue.get(value), type_of(shape, dtype)))
+    value = with_type(SSAValue.get(value), type_of(shape, dtype))
+    lineage(value)  # traced as the chain grows, so that the recursion stays shallow
+    return Tensor(shape, dtype, emitter().facts, value)
 
 
 def with_type(value: SSAValue, wanted: TensorType[Any]) -> SSAValue:
@@ -44,7 +47,8 @@ def empty(shape: Shape, dtype: DType) -> Tensor:
 
 def filled(shape: Shape, element: Scalar) -> Tensor:
     target = empty(shape, element.dtype).value
-    return wrap(FillOp([element.value], [target], [target.type]), shape, element.dtype)
+    fill = emitter().once((element.value, target), lambda: FillOp([element.value], [target], [target.type]))
+    return wrap(fill, shape, element.dtype)
 
 
 def from_elements(shape: Shape, dtype: DType, elements: Sequence[Scalar]) -> Tensor:
@@ -115,28 +119,26 @@ def compute(shape: Shape, dtype: DType, body: Callable[..., Scalar], *operands: 
     def axes(x: Tensor) -> list[tuple[int, Dim]]:
         return list(enumerate(x.shape, rank - x.ndim))
 
-    def index(loop: int, dim: Dim) -> Scalar:
-        if dim == 1 or dim == shape[loop]:
-            return constant(0) if dim == 1 else position(loop)
-        return position(loop).minimum(size(dim - 1))
+    def build(mapped: list[Tensor]) -> Tensor:
+        def element(*given: Scalar) -> Scalar:
+            known = dict(zip(map(id, mapped), given, strict=False))
+            return body(*(known[id(x)] if id(x) in known else _clamped(x, rank) for x in operands))
 
-    mapped = {
-        x.value: Access(x, [loop if dim == shape[loop] else None for loop, dim in axes(x)])
-        for x in operands
-        if _only_element(x) is None and all(dim in (1, shape[loop]) for loop, dim in axes(x))
-    }
+        inputs = [Access(x, [loop if dim == shape[loop] else None for loop, dim in axes(x)]) for x in mapped]
+        return generic(rank, inputs, Access(empty(shape, dtype), range(rank)), element)
 
-    def element(*given: Scalar) -> Scalar:
-        known = {x.value: _only_element(x) for x in operands} | dict(zip(mapped, given[:-1], strict=True))
-        found = (known[x.value] for x in operands)
-        return body(
-            *(
-                at(x, [index(*axis) for axis in axes(x)]) if each is None else Scalar(each.value, x.dtype)
-                for x, each in zip(operands, found, strict=True)
-            )
-        )
+    varied = [x for x in operands if _only_element(x) is None]
+    result = build([x for x in varied if all(dim in (1, shape[loop]) for loop, dim in axes(x))])
+    history = lineage(result.value)
+    return build([]) if history.widens and history.branches else result
 
-    return generic(rank, list(mapped.values()), Access(empty(shape, dtype), range(rank)), element)
+
+def _clamped(x: Tensor, rank: int) -> Scalar:
+    """The current element of `x` among `rank` loops, whether or not a size of `x` turns out to be 1."""
+    if (element := _only_element(x)) is not None:
+        return element
+    axes = enumerate(x.shape, rank - x.ndim)
+    return at(x, [constant(0) if dim == 1 else position(loop).minimum(size(dim - 1)) for loop, dim in axes])
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -148,32 +150,8 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
 
 
 def stored(x: Tensor) -> Tensor:
-    """`x`, fit to be read inside a branch or a loop of a `generic`.
-
-    IREE computes a widened tensor anew in each kernel that uses it, and for such a read it puts all of it on the
-    stack. It keeps a copy in memory instead, if it cannot tell that the indices are plain.
-    """
-    if not _may_be_widened(x.value):
-        return x
-    return compute(x.shape, x.dtype, lambda: at(x, [position(i).minimum(size(n - 1)) for i, n in enumerate(x.shape)]))
-
-
-def _may_be_widened(value: SSAValue) -> bool:
-    """Whether it comes from narrower elements through operations that could fuse into one."""
-    pending, seen = [value], {value}
-    while pending:
-        op = pending.pop().owner
-        if isinstance(op, Operation) and IteratorTypeAttr.reduction() not in getattr(op, "iterator_types", ()):
-            operands = {each for each in op.operands if isinstance(each.type, TensorType)} - seen
-            if any(_bits(each) < _bits(value) for each in operands):
-                return True
-            pending += operands
-            seen |= operands
-    return False
-
-
-def _bits(value: Any) -> int:
-    return value.type.element_type.bitwidth
+    """`x`, fit to be read inside a branch or a loop of a `generic`: see `lineage.py`."""
+    return compute(x.shape, x.dtype, lambda: _clamped(x, x.ndim)) if lineage(x.value).widens else x
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
