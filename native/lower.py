@@ -38,6 +38,7 @@ class Lowering:
         self.target = target
         self.nodes: list[Node] = []  # all but constants and loads, each after what it needs
         self.homes: dict[Node, View] = {}
+        self.computed_sizes: set[tuple[Dim, DType]] = set()  # which a plan works out, in place of their ops
         steps = builder.analyse()
         self.arguments = [View.new(tensor.shape, tensor.dtype) for tensor in builder.inputs]
         self.seed = View.new((), INT64)
@@ -54,13 +55,12 @@ class Lowering:
     def _lower(self, operation: PdOperation, call: Call, results: list[Tensor]) -> Sequence[Node]:
         out = results[0]
         if (sizes := out.elements) is not None and not depends_on_data(*sizes.flat):
+            self.computed_sizes.update((dim, out.dtype) for dim in sizes.flat if type(dim) is Expr)
             if sizes.size == 1 and is_static(sizes.flat):
                 return [Constant(out.shape, out.dtype, [], sizes.item())]
             return [Load.of(View.new(out.shape, out.dtype, contents=sizes))]
         tensors = [*call.tensors(), *results]
-        given = (dim for value in call.args.values() if type(value) in (tuple, Expr) for dim in np.ravel(value))
-        plannable = not depends_on_data(*given, *(dim for tensor in tensors for dim in tensor.shape))
-        if plannable and (self.target.converts_float16 or all(tensor.dtype != FLOAT16 for tensor in tensors)):
+        if self._can_compile(call, tensors):
             args = call.mapped(lambda tensor: self.values[tensor.value]).args
             if call.op in LOWERINGS and (node := LOWERINGS[call.op](self, out, **args)):
                 return [node]
@@ -71,6 +71,14 @@ class Lowering:
         loads: list[Node] = [Load.of(self.view(self.values[value])) for value in operation.operands]
         self.add(Interpreted(out.shape, out.dtype, loads, operation, views))
         return list(map(Load.of, views))
+
+    def _can_compile(self, call: Call, tensors: list[Tensor]) -> bool:
+        given = (dim for value in call.args.values() if type(value) in (tuple, Expr) for dim in np.ravel(value))
+        if depends_on_data(*given, *(dim for tensor in tensors for dim in tensor.shape)):
+            return False
+        if not self.target.converts_float16 and any(tensor.dtype == FLOAT16 for tensor in tensors):
+            return False
+        return type(call.op.expand(call)[0]) is Typed  # a parsed program may hold forms that are not core
 
     def _result(self, node: Node, *, saved: bool) -> View:
         """A result has memory of its own, unless it is only passed on to a backward program."""
@@ -155,11 +163,6 @@ def _assign_value(low: Lowering, out: Tensor, **args: Any) -> Node:
 @lowers(pd.arange)
 def _arange(low: Lowering, out: Tensor, **_: Any) -> Node:
     return _positions(out.shape)
-
-
-@lowers(pd.shape)
-def _shape(low: Lowering, out: Tensor, input: Node) -> Node:
-    return Load.of(View.new(out.shape, INT64, contents=np.array(input.shape, object)))
 
 
 @lowers(pd.uniform)
@@ -280,7 +283,7 @@ def _for_its_user(out: Tensor, dtype: DType) -> View:
     """BLAS can write a product so that a transpose of it is dense, if one axis of the matrices comes last."""
     user = out.value.get_user_of_unique_use()
     perm = user.arguments()["perm"] if isinstance(user, PdOperation) and user.SCHEMA is pd.transpose else None
-    if perm is None or perm[-1] < out.ndim - 2:
+    if perm is None or min(perm) < 0 or perm[-1] < out.ndim - 2:
         return View.new(out.shape, dtype)
     return View.new(tuple(out.shape[axis] for axis in perm), dtype).transposed(np.argsort(perm).tolist())
 
@@ -324,5 +327,6 @@ def _fold(low: Lowering, out: Tensor, x: Node, output_sizes: Any, paddings: Any,
         return low.reshape(x, out.shape)
     image, inside = _padded(out.shape, out.dtype, paddings)
     windows = _windows(image, **window)
-    low.add(Store(windows.shape, out.dtype, [low.reshape(x, windows.shape)], windows, pd.sum, widened(out.dtype)))
+    combine = pd.max if out.dtype == BOOL else pd.sum  # adding single bits would wrap around
+    low.add(Store(windows.shape, out.dtype, [low.reshape(x, windows.shape)], windows, combine, widened(out.dtype)))
     return Load.of(inside)

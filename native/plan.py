@@ -1,13 +1,13 @@
 """A compiled program at one set of sizes. Making a plan is arithmetic on sizes, and compiles nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dialects.dims import Dim, substitute
-from ..dialects.dtypes import Array, describe
+from ..dialects.dtypes import Array, DType, describe
 from ..dialects.errors import need
 from ..dialects.facts import depends_on_data
 from ..interp.eager import Eager
@@ -28,6 +28,7 @@ class Schedule(NamedTuple):
     stages: Sequence[Stage]
     arguments: Sequence[View]
     results: Sequence[View]
+    computed_sizes: Collection[tuple[Dim, DType]]
     threads: int
 
 
@@ -36,6 +37,10 @@ class Plan:
 
     def __init__(self, schedule: Schedule, sizes: dict[str, int]):
         self.size_of: Callable[[Dim], Any] = cache(partial(substitute, known=sizes))
+        for dim, dtype in schedule.computed_sizes:
+            # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
+            size, limits = self.size_of(dim), np.iinfo(dtype)
+            need(limits.min <= size <= limits.max, f"the size {dim} is {size}, which overflows {dtype}")
         self.skips_indices = False  # whether some index goes unchecked, because nothing is read with it
         copies: Copies = {}
         steps = [step for stage in schedule.stages for step in self._steps(stage, schedule.threads, copies)]

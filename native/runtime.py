@@ -36,7 +36,8 @@ class NativeFunction:
             for group, source in sources.items()
         }
         stages: list = [kernels.get(group) or group.nodes[0] for group in groups]
-        self.schedule = schedule = Schedule(stages, [*lowering.arguments, lowering.seed], lowering.results, threads)
+        arguments = [*lowering.arguments, lowering.seed]
+        self.schedule = schedule = Schedule(stages, arguments, lowering.results, lowering.computed_sizes, threads)
         self.plan = lru_cache(MOST_PLANS)(lambda sizes: Plan(schedule, dict(sizes)))
         self._blas = ONE_BLAS_THREAD if any(isinstance(stage, Product) for stage in stages) else nullcontext()
         self.numpy_ops = sorted({stage.operation.name for stage in stages if isinstance(stage, Interpreted)})

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
+from xdsl_paddle.dialects.dtypes import tensor_type
 from xdsl_paddle.native import blas, jit, launch, steps
 
 INDICES = pdx.InputSpec([None, None], "int64")
@@ -137,6 +138,53 @@ def test_bad_arguments_get_the_error_of_the_interpreter(arrays):
         SOFTMAX(*arrays)
     with pytest.raises(pdx.Error, match=re.escape(str(expected.value))):
         pdx.compile(SOFTMAX)(*arrays)
+
+
+MATRIX = np.arange(6.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "expected"),
+    [
+        ("pd.arange start = 2, end = 90, step = 2", MATRIX, np.arange(2, 90, 2)),
+        ("pd.uniform shape = [3], min = 5.0, max = 5.0, seed = 1", MATRIX, np.full(3, 5, "float32")),
+        ("pd.sum %x, axis = [0], dtype = f32", MATRIX, MATRIX.sum(0, "float32")),
+        ("pd.sum %x", np.full(5, 100, "int8"), np.array(500)),
+        ("pd.add %x, %x", np.array([True, False]), np.array([True, False])),
+        ("pd.abs %x", np.array([-3, 4], "int32"), np.array([3, 4], "int32")),
+        ("pd.matmul %x, %x", MATRIX[1], np.array(50.0)),
+        (
+            "pd.strided_slice %x, axes = [0, 1], starts = [1, 1], ends = [2, 3], strides = [1, 1]",
+            MATRIX,
+            MATRIX[1:, 1:],
+        ),
+        ("pd.transpose %p, perm = [-1, 0]", MATRIX, (MATRIX @ np.ones((3, 4))).T),
+    ],
+)
+def test_a_parsed_primitive_need_not_be_in_core_form(text, x, expected):
+    given, result = (tensor_type(array.shape, array.dtype) for array in (x, expected))
+    product = """%ones = pd.full shape = [3, 4], value = 1.0, dtype = f64 : tensor<3x4xf64>
+        %p = pd.matmul %x, %ones : tensor<2x4xf64>"""
+    program = pdx.parse(f"""func.func @main(%x: {given}) -> {result} {{
+        {product if "%p" in text else ""}
+        %out = {text} : {result}
+        func.return %out : {result}
+    }}""")
+    np.testing.assert_array_equal(pdx.compile(program)(x), expected, strict=True)
+
+
+def test_true_values_that_meet_in_a_fold_stay_true():
+    fast = pdx.compile(traced(lambda x: ops.fold(x, [1, 4], [1, 2]), [1, 2, 3], dtype="bool"))
+    assert fast(np.array([[[1, 1, 0], [1, 0, 0]]], bool)).ravel().tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_arithmetic_on_sizes_that_wraps_around_is_refused(dtype):
+    factor = np.iinfo(dtype).max // 2
+    fast = pdx.compile(traced(lambda x: ops.shape(x).astype(dtype) * factor // factor, [None]))
+    assert fast(np.ones(2)) == 2
+    with pytest.raises(pdx.Error, match=f"overflows {dtype}"):
+        fast(np.ones(3))
 
 
 def test_results_share_no_memory():
