@@ -36,17 +36,22 @@ def lift(value: Any, like: Tensor | None = None) -> Tensor:
     from .pd.sources import assign_value, full, size_tensor  # those ops are declared with these kinds
 
     if isinstance(value, Expr):
-        return size_tensor(value).astype(like.dtype if like is not None else INT64)
+        dtype = like.dtype if like is not None else INT64
+        if dtype.kind in "iu" and dtype.itemsize < 4:  # ordinary sizes would wrap around
+            current().facts.require(np.iinfo(dtype).min, "<=", value)
+            current().facts.require(value, "<=", np.iinfo(dtype).max)
+        return size_tensor(value).astype(dtype)
     need(value is not None, "a tensor is needed, not None")
     array = np.asarray(value)
     need(array.dtype.kind in "biuf" or array.dtype in FLOATS, f"a tensor or a number is needed, not {value!r:.40}")
     default = FLOAT32 if array.dtype in FLOATS else BOOL if array.dtype == BOOL else INT64
     dtype = array.dtype if isinstance(value, np.ndarray) else like.dtype if like is not None else default
-    if array.ndim:
-        return assign_value(array.shape, dtype, array.ravel().tolist())
-    number = array.item()
-    need(dtype in FLOATS or number % 1 == 0, f"{number} is not a value of {dtype}; cast the tensor first")
-    return full((), number, dtype)
+    numbers = array.ravel().tolist()
+    if dtype not in FLOATS:
+        for number in numbers:
+            fits = number in (0, 1) if dtype == BOOL else number % 1 == 0
+            need(fits, f"{number} is not a value of {dtype}; cast the tensor first")
+    return assign_value(array.shape, dtype, numbers) if array.ndim else full((), numbers[0], dtype)
 
 
 def _sequence(value: Any) -> list[Any]:

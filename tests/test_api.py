@@ -145,3 +145,19 @@ def test_misuse_of_traced_tensors_is_explained():
         ops.exp(np.ones(3))
     with pytest.raises(pdx.Error, match=r"pd.add\(x=float64\[3\], y=float64\[4\]\): sizes 3 and 4 do not broadcast"):
         traced(ops.add, [3], [4])
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "number"),
+    [(lambda x: x * [0.5, 1.5], "int64", 0.5), (lambda x: x == 2, "bool", 2), (lambda x: x < [1, -1], "bool", -1)],
+)
+def test_a_number_is_not_changed_to_fit_a_tensor(function, dtype, number):
+    with pytest.raises(pdx.Error, match=f"{number} is not a value of {dtype}"):
+        traced(function, [2], dtype=dtype)
+
+
+def test_a_size_is_not_wrapped_to_fit_a_tensor():
+    program = traced(lambda x: x < x.shape[0], [None], dtype="int8")
+    assert program(np.ones(127, "int8")).all()
+    with pytest.raises(pdx.Error, match="at most 127"):
+        program(np.ones(200, "int8"))
