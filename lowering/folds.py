@@ -9,7 +9,7 @@ import numpy as np
 from ..dialects import pd
 from ..dialects.builder import Builder
 from ..dialects.context import Typed
-from ..dialects.dims import Shape, divide_exactly, is_static
+from ..dialects.dims import Shape, bounds, divide_exactly, is_static
 from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
 from ..dialects.errors import Error
 from ..dialects.schema import Call, Op
@@ -94,6 +94,10 @@ def _unexpanded(x: Tensor) -> Tensor:
 
 def _before_expanding(call: Call, out: Typed) -> Tensor | None:
     """An elementwise op broadcasts by itself, and does less work before an expand than after it."""
+    if call.op is pd.floor_divide and bounds(prod(out.shape))[0] < 1:
+        known_nonzero = made_by(pd.full, call.args["y"]).get("value")
+        if not known_nonzero:
+            return None  # a divisor of 0 is an error only if there is an element to divide
     smaller = {name: _unexpanded(value) for name, value in call.args.items() if type(value) is Tensor}
     if all(tensor is call.args[name] for name, tensor in smaller.items()):
         return None

@@ -96,3 +96,9 @@ def test_a_deep_chain_of_sizes_needs_no_recursion():
         return x
 
     assert pdx.decompose(traced(function, [None]))(np.zeros(3)).tolist() == [100] * 3
+
+
+def test_simplifying_does_not_divide_by_zero_where_there_is_no_element():
+    low = pdx.decompose(traced(lambda x, y: ops.full_like(x, 7) // y, [None], [], dtype="int64"))
+    assert low(np.ones(0, "int64"), 0).shape == (0,)
+    assert low(np.ones(2, "int64"), 2).tolist() == [3, 3]
