@@ -86,6 +86,11 @@ def integers(x, y):
     return [*arithmetic, x.astype("float32"), x.astype("bool"), x.astype("int16")]
 
 
+def booleans(x, y, index):
+    puts = [ops.put_along_axis(x, index, y, 1, how) for how in ("assign", "add", "mul", "amax")]
+    return [*puts, x @ y.T, x < y, x == y, *ops.argsort(x, 1), ops.concat([x, y]), ops.max(x, 0), x.astype("float16")]
+
+
 def halves(x, y, index):
     wide = x.astype("float32")
     casts = [x.astype(dtype) for dtype in ("float64", "int32", "bool")]
@@ -142,7 +147,8 @@ def sizes_from_data(x, sizes):
 
 def shared_beginnings(x, y):
     """Left to itself, IREE writes these into one buffer."""
-    return [ops.concat([ops.expand(y.sum(), [3]), part]) for part in (ops.exp(x - y), x + 1)]
+    parts = x + 1, ops.exp(x - y)
+    return [ops.concat([ops.expand(y.sum() * 5, [3]), part]) for part in reversed(parts)]
 
 
 def widened_then_read(x, index, y):
@@ -187,6 +193,11 @@ SAMPLES = {
         )
         for dtype in ("float16", "bfloat16")
     },
+    "booleans": Sample(
+        booleans,
+        [InputSpec(["n", "m"], dtype) for dtype in ("bool", "bool", "uint8")],
+        [(real(n, m) > 0, real(n, m) > 0, rng.integers(0, m, (n, m), "uint8")) for n, m in [(5, 7), (1, 1)]],
+    ),
     "movement": Sample(
         movement,
         [[None, None, 4]] * 2,
@@ -286,11 +297,15 @@ def test_both_halves_of_a_split_run(iree):
         assert_same(compiled_backward(*saved, *seeds), run(backward, *saved, *seeds))
 
 
-def test_a_model_compiles_with_default_flags_and_for_cuda(iree):
+def test_a_model_runs_with_default_flags(iree):
     model = pdx.load(ROOT / "examples" / "mlp.json")
     program, x = lowered(model), real(5, 4)
     arrays = [x, *cotangents(run(model, x))]
     assert_same(iree.on_cpu(program, iree.LOCAL)(*arrays), run(program, *arrays))
+
+
+def test_a_sum_along_a_dynamic_axis_compiles_for_cuda(iree):
+    program = lowered(traced(lambda x, w: ops.softmax(x @ w), [None, 4], [4, None], dtype="float32"))
     assert b".target sm_80" in iree.compile_program(program, iree.CUDA)
 
 

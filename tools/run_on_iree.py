@@ -22,7 +22,12 @@ from xdsl_paddle.lowering.linalg import convert_to_linalg
 EXACT = ["--iree-input-demote-f64-to-f32=false"]
 LOCAL = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
 CPU = [*EXACT, *LOCAL, "--iree-llvmcpu-target-cpu=host", "--iree-llvmcpu-link-embedded=false"]
-CUDA = [*EXACT, "--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
+CUDA = [
+    *EXACT,
+    "--iree-hal-target-device=cuda",
+    "--iree-cuda-target=sm_80",
+    "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false",
+]
 KNOWN_ON_CPU: dict[str, str] = {}
 KNOWN_ON_CUDA: dict[str, str] = {}
 

@@ -25,10 +25,11 @@ class Lineage(NamedTuple):
 def lineage(value: Any) -> Lineage:
     def trace() -> Lineage:
         op, bits = value.owner, value.type.element_type.bitwidth
-        fuses = isinstance(op, GenericOp) and IteratorTypeAttr.reduction() not in op.iterator_types
-        sources = [lineage(each) for each in (op.inputs if fuses else op.operands[:1] if isinstance(op, VIEWS) else ())]
+        if isinstance(op, GenericOp) and IteratorTypeAttr.reduction() not in op.iterator_types:
+            sources, branches = list(map(lineage, op.inputs)), any(inner.regions for inner in op.body.ops)
+        else:
+            sources, branches = [lineage(op.operands[0])] if isinstance(op, VIEWS) else [], False
         narrowest = min([bits, *(source.narrowest for source in sources)])
-        branches = fuses and any(inner.regions for inner in op.body.ops)
         return Lineage(narrowest, narrowest < bits, branches or any(source.branches for source in sources))
 
     return emitter().once((Lineage, value), trace)

@@ -104,8 +104,11 @@ class Scalar:
     def __bool__(self) -> bool:
         raise TypeError("a run-time value has no truth value")
 
-    __add__ = __radd__ = _arithmetic(arith.AddfOp, arith.AddiOp, neutral=0)
-    __mul__ = __rmul__ = _arithmetic(arith.MulfOp, arith.MuliOp, neutral=1)
+    def __add__(self, other: "Scalar | float") -> "Scalar":
+        return self | other if self.dtype == BOOL else self._sum(other)
+
+    _sum = _arithmetic(arith.AddfOp, arith.AddiOp, neutral=0)
+    __mul__ = _arithmetic(arith.MulfOp, arith.MuliOp, neutral=1)
     __sub__ = _arithmetic(arith.SubfOp, arith.SubiOp, neutral=0)
     __truediv__ = _arithmetic(arith.DivfOp, arith.DivSIOp, arith.DivUIOp, neutral=1)
     __mod__ = _arithmetic(None, arith.RemSIOp, arith.RemUIOp)
