@@ -1,6 +1,6 @@
 """What `check` returns."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class Report:
     differenced: int  # how many runs were also compared with finite differences
     budget: int
     seed: int
-    counterexample: Counterexample | None = field(default=None)
+    counterexample: Counterexample | None = None
 
     @property
     def ok(self) -> bool:

@@ -6,6 +6,7 @@ every pattern of equality and of broadcasting. A class counts if some sizes for 
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -105,12 +106,10 @@ class ShapeSpace:
         patterns = sorted(found, key=_specialness)
         # The most general class runs again at larger sizes, since the smallest can hide a mix-up of axes or windows.
         larger = self.realise(patterns[0], least=7) if patterns and self.free else None
-        extra = (
-            [larger]
-            if larger and larger != found[patterns[0]] and np.prod([*larger.values()], dtype=float) < 1e5
-            else []
-        )
-        return [found[pattern] for pattern in patterns[:1]] + extra + [found[p] for p in patterns[1:]], exhaustive
+        classes = [found[pattern] for pattern in patterns]
+        if larger and larger != classes[0] and prod(larger.values()) < 1e5:
+            classes.insert(1, larger)
+        return classes, exhaustive
 
 
 def evaluate(dim: Dim, sizes: Sizes) -> int:

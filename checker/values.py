@@ -15,6 +15,7 @@ from ..dialects.tensor import Tensor
 
 Rng = np.random.Generator
 Draw = Callable[[Rng, tuple[int, ...], DType], Array]
+ATTEMPTS = 7  # one for each range in `draw_others`
 
 
 def _signed(rng: Rng, shape: tuple[int, ...], _: DType) -> Array:
@@ -96,9 +97,6 @@ def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | Non
     if attempt == ATTEMPTS - 1 and dtype.kind == "i":
         values.flat[:1] = -1  # a shape that every tensor fits
     return values
-
-
-ATTEMPTS = 7
 
 
 def plainer(array: Array) -> Iterator[Any]:

@@ -78,10 +78,10 @@ def parse_operation(parser: Parser, schema: Op[Any]) -> tuple[dict[str, Any], di
         if stored != allowed and (allowed != "either" or stored == "operands"):
             parser.raise_error(f"{name} of {schema.name} must be: {schema.names[name].kind.name}", start)
 
-    if not (bare := parser.parse_optional_punctuation(":")):
+    attributes: dict[str, Attribute] = {}
+    if not parser.parse_optional_punctuation(":"):
         parser.parse_comma_separated_list(Parser.Delimiter.NONE, parse_argument)
-    attributes = {} if bare else parser.parse_optional_attr_dict()
-    if not bare:
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
     return given, attributes, parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
 

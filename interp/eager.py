@@ -33,7 +33,7 @@ class Eager(Context):
         return self._gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
 
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
-        call = call.mapped(_array)
+        call = call.mapped(lambda tensor: tensor.value)
         if type(product := call.args.get("x")) is PendingProduct:
             shape: Any = types[0].shape
             target: Any = pd.reduced(product.shape, call.args["axis"], keepdim=True) if call.op is pd.sum else shape
@@ -63,7 +63,3 @@ class Eager(Context):
 
     def sizes(self, dims: Shape) -> Tensor:
         return self.wrap(np.array(dims, INT64))
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.value

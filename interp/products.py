@@ -1,6 +1,5 @@
 """Batched matrix products as few, large BLAS calls."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from ..dialects import pd
 from ..dialects.dtypes import FLOAT32, FLOAT64, Array, DType, read_type
 
 Ints = tuple[int, ...]
-Allocate = Callable[[Ints, DType], Array]
 # With fewer rows or columns than this, BLAS loses more time than a copy that merges matrices takes.
 NARROW = 64
 
@@ -64,7 +62,7 @@ def regroup(x: Ints, y: Ints, target: Ints) -> Regrouping:
     )
 
 
-def _matrices(x: Array, order: Ints, shape: Ints, allocate: Allocate) -> Array:
+def _matrices(x: Array, order: Ints, shape: Ints) -> Array:
     """`x` regrouped: a view where BLAS can read that, and otherwise a copy."""
     x = x.transpose(order)
     try:
@@ -74,18 +72,16 @@ def _matrices(x: Array, order: Ints, shape: Ints, allocate: Allocate) -> Array:
             return view
     except ValueError:
         pass
-    copy = allocate(x.shape, x.dtype)
-    np.copyto(copy, x)
-    return copy.reshape(shape)
+    return x.copy().reshape(shape)
 
 
-def summed_product(x: Array, y: Array, target: Ints, allocate: Allocate = np.empty) -> Array:
+def summed_product(x: Array, y: Array, target: Ints) -> Array:
     """`x @ y`, summed to the shape `target`. The result may be a transposed view."""
     rank = max(x.ndim, y.ndim)
     x, y = x[(None,) * (rank - x.ndim)], y[(None,) * (rank - y.ndim)]
     plan = regroup(x.shape, y.shape, (1,) * (rank - len(target)) + target)
-    left, right = _matrices(x, *plan[:2], allocate), _matrices(y, *plan[2:4], allocate)
-    product = np.matmul(left, right, out=allocate(plan.product_shape, x.dtype))
+    left, right = _matrices(x, plan.x_order, plan.x_shape), _matrices(y, plan.y_order, plan.y_shape)
+    product = np.matmul(left, right, out=np.empty(plan.product_shape, x.dtype))
     product = sum_terms(product.reshape(plan.split_shape).transpose(plan.out_order), plan.summed_after)
     return product[(0,) * (rank - len(target))] if rank > len(target) else product
 

@@ -50,8 +50,8 @@ def _attributes(call: Call) -> list[str]:
     for param in call.op.params:
         value: Any = call.args.get(param.name)
         if type(value) in (Tensor, list):
-            texts = [text for tensor in flatten([value]) if (text := _inlined(tensor))]
-            lines += [f"{param.name} = {', '.join(texts)}"] * bool(texts)
+            if texts := [text for tensor in flatten([value]) if (text := _inlined(tensor))]:
+                lines.append(f"{param.name} = {', '.join(texts)}")
         elif value is not None and repr(value) != repr(param.default):
             lines.append(f"{param.name} = {list(value) if type(value) is tuple else value}")
     return lines
@@ -113,8 +113,9 @@ class _Picture:
             title = _quoted(str(name).partition("#")[0].removeprefix("pd."))
             header = f'subgraph cluster{index} {{ label={title}; style="rounded,dashed"; color="#909090";'
             lines += [header, *(f"  {node}" for node in nodes), "}"]
-        legend = 'label="blue: forward    orange: backward    green outline: saved for the backward pass";'
-        lines += self.edges + [legend] * bool(self.backward or self.saved)
+        lines += self.edges
+        if self.backward or self.saved:
+            lines.append('label="blue: forward    orange: backward    green outline: saved for the backward pass";')
         return "\n".join(["digraph program {", _STYLE, *(f"  {line}" for line in lines), "}\n"])
 
     def source(self, tensor: Tensor, user: int) -> str:

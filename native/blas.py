@@ -46,7 +46,10 @@ def multiply_steps(x: Any, y: Any, out: Any, threads: int) -> list[Step]:
     packed = View.new(panels.shape, FLOAT32)
     steps = [copying(panels, packed, threads)]
     rest = rows % height
-    for first, count, tall in [(0, rows - rest, height), (rows - rest, rest, rest)][: 1 + bool(rest)]:
+    bands = [(0, rows - rest, height)]
+    if rest:
+        bands.append((rows - rest, rest, rest))
+    for first, count, tall in bands:
         left, result = (view.narrowed(-2, first, count) for view in (x, out))
         steps.append(_shared(_tiles(left, tall, depth), packed, _tiles(result, tall, width), threads))
     return steps

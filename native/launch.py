@@ -47,7 +47,8 @@ def kernel_steps(kernel: Kernel, size_of: Callable[[Dim], int], threads: int) ->
         plain = isinstance(access, Store) and access.may_be_plain and apart and size_of(prod(access.shape)) == size
         if isinstance(access, Store) and buffer.fill is not None and not plain:
             copies = len(parts) if access.op and not apart else 1
-            if (copies, dtype := access.total or buffer.dtype) != (1, buffer.dtype):
+            dtype = access.total or buffer.dtype
+            if copies > 1 or dtype != buffer.dtype:
                 totals = View.new((copies, size), dtype)
                 after.append(on_arrays(partial(_finish, np.add if access.op is pd.sum else np.maximum), totals, whole))
             before.append(on_arrays(partial(_fill, buffer.fill), totals))

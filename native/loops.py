@@ -76,9 +76,10 @@ class Nest:
     def rows_can_be_shared(self) -> bool:
         """Whether parts of a row can go to different threads: its reductions are only ever accumulated."""
         for node in self.nodes:
-            takes_reduction = any(isinstance(operand, Reduce) for operand in node.operands)
-            accumulates = takes_reduction and isinstance(node, Store) and node.op is getattr(node.operands[0], "op")  # noqa: B009
-            if (takes_reduction or (isinstance(node, Store) and self.is_per_row(node))) and not accumulates:
+            reductions = [operand for operand in node.operands if isinstance(operand, Reduce)]
+            if isinstance(node, Store) and reductions and node.op is reductions[0].op:
+                continue
+            if reductions or (isinstance(node, Store) and self.is_per_row(node)):
                 return False
         return True
 

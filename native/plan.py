@@ -39,7 +39,8 @@ class Plan:
         self.size_of: Callable[[Dim], Any] = cache(partial(substitute, known=sizes))
         for dim, dtype in schedule.computed_sizes:
             # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
-            size, limits = self.size_of(dim), np.iinfo(dtype)
+            size: Any = self.size_of(dim)
+            limits = np.iinfo(dtype)
             need(limits.min <= size <= limits.max, f"the size {dim} is {size}, which overflows {dtype}")
         self.skips_indices = False  # whether some index goes unchecked, because nothing is read with it
         copies: Copies = {}

@@ -9,7 +9,7 @@ import numpy as np
 from ..dims import Dim, largest
 from ..dtypes import BOOL, FLOATS
 from ..params import Number, Scalar
-from ..schema import op, primitive
+from ..schema import Op, op, primitive
 from ..tensor import Tensor
 from .constraints import as_float, common_dtype, pointwise, require_shape
 from .logic import isnan, mirror, where
@@ -18,10 +18,10 @@ from .sources import scalar
 binary = partial(primitive, elementwise=True, broadcasts=True)
 
 
-def _numeric(name: Any, x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
+def _numeric(function: Op[Any], x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
     """Booleans count as 0 and 1."""
     if common_dtype(x, y) == BOOL:
-        return name(x.astype("int8"), y.astype("int8")).astype(BOOL)
+        return function(x.astype("int8"), y.astype("int8")).astype(BOOL)
     return pointwise(x, y, on_sizes)
 
 

@@ -79,12 +79,10 @@ def replaced(shape: Sequence[Dim], axis: int, *dims: Dim) -> Shape:
 
 def following(shape: Shape, dtype: DType, function: Callable[..., Any] | None, *operands: Tensor) -> Typed:
     """A result type. If the operands hold known sizes, `function` computes on those as on NumPy arrays."""
-    elements = [operand.elements for operand in operands] if function and dtype.kind == "i" else [None]
-    if (
-        not function
-        or any(known is None for known in elements)
-        or not Tensor(shape, dtype, current().facts).holds_sizes
-    ):
+    if not function or dtype.kind != "i":
+        return Typed(shape, dtype)
+    elements = [operand.elements for operand in operands]
+    if any(known is None for known in elements) or not Tensor(shape, dtype, current().facts).holds_sizes:
         return Typed(shape, dtype)
     dims = np.asarray(function(*elements), object).ravel()
     limits = np.iinfo(dtype)

@@ -167,7 +167,8 @@ def tile(x: Tensor, repeat_times: Sizes) -> Tensor:
 def repeat_interleave(x: Tensor, repeats: int, axis: Axis = 0, output_size: int = -1) -> Tensor:
     """Each slice along `axis`, `repeats` times in a row."""
     size = x.shape[axis]
-    require_equal(size * repeats, size * repeats if output_size == -1 else output_size)
+    if output_size != -1:
+        require_equal(size * repeats, output_size)
     copies = expand(unsqueeze(x, axis + 1), replaced(x.shape, axis, size, *current().facts.sizes((repeats,))))
     return copies.reshape(replaced(x.shape, axis, size * repeats))
 
