@@ -4,11 +4,10 @@ import inspect
 import os
 import re
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -32,6 +31,7 @@ from .transforms import decompose, no_garbage_collection
 
 PathLike = str | os.PathLike[str]
 Dims = Mapping[str, Sequence[int | str | None]]
+Writers = dict[Path, Callable[[BinaryIO], object]]
 _LEGACY = "is in Paddle's legacy format. Load it with Paddle 3 and save it again with paddle.jit.save, to get a .json"
 
 
@@ -140,43 +140,42 @@ def save(program: Program, path: PathLike) -> None:
     need(isinstance(program, Program), f"save takes a Program and then a path, not {type(program).__name__}")
     file = _as_path(path)
     need(file.suffix in (".mlir", ".json"), f"{file}: the name must end in .mlir or .json")
-    writers = _weights_writers(program, file)
-    text = _exported(program) if file.suffix == ".json" else f"{program}\n"
+    exported, has_weights, target = file.suffix == ".json", bool(program._signature.weights), _weights_files(file)[0]
+    writers: Writers = {}
+    if has_weights and (program.parameters or exported):  # Paddle cannot open a program without its weights
+        writers = _weights_writer(program, target, may_replace=_is_only_owner(file, target))
+    elif (has_weights or exported) and os.path.exists(target):
+        raise Error(f"{target}: these weights would be taken for those of the new program, which has none; remove them")
+    text = _exported(program) if exported else f"{program}\n"
     write_files(writers | {file: lambda stream: stream.write(text.encode())})
 
 
-def export_to_stream(module: ModuleOp, output: IO[str], model: PathLike | None = None) -> None:
-    """`save` for `xdsl-opt`, which opens the output itself. IR holds no weights, so they are taken from `model`."""
-    program, file = Program(module), Path(str(getattr(output, "name", "")))
-    text, has_weights = _exported(program), bool(program._signature.weights)
-    if file.suffix == ".json" and has_weights and not model:
-        warnings.warn(f'{file}: no weights were written; name their model, as in json{{model="m.mlir"}}', stacklevel=1)
-    elif file.suffix == ".json":
-        source = load(model)._derive(module) if model and has_weights else program
-        if writers := _weights_writers(source, file):
+def export_module(module: ModuleOp, weights: PathLike | None = None, model: PathLike | None = None) -> str:
+    """The `.json` text, for `xdsl-opt`. Its targets do not know their output's name, and IR holds no weights.
+
+    So the weights are taken from `model`, and written only if `weights` names their file.
+    """
+    program = Program(module)
+    text = _exported(program)
+    if weights and program._signature.weights:
+        target = _as_path(weights)
+        need(target.suffix == ".pdiparams", f"{target}: the name must end in .pdiparams")
+        if not model:
+            raise Error(f'{target}: MLIR holds no weights, so name the program that has them, as in model="m.mlir"')
+        if writers := _weights_writer(load(model)._derive(module), target, may_replace=False):
             write_files(writers)
-    output.write(text)
+    return text
 
 
-def _weights_writers(program: Program, file: Path) -> dict[Path, Callable[[BinaryIO], object]]:
-    """What to write beside `file`. Paddle cannot open a program without its weights, whereas we can."""
-    exported, weights, target = file.suffix == ".json", program._signature.weights, _weights_files(file)[0]
-    if not (weights and (program.parameters or exported)):
-        stale = (weights or exported) and os.path.exists(target)
-        need(
-            not stale,
-            f"{target}: these weights would be taken for those of the new program, which has none; remove them",
-        )
-        return {}
+def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Writers:
     program._need_weights()
+    weights = program._signature.weights
     arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
     named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
-    if _may_replace(target, file):
+    if may_replace or not os.path.exists(target):
         return {target: lambda stream: write_weights(stream, named)}
-    need(
-        holds_weights(target, named),
-        f"{target}: these are another program's weights; remove them or choose another name",
-    )
+    if not holds_weights(target, named):
+        raise Error(f"{target}: these are another program's weights; remove them or choose another name")
     return {}
 
 
@@ -186,12 +185,10 @@ def _exported(program: Program) -> str:
     return export_json((program if in_primitives else decompose(program)).module)
 
 
-def _may_replace(weights: Path, file: Path) -> bool:
-    """Weights are replaced only along with their one program. `m.mlir.pdiparams` says by its name whose it is."""
-    if not os.path.exists(weights):
-        return True
+def _is_only_owner(file: Path, weights: Path) -> bool:
+    """Whether `weights` belong to an earlier `file` and to no other program. `m.mlir.pdiparams` says so by its name."""
     programs = (weights.with_suffix(suffix) for suffix in ("", ".json", ".mlir", ".pir.txt", ".pdmodel"))
-    owners = {p for p in programs if os.path.isfile(p) and os.path.getsize(p) and _weights_beside(p) == weights}
+    owners = {each for each in programs if os.path.isfile(each) and _weights_beside(each) == weights}
     return owners == {file} or (not owners and file.suffix == ".mlir")
 
 

@@ -17,7 +17,7 @@ from support import MLP, lowered, random_arrays, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.api.files import export_to_stream
+from xdsl_paddle.api.files import export_module
 from xdsl_paddle.formats.exporter import export_json
 
 INF, NAN = np.inf, np.nan
@@ -334,13 +334,14 @@ def test_the_command_writes_the_program_and_its_weights():
     assert Path("grad.pdiparams").read_bytes() == WEIGHTS
 
 
-def test_a_stream_gets_the_weights_of_the_model_that_is_named():
+def test_a_bare_module_gets_the_weights_of_the_model_that_is_named():
     module = pdx.vjp(pdx.load(MLP)).module
-    with open("bare.json", "w") as output, pytest.warns(UserWarning, match="no weights were written"):
-        export_to_stream(module, output)
-    with open("grad.json", "w") as output:
-        export_to_stream(module, output, MLP)
-    assert Path("grad.json").read_text() == Path("bare.json").read_text()
+    assert export_module(module) == export_module(module, "grad.pdiparams", MLP)
+    pdx.save(retrained(), "other.mlir")
+    with pytest.raises(pdx.Error, match="another program's weights"):
+        export_module(module, "grad.pdiparams", "other.mlir")
+    with pytest.raises(pdx.Error, match="name the program that has them"):
+        export_module(module, "grad.pdiparams")
     assert Path("grad.pdiparams").read_bytes() == WEIGHTS
 
 
