@@ -4,8 +4,10 @@ from .api import ops
 from .api.checking import check
 from .api.compiling import compile
 from .api.drawing import draw
-from .api.files import from_paddle, load, parse, save
+from .api.loading import load, parse
+from .api.paddle_layers import from_paddle
 from .api.program import Program
+from .api.saving import save
 from .api.tracing import InputSpec, trace
 from .api.transforms import decompose, grad, split, value_and_grad, vjp
 from .api.user_ops import op

@@ -22,9 +22,11 @@ from ..formats.importer import loadable
 from ..interp.eager import Eager
 from ..lowering.explain import explain_reductions
 from . import checking, compiling, drawing
-from .files import load, program_file, save
+from .loading import load
+from .paths import program_file
 from .program import Program
 from .progress import progress_bar
+from .saving import save
 from .transforms import decompose, vjp
 
 BAD_INPUT, DIFFERENCE = 2, 1

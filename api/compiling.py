@@ -6,11 +6,10 @@ from dataclasses import replace
 from ..dialects.builder import Builder
 from ..dialects.dtypes import Array
 from ..dialects.errors import Error, need
-from ..dialects.pd import PRIMITIVES
 from ..dialects.signature import main_function
 from ..interp.arguments import ArgumentChecker
 from .program import Program
-from .transforms import decompose, no_garbage_collection
+from .transforms import in_primitives, no_garbage_collection
 
 
 class CompiledProgram(Program):
@@ -20,8 +19,7 @@ class CompiledProgram(Program):
         from ..native import jit, runtime  # LLVM is slow to import
         from ..native import threads as threading
 
-        names = {op.name for op in main_function(program.module).body.ops}
-        super().__init__(program.module if names <= {*PRIMITIVES, "func.return"} else decompose(program).module)
+        super().__init__(in_primitives(program).module)
         self.parameters, self._weights_file = program.parameters, program._weights_file
         builder = Builder(main_function(self.module))
         self._native = runtime.NativeFunction(builder, jit.host(), threads or threading.default_count())

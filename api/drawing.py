@@ -6,7 +6,7 @@ from ..dialects.errors import Error, need
 from ..dialects.signature import main_function
 from ..formats.files import write_files
 from ..lowering.dot import to_dot
-from .files import PathLike, _as_path
+from .paths import PathLike, as_path
 from .program import Program
 
 PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the graph
@@ -15,7 +15,7 @@ PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the g
 def draw(program: Program, path: PathLike) -> None:
     """Write the program's graph as `.dot`, or through Graphviz as `.svg` or `.png`."""
     need(isinstance(program, Program), f"draw takes a Program and then a path, not {type(program).__name__}")
-    file = _as_path(path)
+    file = as_path(path)
     need((kind := file.suffix[1:].lower()) in ("dot", "svg", "png"), f"{file}: the name must end in .dot, .svg or .png")
     picture = rendered(program, kind)
     write_files({file: lambda stream: stream.write(picture)})

@@ -10,6 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from ..dialects.builder import Builder
 from ..dialects.errors import need
+from ..dialects.pd import PRIMITIVES
 from ..dialects.signature import main_function, returned
 from ..lowering import autodiff
 from ..lowering import decompose as decomposition
@@ -92,6 +93,12 @@ def decompose(
     return _transformed(
         program, lambda func: decomposition.decompose(func, kept, rule_list(rules), no_broadcast=assume_no_broadcast)
     )
+
+
+def in_primitives(program: Program) -> Program:
+    """The program itself, if there is nothing to decompose."""
+    is_low = all(op.name in PRIMITIVES for op in main_function(program.module).body.ops if op.results)
+    return program if is_low else decompose(program)
 
 
 def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program]:

@@ -17,7 +17,7 @@ from support import MLP, lowered, random_arrays, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.api.files import export_module
+from xdsl_paddle.api.saving import export_module
 from xdsl_paddle.formats.exporter import export_json
 
 INF, NAN = np.inf, np.nan

@@ -1,0 +1,64 @@
+"""Programs from files and text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.errors import need
+from ..dialects.schema import Op
+from ..formats.files import read_text, reading
+from ..formats.importer import build_module
+from ..formats.mlir_text import parse_module
+from ..formats.paddle_json import read_json
+from ..formats.paddle_text import is_printed, read_printed
+from ..formats.weights import read_weights
+from .paths import PathLike, as_path, program_file, weights_beside, weights_files
+from .program import Program
+
+Dims = Mapping[str, Sequence[int | str | None]]
+
+
+def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[Any]], *, is_json: bool) -> ModuleOp:
+    dims = dict(dims) if isinstance(dims, Mapping) else dims
+    if is_json or re.match(r'\s*{\s*"', text):
+        return build_module(read_json(text), dims, training=training)
+    if is_printed(text):
+        return build_module(read_printed(text), dims, training=training)
+    need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
+    return parse_module(text, ops, dims)
+
+
+def load(
+    path: PathLike,
+    dims: Dims | None = None,
+    *,
+    weights: PathLike | None = None,
+    training: bool = False,
+    ops: Sequence[Op[Any]] = (),
+) -> Program:
+    """Read Paddle's `.json` or our `.mlir`, and the weights beside it or in `weights`.
+
+    `dims` names or fixes dynamic dims: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch norm in
+    training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold.
+    Without its weights file a program loads and transforms, but does not run.
+    """
+    file = program_file(path)
+    with reading(file):
+        program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
+    if program._signature.weights:
+        if present := as_path(weights) if weights else weights_beside(file):
+            program.parameters = read_weights(present, program._signature.weights)
+        else:
+            program._weights_file = str(weights_files(file)[0])
+    return program
+
+
+def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequence[Op[Any]] = ()) -> Program:
+    """Read a program from text, such as `str(program)` gives."""
+    need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
+    need(text.strip(), "the text is empty")
+    need(parameters is None or isinstance(parameters, Mapping), "parameters must map names to arrays")
+    with reading("the text"):
+        return Program(read_module(text.removeprefix("\ufeff"), None, False, ops, is_json=False), parameters)
