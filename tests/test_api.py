@@ -138,6 +138,11 @@ def test_operators_and_subscripts_follow_numpy():
         np.testing.assert_allclose(got, want, strict=True)
 
 
+def test_a_bound_of_a_subscript_may_be_a_tensor():
+    program = traced(lambda x, start: x[:, start:], [None, None], InputSpec([], "int64"))
+    assert program(np.array([[1.0, 2.0, 3.0]]), 1).tolist() == [[2, 3]]
+
+
 def test_misuse_of_traced_tensors_is_explained():
     with pytest.raises(pdx.Error, match="no truth value"):
         traced(lambda x: x if x.sum() > 0 else -x, [None])

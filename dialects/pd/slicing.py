@@ -183,7 +183,8 @@ def subscript(x: Tensor, key: Any) -> Tensor:
             step = 1 if item.step is None else item.step
             start, end = (0, END) if step > 0 else (-1, -END)
             start, end = start if item.start is None else item.start, end if item.stop is None else item.stop
-            x, axis = x if item == builtins.slice(None) else strided_slice(x, axis, start, end, step), axis + 1
+            is_whole = item.start is item.stop is item.step is None
+            x, axis = x if is_whole else strided_slice(x, axis, start, end, step), axis + 1
         elif isinstance(item, int | Expr):
             x = slice(x, axis, item, item + 1, axis)
         else:
