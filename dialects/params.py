@@ -162,6 +162,7 @@ SHAPE_OF = Kind("shape", lambda value, _: value.shape if isinstance(value, Tenso
 SIZES = Kind("sizes", _sizes, "either")
 SIZE = Kind("size", _size, "either")
 SCALAR = Kind("scalar", _scalar, "either", differentiable=True)
+INTS = Kind("ints", lambda value, _: tuple(map(_int, _sizes(value))))
 NAMES = Kind("names", lambda value, _: tuple(_text(item, None) for item in _sequence(value)))
 
 Indices: TypeAlias = Annotated[Tensor, Kind("integer tensor", _indices, "operand")]
@@ -174,7 +175,7 @@ Sizes: TypeAlias = Annotated[Shape, SIZES]  # given a tensor, its elements
 Size: TypeAlias = Annotated[Dim, SIZE]
 Scalar: TypeAlias = Annotated[float | Tensor, SCALAR]
 Number: TypeAlias = Annotated[float, Kind("number", _number)]  # an int stays exact
-Ints: TypeAlias = Annotated[tuple[int, ...], Kind("ints", lambda value, _: tuple(map(_int, _sizes(value))))]
+Ints: TypeAlias = Annotated[tuple[int, ...], INTS]
 Numbers: TypeAlias = Annotated[tuple[float, ...], Kind("numbers", lambda v, _: tuple(map(_number, _sequence(v))))]
 
 _PLAIN_KINDS: dict[Any, Kind] = {
@@ -184,7 +185,7 @@ _PLAIN_KINDS: dict[Any, Kind] = {
     float: Kind("float", lambda value, _: float(_number(value))),
     bool: Kind("bool", _one_of(False, True)),
     str: Kind("string", _text),
-    tuple[int, ...]: get_args(Ints)[1],
+    tuple[int, ...]: INTS,
     DType: Kind("dtype", lambda value, _: as_dtype(value)),
 }
 REQUIRED = inspect.Parameter.empty

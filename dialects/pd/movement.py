@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ..context import Typed, current
 from ..dims import Dim, Shape, bounds, divide_exactly, is_static, symbols
 from ..errors import need
-from ..params import Axis, Ints, Reference, Sizes, wrap_axis
+from ..params import INTS, Axis, Ints, Kind, Reference, Sizes, wrap_axis
 from ..schema import op, primitive
 from ..tensor import Tensor
 from .constraints import (
@@ -115,8 +115,16 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return x.reshape(shape)
 
 
+def _squeezed_axes(axis: Any, x: Tensor | None) -> tuple[int, ...]:
+    """No axis stands for the static ones, which are written out, since arrays do not tell which those were."""
+    given = INTS.coerce(axis, x)
+    if given or x is None or is_static(x.shape):
+        return given
+    return tuple(place for place, dim in enumerate(x.shape) if isinstance(dim, int))
+
+
 @moves()  # the grad op takes `x`, since a shape value does not tell which dims are static
-def squeeze(x: Tensor, axis: Ints = ()) -> Tensor:
+def squeeze(x: Tensor, axis: Annotated[tuple[int, ...], Kind(INTS.name, _squeezed_axes)] = ()) -> Tensor:
     """`x` without the given axes. One of another static size than 1 stays, and a dynamic one must be 1.
 
     With no axis given, every static 1 goes.

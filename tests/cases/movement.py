@@ -22,6 +22,8 @@ CASES = [
     Case("unsqueeze", real("a", "b"), axis=[-1, 0], numpy=lambda x: x[None, ..., None]),
     Case("squeeze", real(1, "a", 1, 2), axis=[-2, 3, 0], numpy=lambda x: x[0, :, 0]),
     Case("squeeze", real(1, 2, 1), numpy=np.squeeze),
+    Case("squeeze", real("a", 1, 3), numpy=lambda x: x[:, 0]),
+    Case("squeeze", real("a", 3), numpy=lambda x: x),
     Case("squeeze", real(), axis=[-1], numpy=np.squeeze),
     Case("broadcast_tensors", [real("a", "~b"), real("~b"), real()], numpy=lambda xs: np.broadcast_arrays(*xs)),
     Case("meshgrid", [real("a"), real(), real("b")], numpy=lambda xs: np.meshgrid(*xs, indexing="ij")),
