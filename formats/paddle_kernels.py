@@ -18,7 +18,7 @@ from ..dialects.irdl import PdOperation
 from ..dialects.schema import Call, Op
 from ..dialects.signature import Signature, returned
 from ..dialects.tensor import Tensor
-from ..interp.kernels import LONGEST_PLAIN_SUM
+from ..interp.products import LONGEST_PLAIN_SUM
 
 MOST_AXES, MOST_SLICED_AXES = 9, 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}

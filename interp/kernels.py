@@ -12,10 +12,8 @@ from ..dialects.context import Typed
 from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, lowest
 from ..dialects.errors import Error, need
 from ..dialects.schema import Call, Op
-from .products import summed_product
+from .products import LONGEST_PLAIN_SUM, summed_product
 
-# NumPy adds one by one along an outer axis, so a longer float32 sum than this is done in float64.
-LONGEST_PLAIN_SUM = 128
 # A kernel takes the result type, then the op's parameters.
 KERNELS: dict[Op[Any], Callable[..., Any]] = {}
 _ONLY_MOVE = {pd.shape, pd.share_data, pd.take_along_axis, pd.index_select, pd.reshape, pd.transpose, pd.expand}

@@ -13,6 +13,8 @@ from ..dialects.dtypes import FLOAT32, FLOAT64, Array, DType, read_type
 Ints = tuple[int, ...]
 # With fewer rows or columns than this, BLAS loses more time than a copy that merges matrices takes.
 NARROW = 64
+# NumPy adds one by one along an outer axis, so a longer float32 sum than this is done in float64.
+LONGEST_PLAIN_SUM = 128
 
 
 class Regrouping(NamedTuple):
@@ -87,7 +89,7 @@ def summed_product(x: Array, y: Array, target: Ints) -> Array:
 
 
 def sum_terms(terms: Array, axes: Ints) -> Array:
-    long = terms.dtype == FLOAT32 and prod(terms.shape[axis] for axis in axes) > 128
+    long = terms.dtype == FLOAT32 and prod(terms.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM
     return terms.sum(axes, FLOAT64 if long else None, keepdims=True).astype(terms.dtype, copy=False) if axes else terms
 
 

@@ -13,7 +13,7 @@ from ...dialects.context import Typed
 from ...dialects.dims import Dim, Shape
 from ...dialects.dtypes import FLOAT64, FLOATS, DType, lowest, widened
 from ...dialects.tensor import Tensor
-from ...interp.kernels import LONGEST_PLAIN_SUM
+from ...interp.products import LONGEST_PLAIN_SUM
 from .emitter import converts
 from .scalars import Scalar, constant, select
 from .sizes import as_dim, size
