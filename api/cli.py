@@ -62,7 +62,7 @@ def _spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None
 def main() -> None:
     """Paddle programs in, gradients made of a few primitive ops out.
 
-    MODEL is a .json that paddle.jit.save wrote, its folder or prefix, or a .mlir file.
+    MODEL is a .json that paddle.jit.save wrote, its folder or prefix, a .mlir file, or Paddle's printed form.
     The exit status is 0 if all is well, 1 if check found a difference, and 2 on bad input.
     """
 

@@ -38,7 +38,7 @@ def load(
     training: bool = False,
     ops: Sequence[Op[Any]] = (),
 ) -> Program:
-    """Read Paddle's `.json` or our `.mlir`, and the weights beside it or in `weights`.
+    """Read Paddle's `.json` or printed form, or our `.mlir`, and the weights beside it or in `weights`.
 
     `dims` names or fixes dynamic dims: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch norm in
     training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold.

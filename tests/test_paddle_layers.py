@@ -127,7 +127,7 @@ def test_rrelu_in_training_shares_its_slopes_with_the_gradient():
 
 
 def test_spectral_norm():
-    """Paddle's gradient is not the derivative of its own result, so differences of that result decide."""
+    """The gradient goes through the power iteration, so differences of Paddle's result decide."""
     paddle.seed(0)
     layer, rng = nn.SpectralNorm([3, 4], dim=1, power_iters=2, dtype="float64"), np.random.default_rng(0)
     weight, g, direction = rng.normal(size=(3, 3, 4))
