@@ -236,12 +236,6 @@ def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], **bounds: Any) -> Te
     return pd.strided_slice(merged, 1, **bounds).reshape(out.shape)
 
 
-def _slides(size: Shape, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any) -> tuple[Any, list[Dim]]:
-    """How the window moves down and across, and how many places it has each way."""
-    moves = list(map(pd.Slide, kernel_sizes, strides, dilations, paddings[:2], paddings[2:]))
-    return moves, list(map(pd.Slide.windows, moves, size))
-
-
 def _pixels(size: Shape, moves: list[pd.Slide], counts: list[Dim]) -> tuple[Tensor, Dim, Dim]:
     """Where each element of each window lies in the flat, padded image, and that image's height and width."""
     height, width = (length + move.before + move.after for length, move in zip(size, moves, strict=True))
@@ -256,7 +250,7 @@ def _pixels(size: Shape, moves: list[pd.Slide], counts: list[Dim]) -> tuple[Tens
 @_rewrites(pd.unfold)
 def _unfold(out: Typed, x: Tensor, **window: Any) -> Tensor | None:
     """Paddle's needs floats, and an image with a window in it."""
-    moves, counts = _slides(x.shape[2:], **window)
+    moves, counts = pd.plane_slides(x.shape[2:], **window)
     down, across = moves
     if x.dtype not in FLOATS:
         pixels, height, width = _pixels(x.shape[2:], moves, counts)
@@ -272,7 +266,7 @@ def _unfold(out: Typed, x: Tensor, **window: Any) -> Tensor | None:
 @_rewrites(pd.fold)
 def _fold(out: Typed, x: Tensor, output_sizes: Shape, **window: Any) -> Tensor | None:
     """Paddle's needs floats, a static image with a window in it, and equal paddings on both sides."""
-    moves, counts = _slides(output_sizes, **window)
+    moves, counts = pd.plane_slides(output_sizes, **window)
     fits = is_static(output_sizes) and 0 not in (*counts, *output_sizes)
     if fits and x.dtype in FLOATS and all(move.before == move.after for move in moves):
         return None

@@ -303,8 +303,7 @@ def _padded(image: Shape, dtype: DType, paddings: Sequence[int]) -> tuple[View, 
 
 def _windows(image: View, kernel_sizes: Any, strides: Any, dilations: Any) -> View:
     """`[N, C, kh, kw, rows, columns]`, in which windows overlap."""
-    plane = pd.slides(image.shape[2:], kernel_sizes, strides, (0,), dilations)
-    counts = map(pd.Slide.windows, plane, image.shape[2:])
+    _, counts = pd.plane_slides(image.shape[2:], kernel_sizes, strides, (0, 0, 0, 0), dilations)
     steps = (
         factor * stride for by in (dilations, strides) for factor, stride in zip(by, image.strides[2:], strict=True)
     )

@@ -56,14 +56,17 @@ def slides(
     return list(map(Slide, kernel, strides, dilations, *widths))
 
 
-def _plane(sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> tuple[int, Dim]:
+def plane_slides(
+    sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+) -> tuple[list[Slide], list[Dim]]:
+    """From the attributes of `unfold` or `fold`: how the window moves down and across, and its places each way."""
     need(
         (len(kernel_sizes), len(strides), len(paddings), len(dilations)) == (2, 2, 4, 2),
         "it needs 4 paddings, and 2 of the rest",
     )
     top, left, bottom, right = paddings
     plane = slides(sizes, kernel_sizes, strides, (top, bottom, left, right), dilations)
-    return math.prod(kernel_sizes), math.prod(map(Slide.windows, plane, sizes))
+    return plane, list(map(Slide.windows, plane, sizes))
 
 
 @primitive(grad="shape(x)")
@@ -76,8 +79,8 @@ def unfold(
     `(size + paddings - dilation * (kernel - 1) - 1) // stride + 1` windows, taken in row-major order.
     """
     require_rank(x, 4)
-    area, count = _plane(x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    return Typed((x.shape[0], x.shape[1] * area, count), x.dtype)
+    _, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
+    return Typed((x.shape[0], x.shape[1] * math.prod(kernel_sizes), math.prod(counts)), x.dtype)
 
 
 @primitive(grad="shape(x)")
@@ -92,8 +95,9 @@ def fold(
     """The adjoint of `unfold`: adds each column into its window of `[N, C, *output_sizes]`, and drops the padding."""
     require_rank(x, 3)
     output_sizes = current().facts.sizes(output_sizes)
-    area, count = _plane(output_sizes, kernel_sizes, strides, paddings, dilations)
-    require_equal(x.shape[2], count)
+    _, counts = plane_slides(output_sizes, kernel_sizes, strides, paddings, dilations)
+    area = math.prod(kernel_sizes)
+    require_equal(x.shape[2], math.prod(counts))
     require_equal(x.shape[1], x.shape[1] // area * area)
     return Typed((x.shape[0], x.shape[1] // area, *output_sizes), x.dtype)
 

@@ -97,11 +97,10 @@ def _strided_slice(out: Typed, x: Tensor, axes: Any, starts: Any, ends: Any, str
     return wrap(cut, out.shape, x.dtype)
 
 
-def _plane(image: Shape, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any) -> tuple[list[Any], Shape]:
+def _plane(image: Shape, **window: Any) -> tuple[list[Any], Shape]:
     """How windows slide over `image`, and their shape `[N, C, kh, kw, rows, columns]`."""
-    top, left, bottom, right = paddings
-    plane = pd.slides(image[2:], kernel_sizes, strides, (top, bottom, left, right), dilations)
-    return plane, (*image[:2], *kernel_sizes, *map(pd.Slide.windows, plane, image[2:]))
+    plane, counts = pd.plane_slides(image[2:], **window)
+    return plane, (*image[:2], *window["kernel_sizes"], *counts)
 
 
 def within(index: Scalar, length: Dim) -> Scalar:
