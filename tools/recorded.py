@@ -120,12 +120,11 @@ def _failure(check: Callable[[Case], None], case: Case) -> str | None:
     return None
 
 
-def main(system: str, check: Callable[[Case], None], known: Mapping[str, str]) -> int:
-    """The command line of a script that takes folders and `.npz` files."""
-    parser = argparse.ArgumentParser(description=f"Run recorded gradient programs on {system}.")
+def parse_cases(parser: argparse.ArgumentParser) -> tuple[list[Case], argparse.Namespace]:
+    """The cases that the command line names, and the options that `parser` already has."""
     parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER-OR-NPZ")
+    options = parser.parse_args()
     try:
-        cases = find_cases(parser.parse_args().paths)
+        return find_cases(options.paths), options
     except FileNotFoundError as error:
         parser.error(str(error))
-    return run_cases(system, cases, check, known)

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from iree import compiler, runtime
-from recorded import Case, find_cases, run_cases
+from recorded import Case, parse_cases, run_cases
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects.dtypes import read_type
@@ -79,13 +78,8 @@ def isolated(check: Callable[[Case], None], case: Case) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER-OR-NPZ")
     parser.add_argument("--cuda", action="store_true", help="compile for CUDA, and run nothing")
-    options = parser.parse_args()
-    try:
-        cases = find_cases(options.paths)
-    except FileNotFoundError as error:
-        parser.error(str(error))
+    cases, options = parse_cases(parser)
     if options.cuda:
         return run_cases("IREE, compiling for CUDA", cases, partial(isolated, check_on_cuda), KNOWN_ON_CUDA)
     return run_cases("IREE", cases, partial(isolated, check_on_cpu), KNOWN_ON_CPU)

@@ -3,6 +3,7 @@
 python tools/run_on_paddle.py FOLDER-OR-NPZ...
 """
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -27,4 +28,5 @@ def check(case: recorded.Case) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(recorded.main("Paddle", check, KNOWN_FAILURES))
+    cases, _ = recorded.parse_cases(argparse.ArgumentParser(description=__doc__))
+    sys.exit(recorded.run_cases("Paddle", cases, check, KNOWN_FAILURES))
