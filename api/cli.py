@@ -166,7 +166,8 @@ def run(
     with within(model), progress_bar("run", _op_counts(program).total(), "op") as bar:
         if native:
             fast = compiling.compile(program, threads=threads)
-            results = fast._run(*fast._checker(arrays[: len(fast.input_names)], fast.parameters), seed)
+            results = fast(*arrays[: len(fast.input_names)], seed=seed)
+            results = results if isinstance(results, tuple) else [results]
         else:
             results = program._executable(arrays, Eager(seed), lambda *_: bar.update())
     if output:
