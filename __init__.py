@@ -10,12 +10,11 @@ from .api.program import Program
 from .api.saving import save
 from .api.tracing import InputSpec, trace
 from .api.transforms import decompose, grad, split, value_and_grad, vjp
-from .api.user_ops import op
+from .api.user_ops import op, rule
+from .dialects.core.params import Axis
+from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
-from .dialects.params import Axis
 from .dialects.pd import PRIMITIVES
-from .dialects.tensor import Tensor
-from .lowering.rule import rule
 
 __all__ = [
     "PRIMITIVES",

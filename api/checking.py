@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..checker.check import check_witnesses
-from ..checker.report import Report
-from ..checker.witness import Witness
-from ..dialects.dtypes import FLOATS, read_type
+from xdsl.ir import SSAValue
+
+from ..checker.search.check import check_witnesses
+from ..checker.search.report import Report
+from ..checker.search.witness import Witness
+from ..dialects.core.dtypes import FLOATS, read_type
+from ..dialects.core.user_code import ours
 from ..dialects.errors import need
-from ..dialects.signature import main_function
+from ..dialects.ir.signature import main_function
 from ..lowering.decompose import decompose
 from ..lowering.rule import Rule
 from .program import Program
 from .progress import progress_bar
-from .transforms import Names, name_list, rule_list, vjp
+from .transforms import Names, target_for, vjp
 
 DEFAULT_BUDGET = 200
 
 
+@ours
 def check(
     program: Program,
     against: Program | None = None,
@@ -54,8 +58,10 @@ def check(
         return check_witnesses(first, second, None, budget, seed, progress)
     if wrt is not None or _is_forward(program):
         program = vjp(program, wrt, rules=rules)
-    low = program.module.clone()
-    trail = decompose(main_function(low), name_list(keep, "keep"), rule_list(rules))
+    copies: dict[SSAValue, SSAValue] = {}
+    low = program.module.clone(copies)
+    lowered = decompose(low, target_for(program, keep, rules))
+    trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
     reference = Witness("grad ops", program.module, program.parameters)
     return check_witnesses(reference, Witness("decomposition", low, program.parameters), trail, budget, seed, progress)
 

@@ -14,14 +14,14 @@ from typing import Any
 import click
 import numpy as np
 
-from ..dialects.dtypes import describe
+from ..dialects.core.dtypes import describe
 from ..dialects.errors import Error, need, plain, within
-from ..dialects.signature import main_function
+from ..dialects.ir.signature import main_function
 from ..formats.arrays import in_call_order, read_arrays, write_arrays
-from ..formats.importer import loadable
+from ..formats.paddle.importer import loadable
 from ..interp.eager import Eager
-from ..lowering.explain import explain_reductions
 from . import checking, compiling, drawing
+from .explain import explain_reductions
 from .loading import load
 from .paths import program_file
 from .program import Program

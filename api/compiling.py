@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..dialects.builder import Builder
-from ..dialects.dtypes import Array
+from ..dialects.core.dtypes import Array
+from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
-from ..dialects.signature import main_function
+from ..dialects.ir.analysis import Analysis
+from ..dialects.ir.foreign import need_only_pd_ops
+from ..dialects.ir.signature import main_function
 from ..interp.arguments import ArgumentChecker
 from .program import Program
 from .transforms import in_primitives, no_garbage_collection
@@ -16,21 +18,23 @@ class CompiledProgram(Program):
     """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
 
     def __init__(self, program: Program, threads: int | None):
-        from ..native import jit, runtime  # LLVM is slow to import
-        from ..native import threads as threading
+        from ..native.codegen import jit  # LLVM is slow to import
+        from ..native.runtime import function as runtime  # LLVM is slow to import
+        from ..native.runtime import threads as threading
 
         super().__init__(in_primitives(program).module)
         self.parameters, self._weights_file = program.parameters, program._weights_file
-        builder = Builder(main_function(self.module))
-        self._native = runtime.NativeFunction(builder, jit.host(), threads or threading.default_count())
+        need_only_pd_ops(func := main_function(self.module), "compiled")
+        analysis = Analysis(func)
+        self._native = runtime.NativeFunction(analysis, jit.host(), threads or threading.default_count())
         # The code relies on all that its own analysis found, whatever the function's attributes say.
-        requirements = self._signature.requirements | builder.facts.requirements
+        requirements = self._signature.requirements | analysis.facts.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
 
     @property
     def kernels(self) -> str:
         """A listing of the fused kernels, matrix products and NumPy calls, in the order in which they run."""
-        from ..native.listing import listing
+        from ..native.runtime.listing import listing
 
         return listing(self._native.schedule, (argument.name for argument in self._signature.arguments))
 
@@ -56,6 +60,7 @@ class CompiledProgram(Program):
 
 
 @no_garbage_collection()
+@ours
 def compile(program: Program, *, threads: int | None = None) -> CompiledProgram:
     """The program as native code for this CPU, for every size. What is not yet primitive is decomposed first.
 

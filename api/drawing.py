@@ -2,16 +2,18 @@
 
 import subprocess
 
+from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
-from ..dialects.signature import main_function
+from ..dialects.ir.signature import main_function
 from ..formats.files import write_files
-from ..lowering.dot import to_dot
+from .dot import to_dot
 from .paths import PathLike, as_path
 from .program import Program
 
 PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the graph
 
 
+@ours
 def draw(program: Program, path: PathLike) -> None:
     """Write the program's graph as `.dot`, or through Graphviz as `.svg` or `.png`."""
     need(isinstance(program, Program), f"draw takes a Program and then a path, not {type(program).__name__}")

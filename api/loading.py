@@ -6,21 +6,22 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.core.op import Op
+from ..dialects.core.user_code import ours
 from ..dialects.errors import need
-from ..dialects.schema import Op
 from ..formats.files import read_text, reading
-from ..formats.importer import build_module
 from ..formats.mlir_text import parse_module
-from ..formats.paddle_json import read_json
-from ..formats.paddle_text import is_printed, read_printed
-from ..formats.weights import read_weights
+from ..formats.paddle.importer import build_module
+from ..formats.paddle.json_form import read_json
+from ..formats.paddle.printed_form import is_printed, read_printed
+from ..formats.paddle.weights import read_weights
 from .paths import PathLike, as_path, program_file, weights_beside, weights_files
 from .program import Program
 
 Dims = Mapping[str, Sequence[int | str | None]]
 
 
-def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[Any]], *, is_json: bool) -> ModuleOp:
+def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[object]], *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
     if is_json or re.match(r'\s*{\s*"', text):
         return build_module(read_json(text), dims, training=training)
@@ -30,13 +31,14 @@ def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[A
     return parse_module(text, ops, dims)
 
 
+@ours
 def load(
     path: PathLike,
     dims: Dims | None = None,
     *,
     weights: PathLike | None = None,
     training: bool = False,
-    ops: Sequence[Op[Any]] = (),
+    ops: Sequence[Op[object]] = (),
 ) -> Program:
     """Read Paddle's `.json` or printed form, or our `.mlir`, and the weights beside it or in `weights`.
 
@@ -55,7 +57,8 @@ def load(
     return program
 
 
-def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequence[Op[Any]] = ()) -> Program:
+@ours
+def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequence[Op[object]] = ()) -> Program:
     """Read a program from text, such as `str(program)` gives."""
     need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
     need(text.strip(), "the text is empty")

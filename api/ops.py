@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..dialects.core.op import Op
 from ..dialects.errors import suggest
 from ..dialects.pd import OPS
-from ..dialects.schema import Op
 
 __all__ = sorted(name.removeprefix("pd.") for name in OPS)  # pyright: ignore[reportUnsupportedDunderAll]
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..dialects.dims import Expr
-from ..dialects.dtypes import as_dtype
+from ..dialects.core.dtypes import as_dtype
 from ..dialects.errors import Error, need
-from ..dialects.signature import read_dims
+from ..dialects.ir.signature import read_dims
+from ..dialects.shapes.dims import Expr
 from ..formats.files import read_text
-from ..formats.importer import build_module
-from ..formats.paddle_json import read_json
-from ..formats.weights import read_weights
+from ..formats.paddle.importer import build_module
+from ..formats.paddle.json_form import read_json
+from ..formats.paddle.weights import read_weights
 from .program import Program
 from .tracing import InputSpec
 

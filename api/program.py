@@ -7,9 +7,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.dtypes import Array
+from ..dialects.core.dtypes import Array
+from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
-from ..dialects.signature import Signature, main_function
+from ..dialects.ir.signature import Signature, main_function
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
@@ -56,6 +57,7 @@ class Program:
         """Which results are the new values of running statistics: `{position: parameter name}`."""
         return dict(self._signature.updates)
 
+    @ours
     def __call__(self, *args: Any, seed: int = 0) -> Any:
         """Run the program. `seed` chooses the random numbers, so pass a new one for each training step."""
         need(hasattr(seed, "__index__"), "seed must be an integer")

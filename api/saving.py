@@ -8,11 +8,12 @@ from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
-from ..dialects.signature import Signature
-from ..formats.exporter import export_json
+from ..dialects.ir.signature import Signature
 from ..formats.files import write_files
-from ..formats.weights import holds_weights, write_weights
+from ..formats.paddle.exporter import export_json
+from ..formats.paddle.weights import holds_weights, write_weights
 from ..interp.arguments import ArgumentChecker
 from .loading import load
 from .paths import PathLike, as_path, weights_beside, weights_files
@@ -22,6 +23,7 @@ from .transforms import in_primitives, no_garbage_collection
 Writers = dict[Path, Callable[[BinaryIO], object]]
 
 
+@ours
 def save(program: Program, path: PathLike) -> None:
     """Write `.mlir` or Paddle's `.json`, and the weights beside it. The files appear whole or not at all.
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..dialects.builder import Tracer
+from ..dialects.core.params import lift
+from ..dialects.core.user_code import ours, users
 from ..dialects.errors import need
-from ..dialects.params import lift
-from ..dialects.signature import Argument, Signature
+from ..dialects.ir.functions import Tracer
+from ..dialects.ir.signature import Argument, Signature
 from .program import Program
 
 
@@ -23,13 +24,14 @@ class InputSpec:
         Argument.declared(self.name or "an input", self.shape, self.dtype)
 
 
+@ours
 def trace(function: Callable[..., Any], inputs: Sequence[InputSpec]) -> Program:
     """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on."""
     specs = [inputs] if isinstance(inputs, InputSpec) else list(inputs)
     need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
     with tracer:
-        results = function(*tracer.inputs)
+        results = users(function)(*tracer.inputs)
         results = list(results) if isinstance(results, tuple | list) else [results]
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.finish([lift(result) for result in results])

@@ -3,19 +3,21 @@
 import gc
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ..dialects.builder import Builder
+from ..dialects.core.user_code import ours
 from ..dialects.errors import need
-from ..dialects.pd import PRIMITIVES
-from ..dialects.signature import main_function, returned
+from ..dialects.ir.functions import keep_results
+from ..dialects.ir.signature import Signature, main_function
 from ..lowering import autodiff
 from ..lowering import decompose as decomposition
 from ..lowering import split as splitting
 from ..lowering.rule import Rule
+from ..lowering.target import PRIMITIVE, Target
 from .program import Program
 
 Names = str | Sequence[str]
@@ -33,24 +35,27 @@ def no_garbage_collection() -> Generator[None]:
             gc.enable()
 
 
+@ours
 @no_garbage_collection()
 def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
     module = program.module.clone(clone_name_hints=False)
-    change(main_function(module))
+    func = main_function(module)
+    program._signature.write(func)  # which keeps the names that the arguments had only as SSA names
+    change(func)
     return program._derive(module)
 
 
-def name_list(names: Any, what: str) -> list[str]:
+def name_list(names: object, what: str) -> list[str]:
     listed = list(names) if isinstance(names, list | tuple | set | frozenset | dict) else [names]
     need(all(isinstance(name, str) for name in listed), f"{what} must hold names, not {names!r:.60}")
-    return listed
+    return list(map(str, listed))
 
 
-def rule_list(rules: Any) -> list[Rule]:
+def rule_list(rules: object) -> list[Rule]:
     listed = list(rules) if isinstance(rules, list | tuple) else [rules]
     need(all(isinstance(rule, Rule) for rule in listed), "rules must hold functions that are decorated with pdx.rule")
-    return listed
+    return cast(list[Rule], listed)
 
 
 def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
@@ -73,11 +78,7 @@ def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = 
     """`(*inputs) -> (*gradients)`, for a program whose one floating-point output is a scalar loss."""
     both = value_and_grad(program, wrt, rules=rules)
     func = main_function(both.module)
-    builder = Builder(func)
-    signature = builder.signature
-    returned(func).operands = [returned(func).operands[index] for index in signature.gradients]
-    signature.updates, signature.gradients = {}, dict(enumerate(signature.gradients.values()))
-    builder.finish()
+    keep_results(func, list(Signature.read(func).gradients))
     return both
 
 
@@ -89,16 +90,20 @@ def decompose(
     `rules` take the place of ours, for this call. With `assume_no_broadcast`, dynamic dims are taken never to
     broadcast, and a call in which they do is an error.
     """
-    kept = name_list(keep, "keep")
     return _transformed(
-        program, lambda func: decomposition.decompose(func, kept, rule_list(rules), no_broadcast=assume_no_broadcast)
+        program,
+        lambda func: decomposition.decompose(func, target_for(program, keep, rules), no_broadcast=assume_no_broadcast),
     )
+
+
+def target_for(program: Program, keep: Names, rules: Sequence[Rule]) -> Target:
+    own_ops = (op.name for op in program.module.walk())
+    return replace(PRIMITIVE, rules=rule_list(rules)).keeping(name_list(keep, "keep"), own_ops)
 
 
 def in_primitives(program: Program) -> Program:
     """The program itself, if there is nothing to decompose."""
-    is_low = all(op.name in PRIMITIVES for op in main_function(program.module).body.ops if op.results)
-    return program if is_low else decompose(program)
+    return program if decomposition.is_legal(program.module, PRIMITIVE) else decompose(program)
 
 
 def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program]:

@@ -1,16 +1,58 @@
-"""A user's own ops. Nothing is registered: an op travels in the programs that call it."""
+"""A user's own ops and rules. Nothing is registered: an op travels in the programs that call it."""
 
 import inspect
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar, get_origin, overload
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast, get_origin, overload
 
+from ..dialects.core.context import Context, Expansion, current
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.op import Op
+from ..dialects.core.params import Param
+from ..dialects.core.schema import Call, Trait
+from ..dialects.core.streams import BODY_SEED, Streams, current_streams
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import Broadcasts
+from ..dialects.core.user_code import ours, users
 from ..dialects.errors import Error, need, within
-from ..dialects.schema import Op
+from ..lowering.rule import GradientRule, Rule
 
 R = TypeVar("R")
 _WORD = "[A-Za-z_][A-Za-z0-9_]*"
 _OUR_DIALECTS = ("pd", "pd_op", "builtin", "func")
+
+
+class UserOp(Op[R]):
+    """Its body may draw random numbers without saying so. A call that does gets a `body_seed` of its own."""
+
+    def __init__(self, function: Callable[..., R], traits: Sequence[Trait], name: str, results: Sequence[str]):
+        super().__init__(users(function), traits, name, results=results)
+        self.params.append(Param.declared(BODY_SEED, int, 0))
+        self.names[BODY_SEED] = self.params[-1]
+        # Given the operands, the interpreter needs no adjoint. Decomposition drops whatever a rule does not use.
+        self.saves = [*self.saves] if self.returns_list else [*self.saves, *results]
+
+    @ours
+    def __call__(self, *args: object, **kwargs: object) -> R:
+        call, streams = self.bind(*args, **kwargs), current_streams()
+        if streams and call.args[BODY_SEED] == 0 and self._draws(call):
+            call.args[BODY_SEED] = streams.next()
+        return self._packed(current().run(call))
+
+    def _draws(self, call: Call) -> bool:
+        with Context(current().facts) as inference, Streams(0) as streams:
+            inference.run(call, lambda call: cast(list[Tensor], self._expand_unseeded(call)))
+        return streams.count > 0
+
+    def _expand_unseeded(self, call: Call) -> Expansion:
+        return super().expand(call)
+
+    def expand(self, call: Call) -> Expansion:
+        with Streams(call.args[BODY_SEED]):
+            return super().expand(call)
+
+    def _apply(self, call: Call) -> Expansion:
+        return super()._apply(Call(self, {name: value for name, value in call.args.items() if name != BODY_SEED}))
 
 
 @overload
@@ -33,7 +75,7 @@ def op(function: Any = None, /, *, name: str | None = None, results: str = "out"
     return _declared(function, name, results, broadcasts)
 
 
-def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -> Op[Any]:
+def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -> Op[object]:
     need(inspect.isfunction(function), f"pdx.op decorates a function, not {function!r:.40}; options go by keyword")
     name = f"user.{function.__name__}" if name is None else name
     with within(f"op {name}"):
@@ -49,16 +91,31 @@ def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -
             need(named, f"{param.name} must be an ordinary parameter; list[Tensor] takes any number of tensors")
         outs = [part.strip() for part in str(results).split(",")]
         words = [*outs, *signature.parameters]
-        taken = ["g", "wrt", "x_dtype", *(f"{out}_grad" for out in outs)]
+        taken = ["g", "wrt", "x_dtype", BODY_SEED, *(f"{out}_grad" for out in outs)]
         for word in words:
             need(re.fullmatch(_WORD, word), f"{word!r} is not an ASCII name")
             need([*words, *taken].count(word) == 1, f"the name {word} is taken by a result or by the grad op")
-        # Given the operands, the interpreter needs no adjoint. Decomposition drops whatever a rule does not use.
         returns_list = get_origin(signature.return_annotation) is list
         need(not returns_list or outs == ["out"], "the results in a list have no names")
-        needs = ", ".join(["*", *([] if returns_list else outs)])
-        made: Op[Any] = Op(function, name=name, grad=needs, results=", ".join(outs), broadcasts=broadcasts)
+        made = UserOp(function, [Broadcasts] if broadcasts else [], name, outs)
         for each in made.params:
             # The IR leaves None out, and would read it back as the default.
             need(not each.optional or each.default is None, f"{each.name} may be None, so None must be its default")
         return made
+
+
+def rule(op: GradOp) -> Callable[[Callable[..., object]], Rule]:
+    """Make a function the rule of a grad op, such as `ops.softmax.grad`. Nothing is registered anywhere.
+
+    The function names the grad op's parameters that it uses, and returns a gradient for each differentiable operand
+    of the forward op, with None for zeros. Returning `NotImplemented` leaves the case to the built-in rule, or
+    else to the forward body, and so does calling the grad op itself.
+    """
+    need(isinstance(op, GradOp), f"a rule is for a grad op, such as ops.tanh.grad, not for {op}")
+    need(op.operands, f"{op.forward} has no operand to differentiate")
+
+    def decorate(function: Callable[..., object]) -> Rule:
+        need(callable(function), f"{function!r:.40} is not a plain function")
+        return GradientRule(op, users(function))
+
+    return decorate

@@ -1,1 +1,1 @@
-"""The search for a shape and values at which two programs differ."""
+"""Evidence that a gradient is right, or that two programs are equal."""

@@ -16,7 +16,7 @@ class OpError(Error):
 
     def __init__(self, where: str, reason: str):
         super().__init__(where, reason)
-        self.reason = reason
+        self.where, self.reason = where, reason
 
     def __str__(self) -> str:
         return ": ".join(self.args)

@@ -4,7 +4,7 @@ import inspect
 from itertools import groupby
 from pathlib import Path
 
-from xdsl_paddle.dialects.params import REQUIRED
+from xdsl_paddle.dialects.core.params import REQUIRED
 from xdsl_paddle.dialects.pd import OPS
 
 PAGE = Path(__file__).with_name("ops.md")

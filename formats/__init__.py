@@ -1,1 +1,1 @@
-"""Paddle's program and weights files."""
+"""Programs, weights and arrays as files."""

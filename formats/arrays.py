@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from ..dialects.dtypes import BFLOAT16, Array
+from ..dialects.core.dtypes import BFLOAT16, Array
 from ..dialects.errors import Error, need
-from ..dialects.signature import Argument
+from ..dialects.ir.signature import Argument
 from .files import reading, write_files
 
 LARGEST_ARRAY = 64 * 2**30

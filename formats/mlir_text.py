@@ -12,12 +12,13 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..dialects import pd
-from ..dialects.builder import Builder
-from ..dialects.dtypes import tensor_type
+from ..dialects.core.dtypes import tensor_type
+from ..dialects.core.op import Op
 from ..dialects.errors import Error, need
-from ..dialects.irdl import encode
-from ..dialects.schema import Op
-from ..dialects.signature import Signature, main_function, need_version
+from ..dialects.ir.analysis import Analysis
+from ..dialects.ir.attributes import encode
+from ..dialects.ir.operation import op_class
+from ..dialects.ir.signature import Signature, main_function, need_version
 
 _VERSION = re.compile(r"^[\w. ]*module attributes {[^{}\n]*\bpd\.version = (\d{1,9})\b", re.MULTILINE)
 # Whole strings and comments are matched only to be skipped.
@@ -54,7 +55,7 @@ def _error_at(text: str, position: int, problem: str) -> Error:
     return Error(f"line {line}: {problem[:300]}" + f", near `{source}`" * bool(source))
 
 
-def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> ModuleOp:
+def parse_module(text: str, ops: Sequence[Op[object]] = (), dims: Any = None) -> ModuleOp:
     """`ops` are a user's own ops that the text may hold."""
     need(isinstance(ops, list | tuple), "ops must be a list")
     need(all(isinstance(op, Op) for op in ops), "ops must hold functions that are decorated with pdx.op")
@@ -66,7 +67,7 @@ def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> Mo
     for dialect in (Builtin, Func):
         context.load_dialect(dialect)
     for op in pd.with_grad_ops([*pd.OPS.values(), *ops]).values():
-        context.load_op(op.ir_class)
+        context.load_op(op_class(op))
     try:
         module = Parser(context, text).parse_module()
         main_function(module)
@@ -88,5 +89,5 @@ def parse_module(text: str, ops: Sequence[Op[Any]] = (), dims: Any = None) -> Mo
     if dims:
         signature.write(func)
     module.attributes.setdefault("pd.version", encode(1))  # so that it is saved with one
-    Builder(func).analyse()  # finds what the verifier, which sees one op at a time, cannot
+    Analysis(func)  # finds what the verifier, which sees one op at a time, cannot
     return module

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.dims import Dim, Expr, substitute, symbols
-from ..dialects.dtypes import FLOATS, Array, describe
+from ..dialects.core.dtypes import FLOATS, Array, describe
 from ..dialects.errors import Error, need
-from ..dialects.signature import Argument, Signature
+from ..dialects.ir.signature import Argument, Signature
+from ..dialects.shapes.dims import Dim, Expr, substitute, symbols
 
 _RELATIONS = {"==": "to equal", "<=": "to be at most", "~": "to broadcast with"}
 

@@ -1,22 +1,19 @@
 """The context in which a call runs at once, on arrays."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from ..dialects import pd
-from ..dialects.context import Context, Typed
-from ..dialects.dims import Dim, Shape
-from ..dialects.dtypes import FLOATS, INT64, Array
+from ..dialects.core.context import Context, Typed
+from ..dialects.core.dtypes import FLOATS, INT64, Array
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.schema import Call, flatten
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import Broadcasts
 from ..dialects.errors import need
-from ..dialects.facts import Facts
-from ..dialects.grad_op import GradOp
-from ..dialects.schema import Call, flatten
-from ..dialects.tensor import Tensor
-from .adjoints import ADJOINTS
-from .kernels import run_kernel, sum_to, widen
-from .products import PendingProduct, summed_product
+from ..dialects.shapes.dims import Dim, Shape
+from ..dialects.shapes.facts import Facts
+from .adjoints.registry import ADJOINTS
+from .kernels.reductions import sum_to
+from .kernels.registry import run_kernel, widen_arrays
 
 
 class Eager(Context):
@@ -26,36 +23,27 @@ class Eager(Context):
         super().__init__(Facts())
         self.seed = seed
 
-    def wrap(self, array: Array | PendingProduct) -> Tensor:
+    def wrap(self, array: Array) -> Tensor:
         return Tensor(array.shape, array.dtype, self.facts, array)
 
     def emit(self, call: Call) -> list[Tensor]:
         return self._gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
 
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
-        call = call.mapped(lambda tensor: tensor.value)
-        if type(product := call.args.get("x")) is PendingProduct:
-            shape: Any = types[0].shape
-            target: Any = pd.reduced(product.shape, call.args["axis"], keepdim=True) if call.op is pd.sum else shape
-            return [self.wrap(summed_product(product.x, product.y, target).reshape(shape))]
-        return [self.wrap(array) for array in run_kernel(call, types, self.seed)]
-
-    def put_off(self, matmul: Call) -> list[Tensor]:
-        """Check a product, and leave its arithmetic to the sum that follows."""
-        x, y = (matmul.args[s].value.mT if matmul.args[f"transpose_{s}"] else matmul.args[s].value for s in "xy")
-        (typed,) = matmul.op.expand(matmul)
-        return [self.wrap(PendingProduct(x, y, typed.shape, typed.dtype))]
+        return [self.wrap(array) for array in run_kernel(call.mapped(lambda tensor: tensor.value), types, self.seed)]
 
     def _gradients(self, op: GradOp, call: Call) -> list[Tensor]:
-        primals = op.primals(call)
-        in_core_form = op.check(call, primals)
-        if not (in_core_form and op in ADJOINTS and ADJOINTS[op].covers(call)):
+        primals, grads = op.primals(call), None
+        if op.check(call, primals) and op in ADJOINTS and ADJOINTS[op].covers(call):
+            grads = ADJOINTS[op](call.mapped(lambda tensor: widen_arrays(tensor.value)).args)
+        if grads is None:
             return op.derive(call)
-        grads: Any = ADJOINTS[op](call.mapped(lambda tensor: widen(tensor.value)).args)
         names = op.wanted(call, primals)
-        pairs = zip(flatten(grads[name] for name in names), flatten(primals[name] for name in names), strict=True)
-        fit: Callable[[Array, Any], Array] = sum_to if op.forward.broadcasts else lambda grad, _: grad
-        return [self.wrap(np.asarray(fit(np.asarray(grad), primal.shape), primal.dtype)) for grad, primal in pairs]
+        results: list[Tensor] = []
+        for grad, primal in zip(flatten(grads[n] for n in names), flatten(primals[n] for n in names), strict=True):
+            fitted = sum_to(np.asarray(grad), primal.shape) if op.forward.has(Broadcasts) else grad
+            results.append(self.wrap(np.asarray(fitted, primal.dtype)))
+        return results
 
     def elements(self, tensor: Tensor) -> list[Dim]:
         need(tensor.dtype not in FLOATS, f"sizes must be integers, not {tensor}")

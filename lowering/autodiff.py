@@ -7,17 +7,29 @@ from itertools import pairwise
 from xdsl.dialects.func import FuncOp
 
 from ..dialects import pd
-from ..dialects.builder import Builder
-from ..dialects.dtypes import FLOATS
+from ..dialects.core.context import Context
+from ..dialects.core.dtypes import FLOATS
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.schema import Call
+from ..dialects.core.tape import Tape, pull_back
+from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, suggest
-from ..dialects.facts import depends_on_data
-from ..dialects.grad_op import GradOp
-from ..dialects.irdl import PdOperation
-from ..dialects.signature import Argument, unique, unnamed_dim
-from ..dialects.tape import pull_back
-from ..dialects.tensor import Tensor
-from .decompose import Decomposer
+from ..dialects.ir.functions import FunctionEditor
+from ..dialects.ir.signature import Argument, unique, unnamed_dim
+from ..dialects.shapes.dims import depends_on_data
 from .rule import Rule
+from .rulebook import Rulebook
+
+
+class HigherOrderTape(Tape):
+    """Grad ops have no grad ops of their own, so it records the ops that their rules give."""
+
+    def __init__(self, inner: Context, rulebook: Rulebook | None = None):
+        super().__init__(inner)
+        self.rulebook = rulebook or Rulebook()
+
+    def emit(self, call: Call) -> list[Tensor]:
+        return self.rulebook.gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
 
 
 def differentiate(
@@ -27,27 +39,24 @@ def differentiate(
 
     A scalar loss takes no cotangent: it is 1.
     """
-    if any(isinstance(op, PdOperation) and isinstance(op.SCHEMA, GradOp) for op in func.body.ops):
-        # Grad ops have no grad ops of their own. The ops that their rules give do.
-        Decomposer(func, rules=rules, keep=lambda op: not isinstance(op, GradOp)).sweep()
-    builder = Builder(func)
-    steps = builder.analyse()
-    primals = dict(zip((argument.name for argument in builder.signature.arguments), builder.inputs, strict=True))
-    signature, outputs = builder.signature, builder.outputs
-    names = targets_of(signature.arguments, wrt)
-    # What an earlier differentiation added is an input or an output like any other.
-    signature.arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
-    signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
-    losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
-    with builder:
+    with FunctionEditor(func) as editor:
+        signature = editor.signature
+        names = targets_of(signature.arguments, wrt)
+        primals = {argument.name: x for argument, x in zip(signature.arguments, editor.inputs, strict=True)}
+        with HigherOrderTape(editor.emitter, Rulebook(rules)) as tape:
+            outputs = editor.emitter.rewrite(editor.inputs)
+        # What an earlier differentiation added is an input or an output like any other.
+        signature.arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
+        signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
+        losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
         if scalar_loss:
             need(len(losses) == 1, f"a loss is the one floating-point output, and there are {len(losses)}; use vjp")
             (loss,) = losses.values()
             need(loss.size == 1, f"a loss must be a scalar, not {loss}; use vjp")
             seeds = [(loss, pd.full(loss.shape, 1, loss.dtype))]
         else:
-            seeds = [(out, _add_cotangent(builder, f"out{index}_grad", out)) for index, out in losses.items()]
-        builder.finish([*outputs, *pull_back(steps, seeds, [primals[name] for name in names])])
+            seeds = [(out, _add_cotangent(editor, f"out{index}_grad", out)) for index, out in losses.items()]
+        editor.finish([*outputs, *pull_back(tape.steps, seeds, [primals[name] for name in names])])
 
 
 def targets_of(arguments: Sequence[Argument], wrt: Sequence[str] | None) -> list[str]:
@@ -65,10 +74,9 @@ def targets_of(arguments: Sequence[Argument], wrt: Sequence[str] | None) -> list
     return list(wrt)
 
 
-def _add_cotangent(builder: Builder, name: str, primal: Tensor) -> Tensor:
+def _add_cotangent(editor: FunctionEditor, name: str, primal: Tensor) -> Tensor:
     """A cotangent has the dims of its primal. The call checks that, and ops check the dims that depend on data."""
-    name = unique(name, (argument.name for argument in builder.signature.arguments))
+    name = unique(name, (argument.name for argument in editor.signature.arguments))
     shape = tuple(unnamed_dim(name, axis) if depends_on_data(dim) else dim for axis, dim in enumerate(primal.shape))
-    index = len(builder.signature.inputs)
-    cotangent = builder.add_argument(index, Argument(name, shape, primal.dtype, "cotangent"))
+    cotangent = editor.add_argument(len(editor.signature.inputs), Argument(name, shape, primal.dtype, "cotangent"))
     return cotangent if shape == primal.shape else pd.reshape(cotangent, primal.shape)

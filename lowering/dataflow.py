@@ -2,19 +2,14 @@
 
 from collections.abc import Iterable
 
-from ..dialects import pd
-from ..dialects.builder import Builder
-from ..dialects.schema import Call
-from ..dialects.tape import Step
-from ..dialects.tensor import Tensor
+from ..dialects.core.schema import Call, Step
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import ReadsShapeOnly
+from ..dialects.shapes.dims import Dim, Expr
 
 
 def operands(call: Call) -> list[Tensor]:
-    return [] if call.op is pd.shape else list(call.tensors())
-
-
-def with_role(builder: Builder, role: str) -> list[Tensor]:
-    return [t for argument, t in zip(builder.signature.arguments, builder.inputs, strict=True) if argument.role == role]
+    return [] if call.op.has(ReadsShapeOnly) else list(call.tensors())
 
 
 def needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Step]:
@@ -23,7 +18,7 @@ def needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor]
     for call, made in reversed(steps):
         if any(tensor in wanted and tensor not in given for tensor in made):
             wanted.update(operands(call))
-            found.append((call, made))
+            found.append(Step(call, made))
     return found[::-1]
 
 
@@ -34,3 +29,11 @@ def downstream(steps: list[Step], sources: Iterable[Tensor]) -> set[Tensor]:
         if not reached.isdisjoint(operands(call)):
             reached.update(made)
     return reached
+
+
+def dims_of(call: Call) -> list[Dim]:
+    """The dims that a call needs, beside its tensors."""
+    if call.op.has(ReadsShapeOnly):
+        return [dim for tensor in call.tensors() for dim in tensor.shape]
+    values = (item for value in call.args.values() for item in (value if type(value) is tuple else (value,)))
+    return [dim for dim in values if type(dim) is Expr]

@@ -1,64 +1,65 @@
 """Simplifications of primitives. None changes a result at NaN, at an infinity or on an empty tensor."""
 
 from collections.abc import Callable
-from math import copysign, prod
-from typing import Any
+from math import copysign, nan, prod
 
 import numpy as np
 
 from ..dialects import pd
-from ..dialects.builder import Builder
-from ..dialects.context import Typed
-from ..dialects.dims import Shape, bounds, divide_exactly, is_static
-from ..dialects.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
+from ..dialects.core.context import Typed, current
+from ..dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
+from ..dialects.core.schema import Arguments, Call, Schema
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import Constant, Elementwise, Random
 from ..dialects.errors import Error
-from ..dialects.schema import Call, Op
-from ..dialects.tensor import Tensor
-from ..interp.kernels import run_kernel
+from ..dialects.ir.emitter import Emitter
+from ..dialects.shapes.dims import Shape, bounds, divide_exactly, is_static, static
+from ..interp.kernels.registry import run_kernel
 
 # Larger results are left to run time, so that folding never bloats the IR.
 MOST_FOLDED = 64
-# A fold takes the result type, then the parameters of its op that it uses. None leaves the op as it is.
-FOLDS: dict[Op[Any], Callable[..., Tensor | None]] = {}
+# A fold takes the result type, then the parameters of its op. None leaves the op as it is.
+Fold = Callable[..., Tensor | None]
+FOLDS: dict[Schema, Fold] = {}
 
 
-def fold(*ops: Op[Any]) -> Callable[[Any], Any]:
+def folds(*ops: Schema) -> Callable[[Fold], None]:
     return lambda function: FOLDS.update((op, function) for op in ops)
 
 
-def folded(builder: Builder, call: Call, out: Typed) -> Tensor | None:
-    if call.op in (pd.full, pd.assign_value, pd.uniform):
+def folded(emitter: Emitter, call: Call, out: Typed) -> Tensor | None:
+    if call.op.has(Constant) or call.op.has(Random):
         return None
     if (result := _constant_result(call, out)) is not None:
         return result
     if call.op is pd.shape:
-        earliest = builder.size_values.shaped.get(call.args["input"].shape)
+        earliest = emitter.size_values.shaped.get(call.args["input"].shape)
         is_earliest = earliest is None or earliest.value is call.args["input"].value
-        return None if is_earliest else builder.sizes(call.args["input"].shape)
-    if call.op.elementwise and (result := _before_expanding(call, out)) is not None:
+        return None if is_earliest else emitter.sizes(call.args["input"].shape)
+    if call.op.has(Elementwise) and (result := _before_expanding(call, out)) is not None:
         return result
     return FOLDS[call.op](out, **call.args) if call.op in FOLDS else None
 
 
-def made_by(op: Op[Any], x: Tensor) -> dict[str, Any]:
+def made_by(op: Schema, x: Tensor) -> Arguments:
     """The arguments of the call that made `x`, if it is a call of `op`."""
     return x.source.args if x.source is not None and x.source.op is op else {}
 
 
 def _is(x: Tensor, number: float) -> bool:
-    value: Any = made_by(pd.full, x).get("value")
+    value = made_by(pd.full, x).get("value", nan)
     return value == number and (x.dtype not in FLOATS or copysign(1, value) == copysign(1, number))
 
 
 def _constant(x: Tensor) -> Array | None:
     made = x.source
-    if made is not None and made.op in (pd.full, pd.assign_value) and _is_small(x.shape):
+    if made is not None and made.op.has(Constant) and _is_small(x.shape):
         return run_kernel(made, [Typed(x.shape, x.dtype)])[0]
     return None
 
 
 def _is_small(shape: Shape) -> bool:
-    return is_static(shape) and prod(shape) <= MOST_FOLDED and max(shape, default=0) <= MOST_FOLDED  # pyright: ignore
+    return is_static(shape) and max(prod(static(*shape)), *static(*shape), 0) <= MOST_FOLDED
 
 
 def _constant_result(call: Call, out: Typed) -> Tensor | None:
@@ -101,7 +102,7 @@ def _before_expanding(call: Call, out: Typed) -> Tensor | None:
     smaller = {name: _unexpanded(value) for name, value in call.args.items() if type(value) is Tensor}
     if all(tensor is call.args[name] for name, tensor in smaller.items()):
         return None
-    return pd.expand(call.op(**call.args | smaller), out.shape)
+    return pd.expand(current().run(Call(call.op, call.args | smaller))[0], out.shape)
 
 
 def _negated(x: Tensor) -> Tensor | None:
@@ -109,7 +110,7 @@ def _negated(x: Tensor) -> Tensor | None:
     return args["x"] if args and _is(args["y"], -1) else None
 
 
-@fold(pd.add)
+@folds(pd.add)
 def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
     for a, b in ((x, y), (y, x)):
         if _is(b, -0.0):  # adding +0 would turn -0 into +0
@@ -122,26 +123,28 @@ def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
     return None
 
 
-@fold(pd.subtract)
+@folds(pd.subtract)
 def _subtract(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
     if (positive := _negated(y)) is not None:
         return x + positive
     return x if _is(y, 0) else None
 
 
-@fold(pd.multiply)
+@folds(pd.multiply)
 def _multiply(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
     if made_by(pd.full, x) and not made_by(pd.full, y):
         return y * x
-    return x if _is(y, 1) else _negated(x) if _is(y, -1) else None
+    if _is(y, 1):
+        return x
+    return _negated(x) if _is(y, -1) else None
 
 
-@fold(pd.divide, pd.floor_divide, pd.elementwise_pow)
+@folds(pd.divide, pd.floor_divide, pd.elementwise_pow)
 def _by_one(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
     return x if _is(y, 1) else None
 
 
-@fold(pd.where)
+@folds(pd.where)
 def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
     if constant := made_by(pd.full, condition):
         return pd.expand(x if constant["value"] else y, out.shape)
@@ -150,7 +153,7 @@ def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None
     return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else None
 
 
-@fold(pd.cast)
+@folds(pd.cast)
 def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
     if x.dtype == dtype:
         return x
@@ -163,7 +166,7 @@ def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
     return pd.cast(source, dtype) if lossless else None
 
 
-@fold(pd.share_data)
+@folds(pd.share_data)
 def _share_data(out: Typed, x: Tensor) -> Tensor | None:
     return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else None
 
@@ -179,7 +182,7 @@ def _is_known(out: Typed, shape: Shape) -> bool:
     return all(given in (-1, dim) for given, dim in zip(shape, out.shape, strict=True))
 
 
-@fold(pd.reshape)
+@folds(pd.reshape)
 def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
@@ -198,7 +201,7 @@ def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     return None
 
 
-@fold(pd.transpose)
+@folds(pd.transpose)
 def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
     if inner := made_by(pd.transpose, x):
         return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
@@ -206,7 +209,7 @@ def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
     return pd.reshape(x, out.shape) if moved == sorted(moved) else _refilled(x, out.shape)
 
 
-@fold(pd.expand)
+@folds(pd.expand)
 def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
@@ -217,29 +220,31 @@ def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else None
 
 
-@fold(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, **args: Any) -> Tensor | None:
+@folds(pd.strided_slice)
+def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], strides: tuple[int], **_: object) -> Tensor | None:
     whole = out.shape == x.shape
-    if whole and args["strides"] == (1,):
+    if whole and strides == (1,):
         return x
     inner = made_by(pd.strided_slice, x)
-    if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (args["axes"], (-1,)):
-        return inner["x"] if args["strides"] == (-1,) else None
+    if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (axes, (-1,)):
+        return inner["x"] if strides == (-1,) else None
     return _refilled(x, out.shape)
 
 
-@fold(pd.concat)
+@folds(pd.concat)
 def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor | None:
     parts = [part for part in x if part.shape[axis] != 0] or x[:1]
-    return parts[0] if len(parts) == 1 else pd.concat(parts, axis) if len(parts) < len(x) else None
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts, axis) if len(parts) < len(x) else None
 
 
-@fold(pd.sum, pd.max)
-def _reduction(out: Typed, x: Tensor, axis: tuple[int, ...], **_: Any) -> Tensor | None:
+@folds(pd.sum, pd.max)
+def _reduction(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor | None:
     return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else None
 
 
-@fold(pd.reduce_as)
+@folds(pd.reduce_as)
 def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor | None:
     """The one decision about unbroadcasting: an axis is proven equal, or proven 1, or left to run time."""
     if x.shape == target:
@@ -257,11 +262,16 @@ def undecided_axes(shape: Shape, target: Shape) -> list[int]:
     return [axis for axis, size in enumerate(target) if size not in (1, shape[extra + axis])]
 
 
-@fold(pd.matmul)
-def _matmul(out: Typed, **args: Any) -> Tensor | None:
-    for side in "xy":
-        rank = args[side].ndim
-        perm = (inner := made_by(pd.transpose, args[side])).get("perm")
-        if perm == (*range(rank - 2), rank - 1, rank - 2):
-            return pd.matmul(**args | {side: inner["x"], f"transpose_{side}": not args[f"transpose_{side}"]})
+@folds(pd.matmul)
+def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor | None:
+    if (plain := _untransposed(x)) is not None:
+        return pd.matmul(plain, y, not transpose_x, transpose_y)
+    if (plain := _untransposed(y)) is not None:
+        return pd.matmul(x, plain, transpose_x, not transpose_y)
     return None
+
+
+def _untransposed(x: Tensor) -> Tensor | None:
+    """The matrices of which `x` is the transpose."""
+    inner = made_by(pd.transpose, x)
+    return inner["x"] if inner and inner["perm"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2) else None

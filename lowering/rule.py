@@ -1,36 +1,86 @@
-"""A rule says what a grad op is in terms of other ops."""
+"""A rule says what an op is in terms of other ops."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from typing import cast
 
 from ..dialects import pd
-from ..dialects.dims import provably_differ
-from ..dialects.dtypes import FLOATS
+from ..dialects.core.context import Typed
+from ..dialects.core.dtypes import FLOATS, describe
+from ..dialects.core.grad_op import Formula, GradOp, used_parameters
+from ..dialects.core.schema import Arguments, Call, Schema, widen
+from ..dialects.core.tape import zeros_like
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import Broadcasts, KeepsHalves
 from ..dialects.errors import Error, need
-from ..dialects.grad_op import Formula, GradOp
-from ..dialects.schema import Call, widen
-from ..dialects.tensor import Tensor
+from ..dialects.shapes.dims import provably_differ
 
 
-class Rule(Formula):
+class Rule(ABC):
+    def __init__(self, op: Schema, function: Callable[..., object]):
+        self.op, self.function = op, function
+
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
 
-    def apply(self, call: Call, primals: dict[str, Any]) -> list[Tensor] | None:
-        """The wanted gradients, or None if the rule leaves this case alone."""
-        if not self.covers(call):
-            return None
-        used = Call(call.op, {name: call.args[name] for name in self.uses})
+    @abstractmethod
+    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+        """The results of a call, which have these types, or None if the rule leaves this case alone."""
+
+    @contextmanager
+    def _running(self) -> Generator[None]:
         try:
-            grads = self((used.mapped(widen) if self.op.forward.widens else used).args)
+            yield
         except (Error, MemoryError):
             raise
         except Exception as error:  # a rule may be anyone's code
             raise Error(f"its rule, {self}, raised {error!r:.200}") from error
+
+
+class ForwardRule(Rule):
+    """For a composite or a primitive. Its function may also ask for `out`, the type of the first result."""
+
+    def __init__(self, op: Schema, function: Callable[..., object]):
+        super().__init__(op, function)
+        self.uses = used_parameters(op, function, also=["out"])
+
+    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+        available = {"out": types[0]} | call.args
+        with self._running():
+            returned = self.function(**{name: available[name] for name in self.uses})
+        if returned is NotImplemented:
+            return None
+        results = [*returned] if isinstance(returned, list | tuple) else [returned]
+        need(len(results) == len(types), f"its rule, {self}, returns {len(results)} results in place of {len(types)}")
+        for result, typed in zip(results, types, strict=True):
+            if type(result) is not Tensor or result.dtype != typed.dtype or _cannot_have_shape(result, typed):
+                raise Error(
+                    f"its rule, {self}, returns {result!r:.40} in place of {describe(typed.shape, typed.dtype)}"
+                )
+        return cast(list[Tensor], results)
+
+
+class GradientRule(Rule):
+    """For a grad op. It returns a gradient for every operand, of which the call takes those that it wants."""
+
+    def __init__(self, op: GradOp, function: Callable[..., object]):
+        super().__init__(op, function)
+        self.grad, self.formula = op, Formula(op, function)
+
+    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+        return self.gradients(call, self.grad.primals(call))
+
+    def gradients(self, call: Call, primals: Arguments) -> list[Tensor] | None:
+        if not self.formula.covers(call):
+            return None
+        used = Call(call.op, {name: call.args[name] for name in self.formula.uses})
+        with self._running():
+            grads = self.formula((used if self.grad.forward.has(KeepsHalves) else used.mapped(widen)).args)
         if grads is None:
             return None
         fitted: list[Tensor] = []
-        for name in self.op.wanted(call, primals):
+        for name in self.grad.wanted(call, primals):
             grad, primal = grads[name], primals[name]
             if type(primal) is not list:
                 grad, primal = [grad], [primal]
@@ -41,32 +91,28 @@ class Rule(Formula):
             fitted += (self._fit(name, *pair) for pair in zip(grad, primal, strict=True))
         return fitted
 
-    def _fit(self, name: str, grad: Any, primal: Tensor) -> Tensor:
+    def _fit(self, name: str, grad: object, primal: Tensor) -> Tensor:
         if grad is None:
-            return pd.zeros_like(primal)
+            return zeros_like(primal)
         if type(grad) is not Tensor or grad.dtype not in FLOATS:
             raise Error(f"its rule must return a floating-point tensor or None for {name}, not {grad!r:.40}")
-        need(grad.facts is primal.facts, f"its rule returns a tensor from another trace for {name}")
-        if self.op.forward.broadcasts:
+        need(grad.facts.root is primal.facts.root, f"its rule returns a tensor from another trace for {name}")
+        if self.grad.forward.has(Broadcasts):
             try:
                 grad = pd.reduce_as(grad, primal.shape)
             except Error as error:
                 raise Error(f"its rule returns {grad} for {name}, which cannot be summed to {primal}") from error
         elif grad.shape != primal.shape:
             # Reducing here would hide a wrong shape. This only checks what could not be proven.
-            wrong = grad.ndim != primal.ndim or any(map(provably_differ, grad.shape, primal.shape))
-            need(not wrong, f"its rule returns {grad} for {name}, which is {primal}")
+            need(not _cannot_have_shape(grad, primal), f"its rule returns {grad} for {name}, which is {primal}")
             grad = pd.reshape(grad, primal.shape)
         return grad.astype(primal.dtype)
 
 
-def rule(op: GradOp) -> Callable[[Callable[..., Any]], Rule]:
-    """Make a function the rule of a grad op, such as `ops.softmax.grad`. Nothing is registered anywhere.
+def _cannot_have_shape(tensor: Tensor, wanted: Tensor | Typed) -> bool:
+    return tensor.ndim != len(wanted.shape) or any(map(provably_differ, tensor.shape, wanted.shape))
 
-    The function names the grad op's parameters that it uses, and returns a gradient for each differentiable operand
-    of the forward op, with None for zeros. Returning `NotImplemented` leaves the case to the built-in rule, or
-    else to the forward body, and so does calling the grad op itself.
-    """
-    need(isinstance(op, GradOp), f"a rule is for a grad op, such as ops.tanh.grad, not for {op}")
-    need(op.operands, f"{op.forward} has no operand to differentiate")
-    return lambda function: Rule(op, function)
+
+def rule(op: Schema) -> Callable[[Callable[..., object]], Rule]:
+    """Make a function the rule of an op. It names the op's parameters that it uses."""
+    return lambda function: GradientRule(op, function) if isinstance(op, GradOp) else ForwardRule(op, function)

@@ -1,65 +1,76 @@
-"""The sweep that decomposition and canonicalization share: each op in turn is emitted again, through the folds."""
+"""Simplification: each op of a block is emitted again, through the folds. It also serves xDSL's `canonicalize`."""
 
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, PatternRewriteWalker, RewritePattern
-from xdsl.traits import HasCanonicalizationPatternsTrait
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, RewritePattern
+from xdsl.traits import HasCanonicalizationPatternsTrait, IsTerminator
 
-from ..dialects.builder import Builder
-from ..dialects.context import Typed
+from ..dialects.core.context import Typed
+from ..dialects.core.schema import Call
+from ..dialects.core.tensor import Tensor
 from ..dialects.errors import diagnostics, need
-from ..dialects.irdl import PdOperation
-from ..dialects.schema import Call
-from ..dialects.tensor import Tensor
+from ..dialects.ir.emitter import Emitter
+from ..dialects.ir.foreign import outer_values, unknown_type
+from ..dialects.ir.functions import FunctionEditor, MakeEmitter
+from ..dialects.ir.operation import PdOperation
+from ..dialects.ir.signature import has_signature
+from ..dialects.shapes.facts import Facts
 from .folds import folded
 
 
-class Simplifier(Builder, RewritePattern):
-    """One pattern for every op. It must meet them in order, since an op's dims follow from those before it."""
-
+class Simplifier(Emitter):
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
         simpler = folded(self, call, types[0]) if call.op.primitive and len(types) == 1 else None
         return super().primitive(call, types) if simpler is None else [simpler]
 
-    def visit(self, op: PdOperation) -> list[Tensor]:
-        self.before = op
-        return self.run(op.as_call(self.tensor_of))
+
+def pd_blocks(op: Operation) -> list[Block]:
+    """The blocks within `op` that hold `pd` ops, outer ones first."""
+    blocks = (block for inner in op.walk() for region in inner.regions for block in region.blocks)
+    return [block for block in blocks if any(isinstance(inner, PdOperation) for inner in block.ops)]
+
+
+def rewrite_block(
+    block: Block, make_emitter: MakeEmitter, facts: Facts, listener: PatternRewriterListener | None = None
+) -> Emitter:
+    """Replay a block in its own place.
+
+    The body of a function has dims and requirements. Of any other block, such as one in a foreign op, nothing is
+    known but the types of the values that it uses.
+    """
+    if isinstance(func := block.parent_op(), FuncOp) and has_signature(func):
+        with FunctionEditor(func, make_emitter, facts) as editor:
+            editor.finish(editor.emitter.rewrite(editor.inputs), listener)
+        return editor.emitter
+    ends = block.last_op is not None and block.last_op.has_trait(IsTerminator)
+    need(ends, "pd ops must be in a function, or in another block that ends in a terminator")
+    with make_emitter(block, facts.scope()) as emitter:
+        used = dict.fromkeys(value for op in block.ops for value in outer_values(op))
+        outer = [value for value in used if not block.is_ancestor(value.owner)]
+        for value in (*block.args, *outer):
+            emitter.rewritten[value] = emitter.define(unknown_type(value.type, facts), value)
+        emitter.finish(emitter.rewrite([emitter.rewritten[value] for value in block.args]), listener)
+    return emitter
+
+
+class SimplifyBlock(RewritePattern):
+    """An op's dims follow from the ops before it, so a whole block is simplified at once, at its last `pd` op."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, PdOperation):
-            values = [result.value for result in self.visit(op)]
-            need(len(values) == len(op.results), f"{op.name} has {len(values)} results, not {len(op.results)}")
-            if values != list(op.results):
-                rewriter.replace(op, (), values)
-
-    def sweep(self, listener: PatternRewriterListener | None = None) -> bool:
-        walker = PatternRewriteWalker(self, apply_recursively=False, listener=listener or PatternRewriterListener())
-        with self:
-            changed = walker.rewrite_region(self.func.body)
-        self.finish(listener=listener)
-        return changed
-
-
-class SimplifyFunction(RewritePattern):
-    """Proofs about shapes need the whole function, so it is swept once, from its last op."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        func = op.parent_op()
-        last = isinstance(op.next_op, ReturnOp)
-        if (
-            last
-            and isinstance(func, FuncOp)
-            and all(isinstance(each, PdOperation | ReturnOp) for each in func.body.ops)
-        ):
-            with diagnostics():
-                rewriter.has_done_action |= Simplifier(func).sweep(rewriter)
+        later = op.next_op
+        while later is not None and not isinstance(later, PdOperation):
+            if later.next_op is None and later.has_trait(IsTerminator) and op.parent is not None:
+                with diagnostics():
+                    rewriter.has_done_action |= bool(rewrite_block(op.parent, Simplifier, Facts(), rewriter).replaced)
+                return
+            later = later.next_op
 
 
 class Simplifies(HasCanonicalizationPatternsTrait):
     @classmethod
     def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
-        return (SimplifyFunction(),)
+        return (SimplifyBlock(),)
 
 
-# Added from here, so that the dialect need not import its lowering.
+# As with MLIR's dialect extensions: the folds run kernels, which the dialect itself must not import.
 PdOperation.traits.add_trait(Simplifies())

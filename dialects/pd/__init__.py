@@ -1,43 +1,73 @@
-"""Every op, by family. `OPS` is computed from what the modules declare."""
+"""Every op, as `pd.matmul`, and its xDSL class, as `pd.MatmulOp`. Each module here holds one family."""
 
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 
-from ..schema import Op
-from .activation import *
-from .arithmetic import *
-from .assignment import *
-from .contraction import *
-from .convolution import *
-from .criteria import *
-from .image import *
-from .indexing import *
-from .interpolation import *
-from .linalg import *
-from .logic import *
-from .loss import *
-from .movement import *
-from .normalization import *
-from .ordering import *
-from .pooling import *
-from .random import *
-from .reduction import *
-from .rescaling import *
-from .scans import *
-from .slicing import *
-from .sources import *
-from .special import *
-from .unary import *
-from .windows import *
+from ..core.op import Op
+from ..core.schema import Schema
+from ..ir.operation import PdOperation, class_name, op_class
 
-OPS: dict[str, Op[Any]] = {value.name: value for value in list(globals().values()) if isinstance(value, Op)}
+if TYPE_CHECKING:  # at run time, only the ops are taken from these
+    from .activation import *
+    from .arithmetic import *
+    from .assignment import *
+    from .casts import *
+    from .contraction import *
+    from .convolution import *
+    from .diagonals import *
+    from .image import *
+    from .indexing import *
+    from .interpolation import *
+    from .linalg import *
+    from .logic import *
+    from .loss import *
+    from .movement import *
+    from .normalization import *
+    from .ordering import *
+    from .pooling import *
+    from .ranges import *
+    from .reduction import *
+    from .sampling import *
+    from .scans import *
+    from .slicing import *
+    from .sources import *
+    from .trigonometry import *
+    from .unary import *
+    from .windows import *
+
+OPS: dict[str, Op[object]] = {
+    value.name: value
+    for family in iter_modules(__path__)
+    for value in vars(import_module(f".{family.name}", __name__)).values()
+    if isinstance(value, Op)
+}
 PRIMITIVES = frozenset(name for name in OPS if OPS[name].primitive)
+globals().update((name.removeprefix("pd."), op) for name, op in OPS.items())
 
 
-def with_grad_ops(ops: Any) -> dict[str, Op[Any]]:
-    return {each.name: each for op in ops for each in ([op, op.grad] if op.differentiable else [op])}
+def with_grad_ops(ops: Iterable[Op[object]]) -> dict[str, Schema]:
+    schemas: dict[str, Schema] = {}
+    for op in ops:
+        schemas[op.name] = op
+        if op.differentiable:
+            schemas[op.grad.name] = op.grad
+    return schemas
 
 
+@cache
 def dialect() -> Dialect:
-    return Dialect("pd", [op.ir_class for op in with_grad_ops(OPS.values()).values()])
+    return Dialect("pd", [op_class(schema) for schema in with_grad_ops(OPS.values()).values()])
+
+
+def __getattr__(name: str) -> type[PdOperation]:
+    """A class is made when it is first asked for, which keeps the import fast."""
+    if name.endswith("Op"):
+        for schema in with_grad_ops(OPS.values()).values():
+            if class_name(schema) == name:
+                return op_class(schema)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,22 +3,23 @@
 import math
 from typing import Literal
 
-from ..schema import op
-from ..tensor import Tensor
+from ..core.op import op
+from ..core.tensor import Tensor
 from .arithmetic import clip
 from .constraints import require_float, require_shape
 from .logic import where
 from .slicing import split_with_num
-from .unary import erf, exp, expm1, log1p, smooth_abs, tanh
+from .trigonometry import tanh
+from .unary import erf, exp, expm1, log, log1p, smooth_abs
 
 
-@op(grad="out")
+@op(saves=["out"])
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`, with slope 0 at 0."""
     return where(x <= 0, 0, x)
 
 
-@op(grad="out")
+@op(saves=["out"])
 def relu6(x: Tensor) -> Tensor:
     """`x` held between 0 and 6, with slope 0 at both."""
     return hardtanh(x, 0, 6)
@@ -30,7 +31,7 @@ def hardtanh(x: Tensor, t_min: float = -1.0, t_max: float = 1.0) -> Tensor:
     return where(x <= t_min, t_min, where(x >= t_max, t_max, x))
 
 
-@op(grad="out")
+@op(saves=["out"])
 def hardsigmoid(x: Tensor, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
     """`slope * x + offset` held between 0 and 1, with slope 0 at both corners."""
     return hardtanh(x * slope + offset, 0, 1)
@@ -66,7 +67,7 @@ def prelu(
     return where(x > 0, x, where(x > 0, 0, x) * slopes)
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and otherwise `alpha * expm1(x)`."""
     return where(x > 0, x, alpha * expm1(where(x > 0, 0, x)))
@@ -78,7 +79,7 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return where(x > 0, x, alpha * expm1(where(x > 0, 0, x) / alpha))
 
 
-@op(grad="out")
+@op(saves=["out"])
 def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Tensor:
     """`scale * elu(x, alpha)`."""
     return scale * elu(x, alpha)
@@ -114,7 +115,7 @@ def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> T
     return where(x <= threshold, value, x)
 
 
-@op(grad="out")
+@op(saves=["out"])
 def sigmoid(x: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     small = exp(-smooth_abs(x))
@@ -142,7 +143,7 @@ def softsign(x: Tensor) -> Tensor:
     return where(abs(x) < 1, part, held - part)
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return x * sigmoid(x)
@@ -186,3 +187,10 @@ def normal_cdf(x: Tensor) -> Tensor:
 
 def log1p_exp(x: Tensor) -> Tensor:
     return relu(x) + log1p(exp(-smooth_abs(x)))
+
+
+@op
+def logit(x: Tensor, eps: float = 0.0) -> Tensor:
+    """`log(x / (1 - x))`. A positive `eps` first clips `x` to `[eps, 1 - eps]`."""
+    x = clip(x, eps, 1 - eps) if eps else x
+    return log(x) - log1p(-x)

@@ -1,50 +1,52 @@
 """Elementwise ops of two operands, which broadcast."""
 
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..dims import Dim, largest
-from ..dtypes import BOOL, FLOATS
-from ..params import Number, Scalar
-from ..schema import Op, op, primitive
-from ..tensor import Tensor
+from ..core.context import Typed
+from ..core.dtypes import BOOL, FLOATS
+from ..core.grad_op import shape_of
+from ..core.op import Op, op, primitive
+from ..core.params import Number, Scalar
+from ..core.tensor import Tensor
+from ..core.traits import Broadcasts, Costly, Elementwise, Exact, MayFail, NoGradient
+from ..shapes.dims import Dim, largest
 from .constraints import as_float, common_dtype, pointwise, require_shape
 from .logic import isnan, mirror, where
 from .sources import scalar
+from .unary import round
 
-binary = partial(primitive, elementwise=True, broadcasts=True)
 
-
-def _numeric(function: Op[Any], x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
+def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
     """Booleans count as 0 and 1."""
     if common_dtype(x, y) == BOOL:
         return function(x.astype("int8"), y.astype("int8")).astype(BOOL)
     return pointwise(x, y, on_sizes)
 
 
-@binary(grad="shape(x), shape(y)")
-def add(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, saves=[shape_of("x"), shape_of("y")])
+def add(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x + y`."""
     return _numeric(add, x, y, operator.add)
 
 
-@binary(grad="shape(x), shape(y)")
-def subtract(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, saves=[shape_of("x"), shape_of("y")])
+def subtract(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x - y`."""
     return _numeric(subtract, x, y, operator.sub)
 
 
-@binary()
-def multiply(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts)
+def multiply(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x * y`."""
     return _numeric(multiply, x, y, operator.mul)
 
 
-@binary(grad="shape(x), y, out")
-def divide(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, Costly, saves=[shape_of("x"), "y", "out"])
+def divide(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x / y`. Core form: floating point; integers are divided as float32."""
     return pointwise(x, y) if common_dtype(x, y) in FLOATS else as_float(x) / as_float(y)
 
@@ -53,42 +55,34 @@ def _floor_divide_sizes(a: Dim, b: Dim) -> "Dim | None":
     return None if b == 0 else a // b
 
 
-@binary(grad=None)
-def floor_divide(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, MayFail, NoGradient)
+def floor_divide(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x / y`, rounded down. Core form: integers; dividing one by 0 is an error."""
     if common_dtype(x, y) not in FLOATS:
         return _numeric(floor_divide, x, y, _floor_divide_sizes)
-    from .unary import round  # which is written with the ops of this module
-
     rest = x % y  # which equals `y` if that is infinite and of the other sign
     return where(y == 0, x / y, round(x / y - where(rest == y, 1, rest / y)))
 
 
-@binary()
-def remainder(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, Exact)
+def remainder(x: Tensor, y: Tensor) -> Tensor | Typed:
     """What is left of `x` after `floor_divide`; exact, and with the sign of `y`. Core form: floating point."""
     return pointwise(x, y) if common_dtype(x, y) in FLOATS else x - x // y * y
 
 
-@binary()
-def elementwise_pow(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, Costly)
+def elementwise_pow(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x` to the power `y`, with the special values of C's `pow`. Integer powers are truncated."""
     return _numeric(elementwise_pow, x, y)
 
 
-@binary()
-def maximum(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, Exact)
+def maximum(x: Tensor, y: Tensor) -> Tensor | Typed:
     """The larger one, or NaN if either is. At a tie, each gets half of the gradient."""
     return _numeric(maximum, x, y, largest)
 
 
-@binary()
-def atan2(x: Tensor, y: Tensor) -> Any:
-    """The angle of the point whose ordinate is `x` and abscissa `y`, as C's `atan2`. Core form: floating point."""
-    return pointwise(x, y) if common_dtype(x, y) in FLOATS else atan2(x.astype("float64"), y.astype("float64"))
-
-
-@op(broadcasts=True)
+@op(Broadcasts)
 def minimum(x: Tensor, y: Tensor) -> Tensor:
     """The smaller one, or NaN if either is. At a tie, each gets half of the gradient."""
     return mirror(maximum(mirror(x), mirror(y)))
@@ -147,3 +141,9 @@ def add_n(inputs: list[Tensor]) -> Tensor:
     for tensor in inputs:
         require_shape(tensor, inputs[0].shape)
     return reduce(add, inputs)
+
+
+@op
+def heaviside(x: Tensor, y: Tensor) -> Tensor:
+    """1 where `x` is positive, `y` where it is 0, and otherwise 0."""
+    return where(x == 0, y, (x > 0).astype(x.dtype))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..context import Typed, current
-from ..dims import Dim, Shape, is_static
-from ..dtypes import FLOAT32, FLOATS, DType
-from ..errors import Error, NotStatic
-from ..tensor import Tensor, as_objects
+from ..core.context import Typed, current
+from ..core.dtypes import FLOAT32, FLOATS, DType
+from ..core.tensor import Tensor, as_objects
+from ..errors import Error
+from ..shapes.dims import Dim, Shape
 
 
 def require_equal(*dims: Dim) -> Dim:
@@ -45,12 +45,6 @@ def require_stretches(source: Shape, target: Shape) -> None:
 def require_float(x: Tensor) -> None:
     if x.dtype not in FLOATS:
         raise Error(f"it needs floating-point values, not {x.dtype}")
-
-
-def static(*dims: Dim) -> tuple[int, ...]:
-    if not is_static(dims):
-        raise NotStatic(f"the sizes {list(dims)} must be static")
-    return dims  # pyright: ignore[reportReturnType]
 
 
 def common_dtype(*tensors: Tensor) -> DType:

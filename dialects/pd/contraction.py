@@ -4,11 +4,11 @@ import math
 import re
 from typing import NamedTuple
 
+from ..core.op import op
+from ..core.tensor import Tensor
 from ..errors import need
-from ..schema import op
-from ..tensor import Tensor
-from .assignment import diagonal
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
+from .diagonals import diagonal
 from .linalg import matmul
 from .movement import expand
 

@@ -3,11 +3,12 @@
 import math
 from typing import Any, Literal
 
+from ..core.op import Op, op
+from ..core.params import Ints, Sizes
+from ..core.tensor import Tensor
 from ..errors import need
-from ..params import Ints, Sizes
-from ..schema import Op, op
-from ..tensor import Tensor
-from .constraints import require_at_most, require_equal, require_rank, static
+from ..shapes.dims import static
+from .constraints import require_at_most, require_equal, require_rank
 from .linalg import matmul
 from .movement import channels_first, in_format
 from .windows import PaddingAlgorithm, add_windows, slides, windows
@@ -45,7 +46,7 @@ def _convolution(name: str, rank: int) -> Op[Tensor]:
         weights = filter.reshape([*_in_groups(filter.shape[0], groups), filter.shape[1] * area])
         return in_format((weights @ columns).reshape([batch, filter.shape[0], *counts]), data_format)
 
-    return op(convolution, name=f"pd.{name}")
+    return op(name=f"pd.{name}")(convolution)
 
 
 def _transposed_convolution(name: str, rank: int) -> Op[Tensor]:
@@ -82,7 +83,7 @@ def _transposed_convolution(name: str, rank: int) -> Op[Tensor]:
         columns = columns.reshape([batch, filter.shape[1] * groups, math.prod(kernel), *counts])
         return in_format(add_windows(columns, moves, space), data_format)
 
-    return op(convolution, name=f"pd.{name}")
+    return op(name=f"pd.{name}")(convolution)
 
 
 conv2d = _convolution("conv2d", 2)

@@ -1,29 +1,28 @@
-"""Ops on batches of images: borders, shuffles, unpooling and sampling grids."""
+"""Ops on batches of images: borders, shuffles and sampling grids."""
 
 import math
 from typing import Literal
 
-from ..context import current
-from ..dims import Dim, Shape, largest
-from ..dtypes import FLOAT64
+from ..core.context import current
+from ..core.dtypes import FLOAT64
+from ..core.grad_op import shape_of
+from ..core.op import op
+from ..core.params import Axis, Sizes
+from ..core.tensor import Tensor
+from ..core.traits import MovesData
 from ..errors import need
-from ..params import Axis, Indices, Ints, Sizes
-from ..schema import op
-from ..tensor import Tensor
+from ..shapes.dims import Dim, largest
 from .arithmetic import clip
 from .constraints import replaced, require_at_most, require_equal, require_float, require_rank, require_shape
-from .indexing import from_front_only, index_select, put_along_axis, take_along_axis
+from .indexing import index_select, take_along_axis
 from .linalg import matmul
 from .logic import where
-from .movement import channels_first, expand, in_format, moves, stack
+from .movement import channels_first, expand, in_format, stack
 from .ordering import argmax
-from .pooling import cutter, pool2d
-from .reduction import magnitude
+from .ranges import positions
 from .slicing import pad
-from .sources import full, positions, size_tensor
-from .windows import PaddingAlgorithm, slides
-
-PlaneLayout = Literal["NCHW", "NHWC"]
+from .sources import full, size_tensor
+from .windows import PlaneLayout
 
 
 def _border_sources(size: Dim, before: Dim, after: Dim, mode: str) -> Tensor:
@@ -37,7 +36,7 @@ def _border_sources(size: Dim, before: Dim, after: Dim, mode: str) -> Tensor:
     return place % size if mode == "circular" else clip(place, 0, size_tensor(size - 1))
 
 
-@op(grad="shape(x)", widens=False)
+@op(MovesData, saves=[shape_of("x")])
 def pad3d(
     x: Tensor,
     paddings: Sizes,
@@ -64,7 +63,7 @@ def _parts(size: Dim, divisor: int) -> Dim:
     return size // divisor
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def pixel_shuffle(x: Tensor, upscale_factor: int = 1, data_format: PlaneLayout = "NCHW") -> Tensor:
     """Each run of `upscale_factor ** 2` channels becomes a square of pixels in one channel."""
     require_rank(x, 4)
@@ -75,7 +74,7 @@ def pixel_shuffle(x: Tensor, upscale_factor: int = 1, data_format: PlaneLayout =
     return in_format(blocks.reshape([batch, channels, height * side, width * side]), data_format)
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def pixel_unshuffle(x: Tensor, downscale_factor: int = 1, data_format: PlaneLayout = "NCHW") -> Tensor:
     """The inverse of `pixel_shuffle`."""
     require_rank(x, 4)
@@ -85,7 +84,7 @@ def pixel_unshuffle(x: Tensor, downscale_factor: int = 1, data_format: PlaneLayo
     return in_format(blocks.reshape([batch, channels * side * side, height, width]), data_format)
 
 
-@moves(grad="")
+@op(MovesData, saves=[])
 def channel_shuffle(x: Tensor, groups: int, data_format: PlaneLayout = "NCHW") -> Tensor:
     """The channels, taken from each of `groups` in turn."""
     require_rank(x, 4)
@@ -94,7 +93,7 @@ def channel_shuffle(x: Tensor, groups: int, data_format: PlaneLayout = "NCHW") -
     return in_format(grouped.transpose([0, 2, 1, 3, 4]).reshape(x.shape), data_format)
 
 
-@moves(grad="x, out")
+@op(MovesData, saves=["x", "out"])
 def maxout(x: Tensor, groups: int, axis: Axis = 1) -> Tensor:
     """The largest of each run of `groups` channels. Of tied ones, the first gets the gradient."""
     count = _parts(x.shape[axis], groups)
@@ -102,95 +101,7 @@ def maxout(x: Tensor, groups: int, axis: Axis = 1) -> Tensor:
     return take_along_axis(runs, argmax(runs, axis + 1, True), axis + 1).reshape(replaced(x.shape, axis, count))
 
 
-def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: Ints, paddings: Ints) -> Tensor:
-    require_shape(indices, x.shape)
-    if not space:
-        steps = zip(x.shape[2:], slides(x.shape[2:], kernel, strides, paddings), strict=True)
-        space = tuple((size - 1) * move.stride + move.kernel - move.before - move.after for size, move in steps)
-    need(len(space) == x.ndim - 2, f"output_size must hold {x.ndim - 2} sizes")
-    space, flat = current().facts.sizes(space), [*x.shape[:2], math.prod(x.shape[2:])]
-    zeros = full([*x.shape[:2], math.prod(space)], 0, x.dtype)
-    return put_along_axis(zeros, from_front_only(indices).reshape(flat), x.reshape(flat), 2).reshape(
-        x.shape[:2] + space
-    )
-
-
-@moves(grad="shape(x), indices")
-def unpool(
-    x: Tensor,
-    indices: Indices,
-    ksize: Ints,
-    strides: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    output_size: Sizes = (),
-    data_format: Literal["NCHW"] = "NCHW",
-) -> Tensor:
-    """Zeros, with each of `x` at its index in the flattened image. Of repeated indices the last wins.
-
-    Without `output_size`, the image is the smallest that pools to the shape of `x`.
-    """
-    require_rank(x, 4)
-    return _unpooled(x, indices, output_size, ksize, strides, padding)
-
-
-@moves(grad="shape(x), indices")
-def unpool3d(
-    x: Tensor,
-    indices: Indices,
-    ksize: Ints,
-    strides: Ints = (1, 1, 1),
-    paddings: Ints = (0, 0, 0),
-    output_size: Sizes = (),
-    data_format: Literal["NCDHW"] = "NCDHW",
-) -> Tensor:
-    """`unpool` for volumes."""
-    require_rank(x, 5)
-    return _unpooled(x, indices, output_size, ksize, strides, paddings)
-
-
-@op(grad="x, out")
-def lp_pool2d(
-    x: Tensor,
-    kernel_size: Ints,
-    strides: Ints = (1, 1),
-    paddings: Ints = (0, 0),
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    data_format: PlaneLayout = "NCHW",
-    pooling_type: Literal["lp"] = "lp",
-    global_pooling: bool = False,
-    adaptive: bool = False,
-    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
-    norm_type: float = 2.0,
-) -> Tensor:
-    """`sum(x ** p) ** (1 / p)` over each window, where `p` is `norm_type`; for infinity, the maximum.
-
-    No absolute value is taken. The gradient is 0 where the sum is. `exclusive` has no effect.
-    """
-    require_rank(x, 4)
-    require_float(x)
-    need(norm_type > 0, "norm_type must be positive")
-    if norm_type == math.inf:
-        options = (ceil_mode, exclusive, data_format, "max", global_pooling, adaptive, padding_algorithm)
-        return pool2d(x, kernel_size, strides, paddings, *options)
-    x = channels_first(x, data_format)
-    sliding = not (adaptive or global_pooling)
-    steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
-    cut = cutter(steps, (1, 1) if global_pooling else kernel_size, ceil_mode)
-    elements = cut(x, 0)
-    if norm_type == 1:
-        return in_format(elements.sum(2), data_format)
-    unit = magnitude(elements, (2,), 0)
-    total = _power(elements / unit, norm_type).sum(2)
-    return in_format(_power(total, 1 / norm_type) * unit.reshape(total.shape), data_format)
-
-
-def _power(x: Tensor, exponent: float) -> Tensor:
-    """`x ** exponent`, whose slope at 0 is 0 where it would be infinite."""
-    return x**exponent if exponent >= 1 else where(x == 0, 0, where(x == 0, 1, x) ** exponent)
-
-
-@op(grad="shape(input)")
+@op(saves=[shape_of("input")])
 def affine_grid(input: Tensor, output_shape: Sizes, align_corners: bool = True) -> Tensor:
     """The grid with which `grid_sample` applies a batch of affine maps, each 2 by 3 or 3 by 4.
 

@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..context import Typed, current
-from ..dims import Shape
-from ..dtypes import BOOL, FLOAT32, FLOATS, INT64, lowest
+from ..core.context import Typed, current
+from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, lowest
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive
+from ..core.params import Axis, Indices, Mask, Size
+from ..core.tensor import Tensor
+from ..core.traits import Accumulates, MayFail, MovesData, NoGradient, ShapeFromData
 from ..errors import need
-from ..params import Axis, Indices, Mask, Size
-from ..schema import op, primitive
-from ..tensor import Tensor
+from ..shapes.dims import Shape, largest, static
 from .constraints import (
     broadcast_shape,
     common_dtype,
@@ -21,12 +23,13 @@ from .constraints import (
     require_equal,
     require_rank,
     require_shape,
-    static,
 )
 from .logic import mirror, where
 from .movement import broadcast_tensors, expand
-from .slicing import strided_slice
-from .sources import full, positions
+from .ranges import positions
+from .scans import cumsum
+from .slicing import narrow, strided_slice
+from .sources import full
 
 # Out of range for every size. It stands for a negative index in an op that does not count from the end.
 FORBIDDEN_INDEX = -(2**63)
@@ -38,8 +41,8 @@ def _require_within(indices: Tensor, arr: Tensor, axis: int) -> None:
         require_at_most(count, size)
 
 
-@primitive(grad="shape(arr), indices")
-def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Any:
+@primitive(MovesData, MayFail, saves=[shape_of("arr"), "indices"])
+def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Tensor | Typed:
     """For axis 1 of a matrix, `out[i, j] = arr[i, indices[i, j]]`.
 
     The result has the shape of `indices`, which on the other axes may be smaller than `arr`, but not larger.
@@ -48,7 +51,7 @@ def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Any:
     return Typed(indices.shape, arr.dtype)
 
 
-@primitive(grad="arr, indices, values, out")
+@primitive(Accumulates, MayFail, saves=["arr", "indices", "values", "out"])
 def put_along_axis(
     arr: Tensor,
     indices: Indices,
@@ -56,7 +59,7 @@ def put_along_axis(
     axis: Axis,
     reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin", "mean"] = "assign",
     include_self: bool = True,
-) -> Any:
+) -> Tensor | Typed:
     """`arr`, with each of `values` combined into the element that `take_along_axis` would read for it.
 
     Core form: `values` has the shape of `indices`, `include_self` is true, and `reduce` is "add", "mul", "amax" or
@@ -88,8 +91,8 @@ def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
     return expand(values, shape)
 
 
-@primitive(grad="shape(x), index")
-def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Any:
+@primitive(MovesData, MayFail, saves=[shape_of("x"), "index"])
+def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | Typed:
     """The slices of `x` along `axis` that the vector `index` names."""
     require_rank(index, 1)
 
@@ -101,23 +104,23 @@ def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Any:
     return following(replaced(x.shape, axis, index.size), x.dtype, pick, x, index)
 
 
-@primitive(grad="index, shape(add_value)")
-def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> Any:
+@primitive(Accumulates, MayFail, saves=["index", shape_of("add_value")])
+def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> Tensor | Typed:
     """`x`, with slice `i` of `add_value` added to slice `index[i]`, along `axis`. Repeated indices add up."""
     require_rank(index, 1)
     require_shape(add_value, replaced(x.shape, axis, index.size))
     return Typed(x.shape, common_dtype(x, add_value))
 
 
-@primitive(grad=None)
-def nonzero(condition: Tensor) -> Any:
+@primitive(ShapeFromData, NoGradient)
+def nonzero(condition: Tensor) -> Tensor | Typed:
     """The int64 coordinates of the elements that are not 0, one row each, in row-major order. Core form: booleans."""
     if condition.dtype != BOOL:
         return nonzero(condition.astype(BOOL))
     return Typed((current().facts.fresh(), condition.ndim), INT64)
 
 
-@op(grad="shape(x), index")
+@op(saves=[shape_of("x"), "index"])
 def gather(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor:
     """`index_select`, where `index` may also be a column, or 0-d to drop the axis."""
     require_rank(index, 0, 1, 2)
@@ -126,7 +129,7 @@ def gather(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor:
     return index_select(x, index.reshape([-1]), axis).reshape(replaced(x.shape, axis, *index.shape[:1]))
 
 
-@op(grad="shape(x), index")
+@op(saves=[shape_of("x"), "index"])
 def index_sample(x: Tensor, index: Indices) -> Tensor:
     """`out[i, j] = x[i, index[i, j]]`."""
     require_rank(x, 2)
@@ -157,7 +160,7 @@ def _put_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     return put_along_axis(table, expand(rows.reshape([-1, *[1] * (table.ndim - 1)]), shape), values, 0)
 
 
-@op(grad="shape(x), index")
+@op(saves=[shape_of("x"), "index"])
 def gather_nd(x: Tensor, index: Indices) -> Tensor:
     """The elements or slices of `x` whose leading coordinates the last axis of `index` holds."""
     if index.shape[-1:] == (0,):
@@ -166,7 +169,7 @@ def gather_nd(x: Tensor, index: Indices) -> Tensor:
     return index_select(table, rows).reshape(index.shape[:-1] + table.shape[1:])
 
 
-@op(grad="index, shape(updates)")
+@op(saves=["index", shape_of("updates")])
 def scatter_nd_add(x: Tensor, index: Indices, updates: Tensor) -> Tensor:
     """`x`, with `updates` added where `gather_nd` would read them."""
     if index.shape[-1:] == (0,):
@@ -177,7 +180,7 @@ def scatter_nd_add(x: Tensor, index: Indices, updates: Tensor) -> Tensor:
     return index_add(table, rows, updates.reshape([rows.size, *table.shape[1:]])).reshape(x.shape)
 
 
-@op(grad="index, shape(updates)")
+@op(saves=["index", shape_of("updates")])
 def scatter(x: Tensor, index: Indices, updates: Tensor, overwrite: bool = True) -> Tensor:
     """`x` with the rows that `index` names replaced: by the last update of each, or else by their sum."""
     rows = index.reshape([-1])
@@ -204,14 +207,14 @@ def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool 
     return (index_add if accumulate else _put_rows)(table, rows, updates).reshape(x.shape)
 
 
-@op(grad="shape(x), mask")
+@op(saves=[shape_of("x"), "mask"])
 def masked_select(x: Tensor, mask: Mask) -> Tensor:
     """The elements of `x` where `mask` holds, as a vector. The two broadcast."""
     shape = broadcast_shape(x.shape, mask.shape)
     return index_select(expand(x, shape).reshape([-1]), nonzero(expand(mask, shape).reshape([-1])).reshape([-1]))
 
 
-@op(grad="x, shape(weight)")
+@op(saves=["x", shape_of("weight")])
 def embedding(x: Indices, weight: Tensor, padding_idx: int = -1, sparse: bool = False) -> Tensor:
     """The rows of `weight` that `x` names. Row `padding_idx` reads as zeros; -1 means none. The gradient is dense."""
     require_rank(weight, 2)
@@ -219,7 +222,7 @@ def embedding(x: Indices, weight: Tensor, padding_idx: int = -1, sparse: bool = 
     return rows if padding_idx == -1 else where((x == padding_idx).reshape([*x.shape, 1]), 0, rows)
 
 
-@op(grad=None)
+@op(NoGradient)
 def one_hot(x: Indices, num_classes: Size) -> Tensor:
     """A float32 row for each element of `x`, with 1 at that index."""
     return put_along_axis(full([*x.shape, num_classes], 0, FLOAT32), from_front_only(x).reshape([*x.shape, 1]), 1, -1)
@@ -228,3 +231,15 @@ def one_hot(x: Indices, num_classes: Size) -> Tensor:
 def from_front_only(index: Tensor) -> Tensor:
     """Makes a negative index an error."""
     return where(index < 0, FORBIDDEN_INDEX, index.astype(INT64))
+
+
+@op(MovesData, saves=[shape_of("x"), "repeats"])
+def repeat_interleave_with_tensor_index(x: Tensor, repeats: Indices, axis: Axis = 0, output_size: int = -1) -> Tensor:
+    """Slice `i` along `axis`, `repeats[i]` times in a row. `output_size`, unless -1, must be their sum."""
+    require_shape(repeats, [x.shape[axis]])
+    total = largest(current().elements(repeats.sum())[0], 0)
+    # A slice's index is the number of runs that have ended by its place.
+    ends = where(repeats < 0, FORBIDDEN_INDEX, cumsum(repeats))
+    ended = cumsum(index_add(full([total + 1], 0, INT64), ends, full(ends.shape, 1, INT64)))
+    sources = narrow(ended, 0, 0, total)
+    return index_select(x, sources if output_size == -1 else sources.reshape([output_size]), axis)

@@ -4,19 +4,21 @@ import itertools
 import math
 from typing import Any, Literal
 
-from ..context import current
-from ..dims import Dim, Shape, largest
-from ..dtypes import FLOAT32, FLOAT64, INT64
+from ..core.context import current
+from ..core.dtypes import FLOAT32, FLOAT64, INT64
+from ..core.grad_op import shape_of
+from ..core.op import Op, op
+from ..core.params import Numbers, Reference, Sizes
+from ..core.tensor import Tensor
 from ..errors import need
-from ..params import Numbers, Reference, Sizes
-from ..schema import Op, op
-from ..tensor import Tensor
+from ..shapes.dims import Dim, Shape, largest
 from .arithmetic import add_n, clip
 from .constraints import common_dtype, require_at_most, require_equal, require_float, require_rank
 from .indexing import index_select, take_along_axis
 from .logic import where
 from .movement import expand
-from .sources import positions, scalar, size_tensor
+from .ranges import positions
+from .sources import scalar, size_tensor
 from .unary import floor, round
 
 AnyLayout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
@@ -128,7 +130,7 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
             x = _resample(x, first + axis, _sources(count, step, method, align_corners, align_mode), method)
         return x
 
-    return op(interpolate, name=f"pd.{method}_interp", grad="shape(x), scale_tensor")
+    return op(name=f"pd.{method}_interp", saves=[shape_of("x"), "scale_tensor"])(interpolate)
 
 
 nearest_interp, bicubic_interp = _interpolation("nearest", 2, 3), _interpolation("bicubic", 2)

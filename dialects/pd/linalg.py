@@ -1,17 +1,16 @@
 """Products of matrices and vectors."""
 
-from typing import Any
-
-from ..context import Typed
+from ..core.context import Typed
+from ..core.op import op, primitive
+from ..core.tensor import Tensor
+from ..core.traits import Accumulates, Broadcasts, KeepsHalves
 from ..errors import need
-from ..schema import op, primitive
-from ..tensor import Tensor
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
 from .movement import expand, interleaved, left_padded
 
 
-@primitive(broadcasts=True)
-def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Any:
+@primitive(Broadcasts, Accumulates)
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor | Typed:
     """The matrix product of the last two axes, which a flag first swaps. The other axes broadcast.
 
     A vector is a row on the left and a column on the right, whatever its flag. Core form: both ranks are 2 or more.
@@ -29,7 +28,7 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     return Typed((*broadcast_shape(x.shape[:-2], y.shape[:-2]), rows, columns), common_dtype(x, y))
 
 
-@op(widens=False)
+@op(KeepsHalves)
 def bmm(x: Tensor, y: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     require_rank(x, 3)
@@ -38,7 +37,7 @@ def bmm(x: Tensor, y: Tensor) -> Tensor:
     return x @ y
 
 
-@op(widens=False)
+@op(KeepsHalves)
 def mv(x: Tensor, vec: Tensor) -> Tensor:
     """A matrix times a vector."""
     require_rank(x, 2)

@@ -2,41 +2,42 @@
 
 from collections.abc import Callable
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from ..context import Typed, current
-from ..dims import Dim, bcast
-from ..dtypes import BOOL, FLOATS, INT64
+from ..core.context import Typed, current
+from ..core.dtypes import BOOL, FLOATS, INT64
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive
+from ..core.params import Mask
+from ..core.tensor import Tensor
+from ..core.traits import Broadcasts, Elementwise, Exact, MovesData, NoGradient
 from ..errors import need
-from ..params import Mask
-from ..schema import op, primitive
-from ..tensor import Tensor
+from ..shapes.dims import Dim, bcast
 from .constraints import broadcast_shape, common_dtype, following, pointwise
 from .sources import assign_value, full
 
 
-@primitive(grad=None, elementwise=True)
-def equal(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, NoGradient)
+def equal(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x == y`. A comparison with NaN is false."""
     return Typed(pointwise(x, y).shape, BOOL)
 
 
-@primitive(grad=None, elementwise=True)
-def less_than(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, NoGradient)
+def less_than(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x < y`. A comparison with NaN is false."""
     return Typed(pointwise(x, y).shape, BOOL)
 
 
-@primitive(grad=None, elementwise=True)
-def less_equal(x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, NoGradient)
+def less_equal(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x <= y`. A comparison with NaN is false."""
     return Typed(pointwise(x, y).shape, BOOL)
 
 
-@primitive(grad="condition, shape(x), shape(y)", elementwise=True, broadcasts=True)
-def where(condition: Mask, x: Tensor, y: Tensor) -> Any:
+@primitive(Elementwise, Broadcasts, Exact, saves=["condition", shape_of("x"), shape_of("y")])
+def where(condition: Mask, x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x` where `condition` holds, and `y` elsewhere. The side that is not chosen has no effect, even if NaN."""
     shape, dtype = broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y)
     if (test := condition.source) and test.op is equal and dtype.kind == "i":
@@ -50,67 +51,67 @@ def _broadcast_size(size: Dim, one: Dim, chosen: Dim, otherwise: Dim) -> "Dim | 
     return bcast(size, chosen) if fits else None
 
 
-@op(widens=False)
+@op(MovesData)
 def masked_fill(x: Tensor, mask: Mask, value: Tensor) -> Tensor:
     """`x`, with `value` where `mask` holds."""
     return where(mask, value.astype(x.dtype), x)
 
 
-@op(grad=None)
+@op(NoGradient)
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
     """`x != y`."""
     return logical_not(x == y)
 
 
-@op(grad=None)
+@op(NoGradient)
 def greater_than(x: Tensor, y: Tensor) -> Tensor:
     """`x > y`."""
     return y < x
 
 
-@op(grad=None)
+@op(NoGradient)
 def greater_equal(x: Tensor, y: Tensor) -> Tensor:
     """`x >= y`."""
     return y <= x
 
 
-@op(grad=None)
+@op(NoGradient)
 def isnan(x: Tensor) -> Tensor:
     """Where `x` is NaN."""
     return x != x
 
 
-@op(grad=None)
+@op(NoGradient)
 def isinf(x: Tensor) -> Tensor:
     """Where `x` is infinite."""
     return abs(x) == inf if x.dtype in FLOATS else full(x.shape, False, BOOL)
 
 
-@op(grad=None)
+@op(NoGradient)
 def isfinite(x: Tensor) -> Tensor:
     """Where `x` is neither infinite nor NaN."""
     return abs(x) < inf if x.dtype in FLOATS else full(x.shape, True, BOOL)
 
 
-@op(grad=None)
+@op(NoGradient)
 def logical_not(x: Tensor) -> Tensor:
     """Where `x` is 0."""
     return equal(x, False)
 
 
-@op(grad=None)
+@op(NoGradient)
 def logical_and(x: Tensor, y: Tensor) -> Tensor:
     """Where neither is 0."""
     return where(x.astype(BOOL), y.astype(BOOL), False)
 
 
-@op(grad=None)
+@op(NoGradient)
 def logical_or(x: Tensor, y: Tensor) -> Tensor:
     """Where either is not 0."""
     return where(x.astype(BOOL), True, y.astype(BOOL))
 
 
-@op(grad=None)
+@op(NoGradient)
 def logical_xor(x: Tensor, y: Tensor) -> Tensor:
     """Where just one is not 0."""
     return x.astype(BOOL) != y.astype(BOOL)
@@ -127,25 +128,25 @@ def _bit_by_bit(logical: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tenso
     return where(logical(x < 0, y < 0), low + -(2**63), low).astype(dtype)
 
 
-@op(grad=None)
+@op(NoGradient)
 def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
     """`x & y`."""
     return _bit_by_bit(logical_and, x, y)
 
 
-@op(grad=None)
+@op(NoGradient)
 def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
     """`x | y`."""
     return _bit_by_bit(logical_or, x, y)
 
 
-@op(grad=None)
+@op(NoGradient)
 def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
     """`x ^ y`."""
     return _bit_by_bit(logical_xor, x, y)
 
 
-@op(grad=None)
+@op(NoGradient)
 def bitwise_not(x: Tensor) -> Tensor:
     """`~x`."""
     need(x.dtype not in FLOATS, f"it needs integers or booleans, not {x.dtype}")

@@ -1,21 +1,25 @@
 """Loss functions."""
 
 import math
+from typing import Literal
 
-from ..dtypes import FLOATS
+from ..core.dtypes import FLOATS
+from ..core.op import op
+from ..core.params import Axis, Indices
+from ..core.tensor import Tensor
+from ..core.traits import ReturnsStatistics
 from ..errors import need
-from ..params import Axis
-from ..schema import op
-from ..tensor import Tensor
+from .activation import log1p_exp
 from .arithmetic import clip
-from .constraints import replaced, require_shape
-from .indexing import from_front_only, take_along_axis
+from .constraints import replaced, require_float, require_shape, require_stretches
+from .indexing import from_front_only, index_select, take_along_axis
 from .logic import where
 from .normalization import log_softmax
+from .sources import scalar
 from .unary import exp, log, log1p
 
 
-@op(results="softmax, out")
+@op(results=["softmax", "out"])
 def cross_entropy_with_softmax(
     input: Tensor,
     label: Tensor,
@@ -59,3 +63,99 @@ def bce_loss(input: Tensor, label: Tensor) -> Tensor:
     require_shape(label, input.shape)
     log_yes, log_no = bce_logs(input)
     return (label - 1) * log_no - label * log_yes
+
+
+@op
+def sigmoid_cross_entropy_with_logits(
+    x: Tensor, label: Tensor, pos_weight: Tensor | None = None, normalize: bool = False, ignore_index: int = -100
+) -> Tensor:
+    """`(1 - label) * x + pos_weight * softplus(-x)`, and 0 where `label` is `ignore_index`.
+
+    `normalize` divides by the number of labels that are not ignored.
+    """
+    require_shape(label, x.shape)
+    ignored = label == ignore_index
+    x, positive = where(ignored, 0, x), label
+    if pos_weight is not None:
+        require_stretches(pos_weight.shape, x.shape)
+        positive = pos_weight - 1 + label
+    # Two terms of one sign, so nothing cancels when the prediction is confident.
+    out = where(ignored, 0, _weighted(1 - label, log1p_exp(x)) + _weighted(positive, log1p_exp(-x)))
+    return out / clip((~ignored).astype(x.dtype).sum(), 1) if normalize else out
+
+
+@op(results=["out", "residual"])
+def huber_loss(input: Tensor, label: Tensor, delta: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Half the square of `residual = label - input`, continued as a line where its magnitude exceeds `delta`."""
+    require_float(input)
+    require_shape(label, input.shape)
+    need(delta >= 0, "delta must not be negative")
+    residual = label - input
+    slope = clip(residual, -delta, delta)
+    return slope * (residual - 0.5 * slope), residual
+
+
+@op
+def kldiv_loss(
+    x: Tensor, label: Tensor, reduction: Literal["none", "batchmean", "mean", "sum"] = "mean", log_target: bool = False
+) -> Tensor:
+    """`p * (log(p) - x)`, and 0 where `p` is not positive. `p` is `label`, or if `log_target` its exponential."""
+    require_shape(label, x.shape)
+    absent = label == -math.inf if log_target else label <= 0
+    x, label = where(absent, 0, x), where(absent, 1, label)
+    out = where(absent, 0, exp(label) * (label - x) if log_target else label * (log(label) - x))
+    if reduction == "batchmean" and x.ndim:
+        return out.sum() / x.shape[0]
+    return out if reduction == "none" else out.mean() if reduction == "mean" else out.sum()
+
+
+@op(ReturnsStatistics, results=["out", "total_weight"])
+def nll_loss(
+    input: Tensor,
+    label: Indices,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> tuple[Tensor, Tensor]:
+    """Minus the element of `input` on axis 1 that `label` names, times that class's weight; and the weights' sum.
+
+    The mean divides by that sum, unless it is 0.
+    """
+    require_float(input)
+    need(input.ndim >= 2, "it needs a class axis")
+    shape = require_shape(label, replaced(input.shape, 1))
+    ignored = label == ignore_index
+    classes = from_front_only(where(ignored, 0, label))
+    out = -take_along_axis(input, classes.reshape(replaced(input.shape, 1, 1)), 1).reshape(shape)
+    weights = (~ignored).astype(input.dtype)
+    if weight is not None:
+        require_shape(weight, [input.shape[1]])
+        weights = where(ignored, 0, index_select(weight, classes.reshape([label.size])).reshape(shape))
+        out = _weighted(weights, out)
+    out, total = where(ignored, 0, out), weights.sum()
+    if reduction == "mean":
+        return out.sum() / where(total == 0, 1, total), total
+    return out.sum() if reduction == "sum" else out, total
+
+
+@op
+def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
+    """The binary cross-entropy of probabilities, with `epsilon` added inside each logarithm."""
+    require_shape(label, input.shape)
+    return (label - 1) * log(1 - input + epsilon) - label * log(input + epsilon)
+
+
+@op
+def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.0) -> Tensor:
+    """`label` mixed with a share `epsilon` of a distribution over its last axis, by default the uniform one."""
+    require_float(label)
+    need(label.ndim, "it needs a class axis")
+    classes = label.shape[-1]
+    if prior_dist is not None:
+        return (1 - epsilon) * label + epsilon * prior_dist.reshape([classes])
+    return (1 - epsilon) * label + epsilon / clip(scalar(0, label.dtype) + classes, 1)
+
+
+def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
+    """A term with no weight adds nothing, even if it is infinite."""
+    return weight * where((weight == 0) & (loss == math.inf), 0, loss)

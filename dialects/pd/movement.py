@@ -1,17 +1,18 @@
 """Ops that rearrange or repeat elements."""
 
 import math
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import numpy as np
 
-from ..context import Typed, current
-from ..dims import Dim, Shape, bounds, divide_exactly, is_static, symbols
+from ..core.context import Typed, current
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive
+from ..core.params import INTS, Axis, Ints, Kind, Reference, Sizes, wrap_axis
+from ..core.tensor import Tensor
+from ..core.traits import MovesData
 from ..errors import need
-from ..params import INTS, Axis, Ints, Kind, Reference, Sizes, wrap_axis
-from ..schema import op, primitive
-from ..tensor import Tensor
+from ..shapes.dims import Dim, Shape, bounds, divide_exactly, holds_any_integer, is_static
 from .constraints import (
     broadcast_shape,
     common_dtype,
@@ -23,15 +24,13 @@ from .constraints import (
     require_stretches,
 )
 
-moves = partial(op, widens=False)
-
 
 def _may_be_minus_one(dim: Dim) -> bool:
-    return bounds(dim)[0] < 0 and any(name[0] == "$" for name in symbols(dim))
+    return bounds(dim)[0] < 0 and holds_any_integer(dim)
 
 
-@primitive(grad="shape(x)", widens=False)
-def reshape(x: Tensor, shape: Sizes) -> Any:
+@primitive(MovesData, saves=[shape_of("x")])
+def reshape(x: Tensor, shape: Sizes) -> Tensor | Typed:
     """The elements of `x`, in row-major order, in a new shape.
 
     One size may be -1, for whatever is left. A 0 copies that dim of `x`, unless `x` is empty.
@@ -60,16 +59,16 @@ def reshape(x: Tensor, shape: Sizes) -> Any:
     return following(shape, x.dtype, lambda sizes: sizes, x)
 
 
-@primitive(grad="shape(x)", widens=False)
-def transpose(x: Tensor, perm: Ints) -> Any:
+@primitive(MovesData, saves=[shape_of("x")])
+def transpose(x: Tensor, perm: Ints) -> Tensor | Typed:
     """`x` with its axes reordered: axis `i` of the result is axis `perm[i]` of `x`. Core form: no negative axis."""
     order = tuple(wrap_axis(axis, x.ndim) for axis in perm)
     need(sorted(order) == list(range(x.ndim)), "perm must name each axis once")
     return Typed(tuple(x.shape[axis] for axis in order), x.dtype) if order == perm else transpose(x, order)
 
 
-@primitive(grad="shape(x)", widens=False)
-def expand(x: Tensor, shape: Sizes) -> Any:
+@primitive(MovesData, saves=[shape_of("x")])
+def expand(x: Tensor, shape: Sizes) -> Tensor | Typed:
     """`x` broadcast to `shape`. A size of -1 keeps that dim of `x`; in core form it can arise only at run time."""
     facts, new = current().facts, len(shape) - x.ndim
     need(new >= 0, "the shape has fewer dims than x")
@@ -82,8 +81,8 @@ def expand(x: Tensor, shape: Sizes) -> Any:
     return following(shape, x.dtype, lambda sizes: np.broadcast_to(sizes, shape), x)  # pyright: ignore
 
 
-@primitive(widens=False)
-def concat(x: list[Tensor], axis: Axis = 0) -> Any:
+@primitive(MovesData)
+def concat(x: list[Tensor], axis: Axis = 0) -> Tensor | Typed:
     """The tensors joined along `axis`. Their other dims must be equal."""
     for part in x:
         require_rank(part, x[0].ndim)
@@ -92,13 +91,13 @@ def concat(x: list[Tensor], axis: Axis = 0) -> Any:
     return following(shape, common_dtype(*x), lambda *parts: np.concatenate(parts, axis), *x)
 
 
-@moves()
+@op(MovesData)
 def stack(x: list[Tensor], axis: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     return concat([unsqueeze(part, axis) for part in x], axis)
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis` merged. A 0-d tensor becomes a vector."""
     start, stop = wrap_axis(start_axis, x.ndim), wrap_axis(stop_axis, x.ndim) + 1
@@ -106,7 +105,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     return x.reshape([*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]])
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     """`x` with axes of size 1 inserted, one after another."""
     shape = list(x.shape)
@@ -115,15 +114,15 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
     return x.reshape(shape)
 
 
-def _squeezed_axes(axis: Any, x: Tensor | None) -> tuple[int, ...]:
+def _squeezed_axes(axis: object, x: Tensor | None) -> tuple[int, ...]:
     """No axis stands for the static ones, which are written out, since arrays do not tell which those were."""
-    given = INTS.coerce(axis, x)
+    given = cast(Ints, INTS.coerce(axis, x))
     if given or x is None or is_static(x.shape):
         return given
     return tuple(place for place, dim in enumerate(x.shape) if isinstance(dim, int))
 
 
-@moves()  # the grad op takes `x`, since a shape value does not tell which dims are static
+@op(MovesData)  # the grad op takes `x`, since a shape value does not tell which dims are static
 def squeeze(x: Tensor, axis: Annotated[tuple[int, ...], Kind(INTS.name, _squeezed_axes)] = ()) -> Tensor:
     """`x` without the given axes. One of another static size than 1 stays, and a dynamic one must be 1.
 
@@ -140,20 +139,20 @@ def squeeze(x: Tensor, axis: Annotated[tuple[int, ...], Kind(INTS.name, _squeeze
     return x.reshape([dim for dim, drop in zip(x.shape, gone, strict=True) if not drop])
 
 
-@moves(grad="shape(x), y")
+@op(MovesData, saves=[shape_of("x"), "y"])
 def expand_as(x: Tensor, y: Reference | None = None, target_shape: Sizes = ()) -> Tensor:
     """`x` broadcast to the shape of `y`, or without `y` to `target_shape`."""
     return expand(x, target_shape if y is None else y.shape)
 
 
-@moves()
+@op(MovesData)
 def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
     """The tensors, each broadcast to their common shape."""
     shape = broadcast_shape(*(tensor.shape for tensor in input))
     return [expand(tensor, shape) for tensor in input]
 
 
-@moves()
+@op(MovesData)
 def meshgrid(inputs: list[Tensor]) -> list[Tensor]:
     """A grid for each vector: the `i`-th varies along axis `i`."""
     shape = [vector.size for vector in inputs]
@@ -162,7 +161,7 @@ def meshgrid(inputs: list[Tensor]) -> list[Tensor]:
     return [expand(v.reshape([v.size, *[1] * (len(inputs) - axis - 1)]), shape) for axis, v in enumerate(inputs)]
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def tile(x: Tensor, repeat_times: Sizes) -> Tensor:
     """Copies of `x`, side by side along each axis."""
     rank = max(x.ndim, len(repeat_times))
@@ -171,7 +170,7 @@ def tile(x: Tensor, repeat_times: Sizes) -> Tensor:
     return copies.reshape([count * size for count, size in zip(repeats, shape, strict=True)])
 
 
-@moves(grad="shape(x)")
+@op(MovesData, saves=[shape_of("x")])
 def repeat_interleave(x: Tensor, repeats: int, axis: Axis = 0, output_size: int = -1) -> Tensor:
     """Each slice along `axis`, `repeats` times in a row."""
     size = x.shape[axis]

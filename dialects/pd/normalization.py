@@ -1,30 +1,31 @@
-"""Softmax, and the ops that normalise by mean and variance."""
+"""Softmax, and the ops that normalise by mean and variance, or by a norm."""
 
 import math
 from typing import Literal, NamedTuple
 
+from ..core.op import op
+from ..core.params import Axes, Axis, Ints, wrap_axis
+from ..core.tensor import Tensor
+from ..core.traits import ReturnsStatistics
 from ..errors import need
-from ..params import Axes, Axis, wrap_axis
-from ..schema import op
-from ..tensor import Tensor
 from .constraints import require_equal, require_float
 from .logic import where
 from .movement import channels_first, in_format
-from .reduction import count, magnitude, max, mean, sum
+from .reduction import count, frobenius_norm, magnitude, max, mean, sum
 from .sources import full, size_tensor
 from .unary import exp, log, rsqrt
 
 Layout = Literal["NCHW", "NHWC", "NCL", "NLC", "NCDHW", "NDHWC"]
 
 
-@op(grad="out")
+@op(saves=["out"])
 def softmax(x: Tensor, axis: Axis = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     e = exp(x - max(x, axis, keepdim=True))
     return e / sum(e, axis, keepdim=True)
 
 
-@op(grad="out")
+@op(saves=["out"])
 def log_softmax(x: Tensor, axis: Axis = -1) -> Tensor:
     """The logarithm of `softmax`."""
     shifted = x - max(x, axis, keepdim=True)
@@ -65,7 +66,7 @@ def trailing_axes(x: Tensor, first: int) -> Axes:
     return tuple(range(wrap_axis(first, x.ndim), x.ndim))
 
 
-@op(results="out, mean, variance", statistics=True)
+@op(ReturnsStatistics, results=["out", "mean", "variance"])
 def layer_norm(
     x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,7 +79,7 @@ def layer_norm(
     return out, centre.reshape(rows), variance.reshape(rows)
 
 
-@op(results="out, mean, variance", statistics=True)
+@op(ReturnsStatistics, results=["out", "mean", "variance"])
 def group_norm(
     x: Tensor,
     scale: Tensor | None = None,
@@ -97,7 +98,7 @@ def group_norm(
     return in_format(_affine(out.reshape(x.shape), scale, bias), data_format), centre, variance
 
 
-@op(results="out, saved_mean, saved_variance", statistics=True)
+@op(ReturnsStatistics, results=["out", "saved_mean", "saved_variance"])
 def instance_norm(
     x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: float = 1e-5
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -117,7 +118,7 @@ def batch_axes(x: Tensor) -> Axes:
     return (0, *range(2, x.ndim))
 
 
-@op(results="out, mean_out, variance_out, saved_mean, saved_variance", statistics=True)
+@op(ReturnsStatistics, results=["out", "mean_out", "variance_out", "saved_mean", "saved_variance"])
 def batch_norm(
     x: Tensor,
     mean: Tensor,
@@ -151,3 +152,53 @@ def batch_norm(
         out = (x - centre) * inverse_deviation
     out = in_format(_affine(out, scale, bias), data_format)
     return out, mean, variance, centre.reshape([-1]), inverse_deviation.reshape([-1])
+
+
+@op
+def squared_l2_norm(x: Tensor) -> Tensor:
+    """The sum of squares, as a vector of one element."""
+    return (x * x).sum().reshape([1])
+
+
+@op(ReturnsStatistics, results=["out", "invvar"])
+def rms_norm(
+    x: Tensor, scale: Tensor | None = None, normalized_shape: Ints = (), epsilon: float = 1e-5
+) -> tuple[Tensor, Tensor]:
+    """`x` times `invvar = rsqrt(mean(x * x) + epsilon)`, then scaled.
+
+    The mean is over the trailing axes whose sizes are `normalized_shape`, by default the last.
+    """
+    require_float(x)
+    first = x.ndim - (len(normalized_shape) or 1)
+    need(first >= 0, "it has too few axes")
+    for size, expected in zip(x.shape[first:], normalized_shape, strict=False):
+        require_equal(size, expected)
+    axes = tuple(range(first, x.ndim))
+    unit = magnitude(x, axes, 1)  # against overflow in the square
+    shrunk = x / unit
+    inverse = rsqrt((shrunk * shrunk).mean(axes, keepdim=True) + epsilon / unit / unit)
+    out = shrunk * inverse
+    out = out if scale is None else out * scale.astype(x.dtype).reshape(x.shape[first:])
+    return out, (inverse / unit).reshape(x.shape[:first])
+
+
+@op
+def spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, dim: Axis = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Tensor:
+    """`weight` over its largest singular value, as a matrix whose rows lie along `dim`.
+
+    The value is estimated by `power_iters` steps of power iteration from `u` and `v`. The gradient passes through them.
+    """
+    need(weight.ndim >= 2, "it needs at least two axes")
+    need(0 <= power_iters <= 1000, "power_iters must be between 0 and 1000, as the steps are unrolled")
+    others = [axis for axis in range(weight.ndim) if axis != dim]
+    rows, columns = require_equal(weight.shape[dim], u.size), v.size
+    matrix = weight.transpose([dim, *others]).reshape([rows, columns])
+    u, v = u.reshape([1, rows]), v.reshape([columns, 1])
+    for _ in range(power_iters):
+        v = (u @ matrix).T
+        v = v / (frobenius_norm(v) + eps)
+        u = (matrix @ v).T
+        u = u / (frobenius_norm(u) + eps)
+    return weight / (u @ matrix @ v).reshape([])

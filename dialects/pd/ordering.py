@@ -1,22 +1,22 @@
 """Ops that sort, or pick by order."""
 
-from typing import Any
-
-from ..context import Typed
-from ..dtypes import INT64, DType
-from ..params import Axis, Size, wrap_axis
-from ..schema import op, primitive
-from ..tensor import Tensor
+from ..core.context import Typed
+from ..core.dtypes import INT64, DType
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive_of_several
+from ..core.params import Axis, Size, wrap_axis
+from ..core.tensor import Tensor
+from ..core.traits import KeepsHalves, NoGradient
 from .constraints import replaced, require_at_most
 from .indexing import take_along_axis
 from .logic import mirror, where
+from .ranges import positions
 from .reduction import max
 from .slicing import narrow
-from .sources import positions
 
 
-@primitive(grad="indices, shape(x)", results="out, indices", widens=False)
-def argsort(x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False) -> Any:
+@primitive_of_several(KeepsHalves, saves=["indices", shape_of("x")], results=["out", "indices"])
+def argsort(x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False) -> tuple[Typed, Typed]:
     """`x` sorted along `axis`, and the int64 indices that sort it.
 
     NaN is the largest value. Equal elements keep their order in both directions, whatever `stable` says.
@@ -24,7 +24,7 @@ def argsort(x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool =
     return Typed(x.shape, x.dtype), Typed(x.shape, INT64)
 
 
-@op(grad="x, indices", results="out, indices", widens=False)
+@op(KeepsHalves, saves=["x", "indices"], results=["out", "indices"])
 def topk(x: Tensor, k: Size, axis: Axis = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest or smallest elements along `axis`, always sorted, and their indices. The first tied one wins."""
     require_at_most(0, k)
@@ -32,7 +32,7 @@ def topk(x: Tensor, k: Size, axis: Axis = -1, largest: bool = True, sorted: bool
     return take_along_axis(x, indices, axis), indices
 
 
-@op(grad="x, indices", results="out, indices", widens=False)
+@op(KeepsHalves, saves=["x", "indices"], results=["out", "indices"])
 def kthvalue(x: Tensor, k: int = 1, axis: Axis = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The `k`-th smallest element along `axis`, counting from 1, and its index."""
     indices = narrow(argsort(x, axis)[1], axis, k - 1, 1)
@@ -40,7 +40,7 @@ def kthvalue(x: Tensor, k: int = 1, axis: Axis = -1, keepdim: bool = False) -> t
     return take_along_axis(x, indices, axis).reshape(shape), indices.reshape(shape)
 
 
-@op(grad=None)
+@op(NoGradient)
 def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DType = INT64) -> Tensor:
     """The index of the first largest element, or of the first NaN, along an axis that is not empty."""
     if flatten or not x.ndim:
@@ -52,7 +52,7 @@ def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = Fa
     return (size - max(where(is_top, size - positions(size, axis, x.ndim), 0), axis, keepdims)).astype(dtype)
 
 
-@op(grad=None)
+@op(NoGradient)
 def argmin(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DType = INT64) -> Tensor:
     """As `argmax`, for the smallest element."""
     return argmax(mirror(x), axis, keepdims, flatten, dtype)

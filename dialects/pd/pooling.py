@@ -4,23 +4,27 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..context import current
-from ..dims import Shape
-from ..dtypes import INT32, lowest
+from ..core.context import current
+from ..core.dtypes import INT32, lowest
+from ..core.grad_op import shape_of
+from ..core.op import Op, op
+from ..core.params import Indices, Ints, Sizes
+from ..core.tensor import Tensor
+from ..core.traits import KeepsHalves, MovesData
 from ..errors import need
-from ..params import Ints
-from ..schema import Op, op
-from ..tensor import Tensor
+from ..shapes.dims import Shape
 from .arithmetic import maximum
-from .constraints import replaced, require_rank
+from .constraints import replaced, require_float, require_rank, require_shape
 from .convolution import ImageLayout
-from .indexing import index_select, take_along_axis
+from .indexing import from_front_only, index_select, put_along_axis, take_along_axis
 from .logic import where
 from .movement import channels_first, expand, in_format
 from .ordering import argmax
+from .ranges import positions
+from .reduction import magnitude
 from .slicing import pad
-from .sources import full, positions
-from .windows import PaddingAlgorithm, Slide, slides, windows
+from .sources import full
+from .windows import PaddingAlgorithm, PlaneLayout, Slide, slides, windows
 
 Cut = Callable[[Tensor, float], Tensor]  # (tensor, what lies outside it) -> [N, C, elements of a window, *counts]
 
@@ -105,7 +109,7 @@ def _pooling(rank: int) -> Op[Tensor]:
             cut = cutter([move._replace(before=0, after=0) for move in moves], counts, ceil_mode)
         return in_format(elements.sum(2) / cut(ones, 0).sum(2), data_format)
 
-    return op(pool, name=f"pd.pool{rank}d", grad="x, out")
+    return op(name=f"pd.pool{rank}d", saves=["x", "out"])(pool)
 
 
 def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
@@ -128,8 +132,96 @@ def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
         index = take_along_axis(expand(indices, [*x.shape[:2], *indices.shape[2:]]), place, 2)
         return out, index.reshape(out.shape).astype(INT32)
 
-    return op(pool, name=f"pd.max_pool{rank}d_with_index", grad="x, mask", results="out, mask", widens=False)
+    return op(KeepsHalves, name=f"pd.max_pool{rank}d_with_index", saves=["x", "mask"], results=["out", "mask"])(pool)
 
 
 pool2d, pool3d = _pooling(2), _pooling(3)
 max_pool2d_with_index, max_pool3d_with_index = _pooling_with_index(2), _pooling_with_index(3)
+
+
+def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: Ints, paddings: Ints) -> Tensor:
+    require_shape(indices, x.shape)
+    if not space:
+        steps = zip(x.shape[2:], slides(x.shape[2:], kernel, strides, paddings), strict=True)
+        space = tuple((size - 1) * move.stride + move.kernel - move.before - move.after for size, move in steps)
+    need(len(space) == x.ndim - 2, f"output_size must hold {x.ndim - 2} sizes")
+    space, flat = current().facts.sizes(space), [*x.shape[:2], math.prod(x.shape[2:])]
+    zeros = full([*x.shape[:2], math.prod(space)], 0, x.dtype)
+    return put_along_axis(zeros, from_front_only(indices).reshape(flat), x.reshape(flat), 2).reshape(
+        x.shape[:2] + space
+    )
+
+
+@op(MovesData, saves=[shape_of("x"), "indices"])
+def unpool(
+    x: Tensor,
+    indices: Indices,
+    ksize: Ints,
+    strides: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    output_size: Sizes = (),
+    data_format: Literal["NCHW"] = "NCHW",
+) -> Tensor:
+    """Zeros, with each of `x` at its index in the flattened image. Of repeated indices the last wins.
+
+    Without `output_size`, the image is the smallest that pools to the shape of `x`.
+    """
+    require_rank(x, 4)
+    return _unpooled(x, indices, output_size, ksize, strides, padding)
+
+
+@op(MovesData, saves=[shape_of("x"), "indices"])
+def unpool3d(
+    x: Tensor,
+    indices: Indices,
+    ksize: Ints,
+    strides: Ints = (1, 1, 1),
+    paddings: Ints = (0, 0, 0),
+    output_size: Sizes = (),
+    data_format: Literal["NCDHW"] = "NCDHW",
+) -> Tensor:
+    """`unpool` for volumes."""
+    require_rank(x, 5)
+    return _unpooled(x, indices, output_size, ksize, strides, paddings)
+
+
+@op(saves=["x", "out"])
+def lp_pool2d(
+    x: Tensor,
+    kernel_size: Ints,
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    data_format: PlaneLayout = "NCHW",
+    pooling_type: Literal["lp"] = "lp",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    norm_type: float = 2.0,
+) -> Tensor:
+    """`sum(x ** p) ** (1 / p)` over each window, where `p` is `norm_type`; for infinity, the maximum.
+
+    No absolute value is taken. The gradient is 0 where the sum is. `exclusive` has no effect.
+    """
+    require_rank(x, 4)
+    require_float(x)
+    need(norm_type > 0, "norm_type must be positive")
+    if norm_type == math.inf:
+        options = (ceil_mode, exclusive, data_format, "max", global_pooling, adaptive, padding_algorithm)
+        return pool2d(x, kernel_size, strides, paddings, *options)
+    x = channels_first(x, data_format)
+    sliding = not (adaptive or global_pooling)
+    steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
+    cut = cutter(steps, (1, 1) if global_pooling else kernel_size, ceil_mode)
+    elements = cut(x, 0)
+    if norm_type == 1:
+        return in_format(elements.sum(2), data_format)
+    unit = magnitude(elements, (2,), 0)
+    total = _power(elements / unit, norm_type).sum(2)
+    return in_format(_power(total, 1 / norm_type) * unit.reshape(total.shape), data_format)
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    """`x ** exponent`, whose slope at 0 is 0 where it would be infinite."""
+    return x**exponent if exponent >= 1 else where(x == 0, 0, where(x == 0, 1, x) ** exponent)

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ..context import Typed, current
-from ..dims import Dim, Shape
-from ..dtypes import BOOL, FLOATS, INT64, DType
-from ..params import Axes, ShapeOf, wrap_axis
-from ..schema import op, primitive
-from ..tensor import Tensor
+from ..core.context import Typed, current
+from ..core.dtypes import BOOL, FLOATS, INT64, DType
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive
+from ..core.params import Axes, ShapeOf, wrap_axis
+from ..core.tensor import Tensor
+from ..core.traits import Accumulates, NoGradient
+from ..shapes.dims import Dim, Shape
 from .arithmetic import maximum
+from .casts import share_data
 from .constraints import following, require_float, require_stretches
 from .logic import isfinite, mirror, where
 from .scans import cumprod
 from .slicing import pad
-from .sources import scalar, share_data, size_tensor
+from .sources import scalar, size_tensor
 from .unary import exp, log, sqrt
 
 
@@ -28,8 +31,8 @@ def count(x: Tensor, axes: Axes) -> Dim:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@primitive(grad="shape(x)")
-def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Any:
+@primitive(Accumulates, saves=[shape_of("x")])
+def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor | Typed:
     """The sum along `axis`, which is 0 if there are no elements. Long sums must stay accurate.
 
     Core form: no `dtype`, and floating point or int64; other integers and booleans are summed as int64.
@@ -41,8 +44,8 @@ def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = 
     return following(reduced(x.shape, axis, keepdim), x.dtype, lambda sizes: np.sum(sizes, axis), x)
 
 
-@primitive(grad="x, out")
-def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Any:
+@primitive(saves=["x", "out"])
+def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor | Typed:
     """The largest element along `axis`, or NaN if there is one. Tied elements share the gradient equally.
 
     With no elements it is the dtype's lowest value, -inf for floats.
@@ -52,8 +55,8 @@ def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Any:
     return Typed(reduced(x.shape, axis, keepdim), x.dtype)
 
 
-@primitive(grad="shape(x)")
-def reduce_as(x: Tensor, target: ShapeOf) -> Any:
+@primitive(Accumulates, saves=[shape_of("x")])
+def reduce_as(x: Tensor, target: ShapeOf) -> Tensor | Typed:
     """`x` summed to the shape `target`, which must broadcast to the shape of `x`.
 
     It sums the extra leading axes, and each axis on which `target` is 1 at run time.
@@ -65,37 +68,37 @@ def reduce_as(x: Tensor, target: ShapeOf) -> Any:
     return Typed(target, x.dtype)
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def min(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """The smallest element along `axis`."""
     return mirror(max(mirror(x), axis, keepdim))
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def amax(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """The same as `max`."""
     return max(x, axis, keepdim)
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def amin(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """The same as `min`."""
     return min(x, axis, keepdim)
 
 
-@op(grad=None)
+@op(NoGradient)
 def any(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """Whether some element along `axis` is not 0."""
     return max(x.astype(BOOL), axis, keepdim)
 
 
-@op(grad=None)
+@op(NoGradient)
 def all(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """Whether no element along `axis` is 0."""
     return min(x.astype(BOOL), axis, keepdim)
 
 
-@op(grad="shape(x)")
+@op(saves=[shape_of("x")])
 def mean(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """The mean along `axis`."""
     if x.dtype not in FLOATS:
@@ -103,7 +106,7 @@ def mean(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     return sum(x, axis, keepdim=keepdim) / count(x, axis)
 
 
-@op(grad="shape(x)")
+@op(saves=[shape_of("x")])
 def mean_all(x: Tensor) -> Tensor:
     """The mean of all elements."""
     return mean(x)
@@ -115,7 +118,7 @@ def as_rows(x: Tensor, axes: Axes) -> Tensor:
     return x.transpose([*others, *axes]).reshape([*reduced(x.shape, axes, False), count(x, axes)])
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Any:
     """The product along `axis`."""
     axis = tuple(range(x.ndim)) if reduce_all else axis
@@ -128,7 +131,7 @@ def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = F
     )
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def logsumexp(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis`. An element of -inf has weight 0."""
     axis = tuple(range(x.ndim)) if reduce_all else axis
@@ -183,7 +186,7 @@ def norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
     return result.reshape(reduced(x.shape, axes, keepdim))
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def p_norm(
     x: Tensor,
     porder: float = 2.0,
@@ -196,13 +199,13 @@ def p_norm(
     return norm(x, porder, tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),), keepdim)
 
 
-@op(grad="x, out")
+@op(saves=["x", "out"])
 def frobenius_norm(x: Tensor, axis: Axes = (), keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
     """The Euclidean norm along `axis`."""
     return norm(x, 2, tuple(range(x.ndim)) if reduce_all else axis, keep_dim)
 
 
-@op(grad="x, y, out")
+@op(saves=["x", "y", "out"])
 def dist(x: Tensor, y: Tensor, p: float = 2.0) -> Tensor:
     """The norm of `x - y`."""
     return p_norm(x - y, p, asvector=True)

@@ -3,16 +3,20 @@
 import math
 from typing import Any
 
-from ..context import Typed
-from ..dtypes import FLOATS, INT64
-from ..params import wrap_axis
-from ..schema import Op, primitive
-from ..tensor import Tensor
+from ..core.context import Typed
+from ..core.dtypes import FLOATS, INT64
+from ..core.grad_op import shape_of
+from ..core.op import Op, primitive
+from ..core.params import wrap_axis
+from ..core.tensor import Tensor
+from ..core.traits import Accumulates
 from .constraints import as_float
 from .slicing import flip, narrow, pad
 
 
-def _scan(scan: Op[Any], identity: float, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Any:
+def _scan(
+    scan: Op[Tensor], identity: float, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool
+) -> Any:
     """Brings a scan to its core form: forward and inclusive, along an axis that is not negative."""
     if flatten or not x.ndim:
         flat = scan(x.reshape([-1]), 0, exclusive=exclusive, reverse=reverse)
@@ -27,23 +31,25 @@ def _scan(scan: Op[Any], identity: float, x: Tensor, axis: int, flatten: bool, e
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
 
 
-@primitive(grad="shape(x)")
-def cumsum(x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Any:
+@primitive(Accumulates, saves=[shape_of("x")])
+def cumsum(
+    x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Tensor | Typed:
     """Running sums along `axis`. Core form: floating point or int64, no flag set, and an axis that is not negative."""
     return _scan(cumsum, 0, x, axis, flatten, exclusive, reverse)
 
 
-@primitive(grad="x, out")
-def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Any:
+@primitive(Accumulates, saves=["x", "out"])
+def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor | Typed:
     """Running products along `dim`. Core form: as for `cumsum`."""
     result = _scan(cumprod, 1, x, dim, False, exclusive, reverse)
     return result.astype(x.dtype) if isinstance(result, Tensor) else result
 
 
-@primitive(grad="x, out")
+@primitive(Accumulates, saves=["x", "out"])
 def logcumsumexp(
     x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
-) -> Any:
+) -> Tensor | Typed:
     """`log(cumsum(exp(x)))`, with no overflow or underflow on the way. Core form: as for `cumsum`, in floats."""
     if x.dtype not in FLOATS:
         return logcumsumexp(as_float(x), axis, flatten, exclusive, reverse)

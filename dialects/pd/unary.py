@@ -1,103 +1,82 @@
 """Elementwise functions of one operand."""
 
 import math
-from functools import partial
 from typing import Any
 
-from ..context import Typed
-from ..dtypes import FLOATS, INT64
-from ..schema import Op, op, primitive
-from ..tensor import Tensor
-from .arithmetic import atan2, clip
+from ..core.context import Typed
+from ..core.dtypes import FLOATS, INT64
+from ..core.op import Op, op, primitive
+from ..core.tensor import Tensor
+from ..core.traits import Costly, Elementwise, Exact
 from .constraints import as_float
 from .logic import isinf, where
 
-unary = partial(primitive, elementwise=True)
 
-
-def _real(function: Op[Any], x: Tensor) -> Any:
+def real_function(function: Op[Tensor], x: Tensor) -> Any:
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS else function(as_float(x))
 
 
-@unary(grad="out")
-def exp(x: Tensor) -> Any:
+@primitive(Elementwise, Costly, saves=["out"])
+def exp(x: Tensor) -> Tensor | Typed:
     """e to the power `x`."""
-    return _real(exp, x)
+    return real_function(exp, x)
 
 
-@unary(grad="out")
-def expm1(x: Tensor) -> Any:
+@primitive(Elementwise, Costly, saves=["out"])
+def expm1(x: Tensor) -> Tensor | Typed:
     """`exp(x) - 1`, accurate near 0."""
-    return _real(expm1, x)
+    return real_function(expm1, x)
 
 
-@unary()
-def log(x: Tensor) -> Any:
+@primitive(Elementwise, Costly)
+def log(x: Tensor) -> Tensor | Typed:
     """The natural logarithm."""
-    return _real(log, x)
+    return real_function(log, x)
 
 
-@unary()
-def log1p(x: Tensor) -> Any:
+@primitive(Elementwise, Costly)
+def log1p(x: Tensor) -> Tensor | Typed:
     """`log(1 + x)`, accurate near 0."""
-    return _real(log1p, x)
+    return real_function(log1p, x)
 
 
-@unary(grad="out")
-def sqrt(x: Tensor) -> Any:
+@primitive(Elementwise, Costly, saves=["out"])
+def sqrt(x: Tensor) -> Tensor | Typed:
     """The square root."""
-    return _real(sqrt, x)
+    return real_function(sqrt, x)
 
 
-@unary()
-def sin(x: Tensor) -> Any:
-    """The sine."""
-    return _real(sin, x)
-
-
-@unary()
-def cos(x: Tensor) -> Any:
-    """The cosine."""
-    return _real(cos, x)
-
-
-@unary(grad="out")
-def tanh(x: Tensor) -> Any:
-    """The hyperbolic tangent."""
-    return _real(tanh, x)
-
-
-@unary()
-def erf(x: Tensor) -> Any:
+@primitive(Elementwise, Costly)
+def erf(x: Tensor) -> Tensor | Typed:
     """The error function."""
-    return _real(erf, x)
+    return real_function(erf, x)
 
 
-@unary(grad="")
-def floor(x: Tensor) -> Any:
+@primitive(Elementwise, Exact, saves=[])
+def floor(x: Tensor) -> Tensor | Typed:
     """`x` rounded down. Core form: floating point."""
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS else x
 
 
-@unary()
-def abs(x: Tensor) -> Any:
+@primitive(Elementwise, Exact)
+def abs(x: Tensor) -> Tensor | Typed:
     """The magnitude, with slope 0 at 0. Core form: floating point."""
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS else where(x < 0, -x, x)
 
 
-@op(grad="")
+@op(saves=[])
 def ceil(x: Tensor) -> Tensor:
     """`x` rounded up."""
     return -floor(-x)
 
 
-@op(grad="")
+@op(saves=[])
 def trunc(input: Tensor) -> Tensor:
     """`input` rounded toward 0."""
     return where(input < 0, ceil(input), floor(input))
 
 
-@op(grad="")
+@op(saves=[])
 def round(x: Tensor, decimals: int = 0) -> Tensor:
     """`x` rounded to the nearest, with halves going to the even neighbour."""
     if x.dtype not in FLOATS:
@@ -113,7 +92,7 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
     return where(where(odd, x - below >= 0.5, x - below > 0.5), below + 1, below)
 
 
-@op(grad="")
+@op(saves=[])
 def sign(x: Tensor) -> Tensor:
     """-1, 0 or 1; 0 at NaN."""
     return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
@@ -132,13 +111,13 @@ def square(x: Tensor) -> Tensor:
     return x * x
 
 
-@op(grad="out")
+@op(saves=["out"])
 def reciprocal(x: Tensor) -> Tensor:
     """`1 / x`."""
     return 1.0 / x
 
 
-@op(grad="out")
+@op(saves=["out"])
 def rsqrt(x: Tensor) -> Tensor:
     """`1 / sqrt(x)`."""
     return 1 / sqrt(x)
@@ -154,25 +133,6 @@ def log2(x: Tensor) -> Tensor:
 def log10(x: Tensor) -> Tensor:
     """The logarithm to base 10."""
     return log(x) / math.log(10)
-
-
-@op
-def logit(x: Tensor, eps: float = 0.0) -> Tensor:
-    """`log(x / (1 - x))`. A positive `eps` first clips `x` to `[eps, 1 - eps]`."""
-    x = clip(x, eps, 1 - eps) if eps else x
-    return log(x) - log1p(-x)
-
-
-@op
-def tan(x: Tensor) -> Tensor:
-    """The tangent."""
-    return sin(x) / cos(x)
-
-
-@op
-def atan(x: Tensor) -> Tensor:
-    """The inverse tangent."""
-    return atan2(as_float(x), 1)
 
 
 def smooth_abs(x: Tensor) -> Tensor:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..context import Typed, current
-from ..dims import Dim, Shape, is_static, largest
+from ..core.context import Typed, current
+from ..core.grad_op import shape_of
+from ..core.op import primitive
+from ..core.params import Ints, Sizes
+from ..core.tensor import Tensor
+from ..core.traits import Accumulates, MovesData
 from ..errors import need
-from ..params import Ints, Sizes
-from ..schema import primitive
-from ..tensor import Tensor
+from ..shapes.dims import Dim, Shape, is_static, largest
 from .constraints import require_equal, require_rank
 from .slicing import narrow, pad
 
@@ -69,10 +71,10 @@ def plane_slides(
     return plane, list(map(Slide.windows, plane, sizes))
 
 
-@primitive(grad="shape(x)")
+@primitive(MovesData, saves=[shape_of("x")])
 def unfold(
     x: Tensor, kernel_sizes: Ints, strides: Ints = (1, 1), paddings: Ints = (0, 0, 0, 0), dilations: Ints = (1, 1)
-) -> Any:
+) -> Tensor | Typed:
     """Every window of `x`, which is `[N, C, H, W]`, as a column of `[N, C * kh * kw, windows]`.
 
     `paddings` are zeros at the top, left, bottom and right. Along each axis there are
@@ -83,7 +85,7 @@ def unfold(
     return Typed((x.shape[0], x.shape[1] * math.prod(kernel_sizes), math.prod(counts)), x.dtype)
 
 
-@primitive(grad="shape(x)")
+@primitive(Accumulates, saves=[shape_of("x")])
 def fold(
     x: Tensor,
     output_sizes: Sizes,
@@ -91,7 +93,7 @@ def fold(
     strides: Ints = (1, 1),
     paddings: Ints = (0, 0, 0, 0),
     dilations: Ints = (1, 1),
-) -> Any:
+) -> Tensor | Typed:
     """The adjoint of `unfold`: adds each column into its window of `[N, C, *output_sizes]`, and drops the padding."""
     require_rank(x, 3)
     output_sizes = current().facts.sizes(output_sizes)
@@ -152,3 +154,6 @@ def add_windows(columns: Tensor, moves: Sequence[Slide], space: Shape) -> Tensor
     flat = add_windows(deep.reshape([batch, math.prod(deep.shape[1:3]), area, *counts[1:]]), moves[1:], space[1:])
     flat = flat.reshape([batch, channels, moves[0].kernel, counts[0], space[1] * space[2]])
     return add_windows(flat, [moves[0], Slide(1)], (space[0], space[1] * space[2])).reshape([batch, channels, *space])
+
+
+PlaneLayout = Literal["NCHW", "NHWC"]

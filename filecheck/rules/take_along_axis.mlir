@@ -13,7 +13,5 @@ func.func @main(%x: tensor<?x?xf16>, %i: tensor<?x?xi64>) -> tensor<?x?xf16> {
   func.return %out : tensor<?x?xf16>
 }
 // CHECK:      %[[SHAPE:.*]] = pd.shape %x
-// CHECK:      %[[G:.*]] = pd.cast %out0_grad, dtype = f32
-// CHECK-NEXT: %[[ZERO:.*]] = pd.full shape = %[[SHAPE]], value = 0.0 : tensor<?x?xf32>
-// CHECK-NEXT: %[[SUM:.*]] = pd.put_along_axis %[[ZERO]], %i, %[[G]], axis = 0, reduce = "add"
-// CHECK-NEXT: pd.cast %[[SUM]], dtype = f16
+// CHECK:      %[[ZERO:.*]] = pd.full shape = %[[SHAPE]], value = 0.0, dtype = f16
+// CHECK-NEXT: pd.put_along_axis %[[ZERO]], %i, %out0_grad, axis = 0, reduce = "add" : tensor<?x?xf16>

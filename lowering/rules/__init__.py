@@ -1,11 +1,13 @@
-"""The rules, by family. A grad op with no rule here is derived from the body of its forward op."""
+"""The rules, in modules named as their ops' are. A grad op with no rule is derived from its forward op's body."""
 
-from ..rule import Rule
-from . import activation, arithmetic, indexing, linalg, movement, normalization, reduction, special, unary
+from importlib import import_module
+from pkgutil import iter_modules
+
+from ..rule import GradientRule
 
 RULES = {
     value.op: value
-    for family in (activation, arithmetic, indexing, linalg, movement, normalization, reduction, special, unary)
-    for value in vars(family).values()
-    if isinstance(value, Rule)
+    for family in iter_modules(__path__)
+    for value in vars(import_module(f".{family.name}", __name__)).values()
+    if isinstance(value, GradientRule)
 }

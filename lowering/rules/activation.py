@@ -2,7 +2,8 @@ import math
 from typing import Any
 
 from ...dialects import pd
-from ...dialects.tensor import Tensor
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.activation import normal_cdf
 from ..rule import rule
 
 
@@ -57,16 +58,4 @@ def gelu_grad(x: Tensor, g: Tensor, approximate: bool) -> Any:
     if approximate:
         return NotImplemented
     density = pd.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return g * (pd.normal_cdf(x) + x * density)
-
-
-@rule(pd.dropout.grad)
-def dropout_grad(mask: Tensor, g: Tensor, p: Any, is_test: bool, mode: str) -> tuple[Tensor, None]:
-    return pd.dropped(g, mask.astype("bool"), p, is_test, mode), None
-
-
-@rule(pd.bce_loss.grad)
-def bce_loss_grad(input: Tensor, label: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    slope = (input - label) / pd.where(input == 0, 1e-12, input) / pd.where(input == 1, 1e-12, 1 - input)
-    log_yes, log_no = pd.bce_logs(input)
-    return g * slope, g * (log_no - log_yes)
+    return g * (normal_cdf(x) + x * density)

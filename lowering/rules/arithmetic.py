@@ -1,7 +1,7 @@
 """These ops broadcast, so each gradient is summed to its operand's shape for us."""
 
 from ...dialects import pd
-from ...dialects.tensor import Tensor
+from ...dialects.core.tensor import Tensor
 from ..rule import rule
 
 
@@ -47,18 +47,3 @@ def pow_grad(x: Tensor, g: Tensor, y: float) -> Tensor | None:
 def maximum_grad(x: Tensor, y: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
     tied = pd.where(x == y, g * 0.5, 0)
     return pd.where(x > y, g, tied), pd.where(y > x, g, tied)
-
-
-@rule(pd.atan2.grad)
-def atan2_grad(x: Tensor, y: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    # Measured in the larger coordinate, the squares stay in range.
-    larger = pd.share_data(pd.maximum(abs(x), abs(y)))
-    unit = pd.where(larger == 0, 1, larger)
-    x, y = (pd.where(pd.isinf(side), pd.sign(side), side / unit) for side in (x, y))
-    slope = g / pd.where(larger == 0, 1, x * x + y * y)
-    return slope * y / unit, -(slope * x / unit)
-
-
-@rule(pd.where.grad)
-def where_grad(condition: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    return pd.where(condition, g, 0), pd.where(condition, 0, g)

@@ -1,8 +1,9 @@
 from typing import Any
 
 from ...dialects import pd
-from ...dialects.params import Axis, ShapeOf
-from ...dialects.tensor import Tensor
+from ...dialects.core.params import Axis, ShapeOf
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.ranges import positions
 from ..rule import rule
 
 
@@ -25,7 +26,7 @@ def put_along_axis_grad(
     if reduce == "add":
         return g, take(g)
     if reduce == "assign":
-        order = pd.positions(indices.shape[axis], axis, indices.ndim)
+        order = positions(indices.shape[axis], axis, indices.ndim)
         return put(g, 0, "assign"), pd.where(take(put(0, order, "amax")) == order, take(g), 0)
     if reduce == "amax":
         arr_wins, value_wins = arr == out, values == take(out)
@@ -49,8 +50,3 @@ def index_select_grad(x: ShapeOf, index: Tensor, g: Tensor, axis: Axis) -> Tenso
 @rule(pd.index_add.grad)
 def index_add_grad(index: Tensor, g: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
     return g, pd.index_select(g, index, axis)
-
-
-@rule(pd.argsort.grad)
-def argsort_grad(indices: Tensor, g: Tensor, axis: Axis) -> Tensor:
-    return pd.put_along_axis(pd.zeros_like(g), indices, g, axis, reduce="add")

@@ -1,7 +1,7 @@
 from math import prod
 
 from ...dialects import pd
-from ...dialects.tensor import Tensor
+from ...dialects.core.tensor import Tensor
 from ..rule import rule
 
 

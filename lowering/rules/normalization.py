@@ -3,8 +3,17 @@
 from typing import Any
 
 from ...dialects import pd
-from ...dialects.params import Axes, Axis
-from ...dialects.tensor import Tensor
+from ...dialects.core.params import Axes, Axis
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.movement import channels_first, in_format
+from ...dialects.pd.normalization import (
+    Standardized,
+    batch_axes,
+    per_channel,
+    standardize,
+    trailing_axes,
+    uses_batch_statistics,
+)
 from ..rule import rule
 
 
@@ -18,7 +27,7 @@ def log_softmax_grad(out: Tensor, g: Tensor, axis: Axis) -> Tensor:
     return g - pd.exp(out) * pd.sum(g, axis, keepdim=True)
 
 
-def _standardize_grad(stats: pd.Standardized, g: Tensor, axes: Axes) -> Tensor:
+def _standardize_grad(stats: Standardized, g: Tensor, axes: Axes) -> Tensor:
     along_out = stats.out * pd.mean(g * stats.out, axes, keepdim=True)
     return (g - pd.mean(g, axes, keepdim=True) - along_out) * stats.inverse_deviation
 
@@ -31,9 +40,9 @@ def _summed(g: Tensor, axes: Axes, weight: Tensor | None) -> Tensor | None:
 def layer_norm_grad(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, g: Tensor, epsilon: float, begin_norm_axis: int
 ) -> Any:
-    axes = pd.trailing_axes(x, begin_norm_axis)
+    axes = trailing_axes(x, begin_norm_axis)
     rows = tuple(range(axes[0]))
-    stats = pd.standardize(x, axes, epsilon)
+    stats = standardize(x, axes, epsilon)
     scaled = g if scale is None else g * scale.astype(g.dtype).reshape(x.shape[axes[0] :])
     return _standardize_grad(stats, scaled, axes), _summed(g * stats.out, rows, scale), _summed(g, rows, bias)
 
@@ -50,11 +59,11 @@ def batch_norm_grad(
     use_global_stats: bool,
     trainable_statistics: bool,
 ) -> Any:
-    if not pd.uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
+    if not uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
         return NotImplemented
-    x, g = pd.channels_first(x, data_format), pd.channels_first(g, data_format)
-    axes = pd.batch_axes(x)
-    stats = pd.standardize(x, axes, epsilon)
+    x, g = channels_first(x, data_format), channels_first(g, data_format)
+    axes = batch_axes(x)
+    stats = standardize(x, axes, epsilon)
     dx = _standardize_grad(stats, g, axes)
-    dx = pd.in_format(dx if scale is None else dx * pd.per_channel(scale, x), data_format)
+    dx = in_format(dx if scale is None else dx * per_channel(scale, x), data_format)
     return dx, None, None, _summed(g * stats.out, axes, scale), _summed(g, axes, bias)

@@ -1,13 +1,8 @@
 import math
 
 from ...dialects import pd
-from ...dialects.tensor import Tensor
+from ...dialects.core.tensor import Tensor
 from ..rule import rule
-
-
-@rule(pd.cast.grad)
-def cast_grad(g: Tensor) -> Tensor:
-    return g  # every gradient is cast to its operand's dtype
 
 
 @rule(pd.exp.grad)
@@ -48,28 +43,6 @@ def reciprocal_grad(out: Tensor, g: Tensor) -> Tensor:
 @rule(pd.square.grad)
 def square_grad(x: Tensor, g: Tensor) -> Tensor:
     return g * x * 2
-
-
-@rule(pd.sin.grad)
-def sin_grad(x: Tensor, g: Tensor) -> Tensor:
-    return g * pd.cos(x)
-
-
-@rule(pd.cos.grad)
-def cos_grad(x: Tensor, g: Tensor) -> Tensor:
-    return -(g * pd.sin(x))
-
-
-@rule(pd.atan.grad)
-def atan_grad(x: Tensor, g: Tensor) -> Tensor:
-    far = abs(x) > 1
-    unit = pd.where(far, x, 1)  # x * x could overflow
-    return g / unit / (1 / unit + x * pd.where(far, 1, x))
-
-
-@rule(pd.tanh.grad)
-def tanh_grad(out: Tensor, g: Tensor) -> Tensor:
-    return g * (1 - out * out)
 
 
 @rule(pd.erf.grad)

@@ -1,0 +1,1 @@
+"""The search for a shape and values at which two programs differ."""

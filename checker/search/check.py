@@ -1,0 +1,126 @@
+"""Sets up the witnesses, runs the search, and says what it found."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects.core.dtypes import Array, describe, read_type
+from ...dialects.errors import Error, need
+from ...dialects.ir.functions import drop_cotangents, keep_results
+from ...dialects.ir.signature import main_function
+from .comparison import mismatches
+from .report import Counterexample, Report
+from .trials import Search
+from .witness import Witness, epsilon
+
+Trail = Mapping[SSAValue, SSAValue]  # for each value of the reference, the one that stands for it in the other
+
+
+def check_witnesses(
+    reference: Witness,
+    other: Witness,
+    trail: Trail | None,
+    budget: int,
+    seed: int,
+    progress: Callable[..., Iterable[Any]],
+) -> Report:
+    """Without a `trail`, the two are separate programs, and neither is the decomposition of the other."""
+    _need_same_signature(reference, other)
+    search = Search(reference, other, _forward_part(reference), seed, as_equals=trail is None)
+    classes, exhaustive = search.space.classes(budget, search.rng)
+    valid: set[tuple[int, ...]] = set()
+    failure = None
+    with np.errstate(all="ignore"):
+        for sizes, regime in progress(search.plan(classes)):
+            if verdict := search.run(sizes, regime):
+                valid.add(tuple(size if size < 2 else 2 + list(sizes.values()).index(size) for size in sizes.values()))
+                if verdict[1] is not None:
+                    failure = verdict[0], verdict[1]
+                    break
+        need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
+        need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
+        counts = len(valid), search.runs, search.rejected, search.differenced
+        counterexample = None
+        if failure:
+            trial, found = search.shrink(*failure)
+            gradients = reference.signature.gradients
+            counterexample = Counterexample(
+                dict(zip((argument.name for argument in search.arguments), trial.inputs, strict=True)),
+                ("finite differences" if found.by_differences else reference.name, other.name),
+                f"out{found.result}"
+                + (f" (the gradient of {gradients[found.result]})" if found.result in gradients else ""),
+                found.index,
+                np.array(found.expected),
+                None if found.actual is None else np.array(found.actual),
+                found.error,
+                None if found.by_differences else _first_parting(reference, other, trail, trial.inputs),
+            )
+    names = (reference.name, other.name, *(["finite differences"] if search.differenced else []))
+    return Report(names, exhaustive, *counts, budget, seed, counterexample)
+
+
+def _need_same_signature(first: Witness, second: Witness) -> None:
+    def types(witness: Witness) -> tuple[list[Any], list[Any]]:
+        results = map(read_type, witness.func.function_type.outputs)
+        inputs = map(read_type, witness.func.function_type.inputs.data[: len(witness.signature.inputs)])
+        # One program may know a result's size where the other does not.
+        return [describe(*type) for type in inputs], [describe((None,) * len(sizes), dtype) for sizes, dtype in results]
+
+    for what, mine, theirs in zip(("takes", "returns"), types(first), types(second), strict=True):
+        need(
+            mine == theirs,
+            f"the signatures differ: one {what} ({', '.join(mine)}), and the other ({', '.join(theirs)})",
+        )
+
+
+def _forward_part(witness: Witness) -> Witness | None:
+    """The outputs of a gradient program, without its gradients."""
+    gradients = witness.signature.gradients
+    outputs = [index for index in range(len(witness.func.function_type.outputs)) if index not in gradients]
+    if not gradients or not outputs:
+        return None
+    module = witness.module.clone()
+    keep_results(func := main_function(module), outputs)
+    drop_cotangents(func)
+    return Witness("forward", module, witness.parameters)
+
+
+def _values(witness: Witness, inputs: list[Array]) -> dict[SSAValue, Array]:
+    values = dict[SSAValue, Array](
+        zip(witness.func.args, [*inputs, *(witness.parameters[w.name] for w in witness.signature.weights)], strict=True)
+    )
+    with suppress(Error):
+        witness(inputs, watch=lambda op, results: values.update(zip(op.results, results, strict=True)))
+    return values
+
+
+def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inputs: list[Array]) -> str | None:
+    expected, actual = _values(reference, inputs), _values(other, inputs)
+
+    def described(op: Operation, values: dict[SSAValue, Array]) -> str:
+        return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"
+
+    if trail is not None:
+        for op in reference.func.body.ops:
+            pairs = ((expected[value], actual[trail[value]]) for value in op.results if trail[value] in actual)
+            if any(_clearly_differ(*pair) for pair in pairs):
+                return described(op, expected)
+        return None
+    # Separate programs have no values in common, but a NaN or an infinity that only one has starts somewhere.
+    for witness, values, rival in ((other, actual, expected), (reference, expected, actual)):
+        for op in witness.func.body.ops if all(np.isfinite(x).all() for x in rival.values()) else ():
+            if any(result in values and not np.isfinite(values[result]).all() for result in op.results):
+                return f"{described(op, values)} of {witness.name}, the first result that is not finite"
+    return None
+
+
+def _clearly_differ(expected: Array, actual: Array) -> bool:
+    if expected.shape != actual.shape:
+        return True
+    finite = np.isfinite(expected)
+    scale = np.max(np.abs(expected.astype(float)), initial=0, where=finite)
+    allowance = 0 if expected.dtype.kind in "biu" else 100 * epsilon(expected) * scale
+    return bool((mismatches(expected, actual, allowance) & finite).any())

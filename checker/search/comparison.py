@@ -1,0 +1,87 @@
+"""Whether two witnesses differ on one input, by more than rounding explains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+from ...dialects.core.dtypes import FLOATS, Array
+from ...dialects.errors import Error
+from .witness import Shaken, Witness, epsilon
+
+SHAKES = 4
+MARGIN = 8  # on the rounding that shaking shows, and in units in the last place
+
+
+@dataclass(frozen=True)
+class Difference:
+    result: int
+    index: tuple[int, ...] | None
+    expected: Array
+    actual: Array | None
+    error: str | None = None
+    by_differences: bool = False
+
+
+def mismatches(expected: Array, actual: Array, allowance: Array | float = 0.0) -> Array:
+    """Where two arrays of one shape differ. NaN equals NaN."""
+    if expected.dtype not in FLOATS:
+        return np.asarray(expected != actual)
+    want, got = expected.astype(float), actual.astype(float)
+    floor = float(ml_dtypes.finfo(expected.dtype).smallest_normal) / epsilon(expected) ** (expected.itemsize > 2)
+    close = np.abs(want - got) <= MARGIN * epsilon(expected) * np.abs(want) + floor + allowance
+    return np.asarray(~np.where(np.isfinite(want), close, (want == got) | (np.isnan(want) & np.isnan(got))))
+
+
+def _all_finite(arrays: Sequence[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+def compare(
+    reference: Witness, other: Witness, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
+) -> Difference | None:
+    """Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite."""
+    try:
+        actual = other(inputs)
+    except Error as error:
+        return Difference(0, None, expected[0], None, str(error))
+    # Outside a function's domain, which elements a NaN reaches is a matter of how it is written.
+    in_domain = _all_finite(expected) or (as_equals and _all_finite(actual))
+
+    @cache
+    def shaken(witness: Witness, salt: int) -> list[Array] | None:
+        try:
+            return witness(inputs, Shaken(salt))
+        except Error:  # a shaken value crossed a threshold, and changed a shape
+            return None
+
+    def rounding(witness: Witness, result: int, base: Array, shakes: int) -> Array:
+        runs = (run[result] for salt in range(shakes) if (run := shaken(witness, salt)))
+        moves = [np.abs(run.astype(float) - base.astype(float)) for run in runs if run.shape == base.shape]
+        return np.nan_to_num(np.max([np.zeros(base.shape), *moves], 0), nan=np.inf, posinf=np.inf)
+
+    for result, (want, got) in enumerate(zip(expected, actual, strict=True)):
+        if (want.shape, want.dtype) != (got.shape, got.dtype):
+            return Difference(result, None, want, got)
+        judged = True if in_domain else np.isfinite(want) & np.isfinite(got)
+        wrong = mismatches(want, got) & judged
+        # Shaking is slow, so it goes on only while a difference is unexplained.
+        for shakes in range(1, SHAKES + 1) if want.dtype in FLOATS else ():
+            if wrong.any():
+                theirs, ours = rounding(reference, result, want, shakes), rounding(other, result, got, shakes)
+                wrong &= mismatches(want, got, _allowance(want, theirs, ours))
+        if wrong.any():
+            return Difference(result, tuple(np.argwhere(wrong)[0].tolist()), want, got)
+    return None
+
+
+def _allowance(expected: Array, theirs: Array, ours: Array) -> Array:
+    """From how far rounding moves each element in the reference and in the other."""
+    # A program's own rounding excuses it only so far: beyond that, it is an unstable formula.
+    scale = np.max(np.abs(expected.astype(float)), initial=1, where=np.isfinite(expected))
+    noise = theirs + np.minimum(ours, epsilon(expected) ** 0.5 * scale)
+    # Rounding that shows in one element may by chance hide in its neighbour.
+    typical = np.mean(noise, where=np.isfinite(noise)) if np.isfinite(noise).any() else 0
+    return MARGIN * (noise + typical)

@@ -1,0 +1,92 @@
+"""What `check` returns."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...dialects.core.dtypes import Array, describe
+from ...dialects.errors import plain
+from ...formats.arrays import write_arrays
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """Inputs at which two witnesses disagree. The first of `witnesses` gave `expected`, and the second `actual`."""
+
+    inputs: dict[str, Array]
+    witnesses: tuple[str, str]
+    result: str  # which result differs
+    index: tuple[int, ...] | None  # its first element that does, unless the shapes differ or a run failed
+    expected: Array
+    actual: Array | None
+    error: str | None = None  # what the second witness raised instead
+    op: str | None = None  # where the two first part, if that is known
+
+    def save(self, path: Any) -> None:
+        """Write the inputs as an `.npz` that `xdsl-paddle run` replays."""
+        write_arrays(Path(path), self.inputs)
+
+    def __str__(self) -> str:
+        first, second = self.witnesses
+        place = f" at {list(self.index)}" if self.index else ""
+        inputs = [(plain(name), array) for name, array in self.inputs.items()]
+        rows = [*inputs, (first, self.expected), (second, self.actual)]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"  {name:{width}}  {f'fails: {self.error}' if x is None else _shown(x)}" for name, x in rows]
+        lines.insert(-2, f"{plain(self.result)} differs{place}:")
+        return "\n".join(["with the inputs", *lines, *([f"they first part at {self.op}"] if self.op else [])])
+
+
+def _shown(array: Array) -> str:
+    text = np.array2string(array, threshold=24, edgeitems=2, separator=", ", max_line_width=10_000)
+    return f"{describe(array.shape, array.dtype)} {' '.join(text.split())}"
+
+
+@dataclass(frozen=True)
+class Report:
+    """True if no difference was found."""
+
+    witnesses: tuple[str, ...]
+    exhaustive: bool  # whether every class of shapes ran, or a sample that covers them as far as the budget allows
+    shapes: int  # how many classes of shapes had a valid input
+    runs: int  # how many inputs were compared
+    rejected: int  # how many the reference refused, which are not cases
+    differenced: int  # how many runs were also compared with finite differences
+    budget: int
+    seed: int
+    counterexample: Counterexample | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.counterexample is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        ran = f"{self.runs} inputs in {self.shapes} classes of shapes"
+        if self.counterexample:
+            return f"FAILED after {ran} (seed {self.seed}), and shrunk,\n{self.counterexample}"
+        extent = "exhaustive" if self.exhaustive else f"a covering sample, under a budget of {self.budget} classes"
+        differences = f"; {self.differenced} with finite differences" * bool(self.differenced)
+        return (
+            f"ok: {' and '.join(self.witnesses[:2])} agree\n"
+            f"ran {ran} ({extent}){differences}; the reference refused {self.rejected} more; seed {self.seed}"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data. Floats that JSON lacks are the strings "nan", "inf" and "-inf"."""
+        return _plain({"ok": self.ok, **asdict(self)})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        values = value.astype(float) if value.dtype.kind == "V" else value
+        return {"dtype": str(value.dtype), "shape": list(value.shape), "values": _plain(values.tolist())}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,177 @@
+"""The search: draw inputs for each class of shapes, judge them, and shrink the first that fails."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dialects.core.dtypes import FLOATS, Array
+from ...dialects.errors import Error
+from ...dialects.ir.analysis import Analysis
+from ...dialects.ir.signature import main_function
+from ...dialects.shapes.dims import evaluate
+from ...lowering.decompose import decompose
+from .comparison import Difference, compare
+from .differences import NotSmooth, compare_with_differences
+from .shapes import ShapeSpace, Sizes
+from .values import ATTEMPTS, REGIMES, SMOOTH, draw_cotangent, draw_floats, draw_others, index_limits, plainer
+from .witness import Witness
+
+MOST_SHRINKS = 400
+LARGE = 2**20  # elements, above which a program gets fewer runs
+
+
+class Trial(NamedTuple):
+    sizes: Sizes  # of the free dims
+    regime: str
+    inputs: list[Array]
+
+
+class Search:
+    def __init__(self, reference: Witness, other: Witness, forward: Witness | None, seed: int, *, as_equals: bool):
+        """`forward` gives the outputs alone, if the witnesses are gradient programs."""
+        self.reference, self.other, self.forward, self.as_equals = reference, other, forward, as_equals
+        self.rng = np.random.default_rng(seed)
+        self.arguments = reference.signature.inputs
+        primitives = main_function((forward or reference).module.clone())
+        decompose(primitives)
+        inner = Analysis(primitives)
+        limits = index_limits(inner.inputs, inner.steps)
+        self.limits = dict(zip((argument.name for argument in inner.signature.arguments), limits, strict=True))
+        analysis = Analysis(main_function(reference.module))
+        analysis.tensors |= inner.tensors
+        self.space = ShapeSpace(analysis)
+        self.runs = self.rejected = self.differenced = 0
+        self.gave_numbers: set[bool] = set()  # for the inputs with no empty dim, whether any result was not NaN
+        self.refusal = "no sizes were found that meet the program's requirements"
+
+    def plan(self, classes: list[Sizes]) -> list[tuple[Sizes, str]]:
+        """The general classes meet every kind of value, and the others take turns at them."""
+        filled = [sizes for sizes in classes if 0 not in sizes.values()]
+        weights = sum(np.size(array) for array in self.reference.parameters.values())
+        large = filled and weights + sum(map(prod, self._shapes(filled[0]).values())) > LARGE
+        thorough = list(islice(cycle(filled[:4]), 1 if large else 4))
+        turns = cycle(list(REGIMES)[1:])
+        # An empty output cannot show that a value is outside the domain, as a negative variance is.
+        runs = [(sizes, "positive" if 0 in sizes.values() else "random") for sizes in classes]
+        runs[1:1] = [(sizes, regime) for sizes in thorough for regime in REGIMES]
+        return runs + [(sizes, next(turns)) for sizes in filled[4:] if not large]
+
+    def _shapes(self, free: Sizes) -> dict[int, tuple[int, ...]]:
+        """Of the inputs that are not cotangents."""
+        sizes = self.space.complete(free) or {}
+        chosen = ((i, a) for i, a in enumerate(self.arguments) if a.role != "cotangent" or not self.forward)
+        return {index: tuple(evaluate(dim, sizes) for dim in argument.shape) for index, argument in chosen}
+
+    def _limit(self, name: str, sizes: Sizes) -> int | None:
+        return min((evaluate(dim, sizes) for dim in self.limits.get(name, ())), default=None)
+
+    def draw(self, free: Sizes, regime: str) -> Iterator[Trial]:
+        """Ever tamer inputs, to try until the reference accepts one."""
+        shapes, sizes = self._shapes(free), self.space.complete(free) or {}
+        floats = [index for index in shapes if self.arguments[index].dtype in FLOATS]
+        for attempt in range(ATTEMPTS if len(floats) < len(shapes) else 1):
+            drawn = draw_floats(
+                self.rng, regime, [shapes[i] for i in floats], [self.arguments[i].dtype for i in floats]
+            )
+            inputs = dict(zip(floats, drawn, strict=True))
+            for index, shape in shapes.items():
+                argument = self.arguments[index]
+                if argument.elements is not None:
+                    inputs[index] = np.array([evaluate(dim, sizes) for dim in argument.elements], argument.dtype)
+                elif index not in inputs:
+                    inputs[index] = draw_others(
+                        self.rng, shape, argument.dtype, self._limit(argument.name, sizes), attempt
+                    )
+            yield Trial(free, regime, [inputs[index] for index in shapes])
+
+    def judge(self, trial: Trial) -> tuple[Trial, Difference | None]:
+        """The trial with cotangents that fit, and what differs on it. Raises if the reference refuses it."""
+        inputs = trial.inputs
+        if self.forward:
+            count = len(self.forward.signature.inputs)
+            outputs = self.forward(inputs[:count])
+            losses = (y for i, y in enumerate(outputs) if y.dtype in FLOATS and i not in self.forward.signature.updates)
+            given = dict(enumerate(inputs[count:]))
+            inputs = inputs[:count] + [
+                np.resize(given[i], y.shape)
+                if i in given and given[i].size
+                else draw_cotangent(self.rng, y.shape, y.dtype)
+                for i, y in enumerate(islice(losses, len(self.arguments) - count))
+            ]
+        expected = self.reference(inputs)
+        if 0 not in trial.sizes.values() and any(x.size for x in expected):
+            self.gave_numbers.add(not all(np.isnan(x).all() for x in expected))
+        difference = compare(self.reference, self.other, inputs, expected, as_equals=self.as_equals)
+        if difference is None and self.forward and not self.as_equals and trial.regime in SMOOTH:
+            with suppress(NotSmooth):
+                difference = compare_with_differences(self.forward, self.other, inputs)
+                self.differenced += 1
+        return trial._replace(inputs=inputs), difference
+
+    def run(self, free: Sizes, regime: str) -> tuple[Trial, Difference | None] | None:
+        for trial in self.draw(free, regime):
+            try:
+                verdict = self.judge(trial)
+            except Error as error:
+                self.refusal = str(error)
+                continue
+            self.runs += 1
+            return verdict
+        self.rejected += 1
+        return None
+
+    def shrink(self, trial: Trial, difference: Difference) -> tuple[Trial, Difference]:
+        """Takes each smaller or plainer trial that still fails in the same way."""
+        tries = iter(range(MOST_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else 20))
+
+        def adopt(candidate: Trial) -> bool:
+            nonlocal trial, difference
+            with suppress(Error):
+                if next(tries, None) is not None:
+                    candidate, found = self.judge(candidate)
+                    if found and found.by_differences == difference.by_differences:
+                        trial, difference = candidate, found
+                        return True
+            return False
+
+        while any(map(adopt, self._smaller(trial))):
+            pass
+        for index in range(len(trial.inputs)):
+            _make_plain(lambda: trial.inputs, index, lambda inputs: adopt(trial._replace(inputs=inputs)))
+        return trial, difference
+
+    def _smaller(self, trial: Trial) -> Iterator[Trial]:
+        sizes = trial.sizes
+        groups = {tuple(name for name in sizes if sizes[name] == size) for size in sizes.values()} | set(zip(sizes))
+        for group in sorted(groups, key=lambda group: (-len(group), group)):
+            old = sizes[group[0]]
+            for new in sorted(size for size in {1, 2, 3, old // 2, old - 1} if 0 < size < old):
+                smaller = sizes | dict.fromkeys(group, new)
+                if self.space.complete(smaller) is not None:
+                    shapes = self._shapes(smaller)
+                    for offset in range(min(old - new + 1, 4)):
+                        cut = [_cropped(x, shapes[i], offset) if i in shapes else x for i, x in enumerate(trial.inputs)]
+                        yield Trial(smaller, trial.regime, cut)
+                    yield from islice(self.draw(smaller, trial.regime), 2)
+
+
+def _cropped(array: Array, shape: Sequence[int], offset: int) -> Array:
+    starts = [max(0, min(offset, old - new)) for old, new in zip(array.shape, shape, strict=True)]
+    return np.array(array[tuple(slice(start, start + new) for start, new in zip(starts, shape, strict=True))])
+
+
+def _make_plain(current: Callable[[], list[Array]], index: int, adopt: Callable[[list[Array]], bool]) -> None:
+    """Tries the whole input at once, and then each element of a small one."""
+    shape = current()[index].shape
+    places: list[Any] = [..., *(np.ndindex(shape) if 1 < prod(shape) <= 16 else ())]
+    for place in places:
+        for value in plainer(np.asarray(current()[index][place])):
+            changed = current()[index].copy()
+            changed[place] = value
+            same = changed.tobytes() == current()[index].tobytes()
+            if same or adopt([*current()[:index], changed, *current()[index + 1 :]]):
+                break

@@ -1,0 +1,108 @@
+"""Values that break rules, and integers that are valid for their use."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ...dialects.core.dtypes import BOOL, FLOATS, Array, DType
+from ...dialects.core.params import INDICES
+from ...dialects.core.schema import Step
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import ReadsShapeOnly
+from ...dialects.shapes.dims import Dim, depends_on_data
+
+Rng = np.random.Generator
+Draw = Callable[[Rng, tuple[int, ...], DType], Array]
+ATTEMPTS = 7  # one for each range in `draw_others`
+
+
+def _signed(rng: Rng, shape: tuple[int, ...], _: DType) -> Array:
+    return rng.uniform(-2, 2, shape)
+
+
+def _positive(rng: Rng, shape: tuple[int, ...], _: DType) -> Array:
+    return rng.uniform(0.05, 0.95, shape)
+
+
+def _among(*values: float) -> Draw:
+    return lambda rng, shape, _: rng.choice(values, shape)
+
+
+def _with_zeros(draw: Draw) -> Draw:
+    return lambda rng, shape, dtype: np.where(rng.random(shape) < 0.4, 0, draw(rng, shape, dtype))
+
+
+def _scaled(factor: Callable[[float], float]) -> Draw:
+    """`factor` takes the largest value of the dtype."""
+    return lambda rng, shape, dtype: _signed(rng, shape, dtype) * factor(float(ml_dtypes.finfo(dtype).max))
+
+
+# How the floats of a run are drawn. The first three lie away from kinks, and so suit finite differences.
+REGIMES: dict[str, Draw] = {
+    "random": _signed,
+    "positive": _positive,
+    "wide": lambda rng, shape, _: rng.uniform(-8, 8, shape),
+    "ties": _among(1, 1, 2),
+    "zeros": _with_zeros(_positive),
+    "whole": _among(-6, -3, -2, -1, -0.5, 0, 0, 0.5, 1, 2, 3, 6),
+    "natural": _among(0, 0, 1, 2, 3),
+    "signed zeros": _with_zeros(_signed),
+    "exp overflows": _scaled(np.log),
+    "square overflows": _scaled(lambda largest: 4 * largest**0.5),
+}
+SMOOTH = ("random", "positive", "wide")
+EXTREME = ("exp overflows", "square overflows")
+
+
+def draw_floats(rng: Rng, regime: str, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[DType]) -> list[Array]:
+    """Only one input is extreme at a time, since products of several would overflow however they were computed."""
+    extreme = rng.integers(max(len(shapes), 1))
+    return [
+        np.asarray(REGIMES["positive" if regime in EXTREME and index != extreme else regime](rng, shape, dtype), dtype)
+        for index, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))
+    ]
+
+
+def draw_cotangent(rng: Rng, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Never near 0, so that no element's gradient hides."""
+    return np.asarray(rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape), dtype)
+
+
+def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[Dim]]:
+    """For each input, the sizes of the axes that it indexes, in a program of primitives."""
+    limits: list[list[Dim]] = [[] for _ in inputs]
+    origins = {tensor: {index} for index, tensor in enumerate(inputs) if tensor.dtype.kind in "iu"}
+    for call, results in steps:
+        index = next((call.args[param.name] for param in call.op.params if param.kind is INDICES), None)
+        if type(index) is Tensor and "axis" in call.args:
+            size = next(call.tensors()).shape[call.args["axis"]]
+            for origin in origins.get(index, ()) if not depends_on_data(size) else ():
+                limits[origin].append(size)
+        operands = (tensor for tensor in call.tensors() if tensor is not index)
+        if not call.op.has(ReadsShapeOnly) and results[0].dtype.kind in "iu":
+            origins[results[0]] = set[int]().union(*(origins.get(tensor, ()) for tensor in operands))
+    return limits
+
+
+def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | None, attempt: int) -> Array:
+    """Booleans or integers. Each attempt after the first is tamer, for when the program refuses the one before."""
+    if dtype == BOOL:
+        return np.asarray(rng.random(shape) < 0.5)
+    high = 4 if limit is None else max(1, min(limit, np.iinfo(dtype).max))
+    low, high = [(-high * (dtype.kind == "i"), high), (0, high), (1, 3), (0, 1), (1, 2), (2, 3), (1, 2)][attempt]
+    # Drawing from a few values makes repeats likely even on a long axis.
+    values = np.asarray(rng.choice(rng.integers(low, high, 1 + rng.integers(1, 8)), shape), dtype)
+    if attempt == ATTEMPTS - 1 and dtype.kind == "i":
+        values.flat[:1] = -1  # a shape that every tensor fits
+    return values
+
+
+def plainer(array: Array) -> Iterator[Any]:
+    """Values to try in place of an array or an element, the plainest first."""
+    yield from (1, 0, 2, -1) if array.dtype.kind not in "bu" else (1, 0)
+    if array.dtype in FLOATS:
+        wide = array.astype(float)
+        unit = 10.0 ** np.floor(np.log10(np.where(wide == 0, 1, np.abs(wide))))
+        yield from (np.round(wide), np.round(wide / unit) * unit)

@@ -1,0 +1,82 @@
+"""A program as the checker runs it: plainly, with its rounding shaken, or all in float64."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.core.dtypes import FLOAT64, FLOATS, Array
+from ...dialects.core.grad_op import GradOp
+from ...dialects.core.schema import Call
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import Accumulates, Elementwise, Exact
+from ...dialects.ir.signature import Signature, main_function
+from ...interp.arguments import ArgumentChecker
+from ...interp.eager import Eager
+from ...interp.interpreter import Executable, Watcher
+
+
+class Witness:
+    def __init__(self, name: str, module: ModuleOp, parameters: Mapping[str, Array]):
+        self.name, self.module, self.parameters = name, module, parameters
+        self.func = main_function(module)
+        self.signature = Signature.read(self.func)
+        self.checker = ArgumentChecker(self.signature)
+        self.executable = Executable(module)
+
+    def __call__(
+        self, inputs: Sequence[Array], context: Eager | None = None, watch: Watcher | None = None
+    ) -> list[Array]:
+        return list(self.executable(self.checker(inputs, self.parameters)[0], context or Eager(), watch))
+
+
+class Shaken(Eager):
+    """Moves each rounded result by up to a unit in the last place, to show how much rounding matters.
+
+    The move is a function of the value, so values that tie still do.
+    """
+
+    def __init__(self, salt: int):
+        super().__init__()
+        self.salt = salt
+
+    def emit(self, call: Call) -> list[Tensor]:
+        results = super().emit(call)
+        op = call.op.forward if isinstance(call.op, GradOp) else call.op
+        if op.has(Accumulates) or (op.has(Elementwise) and not op.has(Exact)):
+            return [self.wrap(self._shake(r.value)) if r.dtype in FLOATS else r for r in results]
+        return results
+
+    def _shake(self, array: Array) -> Array:
+        wide = array.astype(FLOAT64)
+        bits = (np.abs(wide).view(np.uint64) ^ self.salt) * (0x9E3779B97F4A7C15 + 2 * self.salt)
+        move = ((bits ^ bits >> 29) * 0xBF58476D1CE4E5B9 >> 61).astype(FLOAT64) / 1.75 - 2
+        return np.asarray(wide * (1 + move * epsilon(array)), array.dtype)
+
+
+class Precise(Eager):
+    """Computes in float64, whatever the types say.
+
+    What has no derivative is `frozen` at its value in the first run, so that differences stop where gradients do.
+    """
+
+    keeps_types = False
+
+    def __init__(self, frozen: list[list[Array]]):
+        super().__init__()
+        self.frozen, self.replayed = frozen, iter(list(frozen))
+
+    def run(self, call: Call, how: Callable[[Call], list[Tensor]] | None = None) -> list[Tensor]:
+        stops = not self.facts.reason and not call.op.differentiable
+        wide = {name: FLOAT64 for name, value in call.args.items() if isinstance(value, np.dtype) and value in FLOATS}
+        results = super().run(Call(call.op, call.args | wide), how)
+        if stops and results[0].dtype in FLOATS and not isinstance(call.op, GradOp):
+            if (earlier := next(self.replayed, None)) is not None:
+                return list(map(self.wrap, earlier))
+            self.frozen.append([result.value for result in results])
+        return results
+
+
+def epsilon(array: Array) -> float:
+    return float(ml_dtypes.finfo(array.dtype).eps)

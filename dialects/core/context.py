@@ -1,0 +1,150 @@
+"""Where a call of an op goes. The same body infers shapes, builds IR or runs on arrays, as the context decides."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeGuard, cast
+
+from xdsl.ir import Operation
+
+from ..errors import Error, NotStatic, OpError
+from ..shapes.dims import LONGEST_DIM, Dim, Expr, Shape
+from ..shapes.facts import Facts
+from .dtypes import FLOATS, INT64, Array, DType
+from .tensor import MOST_FOLLOWED, Tensor, as_objects
+
+if TYPE_CHECKING:
+    from .schema import Call
+
+_CURRENT: ContextVar["Context"] = ContextVar("context")
+MOST_AXES = 32
+# What Python raises in a body that is given a rank or an attribute it cannot use.
+_MISUSE = (IndexError, ValueError, TypeError, ArithmeticError)
+
+
+class Typed(NamedTuple):
+    """What a primitive's function returns in place of a body: the type of a result."""
+
+    shape: Shape
+    dtype: DType
+    elements: Array | None = None
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Typed":
+        return Typed(tensor.shape, tensor.dtype, tensor.elements)
+
+
+Expansion: TypeAlias = list[Tensor] | list[Typed]
+
+
+def is_core_form(results: Expansion) -> TypeGuard[list[Typed]]:
+    """Whether an op's function gave only types, and so leaves the values to the context."""
+    return bool(results) and type(results[0]) is Typed
+
+
+def current() -> "Context":
+    try:
+        return _CURRENT.get()
+    except LookupError:
+        raise Error("ops work on traced tensors: call them in a function that pdx.trace runs") from None
+
+
+class Context:
+    """The plain context infers types: it expands every body and gives tensors no value.
+
+    A call passes through `run`, then `emit`, and if it is a primitive in core form, `primitive`. A subclass
+    overrides the step at which it wants to act.
+    """
+
+    def __init__(self, facts: Facts):
+        self.facts = facts
+        self._tokens: list[Token[Context]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_CURRENT.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._tokens.pop())
+
+    def reach(self, operation: Operation) -> None:
+        """`replay` has come to `operation`, and is about to call it."""
+
+    def run(self, call: "Call", how: "Callable[[Call], list[Tensor]] | None" = None) -> list[Tensor]:
+        """Emit a call, and make it answer for the errors and requirements that arise inside."""
+        outer = self.facts.reason
+        self.facts.reason = outer or call.op.name
+        try:
+            return (how or self.emit)(call)
+        except OpError as error:
+            raise OpError(str(call), error.reason) from error.__cause__
+        except Error as error:
+            raise OpError(str(call), str(error)) from error
+        except _MISUSE as error:
+            raise OpError(str(call), f"these operands and attributes do not fit ({error})") from error
+        except MemoryError as error:
+            raise OpError(str(call), "out of memory") from error
+        finally:
+            self.facts.reason = outer
+
+    def emit(self, call: "Call") -> list[Tensor]:
+        results = call.op.expand(call)
+        return self.primitive(call, results) if is_core_form(results) else cast(list[Tensor], results)
+
+    def primitive(self, call: "Call", types: list[Typed]) -> list[Tensor]:
+        return [self.tensor(typed) for typed in types]
+
+    def tensor(self, typed: Typed, value: object = None) -> Tensor:
+        shape, dtype, elements = typed
+        if len(shape) > MOST_AXES:
+            raise Error(f"a tensor has at most {MOST_AXES} axes, and this one would have {len(shape)}")
+        for dim in shape:
+            if type(dim) is Expr and len(dim.text) > LONGEST_DIM:
+                shape = tuple(self.facts.fresh() if other == dim else other for other in shape)
+        if elements is not None and any(len(str(dim)) > LONGEST_DIM for dim in elements.flat):
+            elements = None
+        return Tensor(shape, dtype, self.facts, value, elements)
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        """The same value under a new identity, so that its uses can be told from the original's."""
+        twin = Tensor(tensor.shape, tensor.dtype, tensor.facts, tensor.value, tensor.elements)
+        twin.source = tensor.source
+        return twin
+
+    def elements(self, tensor: Tensor) -> Sequence[Dim]:
+        """The integers in a tensor that is used as sizes. Those that depend on data are new symbols."""
+        if (known := tensor.elements) is not None:
+            return list(known.flat)
+        if tensor.dtype in FLOATS:
+            raise Error(f"sizes must be integers, not {tensor}")
+        if not isinstance(count := tensor.size, int) or count > MOST_FOLLOWED:
+            raise NotStatic(f"a tensor of sizes must have a small, static length, and this is {tensor}")
+        return [self.facts.fresh(signed=True) for _ in range(count)]
+
+    def sizes(self, dims: Shape) -> Tensor:
+        """An int64 vector that holds `dims`."""
+        return self.tensor(Typed((len(dims),), INT64, as_objects(dims, (len(dims),))))
+
+
+class Relay(Context):
+    """A context that stands between the caller and another one, which in the end gives the tensors their values."""
+
+    def __init__(self, inner: Context):
+        super().__init__(inner.facts)
+        self.inner = inner
+
+    def reach(self, operation: Operation) -> None:
+        self.inner.reach(operation)
+
+    def emit(self, call: "Call") -> list[Tensor]:
+        with self.inner:
+            return self.inner.emit(call)
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        return self.inner.alias(tensor)
+
+    def elements(self, tensor: Tensor) -> Sequence[Dim]:
+        return self.inner.elements(tensor)
+
+    def sizes(self, dims: Shape) -> Tensor:
+        with self.inner:
+            return self.inner.sizes(dims)

@@ -1,0 +1,121 @@
+"""An op is a Python function over tensors, and its signature is the op's schema."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Generic, TypeVar, cast, get_origin, overload
+
+from ..errors import Error, need
+from .context import Expansion, Typed, current
+from .dtypes import FLOAT32, HALVES
+from .grad_op import GradOp, Saved
+from .params import AXIS, Param
+from .schema import Call, Schema, Step, Trait, widen
+from .streams import seeded
+from .tensor import Tensor
+from .traits import KeepsHalves, Primitive, ReturnsStatistics
+from .user_code import ours
+
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+
+
+class Op(Schema, Generic[R]):
+    """See `op`. A call of it returns an `R`."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        traits: Iterable[Trait] = (),
+        name: str | None = None,
+        saves: Sequence[Saved] | None = None,
+        results: Sequence[str] = ("out",),
+    ):
+        self.function, self.__doc__ = function, function.__doc__
+        self.__signature__ = signature = inspect.signature(function, eval_str=True)
+        params = [Param.declared(p.name, p.annotation, p.default) for p in signature.parameters.values()]
+        returns_list = get_origin(signature.return_annotation) is list
+        super().__init__(name or f"pd.{function.__name__}", params, results, traits, returns_list=returns_list)
+        self.saves = [param.name for param in params if param.is_tensor] if saves is None else saves
+        self._along_one_axis = any(param.kind is AXIS for param in params)
+
+    @ours
+    def __call__(self, *args: object, **kwargs: object) -> R:
+        return self._packed(current().run(seeded(self.bind(*args, **kwargs))))
+
+    def _packed(self, results: list[Tensor]) -> R:
+        if self.returns_list:
+            return cast(R, results)
+        return cast(R, results[0] if len(results) == 1 else tuple(results))
+
+    @cached_property
+    def grad(self) -> GradOp:
+        need(self.differentiable, f"{self.name} has no grad op")
+        return GradOp(self, self.saves)
+
+    def pull_back(
+        self, step: Step, cotangents: Sequence[Tensor | None], active: Collection[Tensor]
+    ) -> Iterable[tuple[Tensor, Tensor]]:
+        return self.grad.reverse(step, cotangents, active)
+
+    def expand(self, call: Call) -> Expansion:
+        """Runs the function, which never meets an axis of a 0-d tensor, and meets halves only if it asks to."""
+        lead = self.leading_tensor(call.args)
+        if lead is None:
+            return self._apply(call)
+        if self._along_one_axis and not lead.ndim:
+            vectors = current().run(call.mapped(lambda tensor: tensor if tensor.ndim else tensor.reshape([1])))
+            return [vector.reshape([]) if vector.size == 1 else vector for vector in vectors]
+        if lead.dtype in HALVES and not self.has(KeepsHalves) and not self.primitive:
+            results = cast(list[Tensor], self._apply(call.mapped(widen)))
+            count = 1 if self.has(ReturnsStatistics) else len(results)
+            return [r.astype(lead.dtype) if i < count and r.dtype == FLOAT32 else r for i, r in enumerate(results)]
+        return self._apply(call)
+
+    def _apply(self, call: Call) -> Expansion:
+        returned = self.function(**call.args)
+        results = [*returned] if type(returned) is tuple or type(returned) is list else [returned]
+        if not results or not all(type(result) in (Tensor, Typed) for result in results):
+            raise Error("an op's function must return tensors")
+        if not self.returns_list and len(results) != len(self.results):
+            raise Error(f"the function returns {len(results)} tensors, and `results` names {len(self.results)}")
+        return cast(Expansion, results)
+
+
+@overload
+def op(
+    *traits: Trait, name: str | None = None, saves: Sequence[Saved] | None = None, results: Sequence[str] = ("out",)
+) -> Callable[[Callable[..., T]], Op[T]]: ...
+@overload
+def op(function: Callable[..., T], /) -> Op[T]: ...
+def op(
+    *traits: Trait | Callable[..., T],
+    name: str | None = None,
+    saves: Sequence[Saved] | None = None,
+    results: Sequence[str] = ("out",),
+) -> Op[T] | Callable[[Callable[..., T]], Op[T]]:
+    """Declare an op by its body. Its IRDL class, verifier, grad op and gradient all follow from the function.
+
+    traits: its properties, from `traits.py`.
+    name: its name in the IR, by default `pd.` and the function's name.
+    saves: the operands and results that its grad op receives, such as `[shape_of("x"), "out"]`. The default is every
+        tensor operand.
+    results: the results' names.
+    """
+    if traits and inspect.isfunction(traits[0]):
+        return Op(traits[0])
+    return lambda function: Op(function, cast(Sequence[Trait], traits), name, saves, results)
+
+
+def primitive(
+    *traits: Trait, saves: Sequence[Saved] | None = None
+) -> Callable[[Callable[..., Tensor | Typed]], Op[Tensor]]:
+    """Declare an op that back ends implement. Its function returns `Typed`, or expands a form that is not core."""
+    return lambda function: Op(function, (Primitive, *traits), saves=saves)
+
+
+def primitive_of_several(
+    *traits: Trait, results: Sequence[str], saves: Sequence[Saved] | None = None
+) -> Callable[[Callable[..., Sequence[Tensor | Typed]]], Op[tuple[Tensor, ...]]]:
+    """`primitive`, for an op that has several results."""
+    return lambda function: Op(function, (Primitive, *traits), saves=saves, results=results)

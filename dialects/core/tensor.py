@@ -1,0 +1,192 @@
+"""The value that op bodies, rules and traced functions compute with."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import Error, need
+from ..shapes.dims import Dim, Expr, Shape, static
+from ..shapes.facts import Facts
+from .dtypes import FLOATS, INT32, INT64, Array, DType, describe
+from .late import ops
+from .user_code import DynamicFloat, for_user, in_user_code, ours
+
+if TYPE_CHECKING:
+    from .schema import Call
+
+MOST_FOLLOWED = 32  # elements, in a tensor whose values the shape analysis follows
+END = 2**63 - 1  # the bound of a slice that runs to the end
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[["Tensor", object], "Tensor"]:
+    def method(self: "Tensor", other: object) -> "Tensor":
+        if isinstance(other, float | DynamicFloat) and self.dtype not in FLOATS:
+            self = self.astype("float32")
+        op = getattr(ops, name)
+        return op(other, self) if reflected else op(self, other)
+
+    return method
+
+
+class Tensor:
+    """A dtype and a symbolic shape. `value` is an SSA value while IR is built, and an array while it runs."""
+
+    __slots__ = ("_elements", "_shape", "_version", "dtype", "facts", "source", "value")
+    __array_ufunc__ = None  # makes `array * tensor` call our operator
+
+    def __init__(self, shape: Shape, dtype: DType, facts: Facts, value: Any = None, elements: Array | None = None):
+        self._shape, self.dtype, self.facts, self.value = shape, dtype, facts, value
+        self._elements = elements
+        self._version = facts.equalities.version
+        self.source: Call | None = None  # the call that made it, where the context keeps that
+
+    @property
+    def shape(self) -> Shape:
+        equalities = self.facts.equalities
+        if self._version != equalities.version:
+            self._shape = tuple(map(equalities.resolve, self._shape))
+            self._version = equalities.version
+        return for_user(self._shape) if in_user_code() else self._shape
+
+    @property
+    def elements(self) -> Array | None:
+        """The dims that a small integer tensor holds, as an array of objects, where they are known."""
+        if self._elements is None or not self.facts.equalities.version:
+            return self._elements
+        return as_objects(map(self.facts.resolve, self._elements.flat), self._elements.shape)
+
+    @elements.setter
+    def elements(self, elements: Array) -> None:
+        self._elements = elements
+
+    @property
+    def holds_sizes(self) -> bool:
+        return self.dtype in (INT32, INT64) and isinstance(size := self.size, int) and size <= MOST_FOLLOWED
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> Dim:
+        return prod(self.shape)
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose(range(self.ndim)[::-1])
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        return self if self.dtype == dtype else ops.cast(self, dtype)
+
+    def reshape(self, shape: "Sequence[Dim] | Tensor | Dim", *more: Dim) -> "Tensor":
+        """Both `x.reshape([-1, 3])` and `x.reshape(-1, 3)`."""
+        return ops.reshape(self, (shape, *more) if more else shape)
+
+    def transpose(self, perm: Sequence[int] | int, *more: int) -> "Tensor":
+        return ops.transpose(self, (perm, *more) if more else perm)
+
+    def sum(self, axis: Sequence[int] | int = (), *, keepdim: bool = False) -> "Tensor":
+        return ops.sum(self, axis, keepdim=keepdim)
+
+    def mean(self, axis: Sequence[int] | int = (), *, keepdim: bool = False) -> "Tensor":
+        return ops.mean(self, axis, keepdim=keepdim)
+
+    def __repr__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+    def __bool__(self) -> bool:
+        raise Error(f"a traced tensor ({self}) has no truth value; choose between values with ops.where")
+
+    def __float__(self) -> NoReturn:
+        raise Error(f"a traced tensor ({self}) has no value yet, so it cannot become a Python number")
+
+    __int__ = __float__
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise Error(f"NumPy cannot compute with a traced tensor ({self}); use the op in pdx.ops")
+
+    def __len__(self) -> int:
+        rows = self.shape[0] if self.ndim else None
+        if not isinstance(rows, int):
+            raise Error(f"cannot count or iterate over {self}: its first dim must be static; use x.shape[0]")
+        return rows
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    @ours
+    def __getitem__(self, key: object) -> "Tensor":
+        """Takes integers, slices, None and an ellipsis."""
+        items = list(key) if isinstance(key, tuple) else [key]
+        used = sum(item is not None and item is not ... for item in items)
+        need(used <= self.ndim, f"too many indices for {self}")
+        x, axis, skipped = self, 0, self.ndim - used
+        for item in items:
+            if item is ...:
+                axis, skipped = axis + skipped, 0
+            elif item is None:
+                x, axis = ops.unsqueeze(x, axis), axis + 1
+            elif isinstance(item, slice):
+                x, axis = _sliced(x, axis, item), axis + 1
+            elif isinstance(item, int | np.integer | Expr) and not isinstance(item, bool):
+                x = ops.slice(x, axis, item, item + 1, axis)
+            else:
+                raise Error(f"a traced tensor cannot be indexed with {item!r:.40}; use ops.gather or ops.masked_select")
+        return x
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise Error("a traced tensor cannot be changed in place; use ops.set_value_with_tensor or ops.where")
+
+    def __neg__(self) -> "Tensor":
+        return self * -1 if self.dtype in FLOATS else 0 - self
+
+    def __pos__(self) -> "Tensor":
+        return self
+
+    def __abs__(self) -> "Tensor":
+        return ops.abs(self)
+
+    def __invert__(self) -> "Tensor":
+        return ops.bitwise_not(self)
+
+    def __pow__(self, other: object) -> "Tensor":
+        return ops.pow(self, other) if isinstance(other, int | float) else ops.elementwise_pow(self, other)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", reflected=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __rpow__ = _operator("elementwise_pow", reflected=True)
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __lt__, __gt__ = _operator("less_than"), _operator("less_than", reflected=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> "Tensor":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _operator("equal")(self, other)
+
+    def __ne__(self, other: object) -> "Tensor":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _operator("not_equal")(self, other)
+
+
+def _sliced(x: Tensor, axis: int, cut: slice) -> Tensor:
+    if cut.start is None and cut.stop is None and cut.step is None:
+        return x
+    step = 1 if cut.step is None else cut.step
+    first, last = (0, END) if step > 0 else (-1, -END)
+    start = first if cut.start is None else cut.start
+    end = last if cut.stop is None else cut.stop
+    return ops.strided_slice(x, axis, start, end, step)
+
+
+def as_objects(dims: Iterable[object], shape: Shape) -> Array:
+    """Dims in an array of a static shape, on which NumPy then computes as on numbers."""
+    return np.fromiter(dims, object).reshape(static(*shape))

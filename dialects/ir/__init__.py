@@ -1,0 +1,1 @@
+"""Ops as xDSL operations: their classes and syntax, and how a block is analysed, replayed and built."""

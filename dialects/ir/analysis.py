@@ -1,0 +1,92 @@
+"""Shape analysis: symbolic dims for the values of a function."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from ..core.context import Context, Typed
+from ..core.schema import Call, Step
+from ..core.tensor import Tensor, as_objects
+from ..shapes.dims import Dim, symbols
+from ..shapes.facts import Facts
+from .replay import replay
+from .signature import Argument, Signature
+
+
+class Symbolic(Context):
+    """A context whose tensors stand for SSA values, and have symbolic dims."""
+
+    def __init__(self, facts: Facts):
+        super().__init__(facts)
+        self.inference = Context(facts)
+        self.tensors: dict[SSAValue, Tensor] = {}
+
+    def declare(self, signature: Signature, values: Sequence[SSAValue]) -> list[Tensor]:
+        """The tensors for a function's arguments. What the function requires of them is known from here on."""
+        inputs = [self.declare_argument(*pair) for pair in zip(signature.arguments, values, strict=True)]
+        for requirement, reason in signature.requirements.items():
+            self.facts.reason = reason
+            self.facts.require(*requirement)
+        self.facts.reason = ""
+        return inputs
+
+    def declare_argument(self, argument: Argument, value: SSAValue) -> Tensor:
+        elements = None if argument.elements is None else as_objects(argument.elements, argument.shape)
+        shape = tuple(map(self.facts.resolve, argument.shape))
+        self.tensors[value] = Tensor(shape, argument.dtype, self.facts, value, elements)
+        return self.tensors[value]
+
+    def define(self, typed: Typed, value: SSAValue, source: Call | None = None) -> Tensor:
+        tensor = self.tensors[value] = self.tensor(typed, value)
+        tensor.source = source
+        return tensor
+
+    def infer(self, call: Call) -> list[Typed]:
+        """The types of a call's results."""
+        before = len(self.facts.minted)
+        with self.inference:
+            results = self.inference.emit(call)
+        if not (inner := symbols(*self.facts.minted[before:])):
+            return list(map(Typed.of, results))
+        # Symbols from inside a body have no value out here, so each dim that holds one becomes a symbol itself.
+        names = {dim: self.facts.fresh() for result in results for dim in result.shape if symbols(dim) & inner}
+        return [Typed(tuple(names.get(dim, dim) for dim in result.shape), result.dtype) for result in results]
+
+    def elements(self, tensor: Tensor) -> Sequence[Dim]:
+        """The same value gives the same symbols each time."""
+        original = self.tensors[tensor.value]
+        dims = super().elements(original)
+        if original.elements is None:
+            original.elements = as_objects(dims, tensor.shape)
+        return dims
+
+
+class Analysis(Symbolic):
+    """A function as a list of calls on tensors. The function itself is left as it is.
+
+    `steps[i]` is the call that `operations[i]` makes, and `facts` holds what they imply about the arguments.
+    """
+
+    def __init__(self, func: FuncOp):
+        super().__init__(Facts())
+        self.signature = Signature.read(func)
+        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
+        self.inputs = self.declare(self.signature, func.args)
+        with self:
+            self.outputs = replay(func.body.block, self.inputs)
+        self.operations.pop()  # the return
+
+    def reach(self, operation: Operation) -> None:
+        self.operations.append(operation)
+
+    def emit(self, call: Call) -> list[Tensor]:
+        types, values = self.infer(call), self.operations[-1].results
+        if len(types) != len(values):
+            return list(map(self.tensor, types))  # which `replay` reports
+        self.steps.append(Step(call, [self.define(*pair, call) for pair in zip(types, values, strict=True)]))
+        return self.steps[-1].results
+
+    def with_role(self, role: str) -> list[Tensor]:
+        return [x for argument, x in zip(self.signature.arguments, self.inputs, strict=True) if argument.role == role]

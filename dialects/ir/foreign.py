@@ -1,0 +1,65 @@
+"""Operations of other dialects, as calls. Passes walk past them, and know only their types."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ..core.context import Expansion, Typed, current
+from ..core.dtypes import read_type
+from ..core.params import TENSORS, Param
+from ..core.schema import Call, Schema, Step
+from ..core.tensor import Tensor
+from ..errors import Error
+from ..shapes.facts import Facts
+from .locations import line_prefix
+from .operation import PdOperation
+
+OPAQUE = np.dtype(object)  # the dtype that stands for a value which is not one of our tensors
+
+
+class Foreign(Schema):
+    """One operation. Its operands are all the outer values that it uses, in its regions too."""
+
+    def __init__(self, operation: Operation):
+        super().__init__(operation.name, [Param("operands", TENSORS)], ["results"], (), returns_list=True)
+        self.operation, self.uses = operation, outer_values(operation)
+
+    def as_call(self, tensor_of: Callable[[SSAValue], Tensor]) -> Call:
+        return Call(self, {"operands": list(map(tensor_of, self.uses))})
+
+    def expand(self, call: Call) -> Expansion:
+        return [unknown_type(type, current().facts) for type in self.operation.result_types]
+
+    def pull_back(
+        self, step: Step, cotangents: Sequence[Tensor | None], active: Collection[Tensor]
+    ) -> Iterable[tuple[Tensor, Tensor]]:
+        raise self.refusal("a gradient must pass through it")
+
+    def carries_gradient(self, result: Tensor) -> bool:
+        return result.dtype == OPAQUE or super().carries_gradient(result)
+
+    def refusal(self, why: str) -> Error:
+        return Error(f"{line_prefix(self.operation)}{self.name} is not a pd op, and {why}")
+
+
+def need_only_pd_ops(func: FuncOp, verb: str) -> None:
+    *operations, _ = func.body.ops
+    for operation in operations:
+        if not isinstance(operation, PdOperation):
+            raise Foreign(operation).refusal(f"only those can be {verb}")
+
+
+def outer_values(operation: Operation) -> list[SSAValue]:
+    used = dict.fromkeys(value for inner in operation.walk() for value in inner.operands)
+    return [value for value in used if not operation.is_ancestor(value.owner)]
+
+
+def unknown_type(type: Attribute, facts: Facts) -> Typed:
+    """The type of a value of which nothing else is known."""
+    try:
+        sizes, dtype = read_type(type)
+    except Error:
+        return Typed((), OPAQUE)
+    return Typed(tuple(facts.fresh() if size is None else size for size in sizes), dtype)

@@ -1,0 +1,109 @@
+"""The custom syntax of every op, which reads like a call:
+
+    %1 = pd.matmul %x, %w, transpose_y = true : tensor<?x8xf32>
+    %2 = pd.concat [%0, %1], axis = 1 : tensor<?x16xf32>
+
+Leading tensors go by position, the rest by name. Defaults are left out, and only the result types are written.
+"""
+
+import math
+
+import numpy as np
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from ..core.dtypes import DTYPES, ELEMENT_TYPES
+from ..core.schema import Arguments, Schema
+from ..errors import suggest
+from .attributes import as_text
+
+_WORDS: dict[str, object] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+_WORDS |= {str(element): dtype for element, dtype in DTYPES.items()}
+
+
+def print_operation(printer: Printer, operation: Operation, schema: Schema, given: Arguments) -> None:
+    positional, separator = True, " "
+    for param in schema.params:
+        positional = positional and param.is_tensor and param.name in given
+        if param.name in given:
+            printer.print_string(separator if positional else f"{separator}{param.name} = ")
+            _print_value(printer, given[param.name])
+            separator = ", "
+    printer.print_op_attributes(operation.attributes)
+    printer.print_string(" : ")
+    printer.print_list(operation.result_types, printer.print_attribute)
+
+
+def _print_value(printer: Printer, value: object) -> None:
+    if isinstance(value, SSAValue):
+        printer.print_ssa_value(value)
+    elif isinstance(value, list | tuple):
+        with printer.in_square_brackets():
+            printer.print_list(value, lambda item: _print_value(printer, item))
+    elif isinstance(value, str):
+        printer.print_bytes_literal(value.encode(errors="surrogatepass"))
+    elif isinstance(value, np.dtype):
+        printer.print_attribute(ELEMENT_TYPES[value])
+    else:
+        # Python's shortest form is exact, and MLIR's lexer wants a point before an exponent.
+        text = repr(value).lower()
+        printer.print_string(text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text)
+
+
+def parse_operation(parser: Parser, schema: Schema) -> tuple[Arguments, dict[str, Attribute], list[Attribute]]:
+    given: Arguments = {}
+    positions = iter(schema.names)
+
+    def parse_argument() -> None:
+        start = parser.pos
+        name = parser.parse_optional_identifier()
+        if name is None:
+            name = next(positions, "")
+        else:
+            parser.parse_punctuation("=")
+        if name not in schema.names or name in given:
+            problem = f"gets {name} twice" if name in given else f"has no parameter {name!r}"
+            parser.raise_error(f"{schema.name} {problem}; {suggest(name, schema.names)}", start)
+        given[name] = value = _parse_value(parser)
+        if schema.names[name].kind.stored not in _ways_to_store(value):
+            parser.raise_error(f"{name} of {schema.name} must be: {schema.names[name].kind.name}", start)
+
+    attributes: dict[str, Attribute] = {}
+    if not parser.parse_optional_punctuation(":"):
+        parser.parse_comma_separated_list(Parser.Delimiter.NONE, parse_argument)
+        attributes = parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+    return given, attributes, parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
+
+
+def _ways_to_store(value: object) -> tuple[str, ...]:
+    if type(value) is list:
+        return ("operands",)
+    return ("operand", "either") if isinstance(value, SSAValue) else ("attribute", "either")
+
+
+def _parse_value(parser: Parser) -> object:
+    if operand := parser.parse_optional_unresolved_operand():
+        values = parser.ssa_values.get(operand.operand_name, ())
+        if operand.index >= len(values):
+            parser.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
+        return values[operand.index]
+    items = parser.parse_optional_comma_separated_list(Parser.Delimiter.SQUARE, lambda: _parse_value(parser))
+    if items is not None:
+        if any(isinstance(item, SSAValue | list) for item in items):
+            if not all(isinstance(item, SSAValue) for item in items):
+                parser.raise_error("a list holds either values or constants")
+            return items
+        return tuple(items)
+    if (text := parser.parse_optional_str_literal()) is not None:
+        return text
+    if (literal := parser.parse_optional_bytes_literal()) is not None:
+        return as_text(literal)
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
+    if (word := parser.parse_optional_keyword_in(["inf"] if sign < 0 else _WORDS)) is not None:
+        return -math.inf if sign < 0 else _WORDS[word]
+    number = sign * parser.parse_number(context_msg=" or another attribute value")
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        parser.raise_error(f"{number} does not fit in 64 bits")
+    return number

@@ -1,0 +1,27 @@
+"""Ops that pass a tensor on, as another dtype or as it is."""
+
+from ..core.context import Typed
+from ..core.dtypes import DType
+from ..core.grad_op import shape_of
+from ..core.op import op, primitive
+from ..core.tensor import Tensor
+from ..core.traits import Elementwise, Exact, MovesData, NoGradient
+from .constraints import following
+
+
+@primitive(Elementwise, saves=[shape_of("x")])
+def cast(x: Tensor, dtype: DType) -> Tensor | Typed:
+    """`x` as `dtype`. Floats round to the nearest float, truncate to integers, and are true unless they are 0."""
+    return following(x.shape, dtype, lambda sizes: sizes, x)
+
+
+@primitive(Elementwise, Exact, NoGradient)
+def share_data(x: Tensor) -> Tensor | Typed:
+    """`x` itself. No gradient passes through, which matters only to a later `vjp`; this is Paddle's `detach`."""
+    return Typed(x.shape, x.dtype, x.elements)
+
+
+@op(MovesData, saves=[])
+def assign(x: Tensor) -> Tensor:
+    """A copy of `x`."""
+    return x

@@ -1,0 +1,69 @@
+"""Evenly spaced numbers."""
+
+import math
+from typing import Any
+
+from ..core.context import Typed, current
+from ..core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from ..core.op import op, primitive
+from ..core.params import Scalar, Size
+from ..core.tensor import Tensor
+from ..core.traits import Generates, KeepsHalves, NoGradient
+from ..errors import need
+from ..shapes.dims import Dim, largest, smallest
+from .constraints import following
+from .logic import where
+from .sources import scalar
+
+
+@primitive(Generates, NoGradient)
+def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DType = INT64) -> Tensor | Typed:
+    """`start`, `start + step` and so on, up to but not including `end`.
+
+    Core form: `start` is 0, `step` is 1, and `end` and the result are int64. An `end` below 0 gives no elements.
+    """
+    if end is None:
+        return arange(0, start, step, dtype)
+    bounds = [_whole(bound) for bound in (start, end, step)]
+    need(bounds[2] != 0, "the step must not be 0")
+    if dtype == INT64 and (repr(start), repr(step)) == ("0", "1") and getattr(end, "dtype", type(end)) in (INT64, int):
+        count = bounds[1] if current().facts.at_most(0, bounds[1]) else largest(bounds[1], 0)
+        return following((count,), INT64, lambda: range(count))  # pyright: ignore[reportArgumentType]
+    if None not in bounds:
+        count, work = -((bounds[0] - bounds[1]) // bounds[2]), INT64
+    elif isinstance(start, Tensor) or isinstance(end, Tensor) or isinstance(step, Tensor):
+        steps = (scalar(end, FLOAT64) - scalar(start, FLOAT64)) / scalar(step, FLOAT64)
+        count, work = (-(-steps // 1)).astype(INT64), FLOAT64
+    else:
+        count, work = math.ceil((end - start) / step), FLOAT64
+    return (arange(0, count).astype(work) * scalar(step, work) + scalar(start, work)).astype(dtype)
+
+
+def _whole(bound: Scalar) -> Any:
+    if isinstance(bound, Tensor):
+        return None if bound.dtype in FLOATS else current().elements(bound)[0]
+    return int(bound) if bound % 1 == 0 else None
+
+
+@op(NoGradient)
+def eye(num_rows: Size, num_columns: Size = -1, dtype: DType = FLOAT32) -> Tensor:
+    """Ones on the diagonal. -1 columns means as many as there are rows."""
+    if not current().facts.at_most(0, num_columns):
+        num_columns += smallest(largest(-num_columns, 0), 1) * (num_rows + 1)
+    return (positions(num_rows, 0, 2) == positions(num_columns)).astype(dtype)
+
+
+@op(KeepsHalves)
+def linspace(start: Scalar, stop: Scalar, number: Size, dtype: DType = FLOAT32) -> Tensor:
+    """`number` evenly spaced values from `start` to `stop`, both included."""
+    first, last, steps = scalar(start, FLOAT64), scalar(stop, FLOAT64), largest(number - 1, 1)
+    index, step = positions(number).astype(FLOAT64), (last - first) / steps
+    return where(index * 2 <= steps, first + index * step, last + (index - steps) * step).astype(dtype)
+
+
+def positions(count: Dim, axis: int = 0, rank: int = 1) -> Tensor:
+    """0 to `count - 1`, laid along one of `rank` axes so that it broadcasts over the others."""
+    (count,) = current().facts.sizes((count,))
+    steps = arange(0, count)
+    shape = (count, *[1] * (rank - axis - 1))
+    return steps if steps.shape == shape else steps.reshape(shape)

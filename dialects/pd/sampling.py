@@ -1,0 +1,89 @@
+"""Random ops. Each is a pure function of its `seed` and of the seed that the program is called with."""
+
+import math
+from typing import Literal
+
+from ..core.context import Typed, current
+from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
+from ..core.op import op, primitive
+from ..core.params import Scalar, Sizes
+from ..core.tensor import Tensor
+from ..core.traits import Costly, NoGradient, Random
+from ..errors import need
+from .casts import share_data
+from .logic import where
+from .sources import full, scalar
+from .trigonometry import cos
+from .unary import floor, log1p, sqrt
+
+
+@primitive(Costly, Random, NoGradient)
+def uniform(
+    shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = FLOAT32, seed: int = 0
+) -> Tensor | Typed:
+    """Random numbers from `min` up to but not including `max`. The same seed gives the same numbers.
+
+    A seed of 0 gets a negative one of its own as the program is built. Core form: float32 or float64, from 0 to 1.
+    """
+    need(dtype in FLOATS, f"it makes floating-point values, not {dtype}")
+    work = widened(dtype)
+    if dtype == work and not isinstance(min, Tensor) and not isinstance(max, Tensor) and (min, max) == (0, 1):
+        return Typed(current().facts.sizes(shape), dtype)
+    low, high = scalar(min, work), scalar(max, work)
+    draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
+    return where(draws == high.astype(dtype), low.astype(dtype), draws)  # rounding can reach the bound
+
+
+@op(Random, NoGradient)
+def gaussian(shape: Sizes, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DType = FLOAT32) -> Tensor:
+    """Normally distributed numbers, by the method of Box and Muller."""
+    radius, turn = uniform([2, *shape], dtype=widened(dtype), seed=seed)
+    return (mean + std * sqrt(-2 * log1p(-radius)) * cos(2 * math.pi * turn)).astype(dtype)
+
+
+@op(Random, NoGradient)
+def randint(shape: Sizes, low: int, high: int, dtype: DType = INT64, seed: int = 0) -> Tensor:
+    """Random integers from `low` up to but not including `high`."""
+    need(low < high, "low must be less than high")
+    return (floor(uniform(shape, dtype=FLOAT64, seed=seed) * float(high - low)).astype(INT64) + low).astype(dtype)
+
+
+@op(Random, NoGradient)
+def bernoulli(x: Tensor, seed: int = 0) -> Tensor:
+    """1 with probability `x`, and otherwise 0."""
+    return (uniform(x.shape, dtype=x.dtype, seed=seed) < x).astype(x.dtype)
+
+
+def dropped(x: Tensor, kept: Tensor, p: Scalar, is_test: bool, mode: str) -> Tensor:
+    share = 1 - scalar(p, x.dtype)
+    if is_test:
+        return x if mode == "upscale_in_train" else x * share
+    return where(kept, x / where(share == 0, 1, share) if mode == "upscale_in_train" else x, 0)
+
+
+@op(Random, saves=["mask"], results=["out", "mask"])
+def dropout(
+    x: Tensor,
+    p: Scalar = 0.5,
+    is_test: bool = False,
+    mode: Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"] = "upscale_in_train",
+    seed: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """`x` with each element set to 0 with probability `p`, and the uint8 mask of those kept. `p` has no gradient.
+
+    `mode` says whether training divides by `1 - p`, or inference multiplies by it.
+    """
+    need(isinstance(p, Tensor) or 0 <= p <= 1, "p must be between 0 and 1")
+    kept = full(x.shape, True, BOOL) if is_test else uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
+    return dropped(x, kept, share_data(p) if isinstance(p, Tensor) else p, is_test, mode), kept.astype("uint8")
+
+
+@op(Random, results=["out", "noise"])
+def rrelu(
+    x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    """`x` times `noise`: 1 from 0 up, and below 0 a random slope between the bounds, or if `is_test` their mean."""
+    need(x.dtype in FLOATS and lower <= upper, "it needs floating-point values, and lower must not exceed upper")
+    slope = full((), (lower + upper) / 2, x.dtype) if is_test else uniform(x.shape, lower, upper, x.dtype, seed)
+    noise = where(x < 0, slope, 1)
+    return x * noise, noise

@@ -1,0 +1,116 @@
+"""Circular and hyperbolic functions, and their inverses."""
+
+import math
+
+from ..core.context import Typed
+from ..core.dtypes import FLOATS
+from ..core.op import op, primitive
+from ..core.tensor import Tensor
+from ..core.traits import Broadcasts, Costly, Elementwise
+from .constraints import as_float, common_dtype, pointwise
+from .logic import where
+from .unary import exp, expm1, log, log1p, real_function, sqrt
+
+# Beyond this, 1 is lost beside x * x even in float64, and x * x has not yet overflowed float32.
+_LARGE = 1e9
+
+
+@op
+def sinh(x: Tensor) -> Tensor:
+    """The hyperbolic sine."""
+    half = as_float(x) * 0.5  # exp(x) overflows before the result does
+    return (expm1(half) - expm1(-half)) * (0.5 * (exp(half) + exp(-half)))
+
+
+@op
+def cosh(x: Tensor) -> Tensor:
+    """The hyperbolic cosine."""
+    root = exp(abs(as_float(x)) * 0.5)
+    return 0.5 * root * root + 0.5 / root / root
+
+
+@op
+def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
+    """`scale_b * tanh(scale_a * x)`."""
+    return scale_b * tanh(scale_a * x)
+
+
+@op
+def asin(x: Tensor) -> Tensor:
+    """The inverse sine."""
+    return atan2(as_float(x), other_leg(as_float(x)))
+
+
+@op
+def acos(x: Tensor) -> Tensor:
+    """The inverse cosine."""
+    return atan2(other_leg(as_float(x)), as_float(x))
+
+
+@op
+def asinh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic sine."""
+    size = abs(as_float(x))
+    result = where(size > _LARGE, log(size) + math.log(2), log1p(size + size * size / (1 + hypotenuse(size))))
+    return where(x < 0, -result, result)
+
+
+@op
+def acosh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    x = as_float(x)
+    return where(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+
+
+@op
+def atanh(x: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    x = as_float(x)
+    return 0.5 * (log1p(x) - log1p(-x))
+
+
+def other_leg(x: Tensor) -> Tensor:
+    """`sqrt(1 - x * x)`, without cancellation near 1."""
+    return sqrt((1 - x) * (1 + x))
+
+
+def hypotenuse(x: Tensor) -> Tensor:
+    """`sqrt(1 + x * x)`, without overflow."""
+    large = abs(x) > _LARGE
+    return where(large, abs(x), sqrt(1 + where(large, 0, x) ** 2))
+
+
+@primitive(Elementwise, Costly)
+def sin(x: Tensor) -> Tensor | Typed:
+    """The sine."""
+    return real_function(sin, x)
+
+
+@primitive(Elementwise, Costly)
+def cos(x: Tensor) -> Tensor | Typed:
+    """The cosine."""
+    return real_function(cos, x)
+
+
+@primitive(Elementwise, Costly, saves=["out"])
+def tanh(x: Tensor) -> Tensor | Typed:
+    """The hyperbolic tangent."""
+    return real_function(tanh, x)
+
+
+@op
+def tan(x: Tensor) -> Tensor:
+    """The tangent."""
+    return sin(x) / cos(x)
+
+
+@op
+def atan(x: Tensor) -> Tensor:
+    """The inverse tangent."""
+    return atan2(as_float(x), 1)
+
+
+@primitive(Elementwise, Broadcasts, Costly)
+def atan2(x: Tensor, y: Tensor) -> Tensor | Typed:
+    """The angle of the point whose ordinate is `x` and abscissa `y`, as C's `atan2`. Core form: floating point."""
+    return pointwise(x, y) if common_dtype(x, y) in FLOATS else atan2(x.astype("float64"), y.astype("float64"))

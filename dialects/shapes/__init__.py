@@ -1,0 +1,1 @@
+"""Symbolic dims, their syntax, and the facts that are known about them."""

@@ -1,0 +1,1 @@
+"""Paddle's program and weights files."""

@@ -1,0 +1,99 @@
+"""Where Paddle's ops differ from the schema of ours. Everything not named here is bound by the schema alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...dialects import pd
+from ...dialects.errors import need
+
+# Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
+IGNORED = frozenset(
+    {"place", "struct_name", "stop_gradient", "persistable", "op_role", "chunk_id", "infer_flags", "use_cudnn"}
+)
+
+# Paddle's operands, in its order. `_` is one that we have no use for.
+OPERANDS = {
+    "dropout": "x seed_tensor p",
+    "batch_norm_grad": "x scale bias mean variance _ _ _ g",
+    "layer_norm_grad": "x scale bias _ _ g",
+    "group_norm_grad": "x scale bias _ _ _ g",
+    "instance_norm_grad": "x scale bias _ _ g",
+    "cross_entropy_with_softmax_grad": "label softmax g",
+    "sync_batch_norm_grad": "x scale bias saved_mean _ _ g",
+    "huber_loss_grad": "residual g",
+    "nll_loss_grad": "input label weight _ g",
+    "rms_norm_grad": "x scale _ g",
+    "rrelu_grad": "x noise g",
+    "lerp_grad": "x y weight _ g",
+    "einsum_grad": "x _ g",
+    "reduce_as_grad": "x target g",
+    "unpool_grad": "x indices _ g output_size",
+    "unpool3d_grad": "x indices _ g",
+    **{
+        f"{method}_interp{suffix}": f"x out_size size_tensor scale_tensor {cotangent}"
+        for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+        for suffix, cotangent in (("", ""), ("_grad", "g"))
+    },
+    "bilinear_grad": "x y weight g",
+}
+
+# Ops that are simply another call: (operands, attributes) -> results.
+REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
+    "shape": lambda operands, _: pd.shape(*operands).astype("int32"),
+    "share_data": lambda operands, _: operands[0],  # the flag on its result decides whether it detaches
+    "assign_out": lambda operands, _: operands[0],
+    "assign_value": lambda _, attributes: pd.assign_value(**attributes),
+    "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
+    "scale_grad": lambda operands, _: pd.scale(*operands),
+    "label_smooth_grad": lambda operands, attributes: operands[0] * (1 - attributes["epsilon"]),
+    "cast_grad": lambda operands, _: pd.cast(operands[1], operands[0].dtype),
+    "transpose_grad": lambda operands, attributes: _untransposed(operands[0], attributes["perm"]),
+    "unbind_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
+    "unstack_grad": lambda operands, attributes: pd.stack(operands[0], attributes["axis"]),
+    "split_with_num_grad": lambda operands, _: pd.concat(*operands),
+    "pixel_shuffle_grad": lambda operands, a: pd.pixel_unshuffle(*operands, a["upscale_factor"], a["data_format"]),
+    "pixel_unshuffle_grad": lambda operands, a: pd.pixel_shuffle(*operands, a["downscale_factor"], a["data_format"]),
+}
+
+# An attribute of an exported `uniform`, since Paddle's `seed` cannot hold every one of ours.
+OWN_SEED = "xdsl_paddle_seed"
+
+# Results that hand the first operand on to the grad op, by position.
+ECHOES = {"einsum": 2}
+
+# In-place ops overwrite their first operand, except these.
+OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "sync_batch_norm": None, "assign_out": 1}
+# The flag `stop_gradient` on the result of these always detaches, whatever the flag on their operand.
+DETACHING = frozenset({"share_data"})
+RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
+
+
+def _untransposed(g: Any, perm: list[int]) -> Any:
+    order = [axis % len(perm) for axis in perm]
+    return pd.transpose(g, [order.index(axis) for axis in range(len(order))])
+
+
+def adapt(name: str, args: dict[str, Any], known: Any) -> None:
+    """Bring Paddle's arguments to our schema, whose parameter names are `known`."""
+    if "reduce_all" not in known and args.pop("reduce_all", False):
+        args["axis"] = ()
+    if name.endswith("_grad") and "axis" not in known and args.get("axis") == -1:
+        del args["axis"]  # on add_grad and its kin, -1 means NumPy's broadcasting
+    if "lambda" in args:
+        args["threshold"] = args.pop("lambda")
+    if OWN_SEED in args:
+        args["seed"] = args.pop(OWN_SEED)
+    if name == "dropout":
+        need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
+        args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "set_value_grad":
+        need(
+            "starts" in args,
+            "Paddle saves it without its slice, so its gradient is wrong; use vjp on the forward program",
+        )
+    if name == "bilinear_grad":  # the gradient of the bias does not depend on its values
+        args["bias"] = pd.full([1, args["weight"].shape[0]], 0, args["g"].dtype)
+    if name == "sum_grad" and args["g"].dtype != args["x"].dtype:
+        args["dtype"] = args["g"].dtype

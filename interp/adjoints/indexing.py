@@ -1,0 +1,53 @@
+"""Adjoints of gathers, scatters and sorting."""
+
+import numpy as np
+
+from ...dialects import pd
+from ...dialects.core.dtypes import Array
+from ..kernels.indexing import along_axis, index_add, index_select
+from ..kernels.registry import Ints
+from .registry import adjoint
+
+
+@adjoint(pd.take_along_axis)
+def take_along_axis_adjoint(arr: Ints, indices: Array, g: Array, axis: int) -> Array:
+    darr = np.zeros(arr)
+    np.add.at(darr, along_axis(arr, indices, axis), g)
+    return darr
+
+
+@adjoint(pd.put_along_axis)
+def put_along_axis_adjoint(
+    arr: Array, indices: Array, values: Array, out: Array, g: Array, axis: int, reduce: str
+) -> tuple[Array, Array]:
+    key = along_axis(arr.shape, indices, axis)
+    if reduce == "add":
+        return g, g[key]
+    if reduce == "amax":
+        ties = (arr == out).astype(np.int64)
+        np.add.at(ties, key, values == out[key])
+        return np.where(arr == out, g / ties, 0), np.where(values == out[key], (g / ties)[key], 0)
+    # Undo the updates one layer at a time, from the last. Within a layer no two of them meet.
+    layers = [(*[slice(None)] * axis, index) for index in range(indices.shape[axis])]
+    keys = [tuple(part[layer] for part in np.broadcast_arrays(*key)) for layer in layers]
+    state, earlier = arr.copy(), []
+    for layer, slots in zip(layers, keys, strict=True):
+        earlier.append(state[slots])
+        state[slots] *= values[layer]
+    darr, dvalues = g.copy(), np.zeros_like(values)
+    for layer, slots, before in reversed(list(zip(layers, keys, earlier, strict=True))):
+        dvalues[layer] = darr[slots] * before if reduce == "mul" else darr[slots]
+        darr[slots] = darr[slots] * values[layer] if reduce == "mul" else 0
+    return darr, dvalues
+
+
+@adjoint(pd.index_select)
+def index_select_adjoint(x: Ints, index: Array, g: Array, axis: int) -> Array:
+    return index_add(np.zeros(x, g.dtype), index, g, axis)
+
+
+for _op, _function in {
+    pd.argsort: lambda indices, g, axis: np.take_along_axis(g, np.argsort(indices, axis), axis),
+    pd.index_add: lambda index, g, axis: (g, index_select(g, index, axis)),
+}.items():
+    adjoint(_op)(_function)

@@ -1,0 +1,105 @@
+"""The passes of `xdsl-opt`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from ..dialects.core.tensor import Tensor
+from ..dialects.errors import diagnostics
+from ..dialects.ir.analysis import Analysis
+from ..dialects.ir.attributes import encode
+from ..dialects.ir.signature import check_version, has_signature, main_function
+from .autodiff import differentiate
+from .decompose import decompose
+from .split import split
+from .target import PRIMITIVE
+
+
+@dataclass(frozen=True)
+class AutodiffPass(ModulePass):
+    """Adds cotangent arguments, grad ops and gradient results to `@main`."""
+
+    name = "pd-autodiff"
+    wrt: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            differentiate(main_function(op), self.wrt or None)
+
+
+@dataclass(frozen=True)
+class DecomposePass(ModulePass):
+    """Rewrites every op but those in `keep` to primitives, and simplifies."""
+
+    name = "pd-decompose"
+    keep: tuple[str, ...] = ()
+    assume_no_broadcast: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            check_version(op)
+            target = PRIMITIVE.keeping(self.keep, (inner.name for inner in op.walk()))
+            decompose(op, target, no_broadcast=self.assume_no_broadcast)
+
+
+@dataclass(frozen=True)
+class SplitPass(ModulePass):
+    """Replaces `@main` with `@forward` and `@backward`, or with the one that `only` names, as `@main`."""
+
+    name = "pd-split"
+    save_all: bool = False
+    only: Literal["forward", "backward"] | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            forward = main_function(op)
+            halves = {"forward": forward, "backward": main_function(split(forward, save_all=self.save_all))}
+        for name, func in halves.items():
+            func.detach()
+            if self.only in (None, name):
+                func.sym_name = StringAttr("main" if self.only else name)
+                op.body.block.add_op(func)
+
+
+@dataclass(frozen=True)
+class PrintShapesPass(ModulePass):
+    """Writes each value's symbolic shape into the IR, as `pd.shapes`."""
+
+    name = "pd-print-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            check_version(op)
+            for func in op.ops:
+                if isinstance(func, FuncOp) and has_signature(func):
+                    annotate_shapes(func)
+
+
+@dataclass(frozen=True)
+class ConvertToLinalgPass(ModulePass):
+    """Rewrites every `pd` op into the linalg, tensor, arith, math and scf dialects."""
+
+    name = "convert-pd-to-linalg"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        from .to_linalg import convert_to_linalg  # those dialects are slow to import
+
+        with diagnostics():
+            convert_to_linalg(op)
+
+
+def shape_text(tensor: Tensor) -> str:
+    elements = tensor.elements
+    return f"{list(tensor.shape)}" + ("" if elements is None else f" = {elements.tolist()}")
+
+
+def annotate_shapes(func: FuncOp) -> None:
+    """Give each op the attribute `pd.shapes`, and the function one for its arguments."""
+    analysis = Analysis(func)
+    for op, (_, results) in zip(analysis.operations, analysis.steps, strict=True):
+        op.attributes["pd.shapes"] = encode([shape_text(result) for result in results])
+    func.attributes["pd.shapes"] = encode([shape_text(tensor) for tensor in analysis.inputs])

@@ -1,0 +1,38 @@
+"""Chooses the rule for a call: one that was given, or else ours, or else the derivative of the forward body."""
+
+from collections.abc import Iterable
+
+from ..dialects.core.context import Typed
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.schema import Call
+from ..dialects.core.tensor import Tensor
+from ..dialects.errors import need
+from .rule import Rule
+from .rules import RULES
+
+
+class Rulebook:
+    def __init__(self, rules: Iterable[Rule] = ()):
+        listed = list(rules)
+        self.given = {rule.op: rule for rule in listed}
+        for rule in listed:
+            need(self.given[rule.op] is rule, f"rules holds two rules for {rule.op}: {rule} and {self.given[rule.op]}")
+
+    def apply_given(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+        """While a rule runs it is out of the book, so that inside it, its own op means what it would without it."""
+        if (rule := self.given.pop(call.op, None)) is None:
+            return None
+        try:
+            return rule.apply(call, types)
+        finally:
+            self.given[call.op] = rule
+
+    def gradients(self, op: GradOp, call: Call) -> list[Tensor]:
+        """The results of a grad op, in terms of other ops. Rules are for the core form of the forward op."""
+        primals = op.primals(call)
+        if op.check(call, primals):
+            if (grads := self.apply_given(call, [])) is not None:
+                return grads
+            if op in RULES and (grads := RULES[op].gradients(call, primals)) is not None:
+                return grads
+        return op.derive(call)

@@ -1,0 +1,35 @@
+"""What a compiler could fuse into the operation that makes a tensor.
+
+IREE never stores a tensor that is computed from narrower elements: each kernel that uses it computes it anew. It
+can do so element by element for a plain `tensor.extract`. If the extract or the computation involves a branch or a
+loop, it puts the whole tensor on the stack instead, which fails. `tensors.py` keeps clear of both cases.
+"""
+
+from typing import Any, NamedTuple
+
+from xdsl.dialects import tensor
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.dialects.linalg.ops import GenericOp
+
+from .conversion import conversion
+
+VIEWS = (tensor.CastOp, tensor.CollapseShapeOp, tensor.ExpandShapeOp, tensor.ExtractSliceOp)
+
+
+class Lineage(NamedTuple):
+    narrowest: int  # in bits
+    widens: bool
+    branches: bool
+
+
+def lineage(value: Any) -> Lineage:
+    def trace() -> Lineage:
+        op, bits = value.owner, value.type.element_type.bitwidth
+        if isinstance(op, GenericOp) and IteratorTypeAttr.reduction() not in op.iterator_types:
+            sources, branches = list(map(lineage, op.inputs)), any(inner.regions for inner in op.body.ops)
+        else:
+            sources, branches = [lineage(op.operands[0])] if isinstance(op, VIEWS) else [], False
+        narrowest = min([bits, *(source.narrowest for source in sources)])
+        return Lineage(narrowest, narrowest < bits, branches or any(source.branches for source in sources))
+
+    return conversion().once((Lineage, value), trace)

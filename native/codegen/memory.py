@@ -1,0 +1,83 @@
+"""Loads and stores of a vector's worth of elements. No lane that a mask turns off touches memory."""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ...dialects.core.dtypes import BOOL, INT64, DType
+from .values import Value, call, constant, llvm_type, type_suffix
+
+POINTER = ir.PointerType()
+
+
+class Address(NamedTuple):
+    """Lane `i` is the element at `offset + i * stride`, or at `offset[i]` if that is a vector."""
+
+    base: Any
+    dtype: DType
+    offset: Value
+    stride: Value | int = 0
+    lanes: int = 1
+
+    @property
+    def is_dense(self) -> bool:
+        return self.offset.lanes == 1 and (self.lanes == 1 or (type(self.stride) is int and self.stride == 1))
+
+    def first(self) -> "Address":
+        return self._replace(stride=0, lanes=1)
+
+    def offsets(self) -> Value:
+        if self.lanes == 1:
+            return self.offset
+        return self.offset + constant(self.offset.builder, range(self.lanes), INT64) * self.stride
+
+    def _pointer(self) -> Any:
+        offset = self.offset if self.is_dense else self.offsets()
+        pointer = offset.builder.gep(self.base, [offset.raw], source_etype=llvm_type(self.dtype))
+        pointer.type = POINTER if self.is_dense else ir.VectorType(POINTER, self.lanes)  # which llvmlite overlooks
+        return pointer
+
+    def _masked(self, dense: str, scattered: str, mask: Value | None) -> tuple[str, list[Any]]:
+        name, pointers = (dense, "p0") if self.is_dense else (scattered, f"v{self.lanes}p0")
+        mask = constant(self.offset.builder, True, BOOL) if mask is None else mask
+        name = f"llvm.masked.{name}.{type_suffix(self.dtype, self.lanes)}.{pointers}"
+        return name, [self._pointer(), mask.spread(self.lanes).raw]
+
+    def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
+        """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
+        builder, type = self.offset.builder, llvm_type(self.dtype, self.lanes)
+        if self.lanes == 1 or (self.is_dense and mask is None):
+            raw = builder.load(self._pointer(), typ=type, align=1)
+            if invariant:
+                raw.set_metadata("invariant.load", builder.module.add_metadata([]))
+        else:
+            name, args = self._masked("load", "gather", mask)
+            # The spare lanes hold 1, which no function takes a slow path for.
+            rest = constant(builder, 1, self.dtype) if otherwise is None else otherwise
+            raw = call(builder, name, type, [*args, rest.spread(self.lanes).raw])
+        return Value(builder, raw, self.dtype, self.lanes)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        raw = (value.spread(self.lanes) if self.lanes > 1 else value.part(0)).raw
+        if self.lanes == 1 or (self.is_dense and mask is None):
+            value.builder.store(raw, self._pointer(), align=1)
+        else:
+            name, args = self._masked("store", "scatter", mask)
+            call(value.builder, name, ir.VoidType(), [raw, *args])
+
+
+class Variable:
+    """A value that changes from one step of a loop to the next. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Value):
+        builder, block = initial.builder, initial.builder.block
+        builder.position_at_start(builder.function.entry_basic_block)
+        self.slot, self.initial = builder.alloca(initial.raw.type), initial
+        builder.position_at_end(block)
+        self.set(initial)
+
+    def get(self) -> Value:
+        return self.initial.like(self.initial.builder.load(self.slot, typ=self.initial.raw.type))
+
+    def set(self, value: Value) -> None:
+        value.builder.store(value.spread(self.initial.lanes).raw, self.slot)

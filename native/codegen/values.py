@@ -1,0 +1,185 @@
+"""Numbers in generated code, with NumPy's operators. A scalar spreads to every lane when it meets a vector."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from ...dialects.core.dtypes import BOOL, INT32, DType
+
+Operand: TypeAlias = "Value | float"
+
+
+@cache
+def llvm_type(dtype: DType, lanes: int = 1) -> Any:
+    if lanes > 1:
+        return ir.VectorType(llvm_type(dtype), lanes)
+    if dtype.kind == "f":
+        return {2: ir.HalfType, 4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
+    return ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+
+
+def type_suffix(dtype: DType, lanes: int) -> str:
+    """How the name of an intrinsic spells a type."""
+    return (f"v{lanes}" if lanes > 1 else "") + llvm_type(dtype).intrinsic_name
+
+
+def call(builder: ir.IRBuilder, name: str, result: Any, args: Sequence[Any]) -> Any:
+    function = builder.module.globals.get(name) or ir.Function(
+        builder.module, ir.FunctionType(result, [arg.type for arg in args]), name
+    )
+    return builder.call(function, args)
+
+
+def constant(builder: ir.IRBuilder, number: Any, dtype: Any) -> "Value":
+    """A scalar, or from a sequence a vector."""
+    dtype = np.dtype(dtype)
+    with np.errstate(over="ignore"):
+        numbers = np.asarray(number).astype(dtype)
+    plain = numbers.tolist() if numbers.size > 1 else numbers.item()
+    return Value(builder, ir.Constant(llvm_type(dtype, numbers.size), plain), dtype, numbers.size)
+
+
+class _Splat(ir.Constant):
+    """llvmlite would spell out every lane."""
+
+    def __init__(self, type: Any, scalar: ir.Constant):
+        self.type, self.constant = type, scalar
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def _arithmetic(floating: str, integer: str, *, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+    def method(self: "Value", other: Operand) -> "Value":
+        a, b = aligned(other, self) if reflected else aligned(self, other)
+        return a.like(getattr(self.builder, floating if a.dtype.kind == "f" else integer)(a.raw, b.raw))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[["Value", Any], "Value"]:
+    def method(self: "Value", other: Operand) -> "Value":
+        a, b = aligned(self, other)
+        floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"f": floating, "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
+        return a.like(getattr(self.builder, name)(symbol, a.raw, b.raw), BOOL)
+
+    return method
+
+
+class Value:
+    """A plain number beside one takes its dtype. Two of them must have the same dtype."""
+
+    def __init__(self, builder: ir.IRBuilder, raw: Any, dtype: DType, lanes: int = 1):
+        self.builder, self.raw, self.dtype, self.lanes = builder, raw, dtype, lanes
+
+    def like(self, raw: Any, dtype: DType | None = None) -> "Value":
+        return Value(self.builder, raw, self.dtype if dtype is None else dtype, self.lanes)
+
+    def spread(self, lanes: int) -> "Value":
+        if lanes == self.lanes:
+            return self
+        type, builder = llvm_type(self.dtype, lanes), self.builder
+        if isinstance(self.raw, ir.Constant):
+            return Value(builder, _Splat(type, self.raw), self.dtype, lanes)
+        first = builder.insert_element(ir.Constant(type, ir.Undefined), self.raw, llvm_type(INT32)(0))
+        everywhere = ir.Constant(llvm_type(INT32, lanes), None)
+        return Value(builder, builder.shuffle_vector(first, first, everywhere), self.dtype, lanes)
+
+    def part(self, start: int, lanes: int = 1) -> "Value":
+        """Some of the lanes."""
+        if lanes == self.lanes:
+            return self
+        picked = constant(self.builder, range(start, start + lanes), INT32).raw
+        if lanes == 1:
+            return Value(self.builder, self.builder.extract_element(self.raw, picked), self.dtype)
+        return Value(self.builder, self.builder.shuffle_vector(self.raw, self.raw, picked), self.dtype, lanes)
+
+    def any(self) -> "Value":
+        """Whether a condition holds in some lane."""
+        flags = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
+        return Value(self.builder, self.builder.icmp_unsigned("!=", flags, ir.IntType(self.lanes)(0)), BOOL)
+
+    def astype(self, dtype: Any) -> "Value":
+        """As a cast in C. A float that is out of an integer's range gives some integer."""
+        old, new = self.dtype, np.dtype(dtype)
+        if new in (old, BOOL):
+            return self if new == old else self != 0
+        if old.kind == "f" and new.kind != "f" and new.itemsize < 4:
+            return self.astype(INT32).astype(new)
+        sign = "s" if old.kind == "i" else "u"
+        if old.kind == "f":
+            name = "fptosi" if new.kind != "f" else "fpext" if new.itemsize > old.itemsize else "fptrunc"
+        elif new.kind == "f":
+            name = f"{sign}itofp"
+        else:
+            name = "trunc" if new.itemsize < old.itemsize else "sext" if sign == "s" else "zext"
+        result = self.like(getattr(self.builder, name)(self.raw, llvm_type(new, self.lanes)), new)
+        if name == "fptosi":  # which is otherwise poison there, and would spoil a check of bounds
+            frozen = ir.Instruction(self.builder.block, result.raw.type, "freeze", [result.raw])
+            self.builder._insert(frozen)
+            return result.like(frozen)
+        return result
+
+    def view(self, dtype: Any) -> "Value":
+        """The same bits as another dtype of the same size."""
+        return self.like(self.builder.bitcast(self.raw, llvm_type(np.dtype(dtype), self.lanes)), np.dtype(dtype))
+
+    __add__, __radd__ = _arithmetic("fadd", "add"), _arithmetic("fadd", "add", reflected=True)
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", reflected=True)
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __lshift__ = _arithmetic("", "shl")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__: Callable[..., "Value"] = _comparison("==")  # pyright: ignore[reportIncompatibleMethodOverride]
+    __ne__: Callable[..., "Value"] = _comparison("!=")  # pyright: ignore[reportIncompatibleMethodOverride]
+
+    def __rshift__(self, other: Operand) -> "Value":
+        return _arithmetic("", "ashr" if self.dtype.kind == "i" else "lshr")(self, other)
+
+    def __neg__(self) -> "Value":
+        return self.like(self.builder.fneg(self.raw)) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> "Value":
+        return self ^ -1
+
+    def __abs__(self) -> "Value":
+        return intrinsic("fabs", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a generated value has no truth value while its code is being written")
+
+
+def aligned(*operands: Operand, lanes: int = 1) -> list[Value]:
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    lead, lanes = values[0], max(lanes, *(value.lanes for value in values))
+    assert all(value.dtype == lead.dtype for value in values), [value.dtype for value in values]
+    return [(x if isinstance(x, Value) else constant(lead.builder, x, lead.dtype)).spread(lanes) for x in operands]
+
+
+def select(condition: Value, x: Operand, y: Operand) -> Value:
+    a, b = aligned(x, y, lanes=condition.lanes)
+    return a.like(a.builder.select(condition.raw, a.raw, b.raw))
+
+
+def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:
+    """`usual`, unless the condition holds in some lane. Only then does the code of `general` run."""
+    builder, before = usual.builder, usual.builder.block
+    with builder.if_then(condition.any().raw, likely=False):
+        rare, after = general(), builder.block
+    result = builder.phi(usual.raw.type)
+    result.add_incoming(usual.raw, before)
+    result.add_incoming(rare.raw, after)
+    return usual.like(result)
+
+
+def intrinsic(name: str, *operands: Operand) -> Value:
+    """One of LLVM's, such as `sqrt`, `floor`, `copysign` or `fmuladd`, whose operands and result have one type."""
+    values = aligned(*operands)
+    lead = values[0]
+    full_name = f"llvm.{name}.{type_suffix(lead.dtype, lead.lanes)}"
+    return lead.like(call(lead.builder, full_name, lead.raw.type, [value.raw for value in values]))

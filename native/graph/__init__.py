@@ -1,0 +1,1 @@
+"""A program as arithmetic on views of memory."""

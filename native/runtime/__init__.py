@@ -1,0 +1,1 @@
+"""Plans, memory and threads: what a call does."""

@@ -1,0 +1,1 @@
+"""Which nodes share a kernel, and the loops of each."""

@@ -1,0 +1,186 @@
+"""Groups nodes into kernels, and puts kernels and calls in order.
+
+Every group has a level, and needs only groups of lower levels. So groups of one level can merge without a cycle.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from itertools import dropwhile
+from typing import NamedTuple
+
+from ...dialects.core.traits import Costly
+from ...dialects.shapes.dims import Shape
+from ..graph.nodes import Compute, Constant, Interpreted, Load, Node, Product, Reduce, Store
+from ..graph.views import Buffer, View
+
+MOST_FUSED = 200  # beyond which LLVM's time grows, and the gain does not
+MOST_REPEATED = 8
+
+
+class Space(NamedTuple):
+    """What a kernel loops over. A row is all of `axes`, at one place on the other axes."""
+
+    shape: Shape
+    axes: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(node: Node) -> "Space":
+        return (
+            Space(_trimmed(node.operands[0].shape), node.axes)
+            if isinstance(node, Reduce)
+            else Space(_trimmed(node.shape))
+        )
+
+    @property
+    def rows(self) -> Shape:
+        return _trimmed(1 if axis in self.axes else size for axis, size in enumerate(self.shape, -len(self.shape)))
+
+    def united(self, other: "Space") -> "Space | None":
+        for large, small in ((self, other), (other, self)):
+            if small in (large, Space(large.shape), Space(large.rows)):
+                return large
+        return None
+
+
+def _trimmed(shape: Iterable[object]) -> Shape:
+    return tuple(dropwhile(lambda size: size == 1, shape))  # pyright: ignore[reportReturnType]
+
+
+@dataclass(eq=False)
+class Group:
+    nodes: list[Node]
+    level: int
+    space: Space | None  # None for a call, which is alone in its group
+
+
+def fuse(nodes: Sequence[Node], results: Sequence[View]) -> list[Group]:
+    """In the order in which they run. A value that one group passes to another is now stored and loaded."""
+    fusion = _Fusion(_live(nodes, results))
+    for node in fusion.nodes:
+        fusion.place(node)
+    for group in sorted(fusion.groups(), key=lambda group: -group.level):
+        fusion.sink(group)
+    fusion.connect_through_memory()
+    return fusion.ordered()
+
+
+def _live(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
+    needed: set[Node | Buffer] = {view.buffer for view in results}
+    for node in reversed(nodes):
+        if node in needed or any(view.buffer in needed for view in node.writes):
+            needed.update([node], node.operands, (view.buffer for view in node.reads))
+    return [node for node in nodes if node in needed]
+
+
+def _computed(node: Node) -> list[Node]:
+    return [operand for operand in node.operands if not isinstance(operand, Load | Constant)]
+
+
+class _Fusion:
+    def __init__(self, nodes: list[Node]):
+        self.nodes = nodes
+        self.position = {node: index for index, node in enumerate(nodes)}
+        self.group: dict[Node, Group] = {}
+        self.users: dict[Node | Buffer, list[Node]] = defaultdict(list)
+        self.writers: dict[Buffer, list[Node]] = defaultdict(list)
+
+    def groups(self) -> list[Group]:
+        return list(dict.fromkeys(self.group.values()))
+
+    def _writers_before(self, node: Node) -> list[Group]:
+        return [self.group[writer] for view in node.reads for writer in self.writers[view.buffer]]
+
+    def place(self, node: Node) -> None:
+        """As early as it can go, with the groups that make its operands or that read the same memory."""
+        makers = list(dict.fromkeys(self.group[operand] for operand in _computed(node)))
+        level = max([0, *(g.level for g in makers), *(g.level + 1 for g in self._writers_before(node))])
+        space = None if isinstance(node, Product | Interpreted) else Space.of(node)
+        group = self.group[node] = Group([node], level, space)
+        beside = [maker for maker in makers if maker.level == level]
+        if united := _united([group, *beside]):
+            group = self._merge([group, *beside], united, level)
+        elif beside:
+            group.level += 1
+        for view in node.reads:
+            large = group.space and _trimmed(view.shape) == group.space.shape
+            for reader in self.users[view.buffer][-8:] if large else ():
+                other = self.group[reader]
+                if other is not group and other.level == group.level and (united := _united([group, other])):
+                    group = self._merge([group, other], united, group.level)
+        for source in (*_computed(node), *(view.buffer for view in node.reads)):
+            self.users[source].append(node)
+        for view in node.writes:
+            self.writers[view.buffer].append(node)
+
+    def _merge(self, groups: list[Group], space: Space, level: int) -> Group:
+        merged = max(groups, key=lambda group: len(group.nodes))
+        for node in [node for group in groups if group is not merged for node in group.nodes]:
+            self.group[node] = merged
+            merged.nodes.append(node)
+        merged.space, merged.level = space, level
+        return merged
+
+    def sink(self, group: Group) -> None:
+        """Join the first group that uses this one, which spares writing and reading what passes between them."""
+        group = self.group[group.nodes[0]]
+        direct = {self.group[user]: None for node in group.nodes for user in self.users[node]}
+        direct.pop(group, None)
+        if not direct:
+            return
+        first, *others = sorted(direct, key=lambda user: user.level)
+        others += [self.group[user] for n in group.nodes for view in n.writes for user in self.users[view.buffer]]
+        if all(other.level > first.level for other in others):
+            repeated = first.space if not others and _is_worth_repeating(group) else None
+            if space := _united([group, first]) or repeated:
+                self._merge([group, first], space, first.level)
+
+    def connect_through_memory(self) -> None:
+        homes = {
+            node.operands[0]: Load.of(node.view)
+            for node in self.nodes
+            if isinstance(node, Store) and not node.op and node.shape == node.operands[0].shape
+            if len(self.writers[node.view.buffer]) == 1 and self.group.get(node.operands[0]) is self.group[node]
+        }
+        for node in self.nodes:
+            for operand in _computed(node):
+                if (maker := self.group[operand]) is not self.group[node]:
+                    if operand not in homes:
+                        store = Store(operand.shape, operand.dtype, [operand], View.new(operand.shape, operand.dtype))
+                        homes[operand] = Load.of(store.view)
+                        maker.nodes.append(store)
+                        self.group[store], self.position[store] = maker, self.position[operand]
+                        self.writers[store.view.buffer].append(store)
+                    node.operands = [homes[operand] if each is operand else each for each in node.operands]
+
+    def ordered(self) -> list[Group]:
+        """As near to the program's own order as they can be, which keeps lifetimes short."""
+        groups = self.groups()
+        for group in groups:
+            group.nodes.sort(key=self.position.__getitem__)
+        sorter = TopologicalSorter({g: [w for node in g.nodes for w in self._writers_before(node)] for g in groups})
+        sorter.prepare()
+        ready: list[tuple[int, Group]] = []
+        order: list[Group] = []
+        while sorter.is_active():
+            for group in sorter.get_ready():
+                heapq.heappush(ready, (self.position[group.nodes[0]], group))
+            order.append(heapq.heappop(ready)[1])
+            sorter.done(order[-1])
+        return order
+
+
+def _united(groups: list[Group]) -> Space | None:
+    space = groups[0].space
+    for group in groups[1:]:
+        space = space and group.space and space.united(group.space)
+    return space if sum(len(group.nodes) for group in groups) <= MOST_FUSED else None
+
+
+def _is_worth_repeating(group: Group) -> bool:
+    """Whether a larger kernel should compute these values each time that it needs them."""
+    once_a_row = group.space is not None and group.space.shape[-1:] in ((), (1,))
+    simple = all(isinstance(node, Compute) and (once_a_row or not node.op.has(Costly)) for node in group.nodes)
+    return simple and len(group.nodes) <= MOST_REPEATED

@@ -1,0 +1,349 @@
+"""Exported programs give the interpreter's values: through our own loader, and in Paddle where that is installed."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from case import run
+from click.testing import CliRunner
+from random_programs import RandomProgram
+from support import MLP, lowered, random_arrays, traced
+
+import xdsl_paddle as pdx
+from xdsl_paddle import ops
+from xdsl_paddle.api.cli import main
+from xdsl_paddle.api.saving import export_module
+from xdsl_paddle.formats.paddle.exporter import export_json
+
+INF, NAN = np.inf, np.nan
+WEIGHTS = MLP.with_suffix(".pdiparams").read_bytes()
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def in_our_loader(program, name="m"):
+    pdx.save(program, f"{name}.json")
+    loaded = pdx.load(f"{name}.json")
+    return lambda *arrays: run(loaded, *arrays)
+
+
+def in_paddle(program, name="m"):
+    paddle = pytest.importorskip("paddle")
+    pdx.save(program, f"{name}.json")
+    layer = paddle.jit.load(f"./{name}")
+
+    def call(*arrays):
+        # Paddle holds bfloat16 in NumPy as uint16.
+        tensors = [paddle.to_tensor(np.array(x.view("u2") if x.dtype.name == "bfloat16" else x)) for x in arrays]
+        results = layer(*tensors)
+        assert [x.numpy().tobytes() for x in tensors] == [x.tobytes() for x in arrays]
+        results = [x.numpy() for x in (results if isinstance(results, list | tuple) else [results])]
+        return [x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for x in results]
+
+    return call
+
+
+@pytest.fixture(params=[in_our_loader, in_paddle])
+def exported(request):
+    return request.param
+
+
+def assert_same(results, expected, rtol=0.0, atol=0.0):
+    for got, wanted in zip(results, expected, strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        if "float" in wanted.dtype.name:
+            np.testing.assert_allclose(got.astype("f8"), wanted.astype("f8"), rtol, atol)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def dynamic(function, *arrays):
+    return pdx.trace(function, [pdx.InputSpec([None] * x.ndim, x.dtype) for x in arrays])
+
+
+def counting(*shape, dtype="float32"):
+    return (np.arange(np.prod(shape, dtype=int)) % 7).reshape(shape).astype(dtype)
+
+
+def folded(*window):
+    return lambda x: (columns := ops.unfold(x, *window), ops.fold(columns, x.shape[2:], *window))
+
+
+IMAGES = [[counting(*shape)] for shape in [(2, 2, 5, 6), (1, 1, 1, 2), (0, 2, 3, 3), (1, 2, 0, 3)]]
+# Where Paddle's kernel of the same name gives another value or an error: a function, and the arguments of each call.
+CORNERS = {
+    "exp underflows": (ops.exp, [np.float32([-INF, -200, -95, 1] * 8)]),
+    "sqrt of the extremes": (ops.sqrt, [np.float32([INF, 1e-42, 4, 0] * 8)]),
+    "equal has no tolerance": (ops.equal, [np.array([1e-20, 1, NAN, INF]), np.array([0, 1, NAN, INF])]),
+    "where broadcasts": (
+        lambda x, y: ops.where(x < y, x, y),
+        [counting(3, 1), counting(4)],
+        [counting(0, 1), counting(1)],
+    ),
+    "atan2 broadcasts": (ops.atan2, [counting(3, 1), counting(1, 3)], [counting(1, 1), counting(2, 0)]),
+    "integer powers": (ops.elementwise_pow, [np.array([3, -1, 2, 0, 0, 7]), np.array([39, -3, -1, 0, 64, 70])]),
+    "max of nothing": (lambda x: ops.max(x, 1), [counting(2, 0)], [counting(2, 3) - 9], [counting(0, 0)]),
+    "max of no int8": (lambda x: ops.max(x, 1), [counting(2, 0, dtype="int8")]),
+    "long sums": (lambda x: (x.sum(0), ops.reduce_as(x, x[0]), ops.cumsum(x, 0)), [np.full((50_000, 2), 0.1, "f4")]),
+    "logcumsumexp": (ops.logcumsumexp, [np.float32([[-INF, -INF, 1], [INF, INF, 1], [0, NAN, 1], [INF, NAN, 0]])]),
+    "amax keeps NaN": (
+        lambda x, at, new: ops.put_along_axis(x, at, new, 0, "amax"),
+        [np.array([1, NAN, 3]), np.array([0, 0, 1, -1]), np.array([NAN, 5, 9, 4])],
+    ),
+    "repeated and negative indices": (
+        lambda x, at: [
+            *(ops.put_along_axis(x, at, x, 0, how) for how in ("assign", "add", "mul")),
+            ops.index_add(x, at, x),
+        ],
+        [np.float16([2, 3, 5]), np.int8([-1, 2, 0])],
+    ),
+    "batches of different ranks": (
+        ops.matmul,
+        *([counting(2, 1, 3, inner), counting(3, inner, 2)] for inner in (4, 0)),
+    ),
+    "nonzero of a scalar": (ops.nonzero, [np.array(True)], [np.array(False)]),
+    "a slice of seven axes": (lambda x: x[:, :, ::-1], [counting(*[2] * 7)]),
+    "windows": (folded([2, 3], [1, 1], [0, 0, 1, 1], [1, 1]), *IMAGES),
+    "windows with gaps": (folded([2, 2], [2, 3], [1, 0, 2, 1], [2, 1]), *IMAGES),
+    "windows of integers": (
+        folded([2, 2], [1, 2], [1, 0, 0, 1], [1, 1]),
+        [counting(1, 2, 3, 4, dtype="int64") + 2**55],
+    ),
+    "a size of 0 in a reshape": (lambda x: x.reshape(x.shape[::-1]), [counting(0, 3)], [counting(3, 0)]),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_of_a_kernel(exported, name):
+    function, *calls = CORNERS[name]
+    program = dynamic(function, *calls[0])
+    call = exported(program)
+    for arrays in calls:
+        assert_same(call(*arrays), run(program, *arrays), rtol=1e-6, atol=1e-44)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32", "float16", "bfloat16"])
+def test_dtypes_that_kernels_lack(exported, dtype):
+    def function(x, y):
+        moved = [ops.where(x < y, x, y), ops.max(x, 0), ops.argsort(x)[0], ops.index_select(x, np.array([1, 0]))]
+        return moved + ([] if dtype == "bool" else [x * y - x, x @ y.T, ops.maximum(x, y) + 1])
+
+    arrays = counting(3, 4, dtype=dtype), (counting(1, 4) * 30).astype(dtype)
+    program = dynamic(function, *arrays)
+    assert_same(exported(program)(*arrays), run(program, *arrays))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(np.array([0.0, -0.0, NAN, INF, -INF, 0.1, 1 / 3]).astype(dtype) for dtype in ("f2", "bfloat16", "f4", "f8")),
+        np.array([5e-324, 1.7976931348623157e308]),
+        np.array([2**53 + 1, 2**63 - 1, -(2**63)]),
+        np.uint8([0, 255]),
+        np.array([True, False]),
+        np.zeros(0),
+    ],
+    ids=lambda values: values.dtype.name,
+)
+def test_constants_are_exact(exported, values):
+    def function(x):
+        table = ops.assign_value([1, len(values)], values.dtype, values.tolist())
+        return [table, *(ops.full(x.shape, value, values.dtype) for value in values.tolist())]
+
+    results = exported(traced(function, [None]))(np.zeros(2))
+    assert_same(results, [values[None], *(np.full(2, value) for value in values)])
+    zeros = results[0][results[0] == 0].astype("f8")
+    assert np.signbit(zeros).tolist() == np.signbit(values[values == 0].astype("f8")).tolist()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_and_their_halves(exported, seed):
+    random = RandomProgram(seed)
+    gradient = pdx.vjp(random.program)
+    forward, backward = pdx.split(pdx.decompose(gradient))
+    whole, forward, backward = map(exported, [gradient, forward, backward], "abc")
+    for inputs, cotangents in random.runs():
+        expected, first, count = run(gradient, *inputs, *cotangents), forward(*inputs), len(cotangents)
+        assert_same(whole(*inputs, *cotangents), expected, 1e-9, 1e-9)
+        assert_same(first[:count] + backward(*first[count:], *cotangents), expected, 1e-9, 1e-9)
+
+
+def named(inputs, weights):
+    """`a - b`, of the first two arguments, and then each argument twice."""
+    names, type = [*inputs, *weights], "tensor<2xf32>"
+    quoted = ["".join(f"\\{byte:02X}" for byte in name.encode(errors="surrogatepass")) for name in names]
+    roles = ["input"] * len(inputs) + ["parameter", "buffer"][: len(weights)]
+    arguments = ", ".join(
+        f'%a{i}: {type} {{pd.name = "{quoted[i]}", pd.role = "{roles[i]}"}}' for i in range(len(names))
+    )
+    results = ["%d", "%d", *(f"%a{i}" for i in (0, 0, 1, 1))]
+    types = ", ".join([type] * len(results))
+    body = f"%d = pd.subtract %a0, %a1 : {type}\n func.return {', '.join(results)} : {types}"
+    parameters = {name: np.float32([10 + i, 20 + i]) for i, name in enumerate(weights)}
+    return pdx.parse(f"func.func @main({arguments}) -> ({types}) {{ {body} }}", parameters)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "weights"),
+    [
+        (["x", "y", "unused"], ["idle", "also_idle"]),
+        ([], ["w", "b"]),
+        (["输 入"], ["权/重", "Z"]),
+        (["output_0", "output_1"], []),
+        (["x"], ["output", "bias"]),
+        (["w_0"], ["w"]),
+        (["@EMPTY@", "FakeVar"], []),
+    ],
+    ids=ascii,
+)
+def test_any_names_and_arguments_that_are_unused_or_returned(exported, inputs, weights):
+    program, arrays = named(inputs, weights), random_arrays(*[2] * len(inputs), dtype="float32")
+    a, b, *_ = [*arrays, *program.parameters.values()]
+    assert_same(exported(program)(*arrays), [a - b, a - b, a, a, b, b])
+    loaded = pdx.load("m.json")
+    assert (loaded.input_names, list(loaded.parameters), loaded.trainable) == (inputs, weights, weights[:1])
+
+
+@pytest.mark.parametrize(("x_shape", "y_shape"), [((3, 2), (1, 2)), ((3, 2), (3, 1))])
+@pytest.mark.parametrize("first_dim", ["rows", None])
+def test_a_call_that_breaks_a_proof_is_an_error(exported, first_dim, x_shape, y_shape):
+    call = exported(lowered(traced(ops.add, [first_dim, 2], [first_dim, 2]), assume_no_broadcast=first_dim is None))
+    x, y, g = random_arrays(x_shape, y_shape, x_shape)
+    assert_same(call(x, x, g), [x + x, g, g])
+    with pytest.raises((pdx.Error, ValueError), match=r"AssertOp|must be 3|to equal|is given"):
+        call(x, y, g)
+
+
+def test_a_requirement_outlives_the_op_that_made_it(exported):
+    def function(x, y):
+        _ = x + y, x[2]
+        return ops.shape(x)
+
+    call = exported(pdx.decompose(traced(function, [None], [None])))
+    assert call(np.ones(3), np.ones(1))[0] == 3
+    for x, y in [(3, 2), (2, 2)]:
+        with pytest.raises((pdx.Error, ValueError), match=r"AssertOp|needs"):
+            call(np.ones(x), np.ones(y))
+
+
+def test_forward_and_backward_share_a_mask_and_two_dropouts_do_not(exported):
+    program = traced(lambda x, y: [ops.dropout(each, 0.5)[0] for each in (x, y)], ["n"], ["n"])
+    first, second, dx, dy = exported(pdx.vjp(program))(*np.ones((4, 200)))
+    assert_same([dx, dy], [first, second])
+    assert set(first) == {0, 2} and (first != second).any()
+
+
+def test_paddle_draws_anew_at_each_call_unless_the_op_has_a_seed():
+    call = in_paddle(traced(lambda x: [ops.uniform(x.shape), ops.uniform(x.shape, seed=2**40)], [None]))
+    assert [np.array_equal(a, b) for a, b in zip(call(np.ones(9)), call(np.ones(9)), strict=True)] == [False, True]
+
+
+def test_our_loader_keeps_seeds_and_detaching():
+    program = traced(lambda x: ops.share_data(x) * x + (ops.uniform([3]), ops.uniform([3]))[1].astype(x.dtype), [3])
+    pdx.save(program, "m.json")
+    x, g = random_arrays(3, 3)
+    assert_same(pdx.vjp(pdx.load("m.json"))(x, g, seed=5), [program(x, seed=5), g * x])
+
+
+def test_a_loaded_gradient_program_can_still_be_split():
+    program, arrays = lowered(pdx.load(MLP, {"x": ["batch", 4]})), random_arrays((3, 4), (3, 2), dtype="float32")
+    before = str(program)
+    pdx.save(program, "m.json")
+    assert str(program) == before
+    forward, backward = pdx.split(pdx.decompose(pdx.load("m.json")))
+    out, *saved = forward(arrays[0])
+    assert_same([out, *backward(*saved, arrays[1])], program(*arrays), 1e-5, 1e-6)
+
+
+def test_what_cannot_be_exported_is_refused_by_name():
+    shutil.copy(MLP, "bare.json")
+    for program, cause in [
+        (traced(ops.exp, [1] * 10), "10 axes"),
+        (named(["x", "\udc80"], []), "not Unicode"),
+        (pdx.parse("func.func @main() { func.return }"), "no results"),
+        (pdx.load("bare.json"), r"bare\.pdiparams: the weights file is missing"),
+    ]:
+        with pytest.raises(pdx.Error, match=cause):
+            pdx.save(program, "m.json")
+    assert [file.name for file in Path().iterdir()] == ["bare.json"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"version": 2},
+        {"arguments": []},
+        {"arguments": [{"name": "x", "role": "input", "dims": [5], "elements": None}]},
+        {"arguments": [{"name": "x", "role": "buffer", "dims": [3], "elements": None}]},
+        {"requires": [["1", ">", "2", ""]]},
+        {"gradients": [[1, "x"]]},
+        {"updates": [[0, "x0"]]},
+        {"saved": 3},
+    ],
+    ids=str,
+)
+def test_notes_that_do_not_fit_are_refused(damage):
+    document = json.loads(export_json(traced(ops.tanh, [3]).module))
+    document["xdsl_paddle"] |= damage
+    with pytest.raises(pdx.Error, match="notes under 'xdsl_paddle' do not fit"):
+        pdx.parse(json.dumps(document))
+
+
+def retrained():
+    program = pdx.load(MLP)
+    program.parameters = {name: array + 1 for name, array in program.parameters.items()}
+    return program
+
+
+@pytest.mark.parametrize("others", [[], ["m.mlir"], ["m.pdmodel"], ["m.json", "m.mlir"]])
+def test_the_weights_of_another_program_are_never_replaced(others):
+    Path("m.pdiparams").write_bytes(WEIGHTS)
+    for name in others:
+        Path(name).write_text("a program")
+    with pytest.raises(pdx.Error, match=r"m\.pdiparams: these are another program's weights"):
+        pdx.save(retrained(), "m.json")
+    pdx.save(pdx.load(MLP), "m.json")  # which has the same ones
+    assert Path("m.pdiparams").read_bytes() == WEIGHTS
+
+
+def test_weights_are_replaced_with_their_program_and_never_left_stale():
+    pdx.save(pdx.load(MLP), "m.mlir")
+    pdx.save(pdx.load(MLP), "m.json")
+    pdx.save(retrained(), "m.json")
+    assert_same(pdx.load("m.json").parameters.values(), retrained().parameters.values())
+    with pytest.raises(pdx.Error, match="another program's weights"):
+        pdx.save(retrained(), "m.mlir.json")
+    with pytest.raises(pdx.Error, match="would be taken for"):
+        pdx.save(traced(ops.exp, [2]), "m.json")
+
+
+def test_the_command_writes_the_program_and_its_weights():
+    assert CliRunner().invoke(main, ["grad", str(MLP), "--keep", "tanh", "-o", "grad.json"]).exit_code == 0
+    arrays = random_arrays((3, 4), (3, 2), dtype="float32")
+    assert_same(pdx.load("grad.json")(*arrays), pdx.vjp(pdx.load(MLP))(*arrays), 1e-5, 1e-6)
+    assert Path("grad.pdiparams").read_bytes() == WEIGHTS
+
+
+def test_a_bare_module_gets_the_weights_of_the_model_that_is_named():
+    module = pdx.vjp(pdx.load(MLP)).module
+    assert export_module(module) == export_module(module, "grad.pdiparams", MLP)
+    pdx.save(retrained(), "other.mlir")
+    with pytest.raises(pdx.Error, match="another program's weights"):
+        export_module(module, "grad.pdiparams", "other.mlir")
+    with pytest.raises(pdx.Error, match="name the program that has them"):
+        export_module(module, "grad.pdiparams")
+    assert Path("grad.pdiparams").read_bytes() == WEIGHTS
+
+
+def test_exporting_does_not_import_paddle():
+    code = f"import sys, xdsl_paddle as pdx; sys.modules['paddle'] = None; pdx.save(pdx.load({str(MLP)!r}), 'm.json')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert pdx.load("m.json").input_names == ["x"]

@@ -1,0 +1,300 @@
+"""`compile`. The interpreter, which shares no arithmetic with the generated code, gives the expected values."""
+
+import ctypes
+import mmap
+import platform
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from case import run
+from random_programs import RandomProgram
+from support import MLP, lowered, random_arrays, traced
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import xdsl_paddle as pdx
+from xdsl_paddle import ops
+from xdsl_paddle.dialects.core.dtypes import tensor_type
+from xdsl_paddle.native.codegen import jit
+from xdsl_paddle.native.kernels import blas
+from xdsl_paddle.native.runtime import launch, steps
+
+INDICES = pdx.InputSpec([None, None], "int64")
+SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
+
+
+def assert_same(actual, expected, tolerance=1e-9):
+    for got, want in zip(actual, expected, strict=True):
+        within = tolerance if want.dtype == np.float64 else max(tolerance, 2e-5)
+        largest = np.max(abs(want), initial=1, where=np.isfinite(want))
+        np.testing.assert_allclose(got, want, within, within * largest, strict=True)
+
+
+def assert_as_interpreted(program, *arrays, **options):
+    assert_same(run(pdx.compile(program, **options), *arrays), run(program, *arrays))
+
+
+def stages(program):
+    return re.findall(r"= ([a-z]+)\d*\(", pdx.compile(program).kernels)
+
+
+def fenced(array, at_end):
+    """A copy that touches a page which cannot be read, so that one stray access is a crash."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for start in (0, page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (size - array.nbytes))
+    copy[...] = array
+    return copy
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Even the smallest work is shared."""
+    monkeypatch.setattr(launch, "LEAST_WORK", 1)
+    monkeypatch.setattr(blas, "LEAST_MULTIPLIED", 1)
+    monkeypatch.setattr(steps, "LEAST_COPIED", 1)
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
+    if seed % 2 and platform.machine() == "x86_64":
+        target = jit.host()
+        narrow = jit.Target("haswell", "+avx2,+fma,+f16c") if target.has("avx2") else target
+        monkeypatch.setattr(jit, "host", lambda: narrow)
+    random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
+    low = lowered(random.program)
+    fast, forward, backward = (pdx.compile(each, threads=1 + seed % 3) for each in (low, *pdx.split(low)))
+    plain = pdx.compile(random.program)
+    runs = list(random.runs())
+    assert runs
+    for place, (inputs, cotangents) in enumerate(runs):
+        if sys.platform == "linux":
+            inputs, cotangents = ([fenced(x, place % 2 == 0) for x in arrays] for arrays in (inputs, cotangents))
+        expected = low(*inputs, *cotangents)
+        assert_same(fast(*inputs, *cotangents), expected)
+        first = forward(*inputs)
+        assert_same([*first[: len(cotangents)], *backward(*first[len(cotangents) :], *cotangents)], expected)
+        for array in inputs:
+            array[random.rng.random(array.shape) < 0.2] = random.rng.choice([np.nan, np.inf, -np.inf, 0.0])
+        try:
+            expected = pdx.decompose(random.program)(*inputs)
+        except pdx.Error:  # a mask now selects another count
+            continue
+        assert_same(plain(*inputs), expected)
+
+
+def test_new_sizes_compile_nothing(monkeypatch):
+    fast = pdx.compile(SOFTMAX)
+    monkeypatch.setattr(jit.binding, "parse_assembly", None)
+    for rows, columns, other in [(3, 40, 40), (0, 5, 5), (4, 1, 17), (4, 33, 1), (2, 0, 0), (1, 1, 1)]:
+        arrays = random_arrays((rows, columns), (other,), np.broadcast_shapes((rows, columns), (other,)))
+        assert_same(fast(*arrays), SOFTMAX(*arrays))
+
+
+@pytest.mark.parametrize(
+    "relaid",
+    [
+        np.asfortranarray,
+        lambda x: np.repeat(x, 2, -1)[..., ::2],
+        lambda x: x[::-1].copy()[::-1],
+        lambda x: np.frombuffer(x.tobytes()).reshape(x.shape),
+        lambda x: np.frombuffer(b"." + x.tobytes(), offset=1).reshape(x.shape),
+        lambda x: np.broadcast_to(x[:1], x.shape),
+        lambda x: x.astype(">f8"),
+    ],
+    ids=["by columns", "strided", "reversed", "read-only", "unaligned", "broadcast", "big-endian"],
+)
+def test_arrays_may_lie_in_any_way(relaid):
+    program = lowered(traced(lambda x, w: ops.tanh(x @ w) + x, [None, None], [None, None]))
+    assert_as_interpreted(program, *map(relaid, random_arrays((5, 19), (19, 19), (5, 19))))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: ops.take_along_axis(x, i, 1),
+        lambda x, i: ops.index_select(x, i[:, 0], 1),
+        lambda x, i: ops.put_along_axis(x, i, 1.0, 1),
+        lambda x, i: ops.put_along_axis(x, i[:, :1], 1.0, 1),
+        lambda x, i: ops.index_select(x[:0], i[:, 0], 1),
+    ],
+)
+@pytest.mark.parametrize(("columns", "index"), [(3, 3), (3, -4), (3, 2**62), (3, -(2**63)), (0, 0)])
+def test_a_bad_index_gets_the_error_of_the_interpreter(function, columns, index):
+    program = pdx.decompose(traced(function, [None, None], INDICES))
+    arrays = np.ones((2, columns)), np.array([[0, 0], [index, 0]])
+    with pytest.raises(pdx.Error) as expected:
+        program(*arrays)
+    with pytest.raises(pdx.Error, match=re.escape(str(expected.value))):
+        pdx.compile(program)(*arrays)
+
+
+@pytest.mark.parametrize("arrays", [random_arrays((2, 3), (4,), (2, 3)), random_arrays((3,), (3,), (2, 3)), []])
+def test_bad_arguments_get_the_error_of_the_interpreter(arrays):
+    with pytest.raises(pdx.Error) as expected:
+        SOFTMAX(*arrays)
+    with pytest.raises(pdx.Error, match=re.escape(str(expected.value))):
+        pdx.compile(SOFTMAX)(*arrays)
+
+
+MATRIX = np.arange(6.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "expected"),
+    [
+        ("pd.arange start = 2, end = 90, step = 2", MATRIX, np.arange(2, 90, 2)),
+        ("pd.uniform shape = [3], min = 5.0, max = 5.0, seed = 1", MATRIX, np.full(3, 5, "float32")),
+        ("pd.sum %x, axis = [0], dtype = f32", MATRIX, MATRIX.sum(0, "float32")),
+        ("pd.sum %x", np.full(5, 100, "int8"), np.array(500)),
+        ("pd.add %x, %x", np.array([True, False]), np.array([True, False])),
+        ("pd.abs %x", np.array([-3, 4], "int32"), np.array([3, 4], "int32")),
+        ("pd.matmul %x, %x", MATRIX[1], np.array(50.0)),
+        (
+            "pd.strided_slice %x, axes = [0, 1], starts = [1, 1], ends = [2, 3], strides = [1, 1]",
+            MATRIX,
+            MATRIX[1:, 1:],
+        ),
+        ("pd.transpose %p, perm = [-1, 0]", MATRIX, (MATRIX @ np.ones((3, 4))).T),
+    ],
+)
+def test_a_parsed_primitive_need_not_be_in_core_form(text, x, expected):
+    given, result = (tensor_type(array.shape, array.dtype) for array in (x, expected))
+    product = """%ones = pd.full shape = [3, 4], value = 1.0, dtype = f64 : tensor<3x4xf64>
+        %p = pd.matmul %x, %ones : tensor<2x4xf64>"""
+    program = pdx.parse(f"""func.func @main(%x: {given}) -> {result} {{
+        {product if "%p" in text else ""}
+        %out = {text} : {result}
+        func.return %out : {result}
+    }}""")
+    np.testing.assert_array_equal(pdx.compile(program)(x), expected, strict=True)
+
+
+def test_true_values_that_meet_in_a_fold_stay_true():
+    fast = pdx.compile(traced(lambda x: ops.fold(x, [1, 4], [1, 2]), [1, 2, 3], dtype="bool"))
+    assert fast(np.array([[[1, 1, 0], [1, 0, 0]]], bool)).ravel().tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_arithmetic_on_sizes_that_wraps_around_is_refused(dtype):
+    factor = np.iinfo(dtype).max // 2
+    fast = pdx.compile(traced(lambda x: ops.shape(x).astype(dtype) * factor // factor, [None]))
+    assert fast(np.ones(2)) == 2
+    with pytest.raises(pdx.Error, match=f"overflows {dtype}"):
+        fast(np.ones(3))
+
+
+def test_results_share_no_memory():
+    fast = pdx.compile(traced(lambda x: (y := x + 1, y, x, x.T, y[1:]), [None, None]))
+    (x,) = random_arrays((3, 4))
+    arrays = [x, *fast(x), *fast(x)]
+    assert not any(np.shares_memory(a, b) for place, a in enumerate(arrays) for b in arrays[:place])
+    assert all(array.flags.writeable for array in arrays)
+
+
+def test_parameters_are_read_at_each_call():
+    model, x = pdx.load(MLP), np.ones((2, 4), "float32")
+    fast = pdx.compile(model)
+    before = fast(x)
+    model.parameters["linear_1.b_0"] = model.parameters["linear_1.b_0"] + 1
+    np.testing.assert_allclose(fast(x), before + 1, rtol=1e-6)
+
+
+def test_several_threads_may_call_one_program(eager_threads):
+    program = lowered(traced(lambda x, w: ops.softmax(x @ w) @ w, [None, 64], [64, 64]))
+    fast = pdx.compile(program, threads=2)
+    calls = [random_arrays((rows, 64), (64, 64), (rows, 64), seed=rows) for rows in range(100, 140)]
+    with ThreadPoolExecutor(6) as pool:
+        for arrays, results in zip(calls, list(pool.map(lambda arrays: fast(*arrays), calls)), strict=True):
+            assert_same(results, program(*arrays))
+
+
+@pytest.mark.parametrize(("variable", "threads", "parts"), [("3", None, [3]), ("3,1", 2, [2]), ("1", None, [])])
+def test_a_large_kernel_uses_the_threads_that_it_is_given(variable, threads, parts, monkeypatch):
+    seen, run_together = [], launch.run_together
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr(launch, "run_together", lambda f, calls: seen.append(len(calls)) or run_together(f, calls))
+    fast = pdx.compile(traced(lambda x: x + 1, [None]), threads=threads)
+    assert (fast(np.ones(5)) == 2).all() and (fast(np.ones(2**21)) == 2).all()
+    assert seen == parts
+
+
+def test_blas_gets_its_threads_back():
+    fast = pdx.compile(traced(lambda x: x @ x, [None, None]))
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        fast(np.ones((3, 3)))
+        assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("shape", "axis"), [((2**22,), 0), ((2**21, 2), 0), ((2**17, 32), 0), ((2, 2**21), 1)])
+def test_long_sums_stay_accurate(shape, axis, threads):
+    fast = pdx.compile(traced(lambda x: ops.sum(x, axis), [None] * len(shape), dtype="float32"), threads=threads)
+    np.testing.assert_allclose(fast(np.full(shape, 0.1, "float32")), 0.1 * shape[axis], rtol=2e-7)
+
+
+def test_threads_may_share_a_row_that_is_summed_to_an_operand():
+    program = lowered(traced(lambda x, y: x + y, [None, None], [None, 1]), "x1")
+    x = np.ones((1, 2**21))
+    assert pdx.compile(program, threads=2)(x, x[:, :1], x)[1] == 2**21
+
+
+def test_a_size_that_two_others_broadcast_to_needs_no_numpy():
+    program = pdx.decompose(traced(lambda x, y: ops.tanh(x + ops.full_like(y, 1.0)), [None], [None]))
+    assert "pd.where" in str(program) and pdx.compile(program).numpy_ops == []
+    for shapes in [((1,), (3,)), ((3,), (1,)), ((0,), (1,))]:
+        assert_as_interpreted(program, *random_arrays(*shapes))
+
+
+def test_dropout_draws_the_mask_of_the_interpreter():
+    program = lowered(traced(lambda x: ops.dropout(x, p=0.5)[0], [None, None], dtype="float32"))
+    fast, x = pdx.compile(program), np.ones((7, 50), "float32")
+    for seed in (0, 1, -5, 2**63):
+        np.testing.assert_array_equal(fast(x, x, seed=seed), program(x, x, seed=seed))
+    assert (fast(x, x, seed=0)[0] != fast(x, x, seed=1)[0]).any()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "shapes",
+    [((300, 128), (128, 64)), ((2, 131, 256), (256, 1024)), ((1, 5, 40, 200), (6, 1, 200, 40)), ((97, 700), (700, 48))],
+)
+def test_products_that_are_cut_into_tiles(shapes, threads, monkeypatch):
+    monkeypatch.setattr(blas, "_has_small_kernels", lambda: True)
+    x, y = random_arrays(*shapes, dtype="float32")
+    program = lowered(traced(ops.matmul, *([None] * len(shape) for shape in shapes), dtype="float32"))
+    assert_as_interpreted(program, x, y, x @ y, threads=threads)
+
+
+def test_a_norm_a_softmax_and_their_gradients_are_one_kernel():
+    def function(x, gain):
+        return ops.softmax(ops.layer_norm(ops.gelu(x), gain, begin_norm_axis=1)[0])
+
+    assert stages(lowered(traced(function, [None, 64], [64]))) == ["kernel"]
+
+
+def test_a_transposed_operand_is_not_copied():
+    assert stages(traced(lambda x, y: x.T @ y.T, [None, None], [None, None])) == ["blas"]
+
+
+def test_a_convolution_and_its_gradients_go_to_blas():
+    fast = pdx.compile(lowered(traced(ops.conv2d, [None, 3, None, None], [4, 3, 3, 3])))
+    assert (fast.kernels.count("= blas("), fast.numpy_ops) == (3, [])
+
+
+def test_it_lists_what_it_leaves_to_numpy():
+    fast = pdx.compile(traced(lambda x: ops.cumsum(ops.exp(x), 0), [None]))
+    assert fast.numpy_ops == ["pd.cumsum"]
+    assert fast.kernels.splitlines() == [
+        "t0 = kernel0(x0)",
+        "    over [x0.0]: exp",
+        "out0 = numpy(t0)",
+        "    pd.cumsum",
+    ]
+    assert "@kernel0(" in fast.llvm_ir and " fast " not in fast.llvm_ir
