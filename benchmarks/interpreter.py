@@ -3,7 +3,7 @@
 import timing  # isort: skip
 from functools import partial
 
-from programs import SIZES, arguments, assert_agree, model, paddle_decomposed
+from small_programs import SIZES, arguments, assert_agree, model, paddle_decomposed
 
 import xdsl_paddle as pdx
 

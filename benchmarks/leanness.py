@@ -2,7 +2,7 @@
 
 import timing  # isort: skip
 import numpy as np
-from programs import SIZES, arguments, model
+from small_programs import SIZES, arguments, model
 
 import xdsl_paddle as pdx
 
@@ -31,7 +31,7 @@ def saved_mib(name, **options):
 
 
 print("| Model | `reduce_as`, no names | With names |\n| --- | --- | --- |")
-for file in sorted((timing.SHARED / "conformance" / "models").glob("*.json")):
+for file in sorted(timing.MODELS.glob("*.json")):
     print(f"| {file.stem} | {reductions(pdx.load(file))} | {reductions(pdx.load(file, names_from_runs(file)))} |")
 print("\n| Program | Saved, MiB | With `save_all` |\n| --- | --- | --- |")
 for name in ("norm", "block"):

@@ -8,7 +8,7 @@ import argparse
 from statistics import geometric_mean
 
 from peers import OURS, PEERS
-from programs import SIZES, arguments, assert_agree
+from small_programs import SIZES, arguments, assert_agree
 
 
 def measure(name):

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import paddle
-from programs import assert_agree
+from small_programs import assert_agree
 
 import xdsl_paddle as pdx
 
@@ -35,7 +35,7 @@ def paddle_step(prefix, model, inputs, cotangents):
 print(f"{timing.machine()}\n\n| Model | Input | Compile, s | Compiled, ms | Interpreted, ms | Paddle, ms |")
 print("| --- " * 6 + "|")
 for name, inputs in INPUTS.items():
-    model = pdx.load(prefix := timing.SHARED / "conformance" / "models" / name)
+    model = pdx.load(prefix := timing.MODELS / name)
     low = pdx.decompose(pdx.vjp(model, model.trainable))
     fast, seconds = timing.once(partial(pdx.compile, low))
     cotangents = [rng.standard_normal(out.shape, "float32") for out in paddle.utils.flatten(model(*inputs))]

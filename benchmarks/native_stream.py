@@ -13,7 +13,7 @@ from itertools import product
 
 import numpy as np
 from peers import OURS, PEERS
-from programs import SIZES, arguments, assert_agree
+from small_programs import SIZES, arguments, assert_agree
 
 LIBRARIES = {OURS: "llvmlite.binding", "torch.compile": "torch._dynamo", "jax.jit": "jax"}
 COUNT = 50

@@ -6,7 +6,7 @@
 from functools import partial
 
 import by_hand
-from programs import formulas, model, paddle_decomposed, paddle_formula
+from small_programs import formulas, model, paddle_decomposed, paddle_formula
 from timing import THREADS
 
 import xdsl_paddle as pdx

@@ -14,7 +14,8 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-THREADS:])
 
-SHARED = Path(__file__).parents[2] / "shared"
+PROGRAMS = Path(__file__).parent / "programs"
+MODELS = Path(__file__).parents[1] / "tests" / "conformance" / "models"
 
 
 def once(function):
