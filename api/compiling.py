@@ -10,23 +10,25 @@ from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.foreign import need_only_pd_ops
 from ..dialects.ir.signature import main_function
 from ..interp.arguments import ArgumentChecker
+from ..lowering.decompose import is_legal
+from ..native.target import NATIVE
 from .program import Program
-from .transforms import in_primitives, no_garbage_collection
+from .transforms import decompose, no_garbage_collection
 
 
 class CompiledProgram(Program):
     """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
 
     def __init__(self, program: Program, threads: int | None):
-        from ..native.codegen import jit  # LLVM is slow to import
+        from ..native import cpu  # LLVM is slow to import
+        from ..native.kernels import threads as threading
         from ..native.runtime import function as runtime  # LLVM is slow to import
-        from ..native.runtime import threads as threading
 
-        super().__init__(in_primitives(program).module)
+        super().__init__((program if is_legal(program.module, NATIVE) else decompose(program)).module)
         self.parameters, self._weights_file = program.parameters, program._weights_file
         need_only_pd_ops(func := main_function(self.module), "compiled")
         analysis = Analysis(func)
-        self._native = runtime.NativeFunction(analysis, jit.host(), threads or threading.default_count())
+        self._native = runtime.NativeFunction(analysis, cpu.host(), threads or threading.default_count())
         # The code relies on all that its own analysis found, whatever the function's attributes say.
         requirements = self._signature.requirements | analysis.facts.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
@@ -53,7 +55,9 @@ class CompiledProgram(Program):
             plan = self._native.plan(tuple(sizes.items()))
             if not plan.skips_indices:
                 return self._native(plan, arrays, seed)
-        except (Error, MemoryError):
+        except MemoryError as error:
+            raise Error(f"out of memory: {error}") from None
+        except IndexError:
             super()._run(arrays, sizes, seed)  # which fails too, and says where and why
             raise
         return super()._run(arrays, sizes, seed)

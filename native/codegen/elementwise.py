@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, DType, widened
+from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, HALVES, INT32, DType, widened
 from ...dialects.core.schema import Schema
 from ...interp.kernels.sources import GOLDEN_GAMMA, mix
 from . import functions
@@ -43,12 +43,6 @@ _ARITHMETIC = _FUNCTIONS | {
     pd.where: select,
 }
 COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, pd.max: maximum}
-
-
-def is_generated(op: Schema, operand: DType, result: DType) -> bool:
-    if op is pd.cast:
-        return not (operand == FLOAT64 and result in HALVES)  # by way of float32, it would round twice
-    return op in _ARITHMETIC and (op not in _FUNCTIONS or result in FLOATS)
 
 
 def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:

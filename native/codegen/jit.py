@@ -2,58 +2,21 @@
 
 import threading
 from collections.abc import Iterable
-from functools import cache
-from typing import NamedTuple
 
 from llvmlite import binding
 
+from ..cpu import Cpu
+
 _LOCK = threading.Lock()  # LLVM's global context is not safe to share between threads
-
-
-class Target(NamedTuple):
-    cpu: str
-    features: str
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
-
-    @property
-    def lanes(self) -> int:
-        """How many float32 a loop takes at a time, at least."""
-        return 16 if self.has("avx512f") else 8
-
-    @property
-    def registers(self) -> int:
-        """How many such vectors the CPU holds."""
-        return 32 if self.has("avx512f") else 16
-
-    @property
-    def has_cheap_masks(self) -> bool:
-        return self.has("avx512f")
-
-    @property
-    def converts_float16(self) -> bool:
-        return self.has("f16c") or self.has("fp-armv8") or self.has("neon")
-
-
-@cache
-def host() -> Target:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on every system
-        features = ""
-    return Target(binding.get_host_cpu_name(), features)
 
 
 class MachineCode:
     """The functions of some modules, which can be called for as long as this object lives."""
 
-    def __init__(self, sources: Iterable[str], target: Target):
+    def __init__(self, sources: Iterable[str], cpu: Cpu):
         with _LOCK:
             machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-                target.cpu, target.features, opt=2, jit=True
+                cpu.name, cpu.features, opt=2, jit=True
             )
             self._module = module = binding.parse_assembly("")
             for source in sources:

@@ -1,11 +1,11 @@
 """Loads and stores of a vector's worth of elements. No lane that a mask turns off touches memory."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from ...dialects.core.dtypes import BOOL, INT64, DType
-from .values import Value, call, constant, llvm_type, type_suffix
+from .values import Raw, Value, call, constant, llvm_type, type_suffix
 
 POINTER = ir.PointerType()
 
@@ -13,7 +13,7 @@ POINTER = ir.PointerType()
 class Address(NamedTuple):
     """Lane `i` is the element at `offset + i * stride`, or at `offset[i]` if that is a vector."""
 
-    base: Any
+    base: Raw
     dtype: DType
     offset: Value
     stride: Value | int = 0
@@ -31,13 +31,13 @@ class Address(NamedTuple):
             return self.offset
         return self.offset + constant(self.offset.builder, range(self.lanes), INT64) * self.stride
 
-    def _pointer(self) -> Any:
+    def _pointer(self) -> Raw:
         offset = self.offset if self.is_dense else self.offsets()
         pointer = offset.builder.gep(self.base, [offset.raw], source_etype=llvm_type(self.dtype))
         pointer.type = POINTER if self.is_dense else ir.VectorType(POINTER, self.lanes)  # which llvmlite overlooks
         return pointer
 
-    def _masked(self, dense: str, scattered: str, mask: Value | None) -> tuple[str, list[Any]]:
+    def _masked(self, dense: str, scattered: str, mask: Value | None) -> tuple[str, list[Raw]]:
         name, pointers = (dense, "p0") if self.is_dense else (scattered, f"v{self.lanes}p0")
         mask = constant(self.offset.builder, True, BOOL) if mask is None else mask
         name = f"llvm.masked.{name}.{type_suffix(self.dtype, self.lanes)}.{pointers}"

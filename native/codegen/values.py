@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...dialects.core.dtypes import BOOL, INT32, DType
 
+Raw: TypeAlias = Any  # a value of llvmlite's, which has no annotations
 Operand: TypeAlias = "Value | float"
 
 
@@ -26,14 +28,14 @@ def type_suffix(dtype: DType, lanes: int) -> str:
     return (f"v{lanes}" if lanes > 1 else "") + llvm_type(dtype).intrinsic_name
 
 
-def call(builder: ir.IRBuilder, name: str, result: Any, args: Sequence[Any]) -> Any:
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, args: Sequence[Raw]) -> Raw:
     function = builder.module.globals.get(name) or ir.Function(
         builder.module, ir.FunctionType(result, [arg.type for arg in args]), name
     )
     return builder.call(function, args)
 
 
-def constant(builder: ir.IRBuilder, number: Any, dtype: Any) -> "Value":
+def constant(builder: ir.IRBuilder, number: ArrayLike, dtype: DTypeLike) -> "Value":
     """A scalar, or from a sequence a vector."""
     dtype = np.dtype(dtype)
     with np.errstate(over="ignore"):
@@ -45,7 +47,7 @@ def constant(builder: ir.IRBuilder, number: Any, dtype: Any) -> "Value":
 class _Splat(ir.Constant):
     """llvmlite would spell out every lane."""
 
-    def __init__(self, type: Any, scalar: ir.Constant):
+    def __init__(self, type: ir.Type, scalar: ir.Constant):
         self.type, self.constant = type, scalar
 
     def _get_reference(self) -> str:
@@ -60,7 +62,7 @@ def _arithmetic(floating: str, integer: str, *, reflected: bool = False) -> Call
     return method
 
 
-def _comparison(symbol: str) -> Callable[["Value", Any], "Value"]:
+def _comparison(symbol: str) -> Callable[["Value", Operand], "Value"]:
     def method(self: "Value", other: Operand) -> "Value":
         a, b = aligned(self, other)
         floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
@@ -73,10 +75,10 @@ def _comparison(symbol: str) -> Callable[["Value", Any], "Value"]:
 class Value:
     """A plain number beside one takes its dtype. Two of them must have the same dtype."""
 
-    def __init__(self, builder: ir.IRBuilder, raw: Any, dtype: DType, lanes: int = 1):
+    def __init__(self, builder: ir.IRBuilder, raw: Raw, dtype: DType, lanes: int = 1):
         self.builder, self.raw, self.dtype, self.lanes = builder, raw, dtype, lanes
 
-    def like(self, raw: Any, dtype: DType | None = None) -> "Value":
+    def like(self, raw: Raw, dtype: DType | None = None) -> "Value":
         return Value(self.builder, raw, self.dtype if dtype is None else dtype, self.lanes)
 
     def spread(self, lanes: int) -> "Value":
@@ -103,7 +105,7 @@ class Value:
         flags = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
         return Value(self.builder, self.builder.icmp_unsigned("!=", flags, ir.IntType(self.lanes)(0)), BOOL)
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: DTypeLike) -> "Value":
         """As a cast in C. A float that is out of an integer's range gives some integer."""
         old, new = self.dtype, np.dtype(dtype)
         if new in (old, BOOL):
@@ -124,7 +126,7 @@ class Value:
             return result.like(frozen)
         return result
 
-    def view(self, dtype: Any) -> "Value":
+    def view(self, dtype: DTypeLike) -> "Value":
         """The same bits as another dtype of the same size."""
         return self.like(self.builder.bitcast(self.raw, llvm_type(np.dtype(dtype), self.lanes)), np.dtype(dtype))
 

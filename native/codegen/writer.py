@@ -5,21 +5,22 @@ No size is in the code. It knows only which strides are always 0 or 1, so one fu
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
+from numpy.typing import ArrayLike
 
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, lowest, widened
 from ...dialects.core.schema import Schema
-from ...dialects.shapes.dims import bounds
+from ...dialects.shapes.dims import Dim, bounds
+from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..graph.views import POSITIONS
 from ..schedule.loops import EXTENT, IS_PLAIN, OFFSET, SLOT, STEP, STRIDES, Access, Nest, stride_range
 from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
-from .jit import Target
 from .memory import POINTER, Address, Variable
-from .values import Value, constant, select
+from .values import Raw, Value, constant, select
 
 NAME = "kernel"
 LONGEST_SUM_IN_A_LANE = 64  # in each lane; a longer one of float32 is done in float64
@@ -35,8 +36,17 @@ class Scope(NamedTuple):
 
 
 class KernelWriter:
-    def __init__(self, nest: Nest, target: Target):
-        self.nest, self.target = nest, target
+    """Writes one nest, into `source`. For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
+
+        for i in rows:
+            for j in row: total += x[i, j]          stage 0
+            for j in row: out[i, j] = x[i, j] / total      stage 1
+
+    A computed value that a later stage needs is spilled to the scratch, which holds one row.
+    """
+
+    def __init__(self, nest: Nest, cpu: Cpu):
+        self.nest, self.cpu = nest, cpu
         module = ir.Module()
         function = ir.Function(module, ir.FunctionType(ir.IntType(32), [POINTER] * 3), NAME)
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -46,13 +56,13 @@ class KernelWriter:
         self.builder.ret(self.number(0, INT32).raw)
         self.source = str(module)
 
-    def number(self, number: Any, dtype: DType = INT64) -> Value:
+    def number(self, number: ArrayLike, dtype: DType = INT64) -> Value:
         return constant(self.builder, number, dtype)
 
     def entry(self, index: int) -> Value:
         return Address(self.table, INT64, self.number(index)).load(invariant=True)
 
-    def _base(self, access: Access, memories: Any) -> Any:
+    def _base(self, access: Access, memories: Raw) -> Raw:
         row = self.nest.row_of(access)
         if access.view.buffer is POSITIONS:
             return self.entry(row + OFFSET)
@@ -78,7 +88,7 @@ class KernelWriter:
             return body(scope._replace(values=dict(scope.values)))
         loop, lanes, size, zero = loops[0], self.nest.lanes, self.entry(loops[0]), self.number(0)
 
-        def step(index: Value, **changes: Any) -> None:
+        def step(index: Value, **changes: object) -> None:
             self.loops(loops[1:], scope._replace(indices=scope.indices | {loop: index}, **changes), body)
 
         def masked_step(index: Value) -> None:
@@ -89,7 +99,7 @@ class KernelWriter:
             self.repeat(zero, size, 1, step)
         elif self.nest.whole_vectors:
             self.repeat(zero, size, lanes, lambda index: step(index, lanes=lanes))
-        elif self.target.has_cheap_masks:
+        elif self.cpu.has_cheap_masks:
             self.repeat(zero, size, lanes, masked_step)
         else:
             self.repeat(zero, whole := size / lanes * lanes, lanes, lambda index: step(index, lanes=lanes))
@@ -168,7 +178,7 @@ class KernelWriter:
     def address(self, access: Access, scope: Scope) -> Address:
         nest, offset, lane_stride = self.nest, self.number(0), 0
         for loop, index in scope.indices.items():
-            stride: Any = nest.loops[loop].strides[nest.accesses.index(access)]
+            stride: Value | Dim = nest.loops[loop].strides[nest.accesses.index(access)]
             if stride != 0:
                 stride = 1 if stride == 1 else self.entry(nest.row_of(access) + STRIDES + loop)
                 offset, lane_stride = offset + index * stride, stride if loop == nest.vector else lane_stride

@@ -2,14 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import pd
 from ...dialects.core.context import Typed
-from ...dialects.core.dtypes import BOOL, FLOAT16, FLOAT64, FLOATS, INT64, DType, lowest, widened
+from ...dialects.core.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT64,
+    DType,
+    lowest,
+    read_type,
+    widened,
+)
+from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.ir.analysis import Analysis
@@ -20,9 +33,7 @@ from ...dialects.pd.slicing import slice_extent
 from ...dialects.pd.windows import plane_slides
 from ...dialects.shapes.dims import Dim, Expr, Shape, depends_on_data, is_static
 from ...interp.kernels.registry import run_kernel
-from ..codegen.elementwise import is_generated
-from ..codegen.jit import Target
-from ..kernels.regrouping import is_only_summed
+from ..cpu import Cpu
 from .nodes import Compute, Constant, Gather, Interpreted, Load, Node, Product, Reduce, Store
 from .views import POSITIONS, View
 
@@ -32,13 +43,46 @@ FEW_ROWS = 64
 LOWERINGS: dict[Schema, Callable[..., Node | None]] = {}
 
 
-def lowers(*ops: Schema) -> Callable[[Any], Any]:
+def lowers(*ops: Schema) -> Callable[[Callable[..., Node | None]], None]:
     return lambda function: LOWERINGS.update((op, function) for op in ops)
 
 
+FLOAT_ARITHMETIC = {pd.exp, pd.expm1, pd.log, pd.log1p, pd.tanh, pd.erf, pd.elementwise_pow, pd.sqrt, pd.divide}
+ARITHMETIC = {
+    pd.abs,
+    pd.floor,
+    pd.add,
+    pd.subtract,
+    pd.multiply,
+    pd.maximum,
+    pd.equal,
+    pd.less_than,
+    pd.less_equal,
+    pd.where,
+}
+
+
+def is_generated(op: Schema, operand: DType, result: DType) -> bool:
+    if op is pd.cast:
+        return not (operand == FLOAT64 and result in HALVES)  # by way of float32, it would round twice
+    return op in ARITHMETIC or (op in FLOAT_ARITHMETIC and result in FLOATS)
+
+
 class Lowering:
-    def __init__(self, analysis: Analysis, target: Target):
-        self.target = target
+    """A function as `nodes`, which read the views `arguments` and write the views `results`.
+
+    `exp(x.T) + 1` for an `x` of `[m, n]` becomes
+
+        Load     x as [n, m], with strides (1, n)      the transpose, which costs nothing
+        Compute  exp of that
+        Compute  add of that and Constant 1
+        Store    that to a new [n, m]
+
+    A computed value has no memory until an op needs to view it in another way. It then gets a `Store`, its home.
+    """
+
+    def __init__(self, analysis: Analysis, cpu: Cpu):
+        self.cpu = cpu
         self.nodes: list[Node] = []  # all but constants and loads, each after what it needs
         self.homes: dict[Node, View] = {}
         self.computed_sizes: set[tuple[Dim, DType]] = set()  # which a plan works out, in place of their ops
@@ -80,7 +124,7 @@ class Lowering:
         given = (dim for value in call.args.values() if type(value) in (tuple, Expr) for dim in np.ravel(value))
         if depends_on_data(*given, *(dim for tensor in tensors for dim in tensor.shape)):
             return False
-        if not self.target.converts_float16 and any(tensor.dtype == FLOAT16 for tensor in tensors):
+        if not self.cpu.converts_float16 and any(tensor.dtype == FLOAT16 for tensor in tensors):
             return False
         return type(call.op.expand(call)[0]) is Typed  # a parsed program may hold forms that are not core
 
@@ -153,24 +197,24 @@ class Lowering:
 
 
 @lowers(pd.full)
-def _full(low: Lowering, out: Tensor, value: float, **_: Any) -> Node:
+def _full(low: Lowering, out: Tensor, value: float, **_: object) -> Node:
     (number,) = run_kernel(Call(pd.full, {"shape": (), "value": value, "dtype": out.dtype}), [Typed((), out.dtype)])
     return Constant(out.shape, out.dtype, [], number)
 
 
 @lowers(pd.assign_value)
-def _assign_value(low: Lowering, out: Tensor, **args: Any) -> Node:
+def _assign_value(low: Lowering, out: Tensor, **args: object) -> Node:
     (contents,) = run_kernel(Call(pd.assign_value, args), [Typed(out.shape, out.dtype)])
     return Load.of(View.new(out.shape, out.dtype, contents=contents))
 
 
 @lowers(pd.arange)
-def _arange(low: Lowering, out: Tensor, **_: Any) -> Node:
+def _arange(low: Lowering, out: Tensor, **_: object) -> Node:
     return _positions(out.shape)
 
 
 @lowers(pd.uniform)
-def _uniform(low: Lowering, out: Tensor, seed: int, **_: Any) -> Node:
+def _uniform(low: Lowering, out: Tensor, seed: int, **_: object) -> Node:
     own_seed = Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
     return low.add(Compute(out.shape, out.dtype, [_positions(out.shape), own_seed, Load.of(low.seed)], pd.uniform))
 
@@ -185,7 +229,7 @@ def _share_data(low: Lowering, out: Tensor, x: Node) -> Node:
 
 
 @lowers(pd.reshape)
-def _reshape(low: Lowering, out: Tensor, x: Node, **_: Any) -> Node:
+def _reshape(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
     return low.reshape(x, out.shape)
 
 
@@ -195,12 +239,12 @@ def _transpose(low: Lowering, out: Tensor, x: Node, perm: tuple[int, ...]) -> No
 
 
 @lowers(pd.expand)
-def _expand(low: Lowering, out: Tensor, x: Node, **_: Any) -> Node:
+def _expand(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
     return low.moved(x, out.shape, lambda view: view.broadcast(out.shape))
 
 
 @lowers(pd.strided_slice)
-def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Any, starts: Any, ends: Any, strides: Any) -> Node:
+def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Node:
     (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
     return low.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
@@ -217,19 +261,19 @@ def _concat(low: Lowering, out: Tensor, x: list[Node], axis: int) -> Node:
 
 
 @lowers(pd.sum)
-def _sum(low: Lowering, out: Tensor, x: Node, axis: tuple[int, ...], **_: Any) -> Node:
+def _sum(low: Lowering, out: Tensor, x: Node, axis: tuple[int, ...], **_: object) -> Node:
     if isinstance(x, Product):
         return low.reshape(_product(low, x, reduced(x.shape, axis, keepdim=True)), out.shape)
     return low.reshape(low.reduce(pd.sum, x, axis), out.shape)
 
 
 @lowers(pd.max)
-def _max(low: Lowering, out: Tensor, x: Node, axis: tuple[int, ...], **_: Any) -> Node:
+def _max(low: Lowering, out: Tensor, x: Node, axis: tuple[int, ...], **_: object) -> Node:
     return low.reshape(low.reduce(pd.max, x, axis), out.shape)
 
 
 @lowers(pd.reduce_as)
-def _reduce_as(low: Lowering, out: Tensor, x: Node, **_: Any) -> Node:
+def _reduce_as(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
     if isinstance(x, Product):
         return _product(low, x, out.shape)
     target = (1,) * (len(x.shape) - out.ndim) + out.shape
@@ -258,7 +302,7 @@ def _gather(low: Lowering, op: Schema, out: Tensor, x: Node, index: Node, axis: 
 
 @lowers(pd.put_along_axis)
 def _put_along_axis(
-    low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str, **_: Any
+    low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str, **_: object
 ) -> Node | None:
     """With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses."""
     if indices.shape != replaced(out.shape, axis, 1) or (out.dtype == BOOL and reduce != "assign"):
@@ -283,6 +327,14 @@ def _matmul(low: Lowering, out: Tensor, x: Node, y: Node, transpose_x: bool, tra
     return product if is_only_summed(out.value.op) else low.cast(Load.of(product.view), out.dtype)
 
 
+def is_only_summed(op: Operation) -> bool:
+    """Whether `op` is a product of float32 or float64 matrices, and its one use a plain sum."""
+    if op.name != pd.matmul.name or (user := op.results[0].get_user_of_unique_use()) is None:
+        return False
+    matrices = all(len(sizes) > 1 and dtype in (FLOAT32, FLOAT64) for sizes, dtype in map(read_type, op.operand_types))
+    return matrices and user.name in (pd.reduce_as.name, pd.sum.name) and "dtype" not in user.properties
+
+
 def _for_its_user(out: Tensor, dtype: DType) -> View:
     """BLAS can write a product so that a transpose of it is dense, if one axis of the matrices comes last."""
     user = out.value.get_user_of_unique_use()
@@ -305,7 +357,7 @@ def _padded(image: Shape, dtype: DType, paddings: Sequence[int]) -> tuple[View, 
     return whole, whole.narrowed(2, top, image[2]).narrowed(3, left, image[3])
 
 
-def _windows(image: View, kernel_sizes: Any, strides: Any, dilations: Any) -> View:
+def _windows(image: View, kernel_sizes: Ints, strides: Ints, dilations: Ints) -> View:
     """`[N, C, kh, kw, rows, columns]`, in which windows overlap."""
     _, counts = plane_slides(image.shape[2:], kernel_sizes, strides, (0, 0, 0, 0), dilations)
     steps = (
@@ -315,7 +367,7 @@ def _windows(image: View, kernel_sizes: Any, strides: Any, dilations: Any) -> Vi
 
 
 @lowers(pd.unfold)
-def _unfold(low: Lowering, out: Tensor, x: Node, paddings: Any, **window: Any) -> Node:
+def _unfold(low: Lowering, out: Tensor, x: Node, paddings: Ints, **window: Ints) -> Node:
     if any(paddings):
         image, inside = _padded(x.shape, x.dtype, paddings)
         low.store(x, inside)
@@ -325,7 +377,7 @@ def _unfold(low: Lowering, out: Tensor, x: Node, paddings: Any, **window: Any) -
 
 
 @lowers(pd.fold)
-def _fold(low: Lowering, out: Tensor, x: Node, output_sizes: Any, paddings: Any, **window: Any) -> Node:
+def _fold(low: Lowering, out: Tensor, x: Node, output_sizes: Sizes, paddings: Ints, **window: Ints) -> Node:
     if (*window["kernel_sizes"], *window["strides"]) == (1, 1, 1, 1) and not any(paddings):
         return low.reshape(x, out.shape)
     image, inside = _padded(out.shape, out.dtype, paddings)

@@ -1,9 +1,10 @@
 """What a program becomes before fusion: arithmetic on loads, with stores, matrix products and NumPy calls."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from ...dialects.core.dtypes import DType
+import numpy as np
+
+from ...dialects.core.dtypes import Array, DType
 from ...dialects.core.schema import Schema
 from ...dialects.ir.operation import PdOperation
 from ...dialects.shapes.dims import Dim, Shape
@@ -29,7 +30,7 @@ class Node:
 
 @dataclass(eq=False)
 class Constant(Node):
-    value: Any
+    value: float | np.generic | Array
 
 
 @dataclass(eq=False)

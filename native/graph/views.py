@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...dialects.core.dtypes import INT64, Array, DType
 from ...dialects.shapes.dims import Dim, Shape, largest, provably_differ, smallest
@@ -33,8 +33,8 @@ class View(NamedTuple):
         return View(buffer, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @staticmethod
-    def new(shape: Shape, dtype: DType, **options: Any) -> "View":
-        return View.dense(Buffer(dtype, prod(shape), **options), shape)
+    def new(shape: Shape, dtype: DType, fill: float | None = None, contents: Array | None = None) -> "View":
+        return View.dense(Buffer(dtype, prod(shape), fill, contents), shape)
 
     def transposed(self, perm: Sequence[int]) -> "View":
         return self._replace(shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm))

@@ -6,12 +6,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from ...dialects.core.dtypes import FLOAT32
 from ..graph.views import View
-from ..runtime.steps import Step, copying, in_parts
-from ..runtime.threads import even_axis
+from ..schedule.loops import even_axis
+from .steps import Step, copying, in_parts
 
 LEAST_MULTIPLIED = 2**23  # for a thread
 # With AVX-512, OpenBLAS has kernels for small products that pack nothing, and are a third to a half faster.
@@ -84,25 +84,31 @@ def _shared(x: Any, y: Any, out: Any, threads: int) -> Step:
 
 
 class _OneThread:
-    """Holds BLAS to one thread while any call needs that. Its own would spin after each product, and starve ours."""
+    """Holds BLAS to one thread while any call needs that. Its own would spin after each product, and starve ours.
+
+    Each step may be repeated, so that if an interrupt cuts one short, the thread's next call completes it.
+    """
 
     def __init__(self):
-        self.lock, self.users = threading.Lock(), 0
-        self.counts: list[tuple[Any, int]] = []
+        self.lock = threading.RLock()
+        self.users: set[int] = set()
+        self.counts: dict[LibController, int] = {}
 
     def __enter__(self) -> None:
         with self.lock:
-            if not self.users:
-                self.counts = [(each, count) for each in _libraries() if (count := each.get_num_threads()) > 1]
-                for library, _ in self.counts:
+            self.users.add(threading.get_ident())
+            for library in _libraries():
+                if (count := library.get_num_threads()) > 1:
+                    self.counts[library] = count
                     library.set_num_threads(1)
-            self.users += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
-            self.users -= 1
-            for library, count in () if self.users else self.counts:
-                library.set_num_threads(count)
+            self.users.discard(threading.get_ident())
+            if not self.users:
+                for library, count in self.counts.items():
+                    library.set_num_threads(count)
+                self.counts.clear()
 
 
 ONE_BLAS_THREAD = _OneThread()

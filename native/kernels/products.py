@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.core.dtypes import Array
 from ..graph.views import View
-from ..runtime.steps import Step, copying, on_arrays
 from .blas import multiply_steps
 from .regrouping import regroup, sum_terms
+from .steps import Step, copying, on_arrays
 
 Copies = dict[Any, View]  # of operands, for other products that group them in the same way
 
@@ -35,7 +36,7 @@ def product_steps(x: View, y: View, out: View, copies: Copies, threads: int) -> 
     return steps
 
 
-def _add_up(axes: tuple[int, ...], terms: Any, out: Any) -> None:
+def _add_up(axes: tuple[int, ...], terms: Array, out: Array) -> None:
     np.copyto(out, sum_terms(terms, axes))
 
 

@@ -4,10 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from xdsl.ir import Operation
-
-from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT32, FLOAT64, LONGEST_PLAIN_SUM, Array, read_type
+from ...dialects.core.dtypes import FLOAT32, FLOAT64, LONGEST_PLAIN_SUM, Array
 
 Ints = tuple[int, ...]
 # With fewer rows or columns than this, BLAS loses more time than a copy that merges matrices takes.
@@ -64,11 +61,3 @@ def regroup(x: Ints, y: Ints, target: Ints) -> Regrouping:
 def sum_terms(terms: Array, axes: Ints) -> Array:
     long = terms.dtype == FLOAT32 and prod(terms.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM
     return terms.sum(axes, FLOAT64 if long else None, keepdims=True).astype(terms.dtype, copy=False) if axes else terms
-
-
-def is_only_summed(op: Operation) -> bool:
-    """Whether `op` is a product of float32 or float64 matrices, and its one use a plain sum."""
-    if op.name != pd.matmul.name or (user := op.results[0].get_user_of_unique_use()) is None:
-        return False
-    matrices = all(len(sizes) > 1 and dtype in (FLOAT32, FLOAT64) for sizes, dtype in map(read_type, op.operand_types))
-    return matrices and user.name in (pd.reduce_as.name, pd.sum.name) and "dtype" not in user.properties

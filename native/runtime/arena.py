@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...dialects.core.dtypes import Array
+from ...dialects.errors import need
 from ..graph.views import Buffer
-from .steps import Step
+from ..kernels.steps import Step
 
+MOST_BYTES = 2**62
 LINE = 64  # bytes; a vector that straddles two cache lines costs two accesses
 
 
 def aligned_bytes(count: int) -> Array:
+    need(count < MOST_BYTES, f"out of memory: the call needs {count} bytes")
     memory = np.empty(count + LINE, np.uint8)
     start = -memory.ctypes.data % LINE
     return memory[start : start + count]

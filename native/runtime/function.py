@@ -8,8 +8,9 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.ir.analysis import Analysis
-from ..codegen.jit import MachineCode, Target
+from ..codegen.jit import MachineCode
 from ..codegen.writer import NAME, KernelWriter
+from ..cpu import Cpu
 from ..graph.lower import Lowering
 from ..graph.nodes import Interpreted, Product
 from ..kernels.blas import ONE_BLAS_THREAD
@@ -23,14 +24,14 @@ MOST_PLANS = 128
 
 
 class NativeFunction:
-    def __init__(self, analysis: Analysis, target: Target, threads: int):
-        lowering = Lowering(analysis, target)
+    def __init__(self, analysis: Analysis, cpu: Cpu, threads: int):
+        lowering = Lowering(analysis, cpu)
         groups = fuse(lowering.nodes, lowering.results)
-        nests = {group: Nest(group, target) for group in groups if group.space}
-        sources = {group: KernelWriter(nest, target).source for group, nest in nests.items()}
+        nests = {group: Nest(group, cpu) for group in groups if group.space}
+        sources = {group: KernelWriter(nest, cpu).source for group, nest in nests.items()}
         # Layers repeat, and their kernels then have the same code.
         names = {source: f"{NAME}{index}" for index, source in enumerate(dict.fromkeys(sources.values()))}
-        self.code = MachineCode((source.replace(f'@"{NAME}"', f'@"{name}"') for source, name in names.items()), target)
+        self.code = MachineCode((source.replace(f'@"{NAME}"', f'@"{name}"') for source, name in names.items()), cpu)
         kernels = {
             group: Kernel(nests[group], name := names[source], KernelFunction(self.code.address(name)))
             for group, source in sources.items()
@@ -46,11 +47,10 @@ class NativeFunction:
     def __call__(self, plan: Plan, arrays: Sequence[Array], seed: int) -> list[Array]:
         arguments = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         arena = self._idle_arena(plan.arena_bytes)
-        try:
-            with np.errstate(all="ignore"), self._blas:
-                return plan.run(arena, [*arguments, np.array(seed % 2**64, np.uint64)], seed)
-        finally:
-            self._arenas.append(arena)
+        with np.errstate(all="ignore"), self._blas:
+            results = plan.run(arena, [*arguments, np.array(seed % 2**64, np.uint64)], seed)
+        self._arenas.append(arena)  # but not after an interrupt, which may leave a thread writing to it
+        return results
 
     def _idle_arena(self, size: int) -> Array:
         try:

@@ -10,13 +10,12 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import Array
-from ...dialects.errors import Error
 from ...dialects.shapes.dims import Dim
 from ..graph.nodes import Gather, Store
 from ..graph.views import POSITIONS, View
+from ..kernels.steps import Action, Frame, Place, Step, on_arrays
+from ..kernels.threads import run_together
 from ..schedule.loops import Box, Nest
-from .steps import Action, Frame, Place, Step, on_arrays
-from .threads import run_together
 
 KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 LEAST_WORK = 2**20  # for a thread, in nodes times elements; waking it takes about as long
@@ -72,13 +71,12 @@ def kernel_steps(kernel: Kernel, size_of: Callable[[Dim], int], threads: int) ->
 
 
 def _launch(function: Any, calls: list[tuple[Any, int]], frame: Frame) -> None:
-    addresses = frame.addresses
-
     def run(call: tuple[Any, int]) -> int:
-        return function(call[0], addresses, addresses[0] + call[1])
+        # This holds the frame, so that its memory outlives a thread which an interrupt has left running.
+        return function(call[0], frame.addresses, frame.addresses[0] + call[1])
 
     if any(run_together(run, calls)) if len(calls) > 1 else run(calls[0]):
-        raise Error("an index is out of range")
+        raise IndexError("an index is out of range")
 
 
 def _fill(value: float, array: Array) -> None:

@@ -13,9 +13,9 @@ from ...interp.eager import Eager
 from ..graph.nodes import Gather, Interpreted, Product
 from ..graph.views import POSITIONS, Buffer, View
 from ..kernels.products import Copies, product_steps
+from ..kernels.steps import Action, Frame, Place, Step
 from .arena import aligned_bytes, lay_out
 from .launch import Kernel, kernel_steps
-from .steps import Action, Frame, Place, Step
 
 Stage = Kernel | Product | Interpreted
 SMALL = 2**14  # bytes, below which aligning a result takes longer than it saves

@@ -1,6 +1,11 @@
 """Groups nodes into kernels, and puts kernels and calls in order.
 
 Every group has a level, and needs only groups of lower levels. So groups of one level can merge without a cycle.
+
+For `softmax(x @ w + b)`, the product has level 0. `add` reads its memory, so it starts a group at level 1, over
+`[m, n]`. `max` loops over the same space, in rows, and joins it; so do `subtract`, `exp`, `sum` and `divide`. That is
+`place`, which puts each node as early as it can go. `sink` then moves a group down into its first user, which catches
+what depends on arguments alone, such as a mask. Only what still passes between groups is given memory.
 """
 
 import heapq
@@ -17,7 +22,8 @@ from ..graph.nodes import Compute, Constant, Interpreted, Load, Node, Product, R
 from ..graph.views import Buffer, View
 
 MOST_FUSED = 200  # beyond which LLVM's time grows, and the gain does not
-MOST_REPEATED = 8
+MOST_REPEATED = 8  # nodes that a larger kernel may compute again for each of its elements
+RECENT_READERS = 8  # of a buffer, that a new one tries to join; this keeps fusion linear in time
 
 
 class Space(NamedTuple):
@@ -106,7 +112,7 @@ class _Fusion:
             group.level += 1
         for view in node.reads:
             large = group.space and _trimmed(view.shape) == group.space.shape
-            for reader in self.users[view.buffer][-8:] if large else ():
+            for reader in self.users[view.buffer][-RECENT_READERS:] if large else ():
                 other = self.group[reader]
                 if other is not group and other.level == group.level and (united := _united([group, other])):
                     group = self._merge([group, other], united, group.level)

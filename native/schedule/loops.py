@@ -1,6 +1,6 @@
 """The loop nest of a fused kernel, and the table of numbers that tells it the sizes of one run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple
@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ...dialects.core.dtypes import FLOAT64, widened
 from ...dialects.core.traits import Costly
 from ...dialects.shapes.dims import Dim, bounds, divide_exactly
-from ..codegen.jit import Target
+from ..cpu import Cpu
 from ..graph.nodes import Compute, Gather, Load, Node, Reduce, Store
 from ..graph.views import Buffer, View
-from ..runtime.threads import even_axis
 from .fusion import Group, Space
 
 SHORT = 4  # an axis this short fills too few lanes, so another takes its place
@@ -30,7 +29,7 @@ class Loop(NamedTuple):
 class Nest:
     """Loops over rows, and inside them loops along a row. One of all these loops goes a vector at a time."""
 
-    def __init__(self, group: Group, target: Target):
+    def __init__(self, group: Group, cpu: Cpu):
         assert group.space
         self.nodes, self.space = group.nodes, group.space
         everything = (each for node in self.nodes for each in (*node.operands, node))
@@ -44,7 +43,7 @@ class Nest:
                 self.loops.append(loop._replace(size=self.loops.pop().size * loop.size) if joins else loop)
         self.vector = max(range(len(self.loops)), key=self._fitness, default=None)
         length = 0 if self.vector is None else self.loops[self.vector].size
-        self.lanes = target.lanes * self._registers(length, target)
+        self.lanes = cpu.lanes * self._registers(length, cpu)
         self.whole_vectors = divide_exactly(length, self.lanes) is not None
         # A row is gone over in stages, since what follows a reduction can start only when that is complete.
         self.stage: dict[Node, int] = {}
@@ -54,14 +53,14 @@ class Nest:
         self.spilled = list(dict.fromkeys(node for node in crossing if not self.is_per_row(node)))
         self.scratch_per_vector = sum(widened(node.dtype).itemsize for node in self.spilled) * self.lanes
 
-    def _registers(self, length: Dim, target: Target) -> int:
+    def _registers(self, length: Dim, cpu: Cpu) -> int:
         """How many make up one vector. Several give the CPU other work while it waits on a long chain of results."""
         if not any(
             isinstance(node, Reduce) or (isinstance(node, Compute) and node.op.has(Costly)) for node in self.nodes
         ):
             return 1
-        most = target.registers // 8 // (2 if any(node.dtype == FLOAT64 for node in self.nodes) else 1)
-        return next((n for n in (4, 2) if n <= most and divide_exactly(length, n * target.lanes) is not None), 1)
+        most = cpu.registers // 8 // (2 if any(node.dtype == FLOAT64 for node in self.nodes) else 1)
+        return next((n for n in (4, 2) if n <= most and divide_exactly(length, n * cpu.lanes) is not None), 1)
 
     def _fitness(self, index: int) -> tuple[bool, int, int]:
         """As the vector loop: long enough, and with the fewest gathers."""
@@ -178,6 +177,11 @@ class Box(NamedTuple):
     def vectors_in_row(self, nest: Nest) -> int:
         steps = (-(-size // nest.lanes) if index == nest.vector else size for index, size in enumerate(self.sizes))
         return prod(count for count, loop in zip(steps, nest.loops, strict=True) if loop.in_row)
+
+
+def even_axis(lengths: Sequence[int], count: int) -> int:
+    """The first axis that `count` threads can share evenly enough, so that each has its own stretch of memory."""
+    return max(range(len(lengths)), key=lambda i: min(lengths[i] / -(-lengths[i] // count), 0.85 * count))
 
 
 def stride_range(stride: Dim) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import platform
 import re
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,9 +18,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
+from xdsl_paddle.native import cpu
 from xdsl_paddle.native.codegen import jit
-from xdsl_paddle.native.kernels import blas
-from xdsl_paddle.native.runtime import launch, steps
+from xdsl_paddle.native.kernels import blas, steps
+from xdsl_paddle.native.runtime import launch
 
 INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
@@ -33,7 +35,9 @@ def assert_same(actual, expected, tolerance=1e-9):
 
 
 def assert_as_interpreted(program, *arrays, **options):
-    assert_same(run(pdx.compile(program, **options), *arrays), run(program, *arrays))
+    fast = pdx.compile(program, **options)
+    assert fast.numpy_ops == []
+    assert_same(run(fast, *arrays), run(program, *arrays))
 
 
 def stages(program):
@@ -63,9 +67,9 @@ def eager_threads(monkeypatch):
 @pytest.mark.parametrize("seed", range(90))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
     if seed % 2 and platform.machine() == "x86_64":
-        target = jit.host()
-        narrow = jit.Target("haswell", "+avx2,+fma,+f16c") if target.has("avx2") else target
-        monkeypatch.setattr(jit, "host", lambda: narrow)
+        target = cpu.host()
+        narrow = cpu.Cpu("haswell", "+avx2,+fma,+f16c") if target.has("avx2") else target
+        monkeypatch.setattr(cpu, "host", lambda: narrow)
     random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
     low = lowered(random.program)
     fast, forward, backward = (pdx.compile(each, threads=1 + seed % 3) for each in (low, *pdx.split(low)))
@@ -125,21 +129,49 @@ def test_arrays_may_lie_in_any_way(relaid):
     ],
 )
 @pytest.mark.parametrize(("columns", "index"), [(3, 3), (3, -4), (3, 2**62), (3, -(2**63)), (0, 0)])
-def test_a_bad_index_gets_the_error_of_the_interpreter(function, columns, index):
-    program = pdx.decompose(traced(function, [None, None], INDICES))
-    arrays = np.ones((2, columns)), np.array([[0, 0], [index, 0]])
-    with pytest.raises(pdx.Error) as expected:
-        program(*arrays)
-    with pytest.raises(pdx.Error, match=re.escape(str(expected.value))):
-        pdx.compile(program)(*arrays)
+def test_a_bad_index_is_named(function, columns, index):
+    fast = pdx.compile(traced(function, [None, None], INDICES))
+    with pytest.raises(pdx.Error, match=f"index {index} is out of range for an axis of size {columns}|is negative"):
+        fast(np.ones((2, columns)), np.array([[0, 0], [index, 0]]))
 
 
-@pytest.mark.parametrize("arrays", [random_arrays((2, 3), (4,), (2, 3)), random_arrays((3,), (3,), (2, 3)), []])
-def test_bad_arguments_get_the_error_of_the_interpreter(arrays):
-    with pytest.raises(pdx.Error) as expected:
-        SOFTMAX(*arrays)
-    with pytest.raises(pdx.Error, match=re.escape(str(expected.value))):
-        pdx.compile(SOFTMAX)(*arrays)
+def test_an_absurd_allocation_is_an_error():
+    fast = pdx.compile(traced(lambda x: ops.expand(x, [2**40, 2**40, 2]) * 2, [None]))
+    with pytest.raises(pdx.Error, match="out of memory"):
+        fast(np.ones(2))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
+def test_an_interrupt_harms_neither_the_next_call_nor_blas(eager_threads):
+    program = traced(lambda x, w: (y := ops.tanh(x @ w)) - y.mean(0), [None, 64], [64, 64])
+    fast, (x, other, w) = pdx.compile(program, threads=3), random_arrays((2000, 64), (2000, 64), (64, 64))
+    w, interrupts = w / 100, 0
+    expected, handler = program(x, w), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        for delay in np.linspace(1e-5, 2e-3, 60):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(10_000):
+                    fast(other, w)
+            except KeyboardInterrupt:
+                interrupts += 1
+            assert_same([fast(x, w)], [expected])
+        signal.signal(signal.SIGALRM, handler)
+        assert interrupts == 60 and threadpool_info() == before
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(2, 3), (4,), (2, 3)], "to broadcast with"),
+        ([(3,), (3,), (2, 3)], r"is given float64\[3\]"),
+        ([], "and got 0"),
+    ],
+)
+def test_bad_arguments_are_named(shapes, message):
+    with pytest.raises(pdx.Error, match=message):
+        pdx.compile(SOFTMAX)(*random_arrays(*shapes))
 
 
 MATRIX = np.arange(6.0).reshape(2, 3)

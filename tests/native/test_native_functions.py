@@ -8,7 +8,7 @@ from support import traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.native.codegen import jit
+from xdsl_paddle.native import cpu as cpus
 
 pytestmark = [
     pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is no more precise than float64"),
@@ -34,8 +34,8 @@ def cpu(request, monkeypatch):
     if request.param == "no FMA":
         if platform.machine() != "x86_64":
             pytest.skip("only x86 has CPUs without FMA")
-        jit.host()  # which starts LLVM
-        monkeypatch.setattr(jit, "host", lambda: jit.Target("x86-64-v2", ""))
+        cpus.host()  # which starts LLVM
+        monkeypatch.setattr(cpus, "host", lambda: cpus.Cpu("x86-64-v2", ""))
 
 
 def compiled(function, dtype, *shapes):

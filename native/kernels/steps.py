@@ -9,7 +9,8 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array, DType
 from ..graph.views import Buffer
-from .threads import even_axis, run_together
+from ..schedule.loops import even_axis
+from .threads import run_together
 
 LEAST_COPIED = 2**17  # elements, for a thread
 
