@@ -16,6 +16,8 @@ from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
 from .dialects.pd import PRIMITIVES
 
+__version__ = "0.2.0"
+
 __all__ = [
     "PRIMITIVES",
     "Axis",

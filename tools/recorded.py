@@ -1,4 +1,4 @@
-"""Recorded cases, for the scripts that run our programs on other systems.
+"""The recorded cases of `tests/conformance`, for its tests and for the scripts that run them on other systems.
 
 A case is a Paddle program `NAME.json` and a `NAME.npz` of runs at several shapes. Run `i` has the arrays `ri.in0`,
 `ri.ct0`, `ri.out0`, `ri.grad0` and so on, and `meta` is JSON that gives `wrt`, `runs`, `rtol` and `atol`.
@@ -42,13 +42,22 @@ class Case:
 
     @cached_property
     def meta(self) -> dict[str, Any]:
-        return json.loads(self._arrays["meta"].item())
+        with np.load(self.path) as file:
+            return json.loads(file["meta"].item())
+
+    @cached_property
+    def gradient(self) -> pdx.Program:
+        """The program with its grad ops and its weights. It serves every run."""
+        program = pdx.load(self.path.with_suffix(".json"))
+        return pdx.vjp(program, self.meta["wrt"]) if self.meta["wrt"] else program
 
     @cached_property
     def lowered(self) -> pdx.Program:
-        """The gradient program in primitives, with its weights. It serves every run."""
-        program = pdx.load(self.path.with_suffix(".json"))
-        return pdx.decompose(pdx.vjp(program, self.meta["wrt"]) if self.meta["wrt"] else program)
+        return pdx.decompose(self.gradient)
+
+    @property
+    def output_count(self) -> int:
+        return len(self._series(0, "out"))
 
     @property
     def runs(self) -> list[Run]:

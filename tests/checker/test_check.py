@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 from case import all_cases
 from click.testing import CliRunner
-from support import ROOT, traced
+from support import CONFORMANCE, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
 from xdsl_paddle.lowering.rules import RULES
 
-CONFORMANCE = ROOT.parent / "shared" / "conformance"
 VECTOR, MATRIX = [None], [None, None]
-needs_shared = pytest.mark.skipif(not CONFORMANCE.is_dir(), reason="the conformance cases are absent")
 
 
 def command(*words):
@@ -186,7 +184,6 @@ def test_what_cannot_be_checked_exits_with_2(files, tmp_path):
         assert (result.exit_code, complaint in result.stderr) == (2, True)
 
 
-@needs_shared
 @pytest.mark.parametrize(
     "name", ["elementwise_pow", "add", "matmul", "reduce_as", "multiply_one_grad", "take_along_axis"]
 )
@@ -196,6 +193,7 @@ def test_paddles_own_decompositions(name):
     assert report.ok or np.isnan(report.counterexample.actual[report.counterexample.index])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(op.forward.name.removeprefix("pd.") for op in RULES))
 def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)

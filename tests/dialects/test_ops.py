@@ -1,12 +1,12 @@
 """Takes every row of `cases/` through the same tests. `-k conv2d` picks the rows of one op."""
 
-from collections import Counter
 from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 import pytest
-from case import all_cases, cotangents, floating, run
+from case import all_cases, case_names, cotangents, floating, run
+from compare import assert_close
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects import pd
@@ -15,7 +15,10 @@ from xdsl_paddle.dialects.ir.signature import main_function
 from xdsl_paddle.dialects.shapes import dims
 
 CASES = all_cases()
+NAMES = case_names(CASES)
 STEP = 1e-6
+EPSILON = {name: float(ml_dtypes.finfo(name).eps) for name in ("float64", "float32", "float16", "bfloat16")}
+WITHIN = {name: max(1e-10, 16 * epsilon) for name, epsilon in EPSILON.items()}
 
 
 class Programs:
@@ -24,8 +27,7 @@ class Programs:
     def __init__(self, case, sizes=None, **options):
         self.case, self.forward = case, case.program(sizes, **options)
         self.all_sizes = [case.sizes(), *case.edge_sizes()] if sizes is None else [sizes]
-        has_floats = any("float" in str(tensor.dtype) for tensor in case.inputs)
-        self.differentiable = has_floats and pd.OPS[f"pd.{case.op}"].differentiable
+        self.differentiable = is_differentiable(case)
         self.grad = pdx.vjp(self.forward) if self.differentiable else self.forward
         self.low = pdx.decompose(self.grad)
 
@@ -46,42 +48,63 @@ class Programs:
 
 class Row:
     def __init__(self, place):
-        self.place, self.case = place, (case := CASES[place])
-        self.static = Programs(case, case.sizes())
-        self.dynamic = Programs(case) if case.sizes() else self.static
-        self.variants = [self.static, self.dynamic] if case.sizes() else [self.static]
-        if len(pd.OPS[f"pd.{case.op}"].results) > 1:
-            # A rule serves only where the other results have no cotangent.
-            self.variants.append(Programs(case, results=1))
+        self.place, self.case = place, CASES[place]
+
+    @cached_property
+    def static(self):
+        return Programs(self.case, self.case.sizes())
+
+    @cached_property
+    def dynamic(self):
+        return Programs(self.case) if self.case.sizes() else self.static
+
+    @cached_property
+    def first_result(self):
+        """A rule serves only where the other results have no cotangent."""
+        several = len(pd.OPS[f"pd.{self.case.op}"].results) > 1
+        return Programs(self.case, results=1) if several else self.dynamic
+
+    @property
+    def variants(self):
+        return list(dict.fromkeys([self.static, self.dynamic, self.first_result]))
 
 
-def names():
-    seen = Counter()
-    return [seen.update([case.op]) or f"{case.op}-{seen[case.op]}" for case in CASES]
+def is_differentiable(case):
+    return any("float" in str(tensor.dtype) for tensor in case.inputs) and pd.OPS[f"pd.{case.op}"].differentiable
 
 
-@pytest.fixture(scope="module", params=range(len(CASES)), ids=names())
+def takes_float64(case):
+    return any(tensor.dtype == "float64" for tensor in case.inputs)
+
+
+def stays_in_float64(case):
+    """Elsewhere a finite difference would be noise."""
+    dtypes = [tensor.dtype for tensor in case.inputs] + [*case.operands, *case.attributes.values()]
+    narrow = ("float32", "float16", "bfloat16")
+    return is_differentiable(case) and not any(isinstance(dtype, str) and dtype in narrow for dtype in dtypes)
+
+
+def on_rows(applies=lambda case: True):
+    places = [place for place, case in enumerate(CASES) if applies(case)]
+    names = [NAMES[place] for place in places]
+    return pytest.mark.parametrize("row", places, ids=names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def row(request):
     return Row(request.param)
 
 
-def assert_same(actual, expected, sizes, tolerance=None):
-    for place, (mine, theirs) in enumerate(zip(actual, expected, strict=True)):
-        where = f"result {place} at {sizes}"
-        assert mine.shape == np.shape(theirs), where
-        if floating([mine]):
-            within = tolerance or max(1e-10, 16 * float(ml_dtypes.finfo(mine.dtype).eps))
-            np.testing.assert_allclose(mine.astype(float), np.asarray(theirs, float), within, within, err_msg=where)
-        else:
-            np.testing.assert_array_equal(mine, theirs, err_msg=where)
+def assert_same(actual, expected, sizes, same_dtype=True):
+    assert_close(actual, expected, WITHIN, WITHIN, same_dtype=same_dtype, what=f"at {sizes}:")
 
 
 def assert_slopes(function, grad, inputs, sizes):
     """Compares `grad`, the vjp of `function`, with a central difference along a random direction for each input."""
     outputs = run(function, *inputs)
-    if not all(x.dtype == np.float64 and np.isfinite(x).all() for x in floating(inputs + outputs)):
-        return  # a difference would be noise
-    weights = cotangents(outputs, seed=2)
+    assert all(x.dtype == np.float64 for x in floating(inputs + outputs))
+    finite = [np.isfinite(out) for out in floating(outputs)]
+    weights = [np.where(counts, w, 0) for counts, w in zip(finite, cotangents(outputs, seed=2), strict=True)]
     places = [place for place, x in enumerate(inputs) if floating([x])]
     gradients = run(grad, *inputs, *weights)[len(outputs) :]
     for place, gradient, direction in zip(places, gradients, cotangents(inputs, seed=3), strict=True):
@@ -89,8 +112,9 @@ def assert_slopes(function, grad, inputs, sizes):
             floating(run(function, *inputs[:place], np.asarray(inputs[place] + step * direction), *inputs[place + 1 :]))
             for step in (STEP, -STEP)
         )
-        slope = sum(np.sum(w * (a - b)) for w, a, b in zip(weights, above, below, strict=True)) / (2 * STEP)
-        np.testing.assert_allclose(np.sum(gradient * direction), slope, 1e-5, 1e-6, err_msg=f"input {place} at {sizes}")
+        parts = zip(weights, above, below, finite, strict=True)
+        slope = sum(np.sum(w[counts] * (a[counts] - b[counts])) for w, a, b, counts in parts) / (2 * STEP)
+        assert_close(np.sum(gradient * direction), slope, 1e-5, 1e-6, what=f"input {place} at {sizes}:")
 
 
 def op_names(program):
@@ -101,6 +125,7 @@ def test_every_op_has_a_row():
     assert sorted(set(pd.OPS) - {f"pd.{case.op}" for case in CASES}) == []
 
 
+@on_rows()
 def test_values(row):
     """The decomposition against the grad op, and the op against NumPy."""
     for programs in row.variants:
@@ -110,9 +135,10 @@ def test_values(row):
             if row.case.numpy and 0 not in sizes.values():  # NumPy refuses many empty arrays
                 expected = row.case.numpy(*row.case.arguments(inputs)[0])
                 expected = (list(expected) if isinstance(expected, list | tuple) else [expected])[: len(outputs)]
-                assert_same(outputs[: len(expected)], expected, sizes)
+                assert_same(outputs[: len(expected)], [*map(np.asarray, expected)], sizes, same_dtype=False)
 
 
+@on_rows()
 def test_shapes(row):
     """Inferred dims against actual ones, and the decomposition's size against the dims' sizes."""
     analysis = Analysis(main_function(row.dynamic.forward.module))
@@ -127,6 +153,7 @@ def test_shapes(row):
         assert len(op_names(large.low)) <= max(len(op_names(programs.low)) for programs in row.variants)
 
 
+@on_rows()
 def test_text_round_trip(row):
     sizes, _, _, arguments = row.dynamic.samples[0]
     parsed = pdx.parse(text := str(row.dynamic.grad))
@@ -134,20 +161,28 @@ def test_text_round_trip(row):
     assert_same(run(parsed, *arguments), row.dynamic.expected[0], sizes)
 
 
-def test_derivatives(row):
-    """Finite differences at first and second order, and the gradient of the decomposed forward op."""
-    if not row.static.differentiable:
-        return
+@pytest.mark.slow
+@on_rows(stays_in_float64)
+def test_finite_differences(row):
+    """At first and second order."""
     assert_slopes(row.static.forward, row.static.grad, row.case.arrays(), row.case.sizes())
-    programs = row.variants[-1]
-    late, second = pdx.vjp(pdx.decompose(programs.forward)), pdx.vjp(programs.grad)
-    for place, ((sizes, *_, arguments), results) in enumerate(zip(programs.samples, programs.expected, strict=True)):
-        if place == 0 or place == len(programs.samples) - 1:
-            assert_same(run(late, *arguments), results, sizes)
+    programs = row.first_result
     sizes, _, _, arguments = programs.samples[0]
-    assert_slopes(programs.grad, second, arguments, sizes)
+    assert_slopes(programs.grad, pdx.vjp(programs.grad), arguments, sizes)
 
 
+@pytest.mark.slow
+@on_rows(is_differentiable)
+def test_the_gradient_of_the_decomposition(row):
+    programs = row.first_result
+    late = pdx.vjp(pdx.decompose(programs.forward))
+    for place in (0, -1):
+        sizes, *_, arguments = programs.samples[place]
+        assert_same(run(late, *arguments), programs.expected[place], sizes)
+
+
+@pytest.mark.slow
+@on_rows()
 def test_native(row):
     """Compiled against interpreted, in float64 and in one narrower dtype."""
     programs = row.dynamic
@@ -158,25 +193,22 @@ def test_native(row):
     programs = Programs(row.case, dtype=dtype)
     arguments = row.case.arrays(dtype=dtype)
     arguments += cotangents(run(programs.forward, *arguments)) if programs.differentiable else []
-    for actual, wanted in zip(run(pdx.compile(programs.low), *arguments), run(programs.low, *arguments), strict=True):
-        largest = np.max(np.abs(wanted.astype(float)), initial=1, where=np.isfinite(wanted))
-        assert_same([actual], [wanted], dtype, 16 * float(ml_dtypes.finfo(dtype).eps) * largest)
+    actual, expected = run(pdx.compile(programs.low), *arguments), run(programs.low, *arguments)
+    assert_close(actual, expected, 0, 16 * EPSILON[dtype], least_scale=1, what=dtype)
 
 
+@pytest.mark.slow
+@on_rows(takes_float64)
 def test_half_precision(row):
     """The decomposed gradient in a half against the grad op in float32, on the same numbers."""
     case, sizes = row.case, row.case.sizes()
-    dtype = ("float16", "bfloat16")[
-        [other.op for other in CASES[: row.place]].count(case.op) % 2
-    ]  # an op's rows take turns
-    if not any(tensor.dtype == "float64" for tensor in case.inputs):
-        return
+    earlier_rows = [other.op for other in CASES[: row.place]].count(case.op)
+    dtype = ("float16", "bfloat16")[earlier_rows % 2]  # an op's rows take turns
     half, single = Programs(case, sizes, dtype=dtype), case.program(sizes, "float32")
     arguments = case.arrays(dtype=dtype)
     if half.differentiable:
         arguments, single = arguments + cotangents(run(half.forward, *arguments)), pdx.vjp(single)
     expected = run(single, *(x.astype(np.float32) if x.dtype == dtype else x for x in arguments))
-    for actual, wanted in zip(run(half.low, *arguments), expected, strict=True):
-        # A grad op may receive the rounded result, so its error is relative to the largest value.
-        largest = np.max(np.abs(wanted.astype(float)), initial=1, where=np.isfinite(wanted))
-        assert_same([actual], [wanted], sizes, 4 * float(ml_dtypes.finfo(dtype).eps) * largest)
+    # A grad op may receive the rounded result, so its error is relative to the largest value.
+    within = 4 * EPSILON[dtype]
+    assert_close(run(half.low, *arguments), expected, 0, within, least_scale=1, same_dtype=False, what=dtype)

@@ -154,3 +154,9 @@ def cotangents(outputs, seed=1):
 def all_cases():
     files = sorted((Path(__file__).parents[1] / "cases").glob("*.py"))
     return [case for file in files for case in import_module(f"cases.{file.stem}").CASES]
+
+
+def case_names(cases):
+    """Such as "sum-1" and "sum-2"."""
+    ops = [case.op for case in cases]
+    return [f"{op}-{ops[: place + 1].count(op)}" for place, op in enumerate(ops)]

@@ -2,24 +2,22 @@
 
 import warnings
 
+import compare
 import numpy as np
 import pytest
+from compare import listed
 
 import xdsl_paddle as pdx
 
 paddle = pytest.importorskip("paddle")
+# Paddle keeps some float64 attributes as float32.
+WITHIN = {"float64": 1e-6, "complex128": 1e-6, "float32": 1e-4, "complex64": 1e-4, "float16": 0, "bfloat16": 0}
 
 
 def converted(layer, specs, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return pdx.from_paddle(layer, specs, **options)
-
-
-def listed(results):
-    if isinstance(results, tuple | list):
-        return [leaf for result in results for leaf in listed(result)]
-    return [results]
 
 
 def eager(layer, arrays, parameter_names=()):
@@ -39,14 +37,8 @@ def eager(layer, arrays, parameter_names=()):
 
 
 def assert_close(actual, expected, what=""):
-    """Each result is within rounding error of its largest element. Paddle keeps some float64 attributes as float32."""
-    actual = listed(actual)
-    assert len(actual) == len(expected), what
-    for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        tolerance = {"float64": 1e-6, "float32": 1e-4}.get(theirs.dtype.name, 0)
-        scale = np.abs(theirs[np.isfinite(theirs)].astype(float)).max(initial=0.1)
-        message = f"{what} result {index}"
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * scale, strict=True, err_msg=message)
+    """Each result is within rounding error of its largest element."""
+    compare.assert_close(actual, expected, WITHIN, WITHIN, least_scale=0.1, what=what)
 
 
 def assert_matches_paddle(layer, specs, *input_sets):

@@ -1,0 +1,5 @@
+"""The checkout is the package `xdsl_paddle`, so each folder with an `__init__.py` is one of its subpackages."""
+
+from setuptools import find_packages, setup
+
+setup(packages=["xdsl_paddle", *(f"xdsl_paddle.{name}" for name in find_packages())])
