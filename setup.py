@@ -2,4 +2,5 @@
 
 from setuptools import find_packages, setup
 
-setup(packages=["xdsl_paddle", *(f"xdsl_paddle.{name}" for name in find_packages())])
+if __name__ == "__main__":
+    setup(packages=["xdsl_paddle", *(f"xdsl_paddle.{name}" for name in find_packages())])

@@ -2,6 +2,7 @@
 
 from math import e, inf, log, nan, pi, sqrt
 
+import compare
 import numpy as np
 import pytest
 from case import run
@@ -27,7 +28,7 @@ def traced(function, *arrays):
 def assert_close(actual, expected):
     """Relative to each element, so that a tiny or a zero answer counts. A number stands for all elements."""
     rtol = {"float16": 2e-3, "bfloat16": 2e-2}.get(actual.dtype.name, 1e-5)
-    np.testing.assert_allclose(actual.astype(float), np.broadcast_to(expected, actual.shape), rtol)
+    compare.assert_close(actual.astype(float), np.broadcast_to(expected, actual.shape), rtol, same_dtype=False)
 
 
 def table(**rows):

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from case import run
 from click.testing import CliRunner
+from compare import assert_close
 from random_programs import RandomProgram
-from support import MLP, lowered, random_arrays, traced
+from support import MLP, lowered, random_arrays, seeds, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
@@ -51,18 +52,9 @@ def in_paddle(program, name="m"):
     return call
 
 
-@pytest.fixture(params=[in_our_loader, in_paddle])
+@pytest.fixture(params=[in_our_loader, pytest.param(in_paddle, marks=pytest.mark.peer)])
 def exported(request):
     return request.param
-
-
-def assert_same(results, expected, rtol=0.0, atol=0.0):
-    for got, wanted in zip(results, expected, strict=True):
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
-        if "float" in wanted.dtype.name:
-            np.testing.assert_allclose(got.astype("f8"), wanted.astype("f8"), rtol, atol)
-        else:
-            np.testing.assert_array_equal(got, wanted)
 
 
 def dynamic(function, *arrays):
@@ -127,7 +119,7 @@ def test_a_corner_of_a_kernel(exported, name):
     program = dynamic(function, *calls[0])
     call = exported(program)
     for arrays in calls:
-        assert_same(call(*arrays), run(program, *arrays), rtol=1e-6, atol=1e-44)
+        assert_close(call(*arrays), run(program, *arrays), rtol=1e-6, atol=1e-44)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32", "float16", "bfloat16"])
@@ -138,7 +130,7 @@ def test_dtypes_that_kernels_lack(exported, dtype):
 
     arrays = counting(3, 4, dtype=dtype), (counting(1, 4) * 30).astype(dtype)
     program = dynamic(function, *arrays)
-    assert_same(exported(program)(*arrays), run(program, *arrays))
+    assert_close(exported(program)(*arrays), run(program, *arrays))
 
 
 @pytest.mark.parametrize(
@@ -159,12 +151,12 @@ def test_constants_are_exact(exported, values):
         return [table, *(ops.full(x.shape, value, values.dtype) for value in values.tolist())]
 
     results = exported(traced(function, [None]))(np.zeros(2))
-    assert_same(results, [values[None], *(np.full(2, value) for value in values)])
+    assert_close(results, [values[None], *(np.full(2, value) for value in values)])
     zeros = results[0][results[0] == 0].astype("f8")
     assert np.signbit(zeros).tolist() == np.signbit(values[values == 0].astype("f8")).tolist()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8, quick=2))
 def test_random_programs_and_their_halves(exported, seed):
     random = RandomProgram(seed)
     gradient = pdx.vjp(random.program)
@@ -172,8 +164,8 @@ def test_random_programs_and_their_halves(exported, seed):
     whole, forward, backward = map(exported, [gradient, forward, backward], "abc")
     for inputs, cotangents in random.runs():
         expected, first, count = run(gradient, *inputs, *cotangents), forward(*inputs), len(cotangents)
-        assert_same(whole(*inputs, *cotangents), expected, 1e-9, 1e-9)
-        assert_same(first[:count] + backward(*first[count:], *cotangents), expected, 1e-9, 1e-9)
+        assert_close(whole(*inputs, *cotangents), expected, 1e-9, 1e-9)
+        assert_close(first[:count] + backward(*first[count:], *cotangents), expected, 1e-9, 1e-9)
 
 
 def named(inputs, weights):
@@ -207,7 +199,7 @@ def named(inputs, weights):
 def test_any_names_and_arguments_that_are_unused_or_returned(exported, inputs, weights):
     program, arrays = named(inputs, weights), random_arrays(*[2] * len(inputs), dtype="float32")
     a, b, *_ = [*arrays, *program.parameters.values()]
-    assert_same(exported(program)(*arrays), [a - b, a - b, a, a, b, b])
+    assert_close(exported(program)(*arrays), [a - b, a - b, a, a, b, b])
     loaded = pdx.load("m.json")
     assert (loaded.input_names, list(loaded.parameters), loaded.trainable) == (inputs, weights, weights[:1])
 
@@ -217,7 +209,7 @@ def test_any_names_and_arguments_that_are_unused_or_returned(exported, inputs, w
 def test_a_call_that_breaks_a_proof_is_an_error(exported, first_dim, x_shape, y_shape):
     call = exported(lowered(traced(ops.add, [first_dim, 2], [first_dim, 2]), assume_no_broadcast=first_dim is None))
     x, y, g = random_arrays(x_shape, y_shape, x_shape)
-    assert_same(call(x, x, g), [x + x, g, g])
+    assert_close(call(x, x, g), [x + x, g, g])
     with pytest.raises((pdx.Error, ValueError), match=r"AssertOp|must be 3|to equal|is given"):
         call(x, y, g)
 
@@ -237,10 +229,11 @@ def test_a_requirement_outlives_the_op_that_made_it(exported):
 def test_forward_and_backward_share_a_mask_and_two_dropouts_do_not(exported):
     program = traced(lambda x, y: [ops.dropout(each, 0.5)[0] for each in (x, y)], ["n"], ["n"])
     first, second, dx, dy = exported(pdx.vjp(program))(*np.ones((4, 200)))
-    assert_same([dx, dy], [first, second])
+    assert_close([dx, dy], [first, second])
     assert set(first) == {0, 2} and (first != second).any()
 
 
+@pytest.mark.peer
 def test_paddle_draws_anew_at_each_call_unless_the_op_has_a_seed():
     call = in_paddle(traced(lambda x: [ops.uniform(x.shape), ops.uniform(x.shape, seed=2**40)], [None]))
     assert [np.array_equal(a, b) for a, b in zip(call(np.ones(9)), call(np.ones(9)), strict=True)] == [False, True]
@@ -250,7 +243,7 @@ def test_our_loader_keeps_seeds_and_detaching():
     program = traced(lambda x: ops.share_data(x) * x + (ops.uniform([3]), ops.uniform([3]))[1].astype(x.dtype), [3])
     pdx.save(program, "m.json")
     x, g = random_arrays(3, 3)
-    assert_same(pdx.vjp(pdx.load("m.json"))(x, g, seed=5), [program(x, seed=5), g * x])
+    assert_close(pdx.vjp(pdx.load("m.json"))(x, g, seed=5), [program(x, seed=5), g * x])
 
 
 def test_a_loaded_gradient_program_can_still_be_split():
@@ -260,7 +253,7 @@ def test_a_loaded_gradient_program_can_still_be_split():
     assert str(program) == before
     forward, backward = pdx.split(pdx.decompose(pdx.load("m.json")))
     out, *saved = forward(arrays[0])
-    assert_same([out, *backward(*saved, arrays[1])], program(*arrays), 1e-5, 1e-6)
+    assert_close([out, *backward(*saved, arrays[1])], program(*arrays), 1e-5, 1e-6)
 
 
 def test_what_cannot_be_exported_is_refused_by_name():
@@ -318,7 +311,7 @@ def test_weights_are_replaced_with_their_program_and_never_left_stale():
     pdx.save(pdx.load(MLP), "m.mlir")
     pdx.save(pdx.load(MLP), "m.json")
     pdx.save(retrained(), "m.json")
-    assert_same(pdx.load("m.json").parameters.values(), retrained().parameters.values())
+    assert_close([*pdx.load("m.json").parameters.values()], [*retrained().parameters.values()])
     with pytest.raises(pdx.Error, match="another program's weights"):
         pdx.save(retrained(), "m.mlir.json")
     with pytest.raises(pdx.Error, match="would be taken for"):
@@ -328,7 +321,7 @@ def test_weights_are_replaced_with_their_program_and_never_left_stale():
 def test_the_command_writes_the_program_and_its_weights():
     assert CliRunner().invoke(main, ["grad", str(MLP), "--keep", "tanh", "-o", "grad.json"]).exit_code == 0
     arrays = random_arrays((3, 4), (3, 2), dtype="float32")
-    assert_same(pdx.load("grad.json")(*arrays), pdx.vjp(pdx.load(MLP))(*arrays), 1e-5, 1e-6)
+    assert_close(pdx.load("grad.json")(*arrays), pdx.vjp(pdx.load(MLP))(*arrays), 1e-5, 1e-6)
     assert Path("grad.pdiparams").read_bytes() == WEIGHTS
 
 

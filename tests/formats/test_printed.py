@@ -87,6 +87,7 @@ def test_what_is_lost_or_damaged_is_named(printed, reason):
         pdx.parse(printed)
 
 
+@pytest.mark.peer
 def test_what_the_installed_paddle_prints():
     paddle = pytest.importorskip("paddle")
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program := paddle.static.Program()):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from compare import assert_close
 from support import ROOT, random_arrays
 
 import xdsl_paddle as pdx
@@ -22,8 +23,7 @@ def arguments_and_results(rows, y_rows):
 
 
 def assert_all_close(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(got, wanted.astype("float32"), atol=1e-6, strict=True)
+    assert_close(actual, [wanted.astype("float32") for wanted in expected], 1e-7, 1e-6)
 
 
 @BATCHES

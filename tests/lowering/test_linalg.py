@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from itertools import product
 
 import numpy as np
 import pytest
 from case import cotangents, run
+from compare import assert_close
 from random_programs import RandomProgram
-from support import ROOT, lowered, op_names, traced
+from support import ROOT, lowered, op_names, random_arrays, traced
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.parser import Parser
@@ -22,17 +24,13 @@ TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 8e
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 5.5, 1e-10, -7.25, 50]
 CONSTANTS = [[np.inf, -np.inf, np.nan, 1], [0.0, -0.0], [123456792.0, 0.1], [-np.inf] * 3, [0.1, 0.2], [np.nan, 1] * 60]
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(0)  # for the table of samples alone, so that no data depends on the order of tests
 
 
 @pytest.fixture
-def iree(monkeypatch):
+def iree():
     pytest.importorskip("iree.compiler")
-    pytest.importorskip("iree.runtime")
-    monkeypatch.syspath_prepend(ROOT / "tools")
-    import run_on_iree
-
-    return run_on_iree
+    return import_module("run_on_iree")
 
 
 def converted(program):
@@ -50,13 +48,9 @@ def pairs(values, dtype):
 
 
 def assert_same(actual, expected, exact=False):
-    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        assert (got.dtype, got.shape) == (want.dtype, want.shape), f"result {index}"
-        if exact or want.dtype.name not in TOLERANCES:
-            assert got.tobytes() == want.tobytes(), f"result {index}: {got} in place of {want}"
-        else:
-            within = TOLERANCES[want.dtype.name]
-            np.testing.assert_allclose(got.astype(float), want.astype(float), within, within, err_msg=f"result {index}")
+    assert_close(actual, expected, TOLERANCES, TOLERANCES)
+    if exact:  # the sign of a zero too
+        assert [x.tobytes() for x in actual] == [x.tobytes() for x in expected]
 
 
 @dataclass
@@ -260,6 +254,7 @@ def test_the_text_is_upstream_and_reads_back(name):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.peer
 def test_iree_agrees_with_the_interpreter(name, iree):
     sample = SAMPLES[name]
     compiled = iree.on_cpu(sample.program)
@@ -267,6 +262,7 @@ def test_iree_agrees_with_the_interpreter(name, iree):
         assert_same(compiled(*arrays), run(sample.program, *arrays), sample.exact)
 
 
+@pytest.mark.peer
 def test_what_the_interpreter_refuses_stays_in_bounds(iree):
     def function(x, index, divisor):
         return ops.index_select(x, index), ops.index_add(x, index, index.astype("float32")), index // divisor
@@ -279,12 +275,14 @@ def test_what_the_interpreter_refuses_stays_in_bounds(iree):
     assert np.isnan(compiled(np.zeros(0, "float32"), index, divisor)[0]).all()
 
 
+@pytest.mark.peer
 def test_long_axes_are_accurate_and_not_quadratic(iree):
     program = traced(lambda x: (x.sum(0), ops.cumsum(x, 0), ops.argsort(x, 0)[1]), [None, 2], dtype="float32")
-    x = abs(real(300_000, 2))
+    x = abs(random_arrays((300_000, 2), dtype="float32")[0] * 4 - 4)
     assert_same(iree.on_cpu(program)(x), run(program, x))
 
 
+@pytest.mark.peer
 def test_both_halves_of_a_split_run(iree):
     random = RandomProgram(3, "float32")
     forward, backward = pdx.split(lowered(random.program))
@@ -297,18 +295,21 @@ def test_both_halves_of_a_split_run(iree):
         assert_same(compiled_backward(*saved, *seeds), run(backward, *saved, *seeds))
 
 
+@pytest.mark.peer
 def test_a_model_runs_with_default_flags(iree):
     model = pdx.load(ROOT / "examples" / "mlp.json")
-    program, x = lowered(model), real(5, 4)
+    program, x = lowered(model), *random_arrays((5, 4), dtype="float32")
     arrays = [x, *cotangents(run(model, x))]
     assert_same(iree.on_cpu(program, iree.LOCAL)(*arrays), run(program, *arrays))
 
 
+@pytest.mark.peer
 def test_a_sum_along_a_dynamic_axis_compiles_for_cuda(iree):
     program = lowered(traced(lambda x, w: ops.softmax(x @ w), [None, 4], [4, None], dtype="float32"))
     assert b".target sm_80" in iree.compile_program(program, iree.CUDA)
 
 
+@pytest.mark.peer
 def test_primitives_need_not_be_in_core_form(iree):
     program = traced(lambda x, v: (ops.cumsum(x, 0, reverse=True), x @ v, ops.sum(x < v)), [None, 3], [3])
     text = """func.func @main(%x: tensor<?x3xf64>, %v: tensor<3xf64>) -> (tensor<?x3xf64>, tensor<?xf64>, tensor<i64>) {
@@ -318,7 +319,7 @@ def test_primitives_need_not_be_in_core_form(iree):
       %3 = pd.sum %2 : tensor<i64>
       func.return %0, %1, %3 : tensor<?x3xf64>, tensor<?xf64>, tensor<i64>
     }"""
-    arrays = real(4, 3, dtype="float64"), real(3, dtype="float64")
+    arrays = [x - 1 for x in random_arrays((4, 3), (3,))]
     assert_same(iree.on_cpu(pdx.parse(text))(*arrays), run(program, *arrays))
 
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from compare import assert_close
 from random_programs import RandomProgram
+from support import seeds
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects.ir.analysis import Analysis
@@ -8,12 +10,7 @@ from xdsl_paddle.dialects.ir.signature import main_function
 from xdsl_paddle.dialects.shapes.dims import depends_on_data, substitute
 from xdsl_paddle.interp.eager import Eager
 
-SEEDS = range(50)
-
-
-def assert_same(results, expected):
-    for got, want in zip(results, expected, strict=True):
-        np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9, strict=True)
+SEEDS = seeds(50, quick=10)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -33,7 +30,7 @@ def test_proofs_hold_and_refuse_only_what_the_ops_refuse(seed):
         results = program._executable(
             inputs, Eager(), watch=lambda op, arrays, seen=actual: seen.update(zip(op.results, arrays, strict=True))
         )
-        assert_same(results, expected)
+        assert_close(results, expected, 1e-9, 1e-9)
         for value, array in actual.items():
             tensor = analysis.tensors[value]
             claims = list(zip(tensor.shape, array.shape, strict=True))
@@ -54,13 +51,15 @@ def test_simplified_equals_unsimplified(seed):
     assert runs
     for inputs, cotangents in runs:
         expected = gradient(*inputs, *cotangents)
-        assert_same(low(*inputs, *cotangents), expected)
+        assert_close(low(*inputs, *cotangents), expected, 1e-9, 1e-9)
         first = forward(*inputs)
-        assert_same([*first[: len(cotangents)], *backward(*first[len(cotangents) :], *cotangents)], expected)
+        assert_close(
+            [*first[: len(cotangents)], *backward(*first[len(cotangents) :], *cotangents)], expected, 1e-9, 1e-9
+        )
         for array in inputs:
             array[random.rng.random(array.shape) < 0.2] = random.rng.choice([np.nan, np.inf, -np.inf, 0.0])
         try:
             expected = random.program(*inputs)
         except pdx.Error:  # a mask now selects another count
             continue
-        assert_same(simple(*inputs), expected)
+        assert_close(simple(*inputs), expected, 1e-9, 1e-9)
