@@ -11,7 +11,7 @@ from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Mask, Size
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, MayFail, MovesData, NoGradient, ShapeFromData
+from ..core.traits import Accumulates, Exact, MayFail, MovesData, NoGradient, ShapeFromData
 from ..errors import need
 from ..shapes.dims import Shape, largest, static
 from .constraints import (
@@ -112,7 +112,7 @@ def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> T
     return Typed(x.shape, common_dtype(x, add_value))
 
 
-@primitive(ShapeFromData, NoGradient)
+@primitive(Exact, ShapeFromData, NoGradient)
 def nonzero(condition: Tensor) -> Tensor | Typed:
     """The int64 coordinates of the elements that are not 0, one row each, in row-major order. Core form: booleans."""
     if condition.dtype != BOOL:

@@ -6,7 +6,7 @@ from ..core.grad_op import shape_of
 from ..core.op import op, primitive_of_several
 from ..core.params import Axis, Size, wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import KeepsHalves, NoGradient
+from ..core.traits import Exact, KeepsHalves, NoGradient
 from .constraints import replaced, require_at_most
 from .indexing import take_along_axis
 from .logic import mirror, where
@@ -15,7 +15,7 @@ from .reduction import max
 from .slicing import narrow
 
 
-@primitive_of_several(KeepsHalves, saves=["indices", shape_of("x")], results=["out", "indices"])
+@primitive_of_several(Exact, KeepsHalves, saves=["indices", shape_of("x")], results=["out", "indices"])
 def argsort(x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False) -> tuple[Typed, Typed]:
     """`x` sorted along `axis`, and the int64 indices that sort it.
 

@@ -11,7 +11,7 @@ from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Axes, ShapeOf, wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, NoGradient
+from ..core.traits import Accumulates, Exact, NoGradient
 from ..shapes.dims import Dim, Shape
 from .arithmetic import maximum
 from .casts import share_data
@@ -44,7 +44,7 @@ def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = 
     return following(reduced(x.shape, axis, keepdim), x.dtype, lambda sizes: np.sum(sizes, axis), x)
 
 
-@primitive(saves=["x", "out"])
+@primitive(Exact, saves=["x", "out"])
 def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor | Typed:
     """The largest element along `axis`, or NaN if there is one. Tied elements share the gradient equally.
 
