@@ -1,6 +1,6 @@
 """`compile`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..dialects.core.dtypes import Array
@@ -25,13 +25,17 @@ class CompiledProgram(Program):
         from ..native.runtime import function as runtime  # LLVM is slow to import
 
         super().__init__((program if is_legal(program.module, NATIVE) else decompose(program)).module)
-        self.parameters, self._weights_file = program.parameters, program._weights_file
+        self._weights, self._threads = program._weights, threads
         need_only_pd_ops(func := main_function(self.module), "compiled")
         analysis = Analysis(func)
         self._native = runtime.NativeFunction(analysis, cpu.host(), threads or threading.default_count())
         # The code relies on all that its own analysis found, whatever the function's attributes say.
         requirements = self._signature.requirements | analysis.facts.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
+
+    def __reduce__(self) -> tuple[Callable[..., Program], tuple[object, ...]]:
+        """It is compiled again where it is unpickled, since that CPU may be another."""
+        return CompiledProgram, (Program(self.module)._with_weights(self._weights), self._threads)
 
     @property
     def kernels(self) -> str:

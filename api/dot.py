@@ -1,7 +1,7 @@
 """A function as a Graphviz graph. Scalars and arithmetic on sizes are written into the ops that use them."""
 
+import subprocess
 from collections import defaultdict
-from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
@@ -9,13 +9,14 @@ from ..dialects import pd
 from ..dialects.core.dtypes import FLOAT32
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
-from ..dialects.errors import plain
+from ..dialects.errors import Error, need, plain
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.locations import origin
 from ..lowering.dataflow import downstream, needed, operands
 from ..lowering.saving import saved_tensors
 
 FORWARD, BACKWARD, SAVED = "#d6e6fa", "#fde3c8", "#2e7d32"
+PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the graph
 LONGEST_LABEL = 60
 LONGEST_EDGE = 25  # in ops
 # Without newrank, dot fails on clusters that feed each other.
@@ -27,6 +28,20 @@ _STYLE = """\
 
 def to_dot(func: FuncOp) -> str:
     return _Picture(func).text()
+
+
+def rendered(func: FuncOp, kind: str) -> bytes:
+    source = to_dot(func).encode()
+    if kind == "dot":
+        return source
+    try:
+        done = subprocess.run(["dot", f"-T{kind}"], input=source, capture_output=True, timeout=PATIENCE, check=False)
+    except OSError:
+        raise Error(f"a .{kind} needs the program `dot`: install Graphviz, or write a .dot file") from None
+    except subprocess.TimeoutExpired:
+        raise Error(f"Graphviz could not lay the graph out in {PATIENCE} s; write a .dot file instead") from None
+    need(done.returncode == 0, f"Graphviz failed: {done.stderr.decode(errors='replace').strip():.300}")
+    return done.stdout
 
 
 def _quoted(*lines: str) -> str:
@@ -47,7 +62,7 @@ def _inlined(tensor: Tensor) -> str | None:
 def _attributes(call: Call) -> list[str]:
     lines: list[str] = []
     for param in call.op.params:
-        value: Any = call.args.get(param.name)
+        value = call.args.get(param.name)
         if type(value) in (Tensor, list):
             if texts := [text for tensor in flatten([value]) if (text := _inlined(tensor))]:
                 lines.append(f"{param.name} = {', '.join(texts)}")
@@ -95,7 +110,7 @@ class _Picture:
             used = [(name, x) for name, value in call.args.items() for x in flatten([value]) if type(x) is Tensor]
             used = [(name, x) for name, x in used if x in self.ids and operands(call)]
             for name, x in used:
-                self.edge(self.source(x, index), f"op{index}", x, f"{name}: " * (len(used) > 1))
+                self.edge(self.source(x, index), f"op{index}", x, f"{name}: " if len(used) > 1 else "")
         for argument, x in zip(self.signature.arguments, self.analysis.inputs, strict=True):
             self.node(self.ids[x], [argument.name], [x], "cylinder" if argument.is_weight else "ellipse")
         for call, made in self.steps:
@@ -103,7 +118,9 @@ class _Picture:
             self.node(self.ids[made[0]], [title, *_attributes(call)], made, "box", self.origins[made[0]])
         for index, x in enumerate(self.analysis.outputs):
             of = self.signature.gradients.get(index)
-            label = f"gradient of {of}" if of else "saved" if index in self.signature.saved else f"out{index}"
+            label = "saved" if index in self.signature.saved else f"out{index}"
+            if of:
+                label = f"gradient of {of}"
             colour = BACKWARD if of or x in self.backward else FORWARD
             self.groups[None].append(f'out{index} [label={_quoted(label)}, shape=ellipse, fillcolor="{colour}"];')
             self.edge(self.ids[x], f"out{index}", x)

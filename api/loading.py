@@ -1,11 +1,14 @@
 """Programs from files and text."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.core.dtypes import Array
 from ..dialects.core.op import Op
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
@@ -15,7 +18,7 @@ from ..formats.paddle.importer import build_module
 from ..formats.paddle.json_form import read_json
 from ..formats.paddle.printed_form import is_printed, read_printed
 from ..formats.paddle.weights import read_weights
-from .paths import PathLike, as_path, program_file, weights_beside, weights_files
+from .paths import PathLike, as_path, program_file, rival_weights, weights_beside, weights_files
 from .program import Program
 
 Dims = Mapping[str, Sequence[int | str | None]]
@@ -47,18 +50,37 @@ def load(
     Without its weights file a program loads and transforms, but does not run.
     """
     file = program_file(path)
+    version = _version(file)
     with reading(file):
         program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
-    if program._signature.weights:
-        if present := as_path(weights) if weights else weights_beside(file):
-            program.parameters = read_weights(present, program._signature.weights)
-        else:
-            program._weights_file = str(weights_files(file)[0])
+    if not (declared := program._signature.weights):
+        return program
+    if weights:
+        program.parameters = read_weights(as_path(weights), declared)
+    elif beside := weights_beside(file):
+        program.parameters = read_weights(beside, declared)
+        need(_version(file) == version, f"{file}: it was saved anew while it was read; load it again")
+        if rival := rival_weights(file, beside):
+            warn(
+                f"{file} is a link, and takes {beside} for its weights, not {rival}; name the weights to choose",
+                stacklevel=3,
+            )
+    else:
+        program._weights.missing_file = str(weights_files(file)[0])
     return program
 
 
+def _version(file: Path) -> tuple[int, int] | None:
+    """A save removes the old program before it touches the weights, so while this stays, the two belong together."""
+    if not os.path.isfile(file):
+        return None
+    with reading(file):
+        status = file.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
 @ours
-def parse(text: str, parameters: Mapping[str, Any] | None = None, *, ops: Sequence[Op[object]] = ()) -> Program:
+def parse(text: str, parameters: Mapping[str, Array] | None = None, *, ops: Sequence[Op[object]] = ()) -> Program:
     """Read a program from text, such as `str(program)` gives."""
     need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
     need(text.strip(), "the text is empty")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..dialects.errors import Error, need, suggest
-from ..formats.files import read_text
+from ..formats.files import finish_pair, half_saved_in, is_half_saved, locked, read_text, real
 
 PathLike = str | os.PathLike[str]
 _LEGACY = "is in Paddle's legacy format. Load it with Paddle 3 and save it again with paddle.jit.save, to get a .json"
@@ -22,6 +22,11 @@ def program_file(given: PathLike) -> Path:
     """The file itself, given that or its folder, its prefix or its weights file."""
     path = as_path(given)
     prefix = str(path).removesuffix(".pdiparams")
+    for file in (Path(prefix), Path(f"{prefix}.json"), Path(f"{prefix}.mlir")):
+        finish_save(file)
+    if os.path.isdir(path):
+        for file in half_saved_in(path):
+            finish_save(file)
     if prefix == str(path) and os.path.exists(path) and not os.path.isdir(path):
         need(path.suffix != ".pdmodel", f"{path}: it {_LEGACY}")
         return path
@@ -31,8 +36,9 @@ def program_file(given: PathLike) -> Path:
         if os.path.isfile(prefix + suffix):
             return program_file(prefix + suffix)
         found = sorted(path.glob(f"[!.]*{suffix}")) if os.path.isdir(path) else []
-        found = [file for file in found if not found[1:] or _may_be_program(file)]
-        need(not found[1:], f"{path}: the folder holds several programs; {suggest('', [file.name for file in found])}")
+        if len(found) > 1:
+            found = list(filter(_may_be_program, found))
+        need(len(found) < 2, f"{path}: the folder holds several programs; {suggest('', [f.name for f in found])}")
         if found:
             return program_file(found[0])
     need(not os.path.isfile(path / "__model__"), f"{path}: it {_LEGACY}")
@@ -48,17 +54,35 @@ def _may_be_program(file: Path) -> bool:
         return False
 
 
+def finish_save(file: Path) -> None:
+    """Put in place what a save has left waiting, because it was killed or is still under way."""
+    if is_half_saved(file):
+        with locked(file):
+            finish_pair(file, weights_to_write(file))
+
+
 def weights_files(file: Path) -> list[Path]:
-    """MLIR's weights have a name of their own, so that saving `m.mlir` cannot overwrite those of `m.json`."""
-    own = [file.with_name(f"{file.name}.pdiparams")] if file.suffix == ".mlir" else []
-    own += [file.with_suffix(".pdiparams")] if file.suffix == ".json" else []
-    return [
-        *own,
-        file.with_name(
-            file.name.partition(".pir.")[0] + ".pdiparams" if ".pir." in file.name else f"{file.stem}.pdiparams"
-        ),
-    ]
+    """Where the weights of a program may be, the first choice first.
+
+    MLIR's have a name of their own, so that saving `m.mlir` cannot overwrite those of `m.json`.
+    """
+    stem = file.name.partition(".pir.")[0] if ".pir." in file.name else file.stem
+    own_stems = {".mlir": [file.name], ".json": [file.stem]}.get(file.suffix, [])
+    return [file.with_name(f"{name}.pdiparams") for name in (*own_stems, stem)]
 
 
 def weights_beside(file: Path) -> Path | None:
-    return next(filter(os.path.exists, weights_files(file)), None)
+    """Those beside a link come before those beside the file that it leads to."""
+    return next(filter(os.path.exists, weights_files(file) + weights_files(real(file))), None)
+
+
+def weights_to_write(file: Path) -> Path:
+    """A save through a link replaces the program that it leads to, and so must replace that program's weights."""
+    beside_link = weights_files(file)[0]
+    return beside_link if os.path.lexists(beside_link) else weights_files(real(file))[0]
+
+
+def rival_weights(file: Path, weights: Path) -> Path | None:
+    """If `file` is a link, and the program that it leads to has weights that are not these, then those."""
+    others = weights_beside(real(file)) if os.path.islink(file) else None
+    return others if others and os.path.exists(weights) and not os.path.samefile(others, weights) else None

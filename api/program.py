@@ -1,21 +1,39 @@
 """A module with its weights, callable on NumPy arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects import pd
 from ..dialects.core.dtypes import Array
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.op import Op
 from ..dialects.core.user_code import ours
-from ..dialects.errors import Error, need
+from ..dialects.errors import Error, need, plain, suggest
+from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function
+from ..formats.mlir_text import parse_module
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
+from .dot import rendered
 
 MOST_DISPLAYED = 500  # ops
+
+
+@dataclass
+class Weights:
+    """A program's arrays. The halves of a split share one of these, as do a program and its compiled form."""
+
+    arrays: dict[str, Array]
+    missing_file: str | None = None  # where they should have been
+    known: set[str] = field(default_factory=set[str])  # the weights of the programs that these came from
 
 
 class Program:
@@ -27,8 +45,16 @@ class Program:
 
     def __init__(self, module: ModuleOp, parameters: Mapping[str, Array] | None = None):
         self.module = module
-        self.parameters = dict(parameters or {})
-        self._weights_file: str | None = None  # where the weights should have been
+        self._weights = Weights(dict(parameters or {}))
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        return self._weights.arrays
+
+    @parameters.setter
+    def parameters(self, arrays: dict[str, Array]) -> None:
+        need(isinstance(arrays, Mapping), f"parameters must map names to arrays, and not be a {type(arrays).__name__}")
+        self._weights.arrays = arrays
 
     @cached_property
     def _signature(self) -> Signature:
@@ -58,34 +84,68 @@ class Program:
         return dict(self._signature.updates)
 
     @ours
-    def __call__(self, *args: Any, seed: int = 0) -> Any:
-        """Run the program. `seed` chooses the random numbers, so pass a new one for each training step."""
+    def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
+        """Run the program, on arguments by position or by name.
+
+        `seed` chooses the random numbers, so pass a new one for each training step.
+        """
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
-        arrays, sizes = self._checker(args, self.parameters)
-        results = self._run(arrays, sizes, int(seed))
+        try:
+            arrays, sizes = self._checker(self._checker.in_order(args, named), self.parameters)
+            results = self._run(arrays, sizes, int(seed))
+        except MemoryError as error:
+            raise Error(f"out of memory: {error}".removesuffix(": ")) from None
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         return detached(self._executable(arrays, Eager(seed)), arrays, self._signature.saved)
 
+    @cached_property
+    def _weight_names(self) -> frozenset[str]:
+        return frozenset(weight.name for weight in self._signature.weights)
+
     def _need_weights(self) -> None:
-        if self._weights_file and any(weight.name not in self.parameters for weight in self._checker.weights):
-            raise Error(f"{self._weights_file}: the weights file is missing, and the program has parameters")
+        given, names = self.parameters.keys(), self._weight_names
+        if given == names:
+            return
+        if self._weights.missing_file and not names <= given:
+            raise Error(f"{self._weights.missing_file}: the weights file is missing, and the program has parameters")
+        if stray := sorted(map(str, given - names - self._weights.known)):
+            advice = suggest(stray[0], sorted(names))
+            warn(f"parameters holds {plain(stray[0])!r}, which names no weight and is not used; {advice}", stacklevel=4)
 
     def _derive(self, module: ModuleOp) -> "Program":
         """Another module with the same weights. The arrays are shared, and the mapping is not."""
-        program = Program(module, self.parameters)
-        program._weights_file = self._weights_file
+        program = Program(module)
+        known = self._weights.known | self._weight_names
+        program._weights = Weights(dict(self.parameters), self._weights.missing_file, known)
         return program
+
+    def __copy__(self) -> Self:
+        return self._with_weights(replace(self._weights, arrays=dict(self.parameters)))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self._with_weights(deepcopy(self._weights, memo))
+
+    def _with_weights(self, weights: Weights) -> Self:
+        """Nothing else in a program ever changes, so copies share it."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _weights=weights)
+        return twin
+
+    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
+        """A program is pickled as its text, with the user's own ops that it holds."""
+        schemas = {op.SCHEMA for op in self.module.walk() if isinstance(op, PdOperation)}
+        ops = {schema.forward if isinstance(schema, GradOp) else schema for schema in schemas}
+        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], self._weights)
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
-        from .drawing import rendered
-
-        if len(main_function(self.module).body.ops) <= MOST_DISPLAYED:
+        func = main_function(self.module)
+        if len(func.body.ops) <= MOST_DISPLAYED:
             with suppress(Error):
-                return rendered(self, "svg").decode()
+                return rendered(func, "svg").decode()
 
     def __str__(self) -> str:
         return str(self.module)
@@ -94,3 +154,9 @@ class Program:
         func = main_function(self.module)
         inputs, outputs = ", ".join(map(str, self._signature.inputs)), len(func.function_type.outputs)
         return f"<Program ({inputs}) -> {outputs} results, {len(func.body.ops) - 1} ops>"
+
+
+def _unpickled(text: str, ops: list[Op[object]], weights: Weights) -> Program:
+    program = Program(parse_module(text, ops))
+    program._weights = weights
+    return program

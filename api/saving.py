@@ -2,25 +2,21 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
 from ..dialects.ir.signature import Signature
-from ..formats.files import write_files
+from ..formats.files import Writer, finish_pair, locked, real, write_file, write_pair
 from ..formats.paddle.exporter import export_json
 from ..formats.paddle.weights import holds_weights, write_weights
 from ..interp.arguments import ArgumentChecker
 from .loading import load
-from .paths import PathLike, as_path, weights_beside, weights_files
+from .paths import PathLike, as_path, rival_weights, weights_beside, weights_to_write
 from .program import Program
 from .transforms import in_primitives, no_garbage_collection
-
-Writers = dict[Path, Callable[[BinaryIO], object]]
 
 
 @ours
@@ -32,14 +28,26 @@ def save(program: Program, path: PathLike) -> None:
     need(isinstance(program, Program), f"save takes a Program and then a path, not {type(program).__name__}")
     file = as_path(path)
     need(file.suffix in (".mlir", ".json"), f"{file}: the name must end in .mlir or .json")
-    exported, has_weights, target = file.suffix == ".json", bool(program._signature.weights), weights_files(file)[0]
-    writers: Writers = {}
-    if has_weights and (program.parameters or exported):  # Paddle cannot open a program without its weights
-        writers = _weights_writer(program, target, may_replace=_is_only_owner(file, target))
-    elif (has_weights or exported) and os.path.exists(target):
-        raise Error(f"{target}: these weights would be taken for those of the new program, which has none; remove them")
-    text = _exported(program) if exported else f"{program}\n"
-    write_files(writers | {file: lambda stream: stream.write(text.encode())})
+    text = _exported(program) if file.suffix == ".json" else f"{program}\n"
+    with locked(file):
+        _write_with_weights(program, file, lambda stream: stream.write(text.encode()))
+
+
+def _write_with_weights(program: Program, file: Path, write_program: Writer) -> None:
+    weights, for_paddle = weights_to_write(file), file.suffix == ".json"
+    finish_pair(file, weights)
+    has_weights = bool(program._signature.weights)
+    if has_weights and (program.parameters or for_paddle):  # Paddle cannot open a program without its weights
+        if rival := rival_weights(file, weights):
+            raise Error(f"{file}: it is a link, and {weights} and {rival} both pass for its weights; remove one")
+        may_replace = _is_only_owner(file, weights)
+        if write_new_weights := _weights_writer(program, weights, may_replace=may_replace):
+            return write_pair(file, write_program, weights, write_new_weights)
+    elif (has_weights or for_paddle) and os.path.exists(weights):
+        raise Error(
+            f"{weights}: these weights would be taken for those of the new program, which has none; remove them"
+        )
+    write_file(file, write_program)
 
 
 def export_module(module: ModuleOp, weights: PathLike | None = None, model: PathLike | None = None) -> str:
@@ -54,24 +62,25 @@ def export_module(module: ModuleOp, weights: PathLike | None = None, model: Path
         need(target.suffix == ".pdiparams", f"{target}: the name must end in .pdiparams")
         if not model:
             raise Error(f'{target}: MLIR holds no weights, so name the program that has them, as in model="m.mlir"')
-        if writers := _weights_writer(load(model)._derive(module), target, may_replace=False):
-            write_files(writers)
+        if write := _weights_writer(load(model)._derive(module), target, may_replace=False):
+            write_file(target, write)
     elif program._signature.weights:
         advice = """-t 'json{weights="OUT.pdiparams"}'"""
         print(f"warning: no weights were written; for those, use {advice}", file=sys.stderr)
     return text
 
 
-def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Writers:
+def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Writer | None:
+    """None if the file holds these weights already, and is not ours to replace."""
     program._need_weights()
     weights = program._signature.weights
     arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
     named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
     if may_replace or not os.path.exists(target):
-        return {target: lambda stream: write_weights(stream, named)}
+        return lambda stream: write_weights(stream, named)
     if not holds_weights(target, named):
         raise Error(f"{target}: these are another program's weights; remove them or choose another name")
-    return {}
+    return None
 
 
 @no_garbage_collection()
@@ -80,7 +89,10 @@ def _exported(program: Program) -> str:
 
 
 def _is_only_owner(file: Path, weights: Path) -> bool:
-    """Whether `weights` belong to an earlier `file` and to no other program. `m.mlir.pdiparams` says so by its name."""
-    programs = (weights.with_suffix(suffix) for suffix in ("", ".json", ".mlir", ".pir.txt", ".pdmodel"))
-    owners = {each for each in programs if os.path.isfile(each) and weights_beside(each) == weights}
-    return owners == {file} or (not owners and file.suffix == ".mlir")
+    """Whether `weights` belong to an earlier `file` and to no other program, under any name that links give them."""
+    owners: set[Path] = set()
+    for name in (weights, real(weights)):
+        programs = (name.with_suffix(suffix) for suffix in ("", ".json", ".mlir", ".pir.txt", ".pdmodel"))
+        owners |= {each.resolve() for each in programs if os.path.isfile(each) and weights_beside(each) == name}
+    is_named_for_file = file.suffix == ".mlir"  # as `m.mlir.pdiparams` is
+    return owners == {file.resolve()} if owners else is_named_for_file

@@ -1,12 +1,13 @@
 """Programs from Python functions."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..dialects.core.params import lift
 from ..dialects.core.user_code import ours, users
-from ..dialects.errors import need
+from ..dialects.errors import Error, need
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
 from .program import Program
@@ -29,6 +30,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[InputSpec]) -> Program:
     """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on."""
     specs = [inputs] if isinstance(inputs, InputSpec) else list(inputs)
     need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
+    _need_arity(function, len(specs))
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
     with tracer:
         results = users(function)(*tracer.inputs)
@@ -36,3 +38,13 @@ def trace(function: Callable[..., Any], inputs: Sequence[InputSpec]) -> Program:
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.finish([lift(result) for result in results])
     return Program(tracer.module)
+
+
+def _need_arity(function: Callable[..., object], count: int) -> None:
+    need(callable(function), f"trace takes a function and then its inputs, not {type(function).__name__}")
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError as error:
+        raise Error(f"the traced function cannot be called on {count} inputs: {error}") from None
+    except ValueError:
+        pass  # some built-in functions have no signature

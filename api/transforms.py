@@ -115,5 +115,5 @@ def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program
     modules: list[ModuleOp] = []
     forward = _transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
     backward = forward._derive(*modules)
-    backward.parameters = forward.parameters
+    backward._weights = forward._weights
     return forward, backward

@@ -2,7 +2,9 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 from typing import Any, TypeVar, cast, get_origin, overload
 
 from ..dialects.core.context import Context, Expansion, current
@@ -38,6 +40,15 @@ class UserOp(Op[R]):
         if streams and call.args[BODY_SEED] == 0 and self._draws(call):
             call.args[BODY_SEED] = streams.next()
         return self._packed(current().run(call))
+
+    def __reduce__(self) -> tuple[Callable[..., Op[object]], tuple[object, ...]]:
+        """Like a function, it is pickled by its name, so the process that unpickles it must import the same code."""
+        function = self.function.__wrapped__  # pyright: ignore[reportFunctionMemberAccess]
+        found = getattr(sys.modules.get(function.__module__), function.__name__, None)
+        if found is function:
+            return _declared, (function, self.name, ",".join(self.results), self.has(Broadcasts))
+        need(found is self, f"{self.name} cannot be pickled: define it at the top level of a module, or decompose it")
+        return resolve_name, (f"{function.__module__}:{function.__name__}",)
 
     def _draws(self, call: Call) -> bool:
         with Context(current().facts) as inference, Streams(0) as streams:

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from ..dialects.core.dtypes import BFLOAT16, Array
 from ..dialects.errors import Error, need
 from ..dialects.ir.signature import Argument
-from .files import reading, write_files
+from .files import reading, write_file
 
 LARGEST_ARRAY = 64 * 2**30
 
@@ -61,7 +61,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     need(path.suffix.lower() == ".npz", f"{path}: the name must end in .npz")
     for name, array in arrays.items():  # a broadcast view takes no memory, and could fill the disk
         need(array.nbytes <= LARGEST_ARRAY, f"{path}: {name} would take more than {LARGEST_ARRAY >> 30} GiB")
-    write_files({path: write})
+    write_file(path, write)
 
 
 def in_call_order(arrays: Mapping[str, Array], inputs: Sequence[Argument]) -> list[Array]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from ..dialects.core.dtypes import FLOATS, Array, describe
-from ..dialects.errors import Error, need
+from ..dialects.errors import Error, need, plain, suggest
 from ..dialects.ir.signature import Argument, Signature
 from ..dialects.shapes.dims import Dim, Expr, substitute, symbols
 
@@ -15,12 +14,29 @@ _RELATIONS = {"==": "to equal", "<=": "to be at most", "~": "to broadcast with"}
 
 
 class ArgumentChecker:
+    """Binds each dim name to a size, and holds the arguments against the signature. Shapes seen before are quick."""
+
     def __init__(self, signature: Signature):
         self.signature = signature
         self.inputs, self.weights = signature.inputs, signature.weights
         self.sizes = lru_cache(maxsize=256)(self._sizes)
 
-    def __call__(self, values: Sequence[Any], parameters: Mapping[str, Any]) -> tuple[list[Array], dict[str, int]]:
+    def in_order(self, positional: Sequence[object], named: Mapping[str, object]) -> Sequence[object]:
+        """The arguments of a call, all by position."""
+        if not named:
+            return positional
+        names = [argument.name for argument in self.inputs]
+        for name in named:
+            need(name in names, f"the program has no argument {plain(name)!r}; {suggest(name, names)}")
+            need(names.index(name) >= len(positional), f"the argument {plain(name)} is given twice")
+        rest = self.inputs[len(positional) :]
+        for argument in rest:
+            need(argument.name in named, f"the argument {argument} is not given")
+        return [*positional, *(named[argument.name] for argument in rest)]
+
+    def __call__(
+        self, values: Sequence[object], parameters: Mapping[str, object]
+    ) -> tuple[list[Array], dict[str, int]]:
         """The arrays for all arguments, and the size that each symbol stands for."""
         if len(values) != len(self.inputs):
             listing = ", ".join(map(str, self.inputs))
@@ -43,11 +59,10 @@ class ArgumentChecker:
                 raise Error(f"the argument {argument} is given {describe(shape, argument.dtype)}")
             for axis, (dim, size) in enumerate(zip(argument.shape, shape, strict=True)):
                 places.append((dim, size, f"axis {axis} of {argument.name} {list(shape)}"))
-            for index, pair in enumerate(
-                zip(argument.elements, next(contents), strict=True) if argument.elements else ()
-            ):
-                need(pair[1] >= 0, f"{argument.name} holds sizes, and {pair[1]} is not one")
-                places.append((*pair, f"element {index} of {argument.name}"))
+            if argument.elements:
+                for index, (dim, size) in enumerate(zip(argument.elements, next(contents), strict=True)):
+                    need(size >= 0, f"{argument.name} holds sizes, and {size} is not one")
+                    places.append((dim, size, f"element {index} of {argument.name}"))
         sizes: dict[str, int] = {}
         origins: dict[str, str] = {}
         for dim, size, place in places:
@@ -73,7 +88,7 @@ class ArgumentChecker:
         return sizes
 
 
-def _as_array(argument: Argument, value: Any) -> Array:
+def _as_array(argument: Argument, value: object) -> Array:
     """An array must have the declared dtype. Plain Python numbers are converted to it."""
     if type(value) is np.ndarray and value.dtype == argument.dtype:
         return value
@@ -110,7 +125,7 @@ def detached(results: Sequence[Array], arguments: Sequence[Array], saved: Collec
     return plain
 
 
-def _owner(array: Any) -> Any:
-    while getattr(array, "base", None) is not None:
-        array = array.base
+def _owner(array: object) -> object:
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
     return array

@@ -8,7 +8,7 @@ from ...dialects.errors import Error, need
 from ...dialects.ir.attributes import decode
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import need_version
-from .converter import converted
+from .converter import LINALG, converted
 
 
 def convert_to_linalg(module: ModuleOp) -> None:
@@ -33,5 +33,6 @@ def _need_primitives(func: FuncOp) -> None:
     for op in func.body.ops:
         if not isinstance(op, PdOperation | ReturnOp):
             raise Error(f"{op.name} in {name} is not a pd op, so it cannot be converted")
-        if isinstance(op, PdOperation) and not op.SCHEMA.primitive:
-            raise Error(f"{op.name} in {name} is not a primitive; run pd-decompose first")
+        if isinstance(op, PdOperation) and not LINALG.allows(op.SCHEMA):
+            why = "has no form in linalg" if op.SCHEMA.primitive else "is not a primitive; run pd-decompose first"
+            raise Error(f"{op.name} in {name} {why}")

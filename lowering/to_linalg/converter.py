@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 from xdsl.builder import ImplicitBuilder
 from xdsl.dialects import tensor
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, TensorType
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator
+from xdsl.transforms.dead_code_elimination import LiveSet
 
 from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import INT64, read_type
@@ -20,13 +22,16 @@ from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.attributes import encode
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Argument
-from ...dialects.shapes.dims import Dim, Shape
+from ...dialects.shapes.dims import Dim, Shape, static
+from ..target import Target
 from . import elementwise, indexing, movement, reductions  # noqa: F401  # each registers its conversions
 from .conversion import CONVERSIONS, Conversion
-from .scalars import INDEX, UINT8, Scalar, constant, element_type
+from .scalars import INDEX, UINT8, constant, element_type
 from .sizes import is_known
 from .sources import sizes_in
 from .tensors import at, empty, with_type, wrap
+
+LINALG = Target(frozenset(op.name for op in CONVERSIONS))
 
 
 class Converter(Conversion):
@@ -65,9 +70,8 @@ class Converter(Conversion):
         return self.define(typed, sizes_in(typed).value)
 
     def _read_from(self, holder: Tensor, dims: Shape) -> None:
-        shape: Any = holder.shape
-        for dim, place in zip(dims, np.ndindex(shape), strict=True):
-            self.sources.setdefault(dim, lambda place=place: at(holder, list(map(constant, place))).astype(INDEX))
+        for dim, place in zip(dims, np.ndindex(static(*holder.shape)), strict=True):
+            self.sources.setdefault(dim, partial(_element, holder, place))
 
     def declare(self, arguments: list[Argument]) -> list[Tensor]:
         """A size is read from a shape if it can be, since reading an element waits for the device."""
@@ -84,12 +88,30 @@ class Converter(Conversion):
         return tensors
 
 
-def _dim(value: SSAValue, axis: int) -> Scalar:
-    return Scalar(tensor.DimOp(value, constant(axis).value), INDEX)
+class _Liveness(LiveSet):
+    """xDSL gives linalg ops no effects, and so would keep them all. On tensors they are pure, like all we emit."""
+
+    def propagate_op_liveness(self, op: Operation) -> None:
+        if op.has_trait(IsTerminator) or any(self.is_live(use.operation) for each in op.results for use in each.uses):
+            self.set_live(op)
+            for region in op.regions:
+                self.propagate_region_liveness(region)
+
+    def remove_dead(self, region: Region) -> None:
+        self.propagate_region_liveness(region)  # one pass is enough, since every use follows its definition
+        self.delete_dead(region, None)
 
 
-def _signless(kind: Any) -> TensorType[Any]:
-    return TensorType(element_type(read_type(kind)[1]), kind.get_shape())
+def _dim(value: SSAValue, axis: int) -> SSAValue:
+    return tensor.DimOp(value, constant(axis).value).result
+
+
+def _element(holder: Tensor, place: Iterable[int]) -> SSAValue:
+    return at(holder, list(map(constant, place))).astype(INDEX).value
+
+
+def _signless(kind: Attribute) -> TensorType[Attribute]:
+    return TensorType(element_type(read_type(kind)[1]), cast(TensorType[Attribute], kind).get_shape())
 
 
 def converted(func: FuncOp) -> FuncOp:
@@ -102,9 +124,6 @@ def converted(func: FuncOp) -> FuncOp:
     with Converter(analysis.facts, block) as converter, ImplicitBuilder(block):
         results = replay(func.body.block, converter.declare(arguments))
         ReturnOp(*(with_type(result.value, kind) for result, kind in zip(results, outputs, strict=True)))
-    for op in reversed(list(block.ops)[:-1]):
-        if not any(result.first_use for result in op.results):
-            block.erase_op(op)
     for new, old in zip(block.args, func.args, strict=True):
         new.name_hint = old.name_hint
     marks = func.res_attrs or [DictionaryAttr({})] * len(outputs)
@@ -116,6 +135,7 @@ def converted(func: FuncOp) -> FuncOp:
         arg_attrs=_renamed((argument.attributes() for argument in arguments), kinds.inputs),
         res_attrs=_renamed(marks, kinds.outputs),
     )
+    _Liveness().remove_dead(result.body)
     result.attributes = {key: value for key, value in func.attributes.items() if not key.startswith("pd.")}
     if requirements:
         result.attributes["paddle.requires"] = encode(requirements)

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from math import inf, nan, pi, sqrt
-from typing import Any
 
 from xdsl.dialects import math
 
@@ -13,7 +12,7 @@ from ...dialects.core.dtypes import FLOAT64, FLOATS
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from .conversion import converts
-from .scalars import UINT8, Scalar, constant, floor_divide, fold_range, repeat, select
+from .scalars import UINT8, MakeOp, Scalar, constant, floor_divide, fold_range, repeat, select
 from .tensors import cast, compute
 
 # From here on erf rounds to 1 in float64, and below it this many terms reach full precision.
@@ -79,7 +78,7 @@ def _erf(x: Scalar) -> Scalar:
     return select(size == ERF_IS_ONE, 1, result.minimum(1)).apply(math.CopySignOp, x)
 
 
-def _math(op: Any) -> Callable[..., Scalar]:
+def _math(op: MakeOp) -> Callable[..., Scalar]:
     return lambda x: x.apply(op)
 
 
@@ -120,5 +119,5 @@ for _op, _formula in FORMULAS.items():
 
 
 @converts(pd.cast)
-def _cast(out: Typed, x: Tensor, **_: Any) -> Tensor:
+def _cast(out: Typed, x: Tensor, **_: object) -> Tensor:
     return cast(x, out.dtype)

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from math import nan, prod
-from typing import Any
 
 from ...dialects import pd
 from ...dialects.core.context import Typed
@@ -74,7 +73,7 @@ def sorting_order(keys: Tensor, axis: int, precedes: Callable[[Scalar, Scalar], 
 
 
 @converts(pd.argsort)
-def _argsort(out: Typed, x: Tensor, axis: int, descending: bool, **_: Any) -> list[Tensor]:
+def _argsort(out: Typed, x: Tensor, axis: int, descending: bool, **_: object) -> list[Tensor]:
     def less(a: Scalar, b: Scalar) -> Scalar:
         a, b = a.widened(), b.widened()
         return (a < b) | b.is_nan() & ~a.is_nan() if x.dtype in FLOATS else a < b
@@ -120,7 +119,7 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
 
 
 @converts(pd.put_along_axis)
-def _put_along_axis(out: Typed, arr: Tensor, indices: Tensor, values: Tensor, axis: int, **mode: Any) -> Tensor:
+def _put_along_axis(out: Typed, arr: Tensor, indices: Tensor, values: Tensor, axis: int, **mode: str) -> Tensor:
     return _scatter(arr, indices, values, axis, mode["reduce"])
 
 

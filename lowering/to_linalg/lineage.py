@@ -5,11 +5,13 @@ can do so element by element for a plain `tensor.extract`. If the extract or the
 loop, it puts the whole tensor on the stack instead, which fails. `tensors.py` keeps clear of both cases.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from xdsl.dialects import tensor
+from xdsl.dialects.builtin import AnyFloat, IntegerType, TensorType
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.dialects.linalg.ops import GenericOp
+from xdsl.ir import SSAValue
 
 from .conversion import conversion
 
@@ -22,13 +24,15 @@ class Lineage(NamedTuple):
     branches: bool
 
 
-def lineage(value: Any) -> Lineage:
+def lineage(value: SSAValue) -> Lineage:
     def trace() -> Lineage:
-        op, bits = value.owner, value.type.element_type.bitwidth
+        op, bits = value.owner, cast(TensorType[AnyFloat | IntegerType], value.type).element_type.bitwidth
         if isinstance(op, GenericOp) and IteratorTypeAttr.reduction() not in op.iterator_types:
             sources, branches = list(map(lineage, op.inputs)), any(inner.regions for inner in op.body.ops)
         else:
-            sources, branches = [lineage(op.operands[0])] if isinstance(op, VIEWS) else [], False
+            sources, branches = [], False
+            if isinstance(op, VIEWS):
+                sources = [lineage(op.operands[0])]
         narrowest = min([bits, *(source.narrowest for source in sources)])
         return Lineage(narrowest, narrowest < bits, branches or any(source.branches for source in sources))
 

@@ -2,17 +2,18 @@
 
 from functools import partial, reduce
 from operator import mul
-from typing import Any
 
 from xdsl.dialects import tensor
+from xdsl.ir import SSAValue
 
 from ...dialects import pd
 from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import widened
+from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.pd.slicing import slice_extent
-from ...dialects.pd.windows import plane_slides
+from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Dim, Shape
 from .conversion import conversion, converts
 from .scalars import Scalar, constant, floor_divide, fold_range, guarded, select
@@ -80,7 +81,7 @@ def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor:
 
 
 @converts(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any) -> Tensor:
+def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
 
@@ -92,7 +93,7 @@ def _strided_slice(out: Typed, x: Tensor, axes: Any, starts: Any, ends: Any, str
     if step != 1:
         return compute(out.shape, x.dtype, element)
 
-    def mixed(dims: Shape) -> list[Any]:
+    def mixed(dims: Shape) -> list[int | SSAValue]:
         return [dim if isinstance(dim, int) else size(dim).value for dim in dims]
 
     offsets = mixed(replaced((0,) * x.ndim, axis, first))
@@ -100,7 +101,7 @@ def _strided_slice(out: Typed, x: Tensor, axes: Any, starts: Any, ends: Any, str
     return wrap(cut, out.shape, x.dtype)
 
 
-def _plane(image: Shape, **window: Any) -> tuple[list[Any], Shape]:
+def _plane(image: Shape, **window: Ints) -> tuple[list[Slide], Shape]:
     """How windows slide over `image`, and their shape `[N, C, kh, kw, rows, columns]`."""
     plane, counts = plane_slides(image[2:], **window)
     return plane, (*image[:2], *window["kernel_sizes"], *counts)
@@ -111,13 +112,13 @@ def within(index: Scalar, length: Dim) -> Scalar:
 
 
 @converts(pd.unfold)
-def _unfold(out: Typed, x: Tensor, **window: Any) -> Tensor:
+def _unfold(out: Typed, x: Tensor, **window: Ints) -> Tensor:
     plane, shape = _plane(x.shape, **window)
     x = stored(x)
 
     def element() -> Scalar:
         image, channel, *place = positions(6)
-        row, column = (place[i] * s.dilation + place[i + 2] * s.stride - s.before for i, s in enumerate(plane))
+        row, column = (place[i] * s.dilation + place[i + 2] * s.stride - size(s.before) for i, s in enumerate(plane))
         if not any(window["paddings"]):
             return at(x, [image, channel, row, column])
         inside = within(row, x.shape[2]) & within(column, x.shape[3])
@@ -127,7 +128,7 @@ def _unfold(out: Typed, x: Tensor, **window: Any) -> Tensor:
 
 
 @converts(pd.fold)
-def _fold(out: Typed, x: Tensor, output_sizes: Shape, **window: Any) -> Tensor:
+def _fold(out: Typed, x: Tensor, output_sizes: Shape, **window: Ints) -> Tensor:
     """Each pixel sums what the windows over it hold, so nothing is scattered."""
     plane, shape = _plane(out.shape, **window)
     columns = stored(reshape(x, shape))
@@ -141,7 +142,7 @@ def _fold(out: Typed, x: Tensor, output_sizes: Shape, **window: Any) -> Tensor:
             slide = plane[axis]
 
             def step(total: Scalar, offset: Scalar) -> Scalar:
-                start = place[axis] + slide.before - offset * slide.dilation
+                start = place[axis] + size(slide.before) - offset * slide.dilation
                 index = start / slide.stride
                 covers = within(index, shape[4 + axis]) & (index * slide.stride == start)
                 return guarded(covers, lambda: add_along(axis + 1, total, [*offsets, offset], [*windows, index]), total)

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Collection
 from functools import partial
 from math import inf, prod
-from typing import Any
 
 from xdsl.dialects import math
 
@@ -56,12 +55,12 @@ def summed(x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 @converts(pd.sum)
-def _sum(out: Typed, x: Tensor, axis: tuple[int, ...], **_: Any) -> Tensor:
+def _sum(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
     return reshape(summed(x, axis), out.shape)
 
 
 @converts(pd.max)
-def _max(out: Typed, x: Tensor, axis: tuple[int, ...], **_: Any) -> Tensor:
+def _max(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
     return reshape(_reduce(x, axis, Scalar.maximum, constant(lowest(x.dtype), widened(x.dtype))), out.shape)
 
 
@@ -115,11 +114,11 @@ def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
 
 @converts(pd.cumsum, operator.add)
 @converts(pd.logcumsumexp, _log_add_exp)
-def _cumulative(combine: Combine, out: Typed, x: Tensor, axis: int, **_: Any) -> Tensor:
+def _cumulative(combine: Combine, out: Typed, x: Tensor, axis: int, **_: object) -> Tensor:
     return cast(scan(x, axis, combine, widened(x.dtype)), x.dtype)
 
 
 @converts(pd.cumprod)
-def _cumprod(out: Typed, x: Tensor, dim: int, **_: Any) -> Tensor:
+def _cumprod(out: Typed, x: Tensor, dim: int, **_: object) -> Tensor:
     """In float64, since the product of a stretch can overflow where no running product does."""
     return cast(scan(x, dim, operator.mul, FLOAT64 if x.dtype in FLOATS else x.dtype), x.dtype)

@@ -1,12 +1,12 @@
 """Numbers whose operators emit `arith`, and `scf` control flow over them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from xdsl.builder import ImplicitBuilder
 from xdsl.dialects import arith, math, scf
-from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, i8
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, i8
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects.core.dtypes import BOOL, ELEMENT_TYPES, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, INT64, DType, widened
@@ -14,24 +14,32 @@ from .conversion import conversion
 
 UINT8 = np.dtype("uint8")
 INDEX = np.dtype([("index", INT64)])  # stands for MLIR's `index`, which no tensor holds
+MakeOp: TypeAlias = Callable[..., Operation]
+Operator: TypeAlias = Callable[["Scalar", "Scalar | float"], "Scalar"]
 
 
-def element_type(dtype: DType) -> Any:
+def element_type(dtype: DType) -> Attribute:
     """`arith` takes only signless integers."""
-    return IndexType() if dtype == INDEX else i8 if dtype == UINT8 else ELEMENT_TYPES[dtype]
+    if dtype == INDEX:
+        return IndexType()
+    return i8 if dtype == UINT8 else ELEMENT_TYPES[dtype]
 
 
-def _arithmetic(on_floats: Any, signed: Any, unsigned: Any = None, *, neutral: int | None = None) -> Any:
+def _arithmetic(
+    on_floats: MakeOp | None, signed: MakeOp, unsigned: MakeOp | None = None, *, neutral: int | None = None
+) -> Operator:
     def method(self: "Scalar", other: "Scalar | float") -> "Scalar":
-        if self.dtype not in FLOATS and not isinstance(other, Scalar) and other == neutral:
+        if self.dtype in FLOATS:
+            assert on_floats is not None
+            return self.apply(on_floats, other)
+        if not isinstance(other, Scalar) and other == neutral:
             return self
-        op = on_floats if self.dtype in FLOATS else unsigned if unsigned and self.dtype in (BOOL, UINT8) else signed
-        return Scalar(op(self.value, self.like(other).value), self.dtype)
+        return self.apply(unsigned if unsigned and self.dtype in (BOOL, UINT8) else signed, other)
 
     return method
 
 
-def _comparison(on_floats: str, signed: str, unsigned: str) -> Any:
+def _comparison(on_floats: str, signed: str, unsigned: str) -> Operator:
     def method(self: "Scalar", other: "Scalar | float") -> "Scalar":
         operands = self.value, self.like(other).value
         if self.dtype in FLOATS:
@@ -50,7 +58,7 @@ class Scalar:
     def like(self, other: "Scalar | float") -> "Scalar":
         return other if isinstance(other, Scalar) else constant(other, self.dtype)
 
-    def apply(self, op: Any, *others: "Scalar | float") -> "Scalar":
+    def apply(self, op: MakeOp, *others: "Scalar | float") -> "Scalar":
         return Scalar(op(self.value, *(self.like(other).value for other in others)), self.dtype)
 
     def widened(self) -> "Scalar":
@@ -83,7 +91,7 @@ class Scalar:
         longer = arith.ExtUIOp if unsigned else arith.ExtSIOp
         return self._as(arith.TruncIOp if dtype.itemsize < source.itemsize else longer, dtype)
 
-    def _as(self, op: Any, dtype: DType) -> "Scalar":
+    def _as(self, op: MakeOp, dtype: DType) -> "Scalar":
         return Scalar(op(self.value, element_type(dtype)), dtype)
 
     def is_nan(self) -> "Scalar":
@@ -95,10 +103,10 @@ class Scalar:
     def __invert__(self) -> "Scalar":
         return self ^ True
 
-    def __eq__(self, other: Any) -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
+    def __eq__(self, other: "Scalar | float") -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
         return _comparison("oeq", "eq", "eq")(self, other)
 
-    def __ne__(self, other: Any) -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
+    def __ne__(self, other: "Scalar | float") -> "Scalar":  # pyright: ignore[reportIncompatibleMethodOverride]
         return _comparison("une", "ne", "ne")(self, other)
 
     def __bool__(self) -> bool:
@@ -128,6 +136,7 @@ def constant(number: float, dtype: DType = INDEX) -> Scalar:
             number = float(np.asarray(float(number)).astype(dtype))
         attribute = FloatAttr(number, kind)
     else:
+        assert isinstance(kind, IntegerType | IndexType)
         half = 1 if dtype == BOOL else 2 ** (8 * dtype.itemsize - 1)
         number = (int(number) + half) % (2 * half) - half
         attribute = IntegerAttr(int(number), kind)
@@ -136,7 +145,8 @@ def constant(number: float, dtype: DType = INDEX) -> Scalar:
 
 def select(condition: Scalar, chosen: Scalar | float, otherwise: Scalar | float) -> Scalar:
     """One side must be a `Scalar`."""
-    typed: Any = chosen if isinstance(chosen, Scalar) else otherwise
+    typed = chosen if isinstance(chosen, Scalar) else otherwise
+    assert isinstance(typed, Scalar)
     return Scalar(arith.SelectOp(condition.value, typed.like(chosen).value, typed.like(otherwise).value), typed.dtype)
 
 

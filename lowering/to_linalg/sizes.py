@@ -5,19 +5,25 @@ from operator import add, mul
 
 from ...dialects.shapes.dims import Atom, Dim, Expr, bounds, of_atom, symbol, symbols
 from .conversion import conversion
-from .scalars import Scalar, constant, floor_divide, select
+from .scalars import INDEX, Scalar, constant, floor_divide, select
 
 
 def size(dim: Dim) -> Scalar:
     if not isinstance(dim, Expr):
         return constant(dim)
-    return conversion().once(dim, conversion().sources.get(dim) or (lambda: _atom(dim.atom) if dim.atom else _sum(dim)))
+    return conversion().once(dim, lambda: _computed(dim))
+
+
+def _computed(dim: Expr) -> Scalar:
+    if dim in conversion().sources:
+        return Scalar(conversion().sources[dim](), INDEX)
+    return _atom(dim.atom) if dim.atom else _sum(dim)
 
 
 def as_dim(value: Scalar) -> Dim:
     """A new symbol for a size that was computed at the top level of the function."""
     dim = conversion().facts.fresh()
-    conversion().sources[dim] = lambda: value
+    conversion().sources[dim] = lambda: value.value
     return dim
 
 

@@ -1,7 +1,5 @@
 """Primitives that make tensors from attributes and sizes."""
 
-from typing import Any
-
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import arith
@@ -12,6 +10,7 @@ from ...dialects import pd
 from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import BOOL, INT64
 from ...dialects.core.tensor import Tensor
+from ...dialects.shapes.dims import static
 from ...interp.kernels import sources as kernels
 from .conversion import converts
 from .scalars import UINT8, Scalar, constant
@@ -20,15 +19,15 @@ from .tensors import cast, compute, filled, from_elements, position, type_of, wr
 
 
 @converts(pd.full)
-def _full(out: Typed, value: float, **_: Any) -> Tensor:
+def _full(out: Typed, value: float, **_: object) -> Tensor:
     return filled(out.shape, constant(value, out.dtype))
 
 
 @converts(pd.assign_value)
-def _assign_value(out: Typed, **args: Any) -> Tensor:
+def _assign_value(out: Typed, values: tuple[float, ...], **_: object) -> Tensor:
     if out.dtype == BOOL:  # xDSL and MLIR lay out dense booleans differently
-        return cast(_assign_value(Typed(out.shape, UINT8), **args), BOOL)
-    array = kernels.assign_value(args["values"], args["shape"], out.dtype)
+        return cast(_assign_value(Typed(out.shape, UINT8), values), BOOL)
+    array = kernels.assign_value(values, static(*out.shape), out.dtype)
     dense = DenseIntOrFPElementsAttr(type_of(out.shape, out.dtype), BytesAttr(array.tobytes()))
     # xDSL's text of a dense attribute can lose infinities, NaN, -0.0 and large whole numbers. That of a scalar cannot.
     if array.size > 1 and Parser(Context(), str(dense)).parse_attribute() == dense:
@@ -37,7 +36,7 @@ def _assign_value(out: Typed, **args: Any) -> Tensor:
 
 
 @converts(pd.shape)
-def sizes_in(out: Typed, **_: Any) -> Tensor:
+def sizes_in(out: Typed, **_: object) -> Tensor:
     """A tensor whose elements are known as dims. They are computed as indices, so they never visit a device."""
     assert out.elements is not None
     elements = (constant(d, out.dtype) if isinstance(d, int) else size(d).astype(out.dtype) for d in out.elements.flat)
@@ -45,12 +44,12 @@ def sizes_in(out: Typed, **_: Any) -> Tensor:
 
 
 @converts(pd.arange)
-def _arange(out: Typed, **_: Any) -> Tensor:
+def _arange(out: Typed, **_: object) -> Tensor:
     return compute(out.shape, INT64, lambda: position(0))
 
 
 @converts(pd.uniform)
-def _uniform(out: Typed, seed: int, **_: Any) -> Tensor:
+def _uniform(out: Typed, seed: int, **_: object) -> Tensor:
     """The interpreter's numbers, for a call with the seed 0."""
     digits = np.finfo(out.dtype).nmant + 1
 

@@ -8,7 +8,7 @@ from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, IntegerAttr, TensorType, i64
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.dialects.linalg.ops import FillOp, GenericOp, IndexOp, YieldOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from ...dialects.core.dtypes import DType, tensor_type
@@ -32,7 +32,7 @@ def wrap(value: SSAValue | Operation, shape: Shape, dtype: DType) -> Tensor:
     return Tensor(shape, dtype, conversion().facts, value)
 
 
-def with_type(value: SSAValue, wanted: TensorType[Any]) -> SSAValue:
+def with_type(value: SSAValue, wanted: TensorType[Attribute]) -> SSAValue:
     return value if value.type == wanted else tensor.CastOp(value, wanted).dest
 
 
@@ -199,7 +199,7 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[range, range]]:
     return [(range(len(old)), range(len(new)))]
 
 
-def _reassociation(runs: Sequence[range]) -> ArrayAttr[Any]:
+def _reassociation(runs: Sequence[range]) -> ArrayAttr[ArrayAttr[IntegerAttr]]:
     return ArrayAttr(ArrayAttr(IntegerAttr(axis, i64) for axis in run) for run in runs)
 
 

@@ -22,7 +22,7 @@ from xdsl.context import Context
 import xdsl_paddle as pdx
 from xdsl_paddle.api.cli import main
 from xdsl_paddle.api.plugin import PaddleFrontend
-from xdsl_paddle.formats.files import write_files
+from xdsl_paddle.formats.files import write_pair
 
 JSON, WEIGHTS = MLP.read_text(), MLP.with_suffix(".pdiparams").read_bytes()
 PROGRAM = pdx.load(MLP)
@@ -345,7 +345,7 @@ def test_a_failed_write_changes_nothing():
 
     before = contents()
     with pytest.raises(pdx.Error, match=r"m\.json: cannot be written: No space"):
-        write_files({Path("m.pdiparams"): lambda file: file.write(b"new"), Path("m.json"): fail})
+        write_pair(Path("m.json"), fail, Path("m.pdiparams"), lambda file: file.write(b"new"))
     assert contents() == before
 
 

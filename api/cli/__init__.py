@@ -1,0 +1,37 @@
+"""The `xdsl-paddle` command. Each module here holds a subcommand or two."""
+
+import io
+import sys
+import warnings
+
+import click
+
+from ...dialects.errors import Error, plain
+from . import check, draw, grad, ops, run
+from .common import BAD_INPUT, LONGEST_LINE
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack the letters of a name
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+                return super().invoke(ctx)
+        except (Error, MemoryError) as error:
+            click.echo(f"error: {plain(str(error) or 'out of memory', LONGEST_LINE)}", err=True)
+            ctx.exit(BAD_INPUT)
+
+
+COMMANDS = [check.check, draw.draw, grad.grad, run.kernels, ops.ops, run.run]
+
+
+@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="xdsl-paddle")
+def main() -> None:
+    """Paddle programs in, gradients made of a few primitive ops out.
+
+    MODEL is a .json that paddle.jit.save wrote, its folder or prefix, a .mlir file, or Paddle's printed form.
+    The exit status is 0 if all is well, 1 if check found a difference, and 2 on bad input.
+    """

@@ -1,0 +1,74 @@
+"""The options and conventions that commands share."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias, TypedDict
+
+import click
+
+from ...dialects.errors import need, plain
+from ...dialects.ir.signature import main_function
+from ..loading import load
+from ..paths import program_file
+from ..program import Program
+
+DIFFERENCE, BAD_INPUT = 1, 2  # exit statuses
+LONGEST_LINE = 2000
+Command: TypeAlias = Callable[..., None]
+
+
+class ModelOptions(TypedDict):
+    """What `model_options` passes beside `model`, for `load_model`."""
+
+    dim: Sequence[str]
+    weights: str | None
+    training: bool
+
+
+def as_plain_text(lines: Sequence[str]) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "\n".join(plain(line, LONGEST_LINE) for line in lines)
+
+
+def spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None:
+    if output and os.path.exists(output):
+        for file in (program_file(each) for each in inputs if each):
+            need(not os.path.samefile(output, file), f"{output}: it is an input, so choose another name for the output")
+
+
+def model_options(command: Command) -> Command:
+    for option in (
+        click.option("--training", is_flag=True, help="Put dropout and batch norm in training mode."),
+        click.option("--weights", metavar="FILE", help="The .pdiparams file, if it is not beside the model."),
+        click.option("--dim", multiple=True, metavar="INPUT=DIMS", help="Name or fix dims, as in x0=batch,?,16."),
+        click.argument("model"),
+    ):
+        command = option(command)
+    return command
+
+
+def list_option(name: str, help: str) -> Callable[[Command], Command]:
+    def split(_: object, __: object, values: Sequence[str]) -> list[str]:
+        return [part.strip() for value in values for part in value.split(",")]
+
+    return click.option(name, multiple=True, metavar="NAMES", help=help, callback=split)
+
+
+wrt_option = list_option("--wrt", "The inputs and parameters to differentiate for. Default: all.")
+keep_option = list_option("--keep", "Ops to leave whole, with their grad ops.")
+
+
+def load_model(model: str, dim: Sequence[str], weights: str | None, training: bool) -> Program:
+    dims: dict[str, list[str]] = {}
+    for text in dim:
+        name, equals, listing = text.rpartition("=")
+        need(equals and name not in dims, f"--dim {text}: write each input once, as in --dim x0=batch,?,16")
+        parts = [part.strip() for part in listing.strip("[]").split(",")]
+        dims[name] = ["?" if part in ("", "-1", "None") else part for part in parts]
+    return load(model, dims, weights=weights, training=training)
+
+
+def op_counts(program: Program) -> Counter[str]:
+    return Counter(op.name.removeprefix("pd.") for op in main_function(program.module).body.ops if op.results)
