@@ -2,7 +2,6 @@
 
 import operator
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from ..core.params import Number, Scalar
 from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Costly, Elementwise, Exact, MayFail, NoGradient
 from ..shapes.dims import Dim, largest
-from .constraints import as_float, common_dtype, pointwise, require_shape
+from .constraints import OnSizes, as_float, common_dtype, pointwise, require_shape
 from .logic import isnan, mirror, where
 from .sources import scalar
 from .unary import round
 
 
-def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: Any = None) -> Any:
+def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Tensor | Typed:
     """Booleans count as 0 and 1."""
     if common_dtype(x, y) == BOOL:
         return function(x.astype("int8"), y.astype("int8")).astype(BOOL)
@@ -111,6 +110,8 @@ def pow(x: Tensor, y: Number = 1.0) -> Tensor:
 @op
 def scale(x: Tensor, scale: Scalar = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
     """`x * scale + bias`, or `(x + bias) * scale`. Both numbers are first cast to the dtype of `x`."""
+    if x.dtype.kind == "u":  # so that `-x` and `x - 1` wrap around
+        scale, bias = scale if isinstance(scale, Tensor) else int(scale) % 256, int(bias) % 256
     if not bias:
         return x * scalar(scale, x.dtype)
     factor, offset = scalar(scale, x.dtype), scalar(bias, x.dtype)

@@ -1,7 +1,7 @@
 """What op bodies use to state and check their constraints."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from ..core.dtypes import FLOAT32, FLOATS, DType
 from ..core.tensor import Tensor, as_objects
 from ..errors import Error
 from ..shapes.dims import Dim, Shape
+
+OnSizes: TypeAlias = Callable[[Dim, Dim], "Dim | None"]  # an op on known sizes; None if the result is not known
 
 
 def require_equal(*dims: Dim) -> Dim:
@@ -71,7 +73,7 @@ def replaced(shape: Sequence[Dim], axis: int, *dims: Dim) -> Shape:
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
-def following(shape: Shape, dtype: DType, function: Callable[..., Any] | None, *operands: Tensor) -> Typed:
+def following(shape: Shape, dtype: DType, function: Callable[..., object] | None, *operands: Tensor) -> Typed:
     """A result type. If the operands hold known sizes, `function` computes on those as on NumPy arrays."""
     if not function or dtype.kind != "i":
         return Typed(shape, dtype)
@@ -84,7 +86,7 @@ def following(shape: Shape, dtype: DType, function: Callable[..., Any] | None, *
     return Typed(shape, dtype, None if wraps else as_objects(dims, shape))
 
 
-def pointwise(x: Tensor, y: Tensor, on_sizes: Callable[[Dim, Dim], Any] | None = None) -> Typed:
+def pointwise(x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Typed:
     shape, dtype = broadcast_shape(x.shape, y.shape), common_dtype(x, y)
     if on_sizes and dtype.kind == "i":
         return following(shape, dtype, np.frompyfunc(on_sizes, 2, 1), x, y)

@@ -1,22 +1,22 @@
 """Convolutions: windows, then a matrix product."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from ..core.op import Op, op
 from ..core.params import Ints, Sizes
 from ..core.tensor import Tensor
 from ..errors import need
-from ..shapes.dims import static
+from ..shapes.dims import Dim, static
 from .constraints import require_at_most, require_equal, require_rank
 from .linalg import matmul
 from .movement import channels_first, in_format
-from .windows import PaddingAlgorithm, add_windows, slides, windows
+from .windows import PaddingAlgorithm, Slide, add_windows, slides, windows
 
 ImageLayout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout"]
 
 
-def _in_groups(size: Any, groups: int) -> list[Any]:
+def _in_groups(size: Dim, groups: int) -> list[Dim]:
     """`size` split into groups. A single group gets no axis, which keeps the product a plain one."""
     need(groups > 0, "groups must be positive")
     require_equal(size // groups * groups, size)
@@ -40,7 +40,7 @@ def _convolution(name: str, rank: int) -> Op[Tensor]:
         x = channels_first(input, data_format)
         require_equal(x.shape[1], filter.shape[1] * groups)
         moves = slides(x.shape[2:], static(*filter.shape[2:]), strides, paddings, dilations, padding_algorithm)
-        columns = windows(x, moves)
+        columns = windows(x, list(map(Slide.overhanging, moves, x.shape[2:])))
         batch, channels, area, *counts = columns.shape
         columns = columns.reshape([batch, *_in_groups(channels * area, groups), math.prod(counts)])
         weights = filter.reshape([*_in_groups(filter.shape[0], groups), filter.shape[1] * area])

@@ -20,7 +20,7 @@ from .logic import where
 from .movement import channels_first, expand, in_format, stack
 from .ordering import argmax
 from .ranges import positions
-from .slicing import pad
+from .slicing import narrow, pad
 from .sources import full, size_tensor
 from .windows import PlaneLayout
 
@@ -44,14 +44,20 @@ def pad3d(
     pad_value: float = 0.0,
     data_format: Literal["NCDHW", "NDHWC"] = "NCDHW",
 ) -> Tensor:
-    """`x` with a border. `paddings` holds its widths at the left, right, top, bottom, front and back."""
+    """`x` with a border. `paddings` holds its widths at the left, right, top, bottom, front and back.
+
+    A negative width crops that side. The other side's border still copies from the whole of `x`.
+    """
     require_rank(x, 5)
     need(len(paddings) == 6, "paddings must hold six widths")
-    paddings = current().facts.sizes(paddings)
+    facts = current().facts
     last = 3 if data_format.endswith("C") else 4
     for axis, before, after in zip(range(last, 0, -1), paddings[::2], paddings[1::2], strict=False):
         if mode == "constant":
-            x = pad(x, [*[0, 0] * axis, before, after, *[0, 0] * (4 - axis)], pad_value)
+            size, first, second = x.shape[axis], facts.larger(before, 0), facts.larger(after, 0)
+            x = pad(x, [*[0, 0] * axis, first, second, *[0, 0] * (4 - axis)], pad_value)
+            if (first, second) != (before, after):
+                x = narrow(x, axis, first - before, *facts.sizes((before + size + after,)))
         elif (before, after) != (0, 0):
             x = index_select(x, _border_sources(x.shape[axis], before, after, mode), axis)
     return x

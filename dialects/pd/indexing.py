@@ -1,12 +1,12 @@
 """Gathers and scatters. A negative index counts from the end, and one that is out of range is an error."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from ..core.context import Typed, current
-from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, lowest
+from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, lowest
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Mask, Size
@@ -96,7 +96,7 @@ def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | Typed:
     """The slices of `x` along `axis` that the vector `index` names."""
     require_rank(index, 1)
 
-    def pick(sizes: Any, places: Any) -> Any:
+    def pick(sizes: Array, places: Array) -> Array | None:
         size = x.shape[axis]
         in_range = all(isinstance(place, int) and -size <= place < size for place in places)  # pyright: ignore
         return np.take(sizes, places.astype(int), axis) if in_range else None

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from ..core.context import current
-from ..core.dtypes import FLOAT32, FLOAT64, INT64
+from ..core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ..core.grad_op import shape_of
 from ..core.op import Op, op
 from ..core.params import Numbers, Reference, Sizes
@@ -24,7 +24,7 @@ from .unary import floor, round
 AnyLayout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
 
 
-def _count(dim: Dim, dtype: Any = FLOAT64) -> Tensor:
+def _count(dim: Dim, dtype: DType = FLOAT64) -> Tensor:
     return size_tensor(dim).astype(dtype)
 
 
@@ -109,7 +109,9 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         need(interp_method == method and align_mode in (0, 1), f"interp_method must be {method}, and align_mode 0 or 1")
         rank, first = x.ndim - 2, 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + rank]
-        factors: list[Any] = list(scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64))
+        factors: list[float | Tensor] = list(
+            scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64)
+        )
         factors = [] if size_tensor else factors * rank if len(factors) == 1 else factors
         need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
         counts: Shape = size_tensor or out_size or tuple(map(_scaled, space, factors))
@@ -171,7 +173,7 @@ def grid_sample(
     batch, channels, space = require_equal(x.shape[0], grid.shape[0]), x.shape[1], x.shape[2:]
     count = math.prod(grid.shape[1:-1])
     table, points = x.reshape([batch, channels, math.prod(space)]), grid.reshape([batch, 1, count, len(space)])
-    neighbours: list[list[tuple[Tensor, Any]]] = []  # along each axis, the pixels and their weights
+    neighbours: list[list[tuple[Tensor, Tensor | int]]] = []  # along each axis, the pixels and their weights
     for axis, size in enumerate(space):
         require_at_most(1, size)
         place = _pixel_coordinate(points[..., -1 - axis], size, padding_mode, align_corners)
@@ -180,8 +182,8 @@ def grid_sample(
         neighbours.append([(round(place), 1)] if mode == "nearest" else [(below, 1 - t), (below + 1, t)])
     terms: list[Tensor] = []
     for corner in itertools.product(*neighbours):
-        index: Any = 0
-        inside: Any = True
+        index: Tensor | int = 0
+        inside: Tensor | bool = True
         for (pixel, _), size in zip(corner, space, strict=True):
             within = (pixel >= 0) & (pixel < size)
             index, inside = where(within, pixel, 0).astype(INT64) + index * size, within & inside

@@ -7,6 +7,7 @@ from ..core.traits import Accumulates, Broadcasts, KeepsHalves
 from ..errors import need
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
 from .movement import expand, interleaved, left_padded
+from .sources import full
 
 
 @primitive(Broadcasts, Accumulates)
@@ -62,9 +63,13 @@ def linear_v2(input: Tensor, weight: Tensor, bias: Tensor, transpose_weight: boo
 
 @op
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
-    """`beta * input + alpha * (x @ y)`."""
+    """`beta * input + alpha * (x @ y)`. As in BLAS, a term whose coefficient is 0 is not read, even if NaN."""
     product = x @ y
-    return beta * expand(input, product.shape) + alpha * product
+    first, second = (
+        full(product.shape, 0, term.dtype) if factor == 0 else factor * term
+        for factor, term in ((beta, expand(input, product.shape)), (alpha, product))
+    )
+    return first + second
 
 
 @op

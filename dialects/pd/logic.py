@@ -153,6 +153,35 @@ def bitwise_not(x: Tensor) -> Tensor:
     return logical_not(x) if x.dtype == BOOL else (255 if x.dtype.kind == "u" else -1) - x
 
 
+def _power_of_two(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether a shift by `y` leaves any bit of `x`, and if so `2 ** y`, as an int64."""
+    need(common_dtype(x, y).kind in "iu", f"it needs integers, not {x.dtype}")
+    leaves_bits, count = (y >= 0) & (y < 8 * x.dtype.itemsize), y.astype(INT64)
+    power = full((), 1, INT64)
+    for bit in (1, 2, 4, 8, 16, 32):
+        power = where(count // bit % 2 == 1, power * 2**bit, power)
+    return leaves_bits, power
+
+
+@op(NoGradient)
+def bitwise_left_shift(x: Tensor, y: Tensor, is_arithmetic: bool = True) -> Tensor:
+    """`x << y`. A shift that is negative, or as wide as the dtype, gives 0."""
+    leaves_bits, power = _power_of_two(x, y)
+    return where(leaves_bits, (x.astype(INT64) * power).astype(x.dtype), 0)
+
+
+@op(NoGradient)
+def bitwise_right_shift(x: Tensor, y: Tensor, is_arithmetic: bool = True) -> Tensor:
+    """`x >> y`, which brings in copies of the sign bit if `is_arithmetic`, and otherwise zeros."""
+    leaves_bits, power = _power_of_two(x, y)
+    bits, wide = 8 * x.dtype.itemsize, x.astype(INT64)
+    sign = where(wide < 0, full((), -1, INT64), 0)
+    shifted = where(leaves_bits & (y < 63), wide // power, sign)
+    if not is_arithmetic:  # adding `2 ** (bits - y)` clears the copies of the sign bit
+        shifted = where(leaves_bits, shifted - where(y > 0, sign * _power_of_two(x, bits - y)[1], 0), 0)
+    return shifted.astype(x.dtype)
+
+
 def mirror(x: Tensor) -> Tensor:
     """Reverses the order of values, and is its own inverse. Negating integers could overflow."""
     return -x if x.dtype in FLOATS else ~x

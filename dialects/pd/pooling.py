@@ -54,7 +54,7 @@ def cutter(moves: list[Slide] | None, counts: Ints, ceil_mode: bool) -> Cut:
     if moves is None:
         return lambda x, fill: _adaptive_windows(x, counts, fill)
     moves = [move._replace(after=move.after + (move.stride - 1) * ceil_mode) for move in moves]
-    return lambda x, fill: windows(x, moves, fill)
+    return lambda x, fill: windows(x, list(map(Slide.overhanging, moves, x.shape[2:])), fill)
 
 
 def first_largest(x: Tensor, cut: Cut, moves: list[Slide] | None) -> tuple[Tensor, Tensor]:
@@ -100,11 +100,12 @@ def _pooling(rank: int) -> Op[Tensor]:
         if moves is None:
             whole = all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True))
         else:
-            whole = not ceil_mode and (not exclusive or all(move.before == 0 == move.after for move in moves))
+            overhangs = ceil_mode or moves != list(map(Slide.overhanging, moves, x.shape[2:]))
+            whole = not overhangs and (not exclusive or all(move.before == 0 == move.after for move in moves))
         if whole:
             return in_format(elements.mean(2), data_format)
         ones = _ones(x)
-        if moves is not None and not exclusive:  # the padding counts, but not what `ceil_mode` adds beyond it
+        if moves is not None and not exclusive:  # the padding counts, but not where a window hangs over it
             ones = pad(ones, [0, 0, 0, 0, *(width for move in moves for width in (move.before, move.after))], 1)
             cut = cutter([move._replace(before=0, after=0) for move in moves], counts, ceil_mode)
         return in_format(elements.sum(2) / cut(ones, 0).sum(2), data_format)

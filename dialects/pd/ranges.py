@@ -1,10 +1,12 @@
 """Evenly spaced numbers."""
 
 import math
-from typing import Any
+from typing import cast
+
+import numpy as np
 
 from ..core.context import Typed, current
-from ..core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from ..core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
 from ..core.op import op, primitive
 from ..core.params import Scalar, Size
 from ..core.tensor import Tensor
@@ -27,19 +29,23 @@ def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DT
     bounds = [_whole(bound) for bound in (start, end, step)]
     need(bounds[2] != 0, "the step must not be 0")
     if dtype == INT64 and (repr(start), repr(step)) == ("0", "1") and getattr(end, "dtype", type(end)) in (INT64, int):
-        count = bounds[1] if current().facts.at_most(0, bounds[1]) else largest(bounds[1], 0)
+        count = cast(Dim, bounds[1])
+        count = count if current().facts.at_most(0, count) else largest(count, 0)
         return following((count,), INT64, lambda: range(count))  # pyright: ignore[reportArgumentType]
+    counting = FLOAT32 if widened(dtype) == FLOAT32 else FLOAT64  # as in Paddle: 2.1 / 0.3 is 7 only in float32
     if None not in bounds:
-        count, work = -((bounds[0] - bounds[1]) // bounds[2]), INT64
+        first, last, stride = cast(list[Dim], bounds)
+        count, work = -((first - last) // stride), INT64
     elif isinstance(start, Tensor) or isinstance(end, Tensor) or isinstance(step, Tensor):
-        steps = (scalar(end, FLOAT64) - scalar(start, FLOAT64)) / scalar(step, FLOAT64)
+        steps = (scalar(end, counting) - scalar(start, counting)) / scalar(step, counting)
         count, work = (-(-steps // 1)).astype(INT64), FLOAT64
     else:
-        count, work = math.ceil((end - start) / step), FLOAT64
+        first, last, stride = np.array([start, end, step], counting)
+        count, work = math.ceil((last - first) / stride), FLOAT64
     return (arange(0, count).astype(work) * scalar(step, work) + scalar(start, work)).astype(dtype)
 
 
-def _whole(bound: Scalar) -> Any:
+def _whole(bound: Scalar) -> "Dim | None":
     if isinstance(bound, Tensor):
         return None if bound.dtype in FLOATS else current().elements(bound)[0]
     return int(bound) if bound % 1 == 0 else None

@@ -1,7 +1,6 @@
 """Ops that reduce along axes. An empty list of axes means all of them."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -119,7 +118,7 @@ def as_rows(x: Tensor, axes: Axes) -> Tensor:
 
 
 @op(saves=["x", "out"])
-def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Any:
+def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     """The product along `axis`."""
     axis = tuple(range(x.ndim)) if reduce_all else axis
     if x.elements is not None and x.ndim == 1 and not keepdim:

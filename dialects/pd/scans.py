@@ -1,7 +1,6 @@
 """Cumulative ops."""
 
 import math
-from typing import Any
 
 from ..core.context import Typed
 from ..core.dtypes import FLOATS, INT64
@@ -16,7 +15,7 @@ from .slicing import flip, narrow, pad
 
 def _scan(
     scan: Op[Tensor], identity: float, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool
-) -> Any:
+) -> Tensor | Typed:
     """Brings a scan to its core form: forward and inclusive, along an axis that is not negative."""
     if flatten or not x.ndim:
         flat = scan(x.reshape([-1]), 0, exclusive=exclusive, reverse=reverse)

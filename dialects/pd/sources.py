@@ -7,12 +7,12 @@ import numpy as np
 from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType
 from ..core.op import op, primitive
-from ..core.params import Ints, Number, Numbers, Reference, Scalar, Sizes
+from ..core.params import Ints, Number, Numbers, Reference, Scalar, Sizes, wrap_axis
 from ..core.tensor import Tensor, as_objects
 from ..core.traits import Constant, KeepsHalves, NoGradient, ReadsShapeOnly
 from ..errors import need
 from ..shapes.dims import Dim
-from .constraints import following
+from .constraints import following, replaced
 from .movement import expand
 
 
@@ -80,6 +80,15 @@ def full_with_tensor(value: Scalar, shape: Sizes, dtype: DType = FLOAT32) -> Ten
 def full_like(x: Reference, value: Scalar, dtype: DType | None = None) -> Tensor:
     """`value` in the shape of `x`, and by default in its dtype."""
     return full_with_tensor(value, x.shape, x.dtype if dtype is None else dtype)
+
+
+@op(NoGradient)
+def full_batch_size_like(
+    input: Tensor, shape: Ints, dtype: DType, value: Number, input_dim_idx: int = 0, output_dim_idx: int = 0
+) -> Tensor:
+    """`full`, with one size of `shape` taken from `input`. It is the `1` of `1 / x`, where `x` has a dynamic size."""
+    size = input.shape[wrap_axis(input_dim_idx, input.ndim)]
+    return full(replaced(shape, wrap_axis(output_dim_idx, len(shape)), size), value, dtype)
 
 
 @op(NoGradient)

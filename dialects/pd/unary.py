@@ -1,7 +1,6 @@
 """Elementwise functions of one operand."""
 
 import math
-from typing import Any
 
 from ..core.context import Typed
 from ..core.dtypes import FLOATS, INT64
@@ -12,7 +11,7 @@ from .constraints import as_float
 from .logic import isinf, where
 
 
-def real_function(function: Op[Tensor], x: Tensor) -> Any:
+def real_function(function: Op[Tensor], x: Tensor) -> Tensor | Typed:
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS else function(as_float(x))
 
 

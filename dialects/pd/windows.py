@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..core.context import Typed, current
 from ..core.grad_op import shape_of
 from ..core.op import primitive
 from ..core.params import Ints, Sizes
+from ..core.schema import Arguments
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, MovesData
 from ..errors import need
-from ..shapes.dims import Dim, Shape, is_static, largest
-from .constraints import require_equal, require_rank
+from ..shapes.dims import Dim, Shape, is_static, largest, smallest
+from .constraints import require_at_most, require_equal, require_rank
 from .slicing import narrow, pad
 
 PaddingAlgorithm = Literal["EXPLICIT", "SAME", "VALID"]
+PlaneLayout = Literal["NCHW", "NHWC"]
+LONGEST_REPEATED = 60  # characters, in a dim that may occur twice in the next one
 
 
 class Slide(NamedTuple):
@@ -34,6 +37,22 @@ class Slide(NamedTuple):
     def windows(self, size: Dim) -> Dim:
         """How many windows fit."""
         return current().facts.sizes(((size + self.before + self.after - self.reach) // self.stride + 1,))[0]
+
+    def overhanging(self, size: Dim) -> "Slide":
+        """With the further padding that gives as many windows as Paddle, whose division rounds toward 0.
+
+        A window of 3 with a stride of 2 does not fit in 2 elements. Yet `(2 - 3) / 2 + 1` is 1 in C, so Paddle takes
+        one window, which hangs over the end. A whole stride short, at 1 element, it takes none.
+        """
+        facts, fitting = current().facts, self.reach - self.before - self.after
+        if self.stride == 1 or facts.at_most(fitting, 1) or facts.at_most(fitting, size):
+            return self
+        if len(str(size)) > LONGEST_REPEATED and facts.can_require(size):
+            # Deep in a network, naming `size` twice would double the dim at each layer.
+            require_at_most(fitting, size + self.stride - 1)
+        else:
+            fitting = smallest(fitting, size + self.stride - 1)
+        return self._replace(after=self.after + largest(size, fitting) - size)
 
 
 def slides(
@@ -62,13 +81,17 @@ def plane_slides(
     sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> tuple[list[Slide], list[Dim]]:
     """From the attributes of `unfold` or `fold`: how the window moves down and across, and its places each way."""
+    plane = _plane(sizes, kernel_sizes, strides, paddings, dilations)
+    return plane, list(map(Slide.windows, plane, sizes))
+
+
+def _plane(sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> list[Slide]:
     need(
         (len(kernel_sizes), len(strides), len(paddings), len(dilations)) == (2, 2, 4, 2),
         "it needs 4 paddings, and 2 of the rest",
     )
     top, left, bottom, right = paddings
-    plane = slides(sizes, kernel_sizes, strides, (top, bottom, left, right), dilations)
-    return plane, list(map(Slide.windows, plane, sizes))
+    return slides(sizes, kernel_sizes, strides, (top, bottom, left, right), dilations)
 
 
 @primitive(MovesData, saves=[shape_of("x")])
@@ -83,6 +106,15 @@ def unfold(
     require_rank(x, 4)
     _, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
     return Typed((x.shape[0], x.shape[1] * math.prod(kernel_sizes), math.prod(counts)), x.dtype)
+
+
+def padded_as_paddle_unfolds(x: Tensor, **attributes: Ints) -> Tensor:
+    """`x`, with the zeros that Paddle's `unfold` reads where its one window hangs over the end."""
+    require_rank(x, 4)
+    window = unfold.bind(x, **attributes).args
+    moves = _plane(x.shape[2:], *(window[name] for name in ("kernel_sizes", "strides", "paddings", "dilations")))
+    below, right = (move.overhanging(size).after - move.after for move, size in zip(moves, x.shape[2:], strict=True))
+    return x if below == right == 0 else pad(x, [0, 0, 0, 0, 0, below, 0, right])
 
 
 @primitive(Accumulates, saves=[shape_of("x")])
@@ -104,7 +136,7 @@ def fold(
     return Typed((x.shape[0], x.shape[1] // area, *output_sizes), x.dtype)
 
 
-def _attributes(rows: Slide, columns: Slide) -> dict[str, Any]:
+def _attributes(rows: Slide, columns: Slide) -> Arguments:
     return {
         "kernel_sizes": (rows.kernel, columns.kernel),
         "strides": (rows.stride, columns.stride),
@@ -154,6 +186,3 @@ def add_windows(columns: Tensor, moves: Sequence[Slide], space: Shape) -> Tensor
     flat = add_windows(deep.reshape([batch, math.prod(deep.shape[1:3]), area, *counts[1:]]), moves[1:], space[1:])
     flat = flat.reshape([batch, channels, moves[0].kernel, counts[0], space[1] * space[2]])
     return add_windows(flat, [moves[0], Slide(1)], (space[0], space[1] * space[2])).reshape([batch, channels, *space])
-
-
-PlaneLayout = Literal["NCHW", "NHWC"]

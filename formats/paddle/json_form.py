@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterable
 from math import isinf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...dialects.core.schema import Arguments
 from ...dialects.errors import Error, need
 from .records import NOTES, Record, Result
 
+Json: TypeAlias = Any  # what `json` reads and writes
 NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _NOT_FINITE = {"INF": "inf", "-INF": "-inf", "NaN": "nan"}
@@ -65,19 +67,19 @@ def read_json(text: str) -> list[Record]:
     return records
 
 
-def _expect(kind: type, value: Any) -> Any:
+def _expect(kind: type, value: Json) -> Json:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
     return value
 
 
-def _parameter(op: Any) -> Record:
+def _parameter(op: Json) -> Record:
     _, stop_gradient, trainable = op.get("OA", (1, 0, 1))
     attributes = {"name": _expect(str, op["A"][3]), "trainable": bool(trainable and not stop_gradient)}
     return Record("builtin.parameter", [], [_result(op["O"], bool(stop_gradient))], attributes)
 
 
-def _record(op: Any) -> Record:
+def _record(op: Json) -> Record:
     dialect, _, name = op["#"].partition(".")
     name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
     flags = list(_attributes(name, op.get("OA", [])).get("stop_gradient", []))
@@ -87,7 +89,7 @@ def _record(op: Any) -> Record:
     return Record(name, operands, results, _attributes(name, op.get("A", [])))
 
 
-def _result(result: Any, stop_gradient: bool) -> Result:
+def _result(result: Json, stop_gradient: bool) -> Result:
     id, type = _expect(int, result["%"]), result["TT"]
     if type["#"] != "0.t_dtensor":
         return Result(id, omitted=type["#"] == "NULL", stop_gradient=stop_gradient)
@@ -96,11 +98,11 @@ def _result(result: Any, stop_gradient: bool) -> Result:
     return Result(id, shape, element["#"].removeprefix("0.t_"), stop_gradient=stop_gradient)
 
 
-def _attributes(op: str, entries: Any) -> dict[str, Any]:
+def _attributes(op: str, entries: Json) -> Arguments:
     return {_expect(str, entry["N"]): _value(op, entry["AT"]) for entry in entries}
 
 
-def _value(op: str, attribute: Any) -> Any:
+def _value(op: str, attribute: Json) -> Json:
     kind = attribute["#"]
     if "VD" in attribute:
         return float(_NOT_FINITE[attribute["VD"]])
@@ -117,16 +119,16 @@ def _value(op: str, attribute: Any) -> Any:
     return attribute["D"]
 
 
-def _as_float(value: Any) -> Any:
+def _as_float(value: Json) -> Json:
     """Some pretty-printers write 1.0 as 1."""
     return float(value) if type(value) is int else value
 
 
 def write_json(records: Iterable[Record]) -> str:
     """The reverse of `read_json`. An attribute that is an `int` is written in 32 bits, and an `np.int64` in 64."""
-    ops: list[Any] = []
-    types: dict[int | None, Any] = {}
-    document: dict[str, Any] = {
+    ops: list[Json] = []
+    types: dict[int | None, Json] = {}
+    document: Arguments = {
         "base_code": {"magic": "pir", "trainable": True, "version": NEWEST_VERSION},
         "program": {"regions": [{"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": ops}]}]},
     }
@@ -144,7 +146,7 @@ def write_json(records: Iterable[Record]) -> str:
     return json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n"
 
 
-def _written_op(record: Record, results: list[Any]) -> Any:
+def _written_op(record: Record, results: list[Json]) -> Json:
     stopped = [result.stop_gradient for result in record.results]
     if record.name == "builtin.parameter":
         name, flags = record.attributes["name"], [1, int(stopped[0]), int(not stopped[0])]
@@ -160,7 +162,7 @@ def _written_op(record: Record, results: list[Any]) -> Any:
     }
 
 
-def _written_value(value: Any) -> Any:
+def _written_value(value: Json) -> Json:
     if value is None or isinstance(value, np.dtype):
         return {"#": "1.a_dtype", "D": "Undefined(ALL_DTYPE)" if value is None else str(value)}
     if type(value) in (list, tuple):

@@ -1,10 +1,13 @@
 """Where Paddle's ops differ from the schema of ours. Everything not named here is bound by the schema alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ...dialects import pd
+from ...dialects.core.schema import Arguments
+from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
+from ...dialects.pd.windows import padded_as_paddle_unfolds
 
 # Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
 IGNORED = frozenset(
@@ -38,9 +41,9 @@ OPERANDS = {
 }
 
 # Ops that are simply another call: (operands, attributes) -> results.
-REWRITTEN: dict[str, Callable[[list[Any], dict[str, Any]], Any]] = {
+REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = {
     "shape": lambda operands, _: pd.shape(*operands).astype("int32"),
-    "share_data": lambda operands, _: operands[0],  # the flag on its result decides whether it detaches
+    "share_data": lambda operands, _: pd.share_data(operands[0]),  # which does not write in place
     "assign_out": lambda operands, _: operands[0],
     "assign_value": lambda _, attributes: pd.assign_value(**attributes),
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
@@ -63,19 +66,19 @@ OWN_SEED = "xdsl_paddle_seed"
 # Results that hand the first operand on to the grad op, by position.
 ECHOES = {"einsum": 2}
 
-# In-place ops overwrite their first operand, except these.
-OVERWRITES: dict[str, int | None] = {"share_data": None, "batch_norm": None, "sync_batch_norm": None, "assign_out": 1}
-# The flag `stop_gradient` on the result of these always detaches, whatever the flag on their operand.
-DETACHING = frozenset({"share_data"})
+# In-place ops overwrite their first operand, except these, and those with results such as `mean_out`.
+OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1}
+# Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
+MISDECLARED = frozenset({"all", "any"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 
-def _untransposed(g: Any, perm: list[int]) -> Any:
+def _untransposed(g: Tensor, perm: list[int]) -> Tensor:
     order = [axis % len(perm) for axis in perm]
     return pd.transpose(g, [order.index(axis) for axis in range(len(order))])
 
 
-def adapt(name: str, args: dict[str, Any], known: Any) -> None:
+def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
     """Bring Paddle's arguments to our schema, whose parameter names are `known`."""
     if "reduce_all" not in known and args.pop("reduce_all", False):
         args["axis"] = ()
@@ -88,6 +91,8 @@ def adapt(name: str, args: dict[str, Any], known: Any) -> None:
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "unfold":
+        args["x"] = padded_as_paddle_unfolds(**args)
     if name == "set_value_grad":
         need(
             "starts" in args,

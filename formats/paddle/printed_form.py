@@ -9,9 +9,9 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
-from ...dialects.core.schema import flatten
+from ...dialects.core.schema import Arguments, flatten
 from ...dialects.errors import Error, need, plain, within
 from .records import Record, Result
 
@@ -61,21 +61,21 @@ def _record(line: str) -> Record:
     need(len(ids) == len(types) and None not in ids, f"{op['name']} has {len(ids)} results and {len(types)} types")
     flags = attributes.get("stop_gradient", [])
     need(type(flags) is list, "stop_gradient must be a list")
-    results = list(map(_result, ids, types, [*flags, *[False] * len(ids)]))
+    results = list(map(_result, cast(list[int], ids), types, [*flags, *[False] * len(ids)]))
     if op["name"] == "builtin.parameter":
         trainable = attributes.get("trainable") != [False] and flags != [True]
         attributes = {"name": attributes.get("parameter_name"), "trainable": trainable}
     return Record(op["name"], _ids(op["operands"]), results, attributes)
 
 
-def _ids(text: str) -> list[Any]:
+def _ids(text: str) -> list[int | None]:
     words = [word.strip() for word in text.split(",")] if text.strip() else []
     for word in words:
         need(re.fullmatch(r"%\d{1,18}|<<NULL VALUE>>", word), f"{word:.40} is not a value that the text defines")
     return [int(word[1:]) if word[0] == "%" else None for word in words]
 
 
-def _result(id: int, type: re.Match[str], stop_gradient: Any) -> Result:
+def _result(id: int, type: re.Match[str], stop_gradient: object) -> Result:
     if element := type["element"]:
         shape = tuple(map(int, type["dims"].split("x")[:-1]))
         return Result(id, shape, _ELEMENTS.get(element, element), stop_gradient=bool(stop_gradient))
@@ -83,9 +83,9 @@ def _result(id: int, type: re.Match[str], stop_gradient: Any) -> Result:
     return Result(id, omitted=type[0] == "<<NULL TYPE>>", stop_gradient=bool(stop_gradient))
 
 
-def _attributes(text: str) -> dict[str, Any]:
+def _attributes(text: str) -> Arguments:
     tokens = iter([*_TOKEN.findall(text), ","] if text.strip() else ())
-    attributes: dict[str, Any] = {}
+    attributes: Arguments = {}
     for name in tokens:
         need(next(tokens, "") == ":" and name not in attributes, f"the attributes are damaged near {name:.40}")
         attributes[name] = _value(next(tokens, ""), tokens)
@@ -93,7 +93,7 @@ def _attributes(text: str) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if name not in _NOTES}
 
 
-def _value(token: str, rest: Iterator[str]) -> Any:
+def _value(token: str, rest: Iterator[str]) -> object:
     if token == "[":
         return [_value(item, rest) for item in iter(lambda: next(rest, ""), "]") if item != ","]
     if re.fullmatch(_STRING, token):
@@ -115,9 +115,10 @@ def _report_rounding(records: list[Record]) -> None:
             for number in (item for item in flatten([value]) if type(item) is float and math.isfinite(item)):
                 place = f"{name} {number:g} of {record.name}"
                 need(not is_integer or abs(number) < 1e6, f"Paddle prints six digits of the integer {place}; {_REMEDY}")
-                doubtful += [place] * (float(f"{number:.4g}") != number)
+                if float(f"{number:.4g}") != number:
+                    doubtful.append(place)
     if doubtful:
-        which = doubtful[0] + f", and {len(doubtful) - 1} more," * (len(doubtful) > 1)
+        which = f"{doubtful[0]}, and {len(doubtful) - 1} more," if doubtful[1:] else doubtful[0]
         warnings.warn(f"Paddle prints six digits, so {plain(which)} may be rounded; {_REMEDY}", stacklevel=2)
 
 

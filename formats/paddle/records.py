@@ -1,9 +1,10 @@
 """A Paddle program as plain data, whichever form it was read from."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from ...dialects.core.dtypes import DType, as_dtype
+from ...dialects.core.dtypes import DType, as_dtype, describe
+from ...dialects.core.schema import Arguments
 from ...dialects.errors import need
 
 NOTES = "xdsl_paddle"  # the record whose attributes are what an exported program keeps of its signature
@@ -23,6 +24,8 @@ ELEMENT_NAMES = {
 
 @dataclass(frozen=True)
 class Result:
+    """A value, with the type that the file declares for it."""
+
     id: int
     shape: tuple[int, ...] | None = None  # with -1 for a dynamic size; None for what is not one tensor
     element: str = ""
@@ -34,6 +37,9 @@ class Result:
         need(self.element in ELEMENT_NAMES, f"the element type {self.element or 'given'} is not supported")
         return as_dtype(ELEMENT_NAMES[self.element])
 
+    def __str__(self) -> str:
+        return describe([None if size < 0 else size for size in self.shape or ()], self.dtype)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -42,4 +48,30 @@ class Record:
     name: str  # such as "pd_op.matmul" or "builtin.combine"
     operands: list[int | None]
     results: list[Result]
-    attributes: dict[str, Any] = field(default_factory=dict[str, Any])
+    attributes: Arguments = field(default_factory=Arguments)
+    regions: "list[Region]" = field(default_factory=list["Region"])
+
+    @property
+    def base_name(self) -> str:
+        """`add` for both `pd_op.add` and `pd_op.add_`."""
+        return self.name.removeprefix("pd_op.").removesuffix("_")
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.name.endswith("_")
+
+
+@dataclass(frozen=True)
+class Region:
+    """A block. It uses outer values by their ids, and its last record is a `cf.yield`."""
+
+    arguments: list[Result]
+    records: list[Record]
+
+
+def all_records(records: Iterable[Record]) -> Iterator[Record]:
+    """With those inside regions."""
+    for record in records:
+        yield record
+        for region in record.regions:
+            yield from all_records(region.records)

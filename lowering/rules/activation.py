@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from types import NotImplementedType
 
 from ...dialects import pd
 from ...dialects.core.tensor import Tensor
@@ -54,7 +54,7 @@ def softsign_grad(x: Tensor, g: Tensor) -> Tensor:
 
 
 @rule(pd.gelu.grad)
-def gelu_grad(x: Tensor, g: Tensor, approximate: bool) -> Any:
+def gelu_grad(x: Tensor, g: Tensor, approximate: bool) -> Tensor | NotImplementedType:
     if approximate:
         return NotImplemented
     density = pd.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))

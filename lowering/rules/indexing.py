@@ -1,5 +1,3 @@
-from typing import Any
-
 from ...dialects import pd
 from ...dialects.core.params import Axis, ShapeOf
 from ...dialects.core.tensor import Tensor
@@ -19,7 +17,7 @@ def put_along_axis_grad(
     def take(slots: Tensor) -> Tensor:
         return pd.take_along_axis(slots, indices, axis)
 
-    def put(start: Any, updates: Any, how: str) -> Tensor:
+    def put(start: Tensor | int, updates: Tensor, how: str) -> Tensor:
         start = start if isinstance(start, Tensor) else pd.full(arr.shape, start, updates.dtype)
         return pd.put_along_axis(start, indices, updates, axis, how)
 

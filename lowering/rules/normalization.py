@@ -1,6 +1,6 @@
 """Statistics are computed again from `x`, which keeps them differentiable. They merge with the forward op's."""
 
-from typing import Any
+from types import NotImplementedType
 
 from ...dialects import pd
 from ...dialects.core.params import Axes, Axis
@@ -39,7 +39,7 @@ def _summed(g: Tensor, axes: Axes, weight: Tensor | None) -> Tensor | None:
 @rule(pd.layer_norm.grad)
 def layer_norm_grad(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, g: Tensor, epsilon: float, begin_norm_axis: int
-) -> Any:
+) -> tuple[Tensor | None, ...]:
     axes = trailing_axes(x, begin_norm_axis)
     rows = tuple(range(axes[0]))
     stats = standardize(x, axes, epsilon)
@@ -58,7 +58,7 @@ def batch_norm_grad(
     data_format: str,
     use_global_stats: bool,
     trainable_statistics: bool,
-) -> Any:
+) -> tuple[Tensor | None, ...] | NotImplementedType:
     if not uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
         return NotImplemented
     x, g = channels_first(x, data_format), channels_first(g, data_format)
