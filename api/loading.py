@@ -12,9 +12,11 @@ from ..dialects.core.dtypes import Array
 from ..dialects.core.op import Op
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
+from ..dialects.ir.signature import Argument
 from ..formats.files import read_text, reading
 from ..formats.mlir_text import parse_module
-from ..formats.paddle.importer import build_module
+from ..formats.paddle.combined_weights import is_combined, read_combined
+from ..formats.paddle.importer import build_module, warn_of_stale_weights
 from ..formats.paddle.json_form import read_json
 from ..formats.paddle.printed_form import is_printed, read_printed
 from ..formats.paddle.weights import read_weights
@@ -27,7 +29,9 @@ Dims = Mapping[str, Sequence[int | str | None]]
 def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[object]], *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
     if is_json or re.match(r'\s*{\s*"', text):
-        return build_module(read_json(text), dims, training=training)
+        records = read_json(text)
+        warn_of_stale_weights(records)
+        return build_module(records, dims, training=training)
     if is_printed(text):
         return build_module(read_printed(text), dims, training=training)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
@@ -56,9 +60,9 @@ def load(
     if not (declared := program._signature.weights):
         return program
     if weights:
-        program.parameters = read_weights(as_path(weights), declared)
+        program.parameters = _read_weights(as_path(weights), declared)
     elif beside := weights_beside(file):
-        program.parameters = read_weights(beside, declared)
+        program.parameters = _read_weights(beside, declared)
         need(_version(file) == version, f"{file}: it was saved anew while it was read; load it again")
         if rival := rival_weights(file, beside):
             warn(
@@ -68,6 +72,10 @@ def load(
     else:
         program._weights.missing_file = str(weights_files(file)[0])
     return program
+
+
+def _read_weights(path: Path, declared: Sequence[Argument]) -> dict[str, Array]:
+    return read_combined(path, declared) if is_combined(path) else read_weights(path, declared)
 
 
 def _version(file: Path) -> tuple[int, int] | None:

@@ -17,6 +17,7 @@ from ..dialects.errors import Error, need, suggest
 from ..dialects.ir.functions import FunctionEditor
 from ..dialects.ir.signature import Argument, unique, unnamed_dim
 from ..dialects.shapes.dims import depends_on_data
+from .cut_off import warn_if_cut_off
 from .rule import Rule
 from .rulebook import Rulebook
 
@@ -49,6 +50,7 @@ def differentiate(
         signature.arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
         signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
         losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
+        warn_if_cut_off(tape.steps, [primals[name] for name in names], losses.values())
         if scalar_loss:
             need(len(losses) == 1, f"a loss is the one floating-point output, and there are {len(losses)}; use vjp")
             (loss,) = losses.values()

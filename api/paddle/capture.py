@@ -3,6 +3,7 @@
 `paddle.jit.save` would not do: it drops a last `scale`, the ops of hooks, and writes to buffers.
 """
 
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
 import inspect
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Sequence

@@ -1,5 +1,6 @@
 """The work of `from_paddle`."""
 
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
 from collections.abc import Callable, Sequence
 
 import paddle

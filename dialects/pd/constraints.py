@@ -11,7 +11,7 @@ from ..core.tensor import Tensor, as_objects
 from ..errors import Error
 from ..shapes.dims import Dim, Shape
 
-OnSizes: TypeAlias = Callable[[Dim, Dim], "Dim | None"]  # an op on known sizes; None if the result is not known
+OnSizes: TypeAlias = Callable[..., "Dim | None"]  # an op on known sizes; None if the result is not known
 
 
 def require_equal(*dims: Dim) -> Dim:

@@ -6,16 +6,16 @@ from math import inf
 import numpy as np
 
 from ..core.context import Typed, current
-from ..core.dtypes import BOOL, FLOATS, INT64
+from ..core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
-from ..core.params import Mask
+from ..core.params import Mask, Scalar
 from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Elementwise, Exact, MovesData, NoGradient
 from ..errors import need
 from ..shapes.dims import Dim, bcast
 from .constraints import broadcast_shape, common_dtype, following, pointwise
-from .sources import assign_value, full
+from .sources import assign_value, full, scalar
 
 
 @primitive(Elementwise, NoGradient)
@@ -115,6 +115,15 @@ def logical_or(x: Tensor, y: Tensor) -> Tensor:
 def logical_xor(x: Tensor, y: Tensor) -> Tensor:
     """Where just one is not 0."""
     return x.astype(BOOL) != y.astype(BOOL)
+
+
+@op(NoGradient)
+def isclose(x: Tensor, y: Tensor, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Where `x` equals `y`, or `abs(x - y) <= atol + rtol * abs(y)` and `y` is finite. It is computed in float64."""
+    x, y = x.astype(FLOAT64), y.astype(FLOAT64)
+    is_near = abs(x - y) <= scalar(atol, FLOAT64) + scalar(rtol, FLOAT64) * abs(y)
+    close = (x == y) | (is_near & isfinite(y))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
 def _bit_by_bit(logical: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:

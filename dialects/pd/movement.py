@@ -1,7 +1,8 @@
 """Ops that rearrange or repeat elements."""
 
 import math
-from typing import Annotated, cast
+import typing
+from typing import Annotated
 
 import numpy as np
 
@@ -116,7 +117,7 @@ def unsqueeze(x: Tensor, axis: Ints) -> Tensor:
 
 def _squeezed_axes(axis: object, x: Tensor | None) -> tuple[int, ...]:
     """No axis stands for the static ones, which are written out, since arrays do not tell which those were."""
-    given = cast(Ints, INTS.coerce(axis, x))
+    given = typing.cast(Ints, INTS.coerce(axis, x))
     if given or x is None or is_static(x.shape):
         return given
     return tuple(place for place, dim in enumerate(x.shape) if isinstance(dim, int))

@@ -1,7 +1,6 @@
 """Evenly spaced numbers."""
 
 import math
-from typing import cast
 
 import numpy as np
 
@@ -26,22 +25,21 @@ def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DT
     """
     if end is None:
         return arange(0, start, step, dtype)
-    bounds = [_whole(bound) for bound in (start, end, step)]
-    need(bounds[2] != 0, "the step must not be 0")
-    if dtype == INT64 and (repr(start), repr(step)) == ("0", "1") and getattr(end, "dtype", type(end)) in (INT64, int):
-        count = cast(Dim, bounds[1])
-        count = count if current().facts.at_most(0, count) else largest(count, 0)
+    first, last, stride = (_whole(bound) for bound in (start, end, step))
+    need(stride != 0, "the step must not be 0")
+    is_core = (repr(start), repr(step)) == ("0", "1") and getattr(end, "dtype", type(end)) in (INT64, int)
+    if is_core and dtype == INT64 and last is not None:
+        count = last if current().facts.at_most(0, last) else largest(last, 0)
         return following((count,), INT64, lambda: range(count))  # pyright: ignore[reportArgumentType]
     counting = FLOAT32 if widened(dtype) == FLOAT32 else FLOAT64  # as in Paddle: 2.1 / 0.3 is 7 only in float32
-    if None not in bounds:
-        first, last, stride = cast(list[Dim], bounds)
+    if first is not None and last is not None and stride is not None:
         count, work = -((first - last) // stride), INT64
     elif isinstance(start, Tensor) or isinstance(end, Tensor) or isinstance(step, Tensor):
         steps = (scalar(end, counting) - scalar(start, counting)) / scalar(step, counting)
         count, work = (-(-steps // 1)).astype(INT64), FLOAT64
     else:
-        first, last, stride = np.array([start, end, step], counting)
-        count, work = math.ceil((last - first) / stride), FLOAT64
+        low, high, gap = np.array([start, end, step], counting)
+        count, work = math.ceil((high - low) / gap), FLOAT64
     return (arange(0, count).astype(work) * scalar(step, work) + scalar(start, work)).astype(dtype)
 
 

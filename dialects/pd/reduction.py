@@ -8,17 +8,17 @@ from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOATS, INT64, DType
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
-from ..core.params import Axes, ShapeOf, wrap_axis
+from ..core.params import Axes, Scalar, ShapeOf, wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Exact, NoGradient
-from ..shapes.dims import Dim, Shape
+from ..shapes.dims import Dim, Shape, smallest
 from .arithmetic import maximum
 from .casts import share_data
 from .constraints import following, require_float, require_stretches
-from .logic import isfinite, mirror, where
+from .logic import isclose, isfinite, mirror, where
 from .scans import cumprod
 from .slicing import pad
-from .sources import scalar, size_tensor
+from .sources import full, scalar, size_tensor
 from .unary import exp, log, sqrt
 
 
@@ -95,6 +95,22 @@ def any(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
 def all(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor:
     """Whether no element along `axis` is 0."""
     return min(x.astype(BOOL), axis, keepdim)
+
+
+@op(NoGradient)
+def allclose(x: Tensor, y: Tensor, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(x, y, rtol, atol, equal_nan))
+
+
+@op(NoGradient)
+def equal_all(x: Tensor, y: Tensor) -> Tensor:
+    """Whether the two have the same shape and the same elements."""
+    if x.ndim != y.ndim:
+        return full((), False, BOOL)
+    common = tuple(slice(0, smallest(a, b)) for a, b in zip(x.shape, y.shape, strict=True))
+    part = x[common]
+    return all(current().sizes(x.shape) == current().sizes(y.shape)) & all(part == y[common].reshape(part.shape))
 
 
 @op(saves=[shape_of("x")])

@@ -65,6 +65,12 @@ def numel(x: Tensor) -> Tensor:
 
 
 @op(NoGradient)
+def is_empty(x: Tensor) -> Tensor:
+    """Whether `x` has no elements."""
+    return size_tensor(x.size) == 0
+
+
+@op(NoGradient)
 def full_int_array(value: Numbers, dtype: DType = INT64) -> Tensor:
     """A constant vector."""
     return assign_value([len(value)], dtype, value)

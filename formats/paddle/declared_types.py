@@ -1,5 +1,6 @@
 """The types that a file declares: ours are held against them, and they settle what our shape analysis cannot."""
 
+from ...dialects.core.context import current
 from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
@@ -62,6 +63,9 @@ def with_index_depth(index: Tensor, x: Tensor, slices_rank: int) -> Tensor:
 
 
 def require_not_squeezed(squeezed: Tensor) -> None:
-    """With no axis given, Paddle also drops a dynamic size that turns out to be 1, and the file's rank is then wrong."""
+    """With no axis given, Paddle also drops a dynamic size that turns out to be 1, against the file's rank."""
+    facts = current().facts
+    reason, facts.reason = facts.reason, "pd.squeeze, which was saved as keeping each dynamic size,"
     for size in squeezed.shape:
         require_at_most(1, largest(size - 1, 1 - size))
+    facts.reason = reason

@@ -35,7 +35,7 @@ def build_module(
     if training:
         records = with_flags(records, is_test=False, use_global_stats=False)
     _refuse_unknown(records)
-    declared = _declared(records, sort_weights=notes is None)
+    declared = declared_arguments(records, sort_weights=notes is None)
     signature = Signature(declared) if notes is None else _noted(notes, declared, records)
     with Tracer(signature.with_dims(dims or {})) as tracer:
         walk = Walk(dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)))
@@ -96,7 +96,7 @@ def _role(record: Record) -> Role:
     return "parameter" if record.attributes["trainable"] else "buffer"
 
 
-def _declared(records: list[Record], *, sort_weights: bool) -> list[Argument]:
+def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> list[Argument]:
     """The inputs, then the weights."""
     inputs: list[Argument] = []
     weights: dict[str, Argument] = {}

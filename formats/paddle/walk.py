@@ -80,6 +80,8 @@ class Walk:
             self.outputs.append((column, self.values.tensor(record.operands[0])))
             return operands
         if record.name == "builtin.combine":
+            if any(operand is Unavailable.RESULT for operand in operands):
+                return []
             return [[self.values.tensor(id) for id in record.operands]]
         (parts,) = operands
         if parts is Unavailable.RESULT:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ...dialects.core.dtypes import Array, DType, as_dtype, describe
-from ...dialects.errors import need
+from ...dialects.errors import Error, need
 from ...dialects.ir.signature import Argument
 from ..files import reading
 
@@ -34,7 +34,19 @@ def read_weights(path: Path, weights: Sequence[Argument]) -> dict[str, Array]:
     return {weight.name: arrays[weight.name] for weight in weights}
 
 
-def _read_tensor(file: BinaryIO, file_size: int, weight: Argument) -> Array:
+def read_tensors(path: Path) -> list[Array]:
+    """All that a file holds, whatever their types."""
+    arrays: list[Array] = []
+    with path.open("rb") as file:
+        size = path.stat().st_size
+        while file.tell() < size:
+            arrays.append(_read_tensor(file, size, None))
+    return arrays
+
+
+def _read_tensor(file: BinaryIO, file_size: int, expected: Argument | None) -> Array:
+    weight = expected or "a tensor"
+
     def need_bytes(count: int) -> int:
         left = file_size - file.tell()
         need(count <= left, f"the file is cut short: {weight} needs {count} more bytes, and {left} are left")
@@ -42,11 +54,11 @@ def _read_tensor(file: BinaryIO, file_size: int, weight: Argument) -> Array:
 
     version, lod_levels, tensor_version, length = _HEADER.unpack(file.read(need_bytes(_HEADER.size)))
     plausible = (version, lod_levels, tensor_version) == (0, 0, 0) and 0 < length <= _LONGEST_DESCRIPTION
-    need(plausible, f"it is not a weights file that paddle.jit.save wrote: {weight.name} has no valid header")
+    name = expected.name if expected else weight
+    need(plausible, f"it is not a weights file that paddle.jit.save wrote: {name} has no valid header")
     shape, dtype = _read_description(file.read(need_bytes(length)))
-    need(
-        (shape, dtype) == (weight.shape, weight.dtype), f"it holds {describe(shape, dtype)} for the parameter {weight}"
-    )
+    if expected and (shape, dtype) != (expected.shape, expected.dtype):
+        raise Error(f"it holds {describe(shape, dtype)} for the parameter {weight}")
     need(prod(size or 1 for size in shape) * dtype.itemsize < 2**63, f"{weight} is larger than any array")
     data = np.empty(need_bytes(prod(shape) * dtype.itemsize), np.uint8)
     need(file.readinto(data) == data.size, "the file was cut short while it was read")  # pyright: ignore

@@ -25,7 +25,8 @@ def put_along_axis_grad(
         return g, take(g)
     if reduce == "assign":
         order = positions(indices.shape[axis], axis, indices.ndim)
-        return put(g, 0, "assign"), pd.where(take(put(0, order, "amax")) == order, take(g), 0)
+        is_last = take(put(0, order, "amax")) == order
+        return pd.put_along_axis(g, indices, 0, axis), pd.where(is_last, take(g), 0)
     if reduce == "amax":
         arr_wins, value_wins = arr == out, values == take(out)
         share = g / pd.maximum(put(arr_wins.astype(g.dtype), value_wins.astype(g.dtype), "add"), 1)

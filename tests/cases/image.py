@@ -42,4 +42,19 @@ CASES = [
         numpy=lambda theta: np.einsum("wk,nck->nwc", [[-1, 0, 1], [0, 0, 1], [1, 0, 1]], theta)[:, None],
     ),
     Case("affine_grid", real("n", 3, 4), output_shape=given([1, 1, 2, 3, 2]), align_corners=False),
+    Case(
+        "pad3d",
+        real(1, "c", 1, 3, "a"),
+        [-1, 2, 1, -2, 0, 0],
+        at_least={"a": 1},
+        numpy=lambda x, _: np.pad(x, [(0, 0), (0, 0), (0, 0), (1, 0), (0, 2)])[..., :-2, 1:],
+    ),
+    Case(
+        "pad3d",
+        real(1, "c", 1, 1, "a"),
+        [-1, 2, 0, 0, 0, 0],
+        "circular",
+        at_least={"a": 2},
+        numpy=lambda x, *_: np.concatenate([x[..., 1:], x[..., :2]], -1),
+    ),
 ]

@@ -16,6 +16,7 @@ COMPARISONS = {
 }
 BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 HUGE = {"low": -(2**63), "high": 2**63}
+SHIFTS = [0, 1, 7, 8, 31, 32, 62, 63, 64]
 
 CASES = [
     *(Case(name, SPECIAL, SPECIAL_COLUMN, numpy=function) for name, function in COMPARISONS.items()),
@@ -28,4 +29,18 @@ CASES = [
     Case("bitwise_not", integer("a", dtype="uint8"), numpy=np.bitwise_not),
     Case("where", mask("~a", "b"), real("a", "~b"), real("~b"), numpy=np.where),
     Case("masked_fill", real("a", "b"), mask("~b"), real(), numpy=lambda x, m, value: np.where(m, value, x)),
+    Case("isclose", SPECIAL, SPECIAL_COLUMN, rtol=0.5, atol=0.5, numpy=lambda x, y: np.isclose(x, y, 0.5, 0.5)),
+    Case("isclose", SPECIAL, SPECIAL, equal_nan=True, numpy=lambda x, y: np.isclose(x, y, equal_nan=True)),
+    *(
+        Case(f"bitwise_{side}_shift", integer("a", 1, dtype=dtype, **HUGE), given(SHIFTS, dtype), numpy=function)
+        for side, function in (("left", np.left_shift), ("right", np.right_shift))
+        for dtype in ("int64", "int32", "uint8")
+    ),
+    Case(
+        "bitwise_right_shift",
+        integer("a", 1, **HUGE),
+        given(SHIFTS),
+        is_arithmetic=False,
+        numpy=lambda x, y: (x.view("uint64") >> y.view("uint64")).view("int64"),
+    ),
 ]

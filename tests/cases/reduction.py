@@ -40,4 +40,8 @@ CASES = [
     Case("frobenius_norm", CUBE, axis=[2, 0], keep_dim=True, numpy=norm(2, (0, 2), True)),
     Case("frobenius_norm", MATRIX, axis=[0], reduce_all=True, numpy=norm(2, None)),
     Case("dist", real("a", "~b"), real("~b"), p=3.0, numpy=lambda x, y: norm(3, None)(x - y)),
+    Case("allclose", real("a", "b"), real("b"), atol=3.0, numpy=lambda x, y: np.allclose(x, y, atol=3)),
+    Case("equal_all", integer("a", high=-8), integer("a", high=-8), numpy=np.array_equal),
+    Case("equal_all", integer("a", high=-8), integer("b", high=-8), numpy=np.array_equal),
+    Case("equal_all", real("a", "b"), real("a", "b"), numpy=np.array_equal),
 ]

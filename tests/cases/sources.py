@@ -29,4 +29,14 @@ CASES = [
     Case("linspace", real(), real(), given(5), dtype="float64", numpy=np.linspace),
     Case("linspace", start=2, stop=5, number=1, numpy=lambda: np.array([2.0])),
     Case("linspace", start=1, stop=50, number=50, dtype="int64", numpy=lambda: np.arange(1, 51)),
+    Case("is_empty", real("a", "b"), numpy=lambda x: x.size == 0),
+    Case(
+        "full_batch_size_like",
+        real(2, "a"),
+        [-1, 3],
+        "float64",
+        1.5,
+        1,
+        numpy=lambda x, *_: np.full((len(x.T), 3), 1.5),
+    ),
 ]

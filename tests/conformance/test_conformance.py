@@ -19,7 +19,7 @@ FOLDERS = {
     "models": 8,
     "paddle_backward": 4,
     "versions": 3,
-    # "faults": 4,
+    "faults": 4,
     # "control_flow": 8,
     # "science": 13,
     # "detection": 6,
