@@ -15,6 +15,7 @@ from ..ir.operation import PdOperation, class_name, op_class
 if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .activation import *
     from .arithmetic import *
+    from .assertions import *
     from .assignment import *
     from .casts import *
     from .contraction import *

@@ -4,19 +4,22 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 
 from ...dialects import pd
+from ...dialects.core.dtypes import BOOL
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
 from .binding import call, named_operands, rewritten, schemas, state_of
 from .declared_types import as_declared
 from .op_forms import ECHOES, OVERWRITES, REWRITTEN
-from .records import Record
+from .records import Record, Result
 from .values import Unavailable, Value, Values, detached
 
 ARGUMENTS = frozenset({"pd_op.data", "builtin.parameter"})
 OUTPUTS = frozenset({"pd_op.fetch", "builtin.shadow_output"})
-STRUCTURAL = ARGUMENTS | OUTPUTS | {"builtin.combine", "builtin.split", "builtin.slice"}
+STRUCTURAL = ARGUMENTS | OUTPUTS | {"builtin.combine", "builtin.split", "builtin.slice", "pd_op.assert"}
 CONSTANTS = frozenset({"pd_op.full", "pd_op.full_int_array"})
+# Unused ops are dropped, so each assertion writes to a variable of this id, on which the outputs depend.
+ASSERTIONS = -(2**63)
 # What Python raises on a record whose operands or attributes are not of the kind that its op has.
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
@@ -37,6 +40,7 @@ class Walk:
     def __init__(self, arguments: Mapping[str, Tensor]):
         self.arguments = arguments
         self.values = Values()
+        self.values.define(Result(ASSERTIONS), pd.full((), True, BOOL))
         self._argument_ids: dict[str, int] = {}
         self.outputs: list[tuple[int, Tensor]] = []  # each with its column
         self._trainable: set[int] = set()
@@ -76,9 +80,18 @@ class Walk:
             return [self.arguments[name]]
         if record.name in OUTPUTS:
             need(type(operands[0]) is Tensor, f"an output must be a tensor, and this is {operands[0]}")
-            column = int(record.attributes.get("col", len(self.outputs)))
-            self.outputs.append((column, self.values.tensor(record.operands[0])))
+            column, output = (
+                int(record.attributes.get("col", len(self.outputs))),
+                self.values.tensor(record.operands[0]),
+            )
+            if ASSERTIONS in self.values.written:
+                output = pd.asserted(output, self.values.tensor(ASSERTIONS))
+            self.outputs.append((column, output))
             return operands
+        if record.name == "pd_op.assert":
+            passed = pd.asserted(self.values.tensor(ASSERTIONS), self.values.tensor(record.operands[0]))
+            self.values.write(ASSERTIONS, passed)
+            return []
         if record.name == "builtin.combine":
             if any(operand is Unavailable.RESULT for operand in operands):
                 return []

@@ -174,6 +174,18 @@ def test_squeeze_checks_the_rank_that_was_saved():
         program(np.ones((1, 1, 3), "float32"))
 
 
+def test_an_assertion_is_checked():
+    def root(x):
+        paddle.static.nn.control_flow.Assert(x.min() > 0)
+        return x.sqrt()
+
+    program = converted(root, ROWS)
+    for each in (program, pdx.compile(program)):
+        assert_close(each(np.full((1, 4), 4, "float32")), [np.full((1, 4), 2, "float32")])
+        with pytest.raises(pdx.Error):
+            each(np.zeros((1, 4), "float32"))
+
+
 def edited(file, change):
     document = json.loads(file.read_text())
     change({op["#"]: op for op in document["program"]["regions"][0]["blocks"][0]["ops"]})
