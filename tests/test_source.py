@@ -1,0 +1,73 @@
+"""What holds for the source as a whole: the order of its imports, and its types."""
+
+import ast
+import re
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+
+from support import ROOT
+
+# Each may import only those before it.
+LAYERS = [
+    "dialects.errors",
+    "dialects.shapes",
+    "dialects.core",
+    "dialects.ir",
+    "dialects.pd",
+    "interp",
+    "lowering",
+    "formats",
+    "native",
+    "checker",
+    "api",
+]
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for folder in {layer.partition(".")[0] for layer in LAYERS}
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+def imports_of(module, *, for_types_too):
+    """At any depth, inside functions too."""
+    path = FILES[module]
+    package = ".".join(["xdsl_paddle", *path.relative_to(ROOT).parts[:-1]])
+    tree = ast.parse(path.read_text())
+    guards = [node for node in ast.walk(tree) if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"]
+    skipped = set() if for_types_too else {node for guard in guards for node in ast.walk(guard)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.level and node not in skipped:
+            source = resolve_name("." * node.level + (node.module or ""), package).removeprefix("xdsl_paddle.")
+            for alias in node.names:
+                yield f"{source}.{alias.name}" if f"{source}.{alias.name}" in FILES else source
+
+
+def layer_of(module):
+    return next((place for place, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}.")), -1)
+
+
+def test_imports_run_one_way():
+    upward = [
+        f"{module} imports {imported}"
+        for module in FILES
+        for imported in imports_of(module, for_types_too=True)
+        if layer_of(imported) > layer_of(module) or imported not in FILES
+    ]
+    assert upward == []
+
+
+def test_no_modules_import_each_other():
+    graph = {module: set(imports_of(module, for_types_too=False)) for module in FILES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_there_is_one_late_binding():
+    """Elsewhere, a package may import by name only the modules in it."""
+    by_name = [module for module, path in FILES.items() if re.search(r"import_module\(f?\"\.\.", path.read_text())]
+    assert by_name == ["dialects.core.late"]
+
+
+def test_any_is_rare():
+    lines = [line for path in FILES.values() for line in path.read_text().splitlines() if line.strip()]
+    count = sum(len(re.findall(r"\bAny\b", line)) for line in lines)
+    assert 1000 * count / len(lines) <= 12
