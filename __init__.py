@@ -9,7 +9,7 @@ from .api.paddle_layers import from_paddle
 from .api.program import Program
 from .api.saving import save
 from .api.tracing import InputSpec, trace
-from .api.transforms import decompose, grad, split, value_and_grad, vjp
+from .api.transforms import decompose, grad, jacobian, jvp, split, value_and_grad, vjp, vmap
 from .api.user_ops import op, rule
 from .dialects.core.params import Axis
 from .dialects.core.tensor import Tensor
@@ -31,6 +31,8 @@ __all__ = [
     "draw",
     "from_paddle",
     "grad",
+    "jacobian",
+    "jvp",
     "load",
     "op",
     "ops",
@@ -41,4 +43,5 @@ __all__ = [
     "trace",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

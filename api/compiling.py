@@ -7,8 +7,7 @@ from ..dialects.core.dtypes import Array
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
 from ..dialects.ir.analysis import Analysis
-from ..dialects.ir.foreign import need_only_pd_ops
-from ..dialects.ir.signature import main_function
+from ..dialects.ir.signature import main_function, need_only_pd_ops
 from ..interp.arguments import ArgumentChecker
 from ..lowering.decompose import is_legal
 from ..native.target import NATIVE

@@ -5,8 +5,10 @@ from typing import Any
 from ..dialects.core.op import Op
 from ..dialects.errors import suggest
 from ..dialects.pd import OPS
+from ..dialects.pd.control import cond, scan, while_loop
 
-__all__ = sorted(name.removeprefix("pd.") for name in OPS)  # pyright: ignore[reportUnsupportedDunderAll]
+__all__ = ["cond", "scan", "while_loop"]
+__all__ += sorted(name.removeprefix("pd.") for name in OPS)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __dir__() -> list[str]:

@@ -17,6 +17,7 @@ from ..lowering.passes import (
     AutodiffPass,
     ConvertToLinalgPass,
     DecomposePass,
+    InlinePass,
     PrintShapesPass,
     SplitPass,
 )
@@ -57,7 +58,7 @@ UNIVERSE = Universe(
     all_dialects={"pd": pd.dialect},
     all_passes={
         each.name: (lambda each=each: each)
-        for each in (AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
+        for each in (InlinePass, AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
     },
     all_targets={PaddleTarget.name: lambda: PaddleTarget},
     all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},

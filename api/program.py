@@ -14,14 +14,17 @@ from ..dialects import pd
 from ..dialects.core.dtypes import Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
+from ..dialects.core.tensor import Tensor
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need, plain, suggest
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function
+from ..dialects.shapes.dims import Expr
 from ..formats.mlir_text import parse_module
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
+from .calling import call_in_trace
 from .dot import rendered
 
 MOST_DISPLAYED = 500  # ops
@@ -87,8 +90,14 @@ class Program:
     def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
         """Run the program, on arguments by position or by name.
 
-        `seed` chooses the random numbers, so pass a new one for each training step.
+        `seed` chooses the random numbers, so pass a new one for each training step. On the tensors of a trace, its
+        ops, weights and updates become part of that trace.
         """
+        if any(type(value) in (Tensor, Expr) for value in (*args, *named.values())):
+            need(seed == 0, "in a trace, a program draws from the seed of the traced program's call")
+            func, arguments = main_function(self.module), self._checker.in_order(args, named)
+            results = call_in_trace(func, self._signature, arguments, self.parameters)
+            return results[0] if len(results) == 1 else tuple(results)
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
         try:
@@ -114,6 +123,13 @@ class Program:
         if stray := sorted(map(str, given - names - self._weights.known)):
             advice = suggest(stray[0], sorted(names))
             warn(f"parameters holds {plain(stray[0])!r}, which names no weight and is not used; {advice}", stacklevel=4)
+
+    def with_prefix(self, prefix: str) -> "Program":
+        """The same program, with `prefix` before the name of each weight. The arrays are shared."""
+        need(isinstance(prefix, str) and prefix, "the prefix must be a string that is not empty")
+        module, names = self.module.clone(), {name: prefix + name for name in self._weight_names}
+        self._signature.renamed(names).write(main_function(module))
+        return Program(module, {names[name]: array for name, array in self.parameters.items() if name in names})
 
     def _derive(self, module: ModuleOp) -> "Program":
         """Another module with the same weights. The arrays are shared, and the mapping is not."""

@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ..dialects.core.params import lift
 from ..dialects.core.user_code import ours, users
 from ..dialects.errors import Error, need
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
+from .calling import Trace
 from .program import Program
 
 
@@ -18,7 +20,7 @@ class InputSpec:
     """The type of an input. A dim is a size, a name, or None; dims with the same name are equal."""
 
     shape: Sequence[int | str | None]
-    dtype: Any = "float32"
+    dtype: DTypeLike = "float32"
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -26,18 +28,23 @@ class InputSpec:
 
 
 @ours
-def trace(function: Callable[..., Any], inputs: Sequence[InputSpec]) -> Program:
-    """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on."""
+def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Program:
+    """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on.
+
+    It may call programs, whose weights and updates then become those of the result.
+    """
     specs = [inputs] if isinstance(inputs, InputSpec) else list(inputs)
     need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
     _need_arity(function, len(specs))
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
-    with tracer:
+    gathered = Trace(tracer)
+    with gathered.active():
         results = users(function)(*tracer.inputs)
         results = list(results) if isinstance(results, tuple | list) else [results]
         need(results and all(result is not None for result in results), "the traced function must return tensors")
-        tracer.finish([lift(result) for result in results])
-    return Program(tracer.module)
+        tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))
+        tracer.finish([*map(lift, results), *gathered.updates.values()])
+    return Program(tracer.module, gathered.arrays)
 
 
 def _need_arity(function: Callable[..., object], count: int) -> None:

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import cast
+from typing import cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -13,14 +13,17 @@ from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.functions import keep_results
 from ..dialects.ir.signature import Signature, main_function
-from ..lowering import autodiff
+from ..lowering import autodiff, program_transforms
 from ..lowering import decompose as decomposition
 from ..lowering import split as splitting
 from ..lowering.rule import Rule
 from ..lowering.target import PRIMITIVE, Target
+from . import function_transforms
+from .function_transforms import Function
 from .program import Program
 
 Names = str | Sequence[str]
+Positions = int | Sequence[int]
 
 
 @contextmanager
@@ -58,28 +61,117 @@ def rule_list(rules: object) -> list[Rule]:
     return cast(list[Rule], listed)
 
 
-def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
-    """`(*inputs, *cotangents) -> (*outputs, *gradients)`, with a cotangent for each floating-point output.
+def _function(function: Function, rules: Sequence[Rule] = ()) -> Function:
+    need(callable(function), f"a Program is needed, or a function, not {type(function).__name__}; see pdx.load")
+    need(not rules, "rules are for the grad ops that a program holds; give them to decompose")
+    return function
+
+
+def _names(wrt: object, what: str = "wrt") -> list[str] | None:
+    return None if wrt is None else name_list(wrt, what)
+
+
+@ours
+@no_garbage_collection()
+def _rebuilt(program: Program, build: Callable[[FuncOp], ModuleOp]) -> Program:
+    return program._derive(build(main_function(program.module)))
+
+
+@overload
+def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program: ...
+@overload
+def vjp(program: Function, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> Function: ...
+def vjp(
+    program: Program | Function, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
+) -> Program | Function:
+    """`(*inputs, *cotangents) -> (*outputs, *gradients)`, with a cotangent, or None, for each floating-point output.
 
     `wrt` names inputs and parameters. By default it is the floating-point inputs, then the trainable parameters.
     `rules` are for the grad ops that `program` already holds.
+
+    This and the other derivatives also take a function of tensors, with positions for `wrt`, and then give a
+    function to call in a trace.
     """
-    targets = None if wrt is None else name_list(wrt, "wrt")
-    return _transformed(program, lambda func: autodiff.differentiate(func, targets, rule_list(rules)))
+    if not isinstance(program, Program):
+        return function_transforms.vjp(_function(program, rules), wrt)
+    return _transformed(program, lambda func: autodiff.differentiate(func, _names(wrt), rule_list(rules)))
 
 
-def value_and_grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
-    """`(*inputs) -> (*outputs, *gradients)`, for a program whose one floating-point output is a scalar loss."""
-    targets = None if wrt is None else name_list(wrt, "wrt")
-    return _transformed(program, lambda func: autodiff.differentiate(func, targets, rule_list(rules), scalar_loss=True))
+@overload
+def value_and_grad(
+    program: Program, wrt: Names | None = None, loss: int | None = None, *, rules: Sequence[Rule] = ()
+) -> Program: ...
+@overload
+def value_and_grad(
+    program: Function, wrt: Positions | None = None, loss: int | None = None, *, rules: Sequence[Rule] = ()
+) -> Function: ...
+def value_and_grad(
+    program: Program | Function,
+    wrt: Names | Positions | None = None,
+    loss: int | None = None,
+    *,
+    rules: Sequence[Rule] = (),
+) -> Program | Function:
+    """`(*inputs) -> (*outputs, *gradients)`, for a scalar loss.
+
+    That is the one floating-point output, or else the one at the position `loss`, and the others pass through.
+    """
+    if not isinstance(program, Program):
+        return function_transforms.value_and_grad(_function(program, rules), wrt, loss)
+    return _transformed(
+        program, lambda func: autodiff.differentiate(func, _names(wrt), rule_list(rules), scalar_loss=True, loss=loss)
+    )
 
 
-def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program:
+@overload
+def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program: ...
+@overload
+def grad(program: Function, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> Function: ...
+def grad(
+    program: Program | Function, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
+) -> Program | Function:
     """`(*inputs) -> (*gradients)`, for a program whose one floating-point output is a scalar loss."""
-    both = value_and_grad(program, wrt, rules=rules)
-    func = main_function(both.module)
-    keep_results(func, list(Signature.read(func).gradients))
-    return both
+    if not isinstance(program, Program):
+        return function_transforms.value_and_grad(_function(program, rules), wrt, None, with_value=False)
+
+    def gradients_only(func: FuncOp) -> None:
+        autodiff.differentiate(func, _names(wrt), rule_list(rules), scalar_loss=True)
+        keep_results(func, list(Signature.read(func).gradients))
+
+    return _transformed(program, gradients_only)
+
+
+@overload
+def jvp(program: Program, wrt: Names | None = None) -> Program: ...
+@overload
+def jvp(program: Function, wrt: Positions | None = None) -> Function: ...
+def jvp(program: Program | Function, wrt: Names | Positions | None = None) -> Program | Function:
+    """`(*inputs, *tangents) -> (*outputs, *tangents)`: one in for each of `wrt`, and one out for each float output."""
+    if not isinstance(program, Program):
+        return function_transforms.jvp(_function(program), wrt)
+    return _rebuilt(program, lambda func: program_transforms.jvp(func, _names(wrt)))
+
+
+@overload
+def jacobian(program: Program, wrt: Names | None = None) -> Program: ...
+@overload
+def jacobian(program: Function, wrt: Positions | None = None) -> Function: ...
+def jacobian(program: Program | Function, wrt: Names | Positions | None = None) -> Program | Function:
+    """`(*inputs) ->` for each floating-point output, and for each of `wrt`, a tensor `[*out.shape, *input.shape]`."""
+    if not isinstance(program, Program):
+        return function_transforms.jacobian(_function(program), wrt)
+    return _rebuilt(program, lambda func: program_transforms.jacobian(func, _names(wrt)))
+
+
+@overload
+def vmap(program: Program, over: Names | None = None) -> Program: ...
+@overload
+def vmap(program: Function, over: Positions | None = None) -> Function: ...
+def vmap(program: Program | Function, over: Names | Positions | None = None) -> Program | Function:
+    """The program for a batch of examples: the inputs `over`, by default all, and every output gain a leading axis."""
+    if not isinstance(program, Program):
+        return function_transforms.vmap(_function(program), over)
+    return _rebuilt(program, lambda func: program_transforms.vmap(func, _names(over, "over")))
 
 
 def decompose(

@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast, get_origin, overload
 from ..dialects.core.context import Context, Expansion, current
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
-from ..dialects.core.params import Param
+from ..dialects.core.params import Param, Seed
 from ..dialects.core.schema import Call, Trait
-from ..dialects.core.streams import BODY_SEED, Streams, current_streams
+from ..dialects.core.streams import BODY_SEED, Streams, current_streams, is_unseeded
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts
 from ..dialects.core.user_code import ours, users
@@ -29,7 +29,7 @@ class UserOp(Op[R]):
 
     def __init__(self, function: Callable[..., R], traits: Sequence[Trait], name: str, results: Sequence[str]):
         super().__init__(users(function), traits, name, results=results)
-        self.params.append(Param.declared(BODY_SEED, int, 0))
+        self.params.append(Param.declared(BODY_SEED, Seed, 0))
         self.names[BODY_SEED] = self.params[-1]
         # Given the operands, the interpreter needs no adjoint. Decomposition drops whatever a rule does not use.
         self.saves = [*self.saves] if self.returns_list else [*self.saves, *results]
@@ -37,7 +37,7 @@ class UserOp(Op[R]):
     @ours
     def __call__(self, *args: object, **kwargs: object) -> R:
         call, streams = self.bind(*args, **kwargs), current_streams()
-        if streams and call.args[BODY_SEED] == 0 and self._draws(call):
+        if streams and is_unseeded(call.args[BODY_SEED]) and self._draws(call):
             call.args[BODY_SEED] = streams.next()
         return self._packed(current().run(call))
 

@@ -1,12 +1,14 @@
 """Reads `pd` IR text."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import UNKNOWN_LOC, Builtin, ModuleOp
 from xdsl.dialects.func import Func
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -17,23 +19,29 @@ from ..dialects.core.op import Op
 from ..dialects.errors import Error, need
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.attributes import encode
+from ..dialects.ir.locations import location_at
 from ..dialects.ir.operation import op_class
 from ..dialects.ir.signature import Signature, main_function, need_version
+from ..lowering.inline import inline
 
+MOST_IN_CONSTANT = 2**22
+_UPSTREAM_DIALECTS = ("arith", "linalg", "math", "scf", "tensor")
 _VERSION = re.compile(r"^[\w. ]*module attributes {[^{}\n]*\bpd\.version = (\d{1,9})\b", re.MULTILINE)
 # Whole strings and comments are matched only to be skipped.
 _HAZARDS = re.compile(
     r"""
       "(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+" | //.*
     | (?P<string>")
-    | (?<![\w%@.$]) (?: (?P<dense>dense\b) | (?P<integer>[su]?i\d{4}) )
+    | (?<![\w%@.$]) (?P<integer>[su]?i\d{4})
+    | (?<![\w%@.$]) (?P<dense>dense\b
+        (?:<(?P<elements>[^<>]*+)> \s*+:\s*+ tensor<(?P<sizes>(?:\d{1,9}x){0,32}+)(?P<element>\w++)>)?)
     | (?P<alias>[#!][\w.$-]++) (?:\s|//.*)*+ = (?!\s*loc\()
     """,
     re.VERBOSE,
 )
 _PROBLEMS = {
     "string": "a string is not closed or has a bad escape; the file may be cut short",
-    "dense": "dense attributes are not supported",
+    "dense": f"a dense constant may have {MOST_IN_CONSTANT} elements, and no float in hex; use pd.full, or a weight",
     "integer": "such wide integers are not supported",
     "alias": "aliases are not supported",
 }
@@ -44,8 +52,29 @@ def _screen(text: str) -> None:
     if version := _VERSION.search(text[:10_000]):  # first, since a later version may have ops that we cannot parse
         need_version(int(version[1]))
     for match in _HAZARDS.finditer(text):
+        if match.lastgroup == "dense" and _is_safe_constant(match):
+            continue
         if match.lastgroup:
             raise _error_at(text, match.start(), _PROBLEMS[match.lastgroup])
+
+
+def _is_safe_constant(match: re.Match[str]) -> bool:
+    """xDSL spells a splat out in memory, and takes the bits of a float that is written in hex for its value."""
+    if match["sizes"] is None:
+        return False
+    floats_in_hex = "f" in match["element"] and "0x" in match["elements"] and '"' not in match["elements"]
+    return not floats_in_hex and prod(int(size) or 1 for size in match["sizes"].split("x")[:-1]) <= MOST_IN_CONSTANT
+
+
+class _LocatingParser(Parser):
+    """Gives every operation its line, for errors to name."""
+
+    def parse_operation(self) -> Operation:
+        location = location_at(self, self.pos)
+        operation = super().parse_operation()
+        if operation.location == UNKNOWN_LOC:
+            operation.location = location
+        return operation
 
 
 def _error_at(text: str, position: int, problem: str) -> Error:
@@ -55,7 +84,9 @@ def _error_at(text: str, position: int, problem: str) -> Error:
     return Error(f"line {line}: {problem[:300]}" + f", near `{source}`" * bool(source))
 
 
-def parse_module(text: str, ops: Sequence[Op[object]] = (), dims: Any = None) -> ModuleOp:
+def parse_module(
+    text: str, ops: Sequence[Op[object]] = (), dims: Mapping[str, Sequence[object]] | None = None
+) -> ModuleOp:
     """`ops` are a user's own ops that the text may hold."""
     need(isinstance(ops, list | tuple), "ops must be a list")
     need(all(isinstance(op, Op) for op in ops), "ops must hold functions that are decorated with pdx.op")
@@ -64,12 +95,14 @@ def parse_module(text: str, ops: Sequence[Op[object]] = (), dims: Any = None) ->
         need(named[op.name] is op, f"ops holds two ops named {op.name}")
     _screen(text)
     context = Context()
-    for dialect in (Builtin, Func):
+    for dialect in (Builtin, Func, pd.dialect()):
         context.load_dialect(dialect)
-    for op in pd.with_grad_ops([*pd.OPS.values(), *ops]).values():
+    for name in _UPSTREAM_DIALECTS:  # each is imported only if the text uses it
+        context.register_dialect(name, get_all_dialects()[name])
+    for op in pd.with_grad_ops(ops).values():
         context.load_op(op_class(op))
     try:
-        module = Parser(context, text).parse_module()
+        module = _LocatingParser(context, text).parse_module()
         main_function(module)
         module.verify()
     except ParseError as error:
@@ -81,6 +114,7 @@ def parse_module(text: str, ops: Sequence[Op[object]] = (), dims: Any = None) ->
         raise
     except Exception as error:  # xDSL's parser lets errors of many kinds out when its input is damaged
         raise Error(f"it is not valid MLIR ({type(error).__name__}: {error!s:.200})") from None
+    inline(module)
     func = main_function(module)
     signature = Signature.read(func).with_dims(dims or {})
     for value, argument in zip(func.args, signature.arguments, strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 from ..dialects.core.dtypes import FLOATS, Array, describe
 from ..dialects.errors import Error, need, plain, suggest
 from ..dialects.ir.signature import Argument, Signature
-from ..dialects.shapes.dims import Dim, Expr, substitute, symbols
+from ..dialects.shapes.dims import Dim, Expr, static, substitute, symbols
 
 _RELATIONS = {"==": "to equal", "<=": "to be at most", "~": "to broadcast with"}
 
@@ -44,11 +44,22 @@ class ArgumentChecker:
         for weight in self.weights:
             if weight.name not in parameters:
                 raise Error(f"there is no value for the parameter {weight}")
+        if any(value is None for value in values):
+            values = self._with_zeros(values)
         values = [*values, *(parameters[weight.name] for weight in self.weights)]
         arguments = self.signature.arguments
         arrays = list(map(_as_array, arguments, values))
         held = tuple(tuple(x.ravel().tolist()) for a, x in zip(arguments, arrays, strict=True) if a.elements)
         return arrays, self.sizes(tuple(array.shape for array in arrays), held)
+
+    def _with_zeros(self, values: Sequence[object]) -> list[object]:
+        """A cotangent of None stands for zeros."""
+        pairs = list(zip(self.inputs, values, strict=True))
+        absent = [argument for argument, value in pairs if value is None and argument.role == "cotangent"]
+        given = {argument: _as_array(argument, value) for argument, value in pairs if argument not in absent}
+        sizes = {str(dim): size for a, x in given.items() for dim, size in zip(a.shape, x.shape, strict=False)}
+        zeros = {a: np.zeros([max(size, 0) for size in static(*a.shape_of_zeros(sizes))], a.dtype) for a in absent}
+        return [(given | zeros)[argument] for argument in self.inputs]
 
     def _sizes(self, shapes: tuple[tuple[int, ...], ...], held: tuple[tuple[int, ...], ...]) -> dict[str, int]:
         places: list[tuple[Dim, int, str]] = []  # what is declared, what is there, and where

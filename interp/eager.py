@@ -3,11 +3,12 @@
 import numpy as np
 
 from ..dialects.core.context import Context, Typed
+from ..dialects.core.control import ControlGradOp
 from ..dialects.core.dtypes import FLOATS, INT64, Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
-from ..dialects.core.traits import Broadcasts
+from ..dialects.core.traits import Broadcasts, HasBodies
 from ..dialects.errors import need
 from ..dialects.shapes.dims import Dim, Shape
 from ..dialects.shapes.facts import Facts
@@ -17,7 +18,7 @@ from .kernels.registry import run_kernel, widen_arrays
 
 
 class Eager(Context):
-    keeps_types = True
+    unrolls = True
 
     def __init__(self, seed: int = 0):
         super().__init__(Facts())
@@ -27,7 +28,11 @@ class Eager(Context):
         return Tensor(array.shape, array.dtype, self.facts, array)
 
     def emit(self, call: Call) -> list[Tensor]:
-        return self._gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
+        if isinstance(call.op, ControlGradOp):  # unchecked, since a check would look into the branch not taken
+            return call.op.derive(call)
+        if isinstance(call.op, GradOp):
+            return self._gradients(call.op, call)
+        return call.op.unroll(call) if call.op.has(HasBodies) else super().emit(call)
 
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
         return [self.wrap(array) for array in run_kernel(call.mapped(lambda tensor: tensor.value), types, self.seed)]

@@ -12,9 +12,8 @@ from xdsl.ir import Operation, SSAValue
 from ..dialects import pd
 from ..dialects.core.dtypes import Array, DeclaredType, read_type
 from ..dialects.core.schema import Arguments
-from ..dialects.ir.foreign import need_only_pd_ops
 from ..dialects.ir.operation import PdOperation, check_results
-from ..dialects.ir.signature import main_function
+from ..dialects.ir.signature import main_function, need_only_pd_ops
 from .eager import Eager
 
 Watcher = Callable[[Operation, Sequence[Array]], None]

@@ -1,19 +1,21 @@
 """Reverse-mode differentiation: one walk back over the function, which adds a grad op for each op on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from xdsl.dialects.func import FuncOp
 
 from ..dialects import pd
-from ..dialects.core.context import Context
+from ..dialects.core.context import Context, current
 from ..dialects.core.dtypes import FLOATS
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.schema import Call
 from ..dialects.core.tape import Tape, pull_back
 from ..dialects.core.tensor import Tensor
+from ..dialects.core.traits import HasBodies
 from ..dialects.errors import Error, need, suggest
+from ..dialects.ir.emitter import map_bodies
 from ..dialects.ir.functions import FunctionEditor
 from ..dialects.ir.signature import Argument, unique, unnamed_dim
 from ..dialects.shapes.dims import depends_on_data
@@ -30,15 +32,24 @@ class HigherOrderTape(Tape):
         self.rulebook = rulebook or Rulebook()
 
     def emit(self, call: Call) -> list[Tensor]:
-        return self.rulebook.gradients(call.op, call) if isinstance(call.op, GradOp) else super().emit(call)
+        if isinstance(call.op, GradOp):
+            return self.rulebook.gradients(call.op, call)
+        if call.op.has(HasBodies):
+            call = map_bodies(call, lambda: HigherOrderTape(current(), self.rulebook))
+        return super().emit(call)
 
 
 def differentiate(
-    func: FuncOp, wrt: Sequence[str] | None = None, rules: Sequence[Rule] = (), *, scalar_loss: bool = False
+    func: FuncOp,
+    wrt: Sequence[str] | None = None,
+    rules: Sequence[Rule] = (),
+    *,
+    scalar_loss: bool = False,
+    loss: int | None = None,
 ) -> None:
     """Turn `(*inputs) -> (*outputs)` into `(*inputs, *cotangents) -> (*outputs, *gradients)`.
 
-    A scalar loss takes no cotangent: it is 1.
+    A scalar loss takes no cotangent: it is 1. `loss` is its position, where other outputs are floating point too.
     """
     with FunctionEditor(func) as editor:
         signature = editor.signature
@@ -52,13 +63,22 @@ def differentiate(
         losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
         warn_if_cut_off(tape.steps, [primals[name] for name in names], losses.values())
         if scalar_loss:
-            need(len(losses) == 1, f"a loss is the one floating-point output, and there are {len(losses)}; use vjp")
-            (loss,) = losses.values()
-            need(loss.size == 1, f"a loss must be a scalar, not {loss}; use vjp")
-            seeds = [(loss, pd.full(loss.shape, 1, loss.dtype))]
+            out = outputs[loss_position({i: x for i, x in enumerate(outputs) if i not in signature.updates}, loss)]
+            seeds = [(out, pd.full(out.shape, 1, out.dtype))]
         else:
             seeds = [(out, _add_cotangent(editor, f"out{index}_grad", out)) for index, out in losses.items()]
         editor.finish([*outputs, *pull_back(tape.steps, seeds, [primals[name] for name in names])])
+
+
+def loss_position(outputs: Mapping[int, Tensor], loss: int | None) -> int:
+    floating = [position for position, out in outputs.items() if out.dtype in FLOATS]
+    if loss is None:
+        advice = "choose it with value_and_grad(loss=), or use vjp"
+        need(len(floating) == 1, f"a loss is the one floating-point output, and there are {len(floating)}; {advice}")
+        loss = floating[0]
+    need(type(loss) is int and loss in floating, f"loss must be the position of a floating-point output: {floating}")
+    need(outputs[loss].size == 1, f"a loss must be a scalar, not {outputs[loss]}; use vjp")
+    return loss
 
 
 def targets_of(arguments: Sequence[Argument], wrt: Sequence[str] | None) -> list[str]:

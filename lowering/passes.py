@@ -15,8 +15,20 @@ from ..dialects.ir.attributes import encode
 from ..dialects.ir.signature import check_version, has_signature, main_function
 from .autodiff import differentiate
 from .decompose import decompose
+from .inline import inline
 from .split import split
 from .target import PRIMITIVE
+
+
+@dataclass(frozen=True)
+class InlinePass(ModulePass):
+    """Inlines the calls in `@main`, and turns its `scf` and `arith.constant` into `pd` ops."""
+
+    name = "pd-inline"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            inline(op)
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,7 @@ class AutodiffPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with diagnostics():
+            inline(op)
             differentiate(main_function(op), self.wrt or None)
 
 

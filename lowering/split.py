@@ -12,9 +12,8 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import ReadsShapeOnly
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.emitter import Emitter
-from ..dialects.ir.foreign import need_only_pd_ops
 from ..dialects.ir.functions import Tracer, drop_cotangents
-from ..dialects.ir.signature import Argument, Signature, unique
+from ..dialects.ir.signature import Argument, Signature, need_only_pd_ops, unique
 from ..dialects.shapes.dims import (
     Dim,
     Expr,

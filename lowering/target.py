@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ..dialects import pd
+from ..dialects.core.control import ControlOp
 from ..dialects.core.schema import Schema
 from ..dialects.errors import need, suggest
 from .rule import Rule
@@ -17,7 +18,7 @@ class Target:
     rules: Sequence[Rule] = ()
 
     def allows(self, op: Schema) -> bool:
-        return op.name in self.ops
+        return op.name in self.ops or isinstance(op, ControlOp)
 
     def keeping(self, names: Sequence[str], own_ops: Iterable[str] = ()) -> "Target":
         """This target with some more ops, and their grad ops. `own_ops` are the names of a user's ops."""

@@ -16,10 +16,9 @@ from ..dialects.core.schema import Call, Schema
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import need
 from ..dialects.ir.emitter import Emitter
-from ..dialects.ir.foreign import need_only_pd_ops
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.replay import replay
-from ..dialects.ir.signature import Signature
+from ..dialects.ir.signature import Signature, need_only_pd_ops
 from ..dialects.pd.ranges import positions
 from ..dialects.pd.slicing import narrow
 from ..dialects.pd.windows import Slide, plane_slides

@@ -105,7 +105,7 @@ def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inpu
 
     if trail is not None:
         for op in reference.func.body.ops:
-            pairs = ((expected[value], actual[trail[value]]) for value in op.results if trail[value] in actual)
+            pairs = ((expected[value], actual[trail[value]]) for value in op.results if trail.get(value) in actual)
             if any(_clearly_differ(*pair) for pair in pairs):
                 return described(op, expected)
         return None

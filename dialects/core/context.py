@@ -11,6 +11,7 @@ from ..shapes.dims import LONGEST_DIM, Dim, Expr, Shape
 from ..shapes.facts import Facts
 from .dtypes import FLOATS, INT64, Array, DType
 from .tensor import MOST_FOLLOWED, Tensor, as_objects
+from .traits import HasBodies
 
 if TYPE_CHECKING:
     from .schema import Call
@@ -38,7 +39,7 @@ Expansion: TypeAlias = list[Tensor] | list[Typed]
 
 def is_core_form(results: Expansion) -> TypeGuard[list[Typed]]:
     """Whether an op's function gave only types, and so leaves the values to the context."""
-    return bool(results) and type(results[0]) is Typed
+    return not results or type(results[0]) is Typed
 
 
 def current() -> "Context":
@@ -54,6 +55,9 @@ class Context:
     A call passes through `run`, then `emit`, and if it is a primitive in core form, `primitive`. A subclass
     overrides the step at which it wants to act.
     """
+
+    keeps_types = True  # whether values have the dtypes that the IR declares
+    unrolls = False  # whether tensors hold arrays, so that a branch is chosen and a loop is run at once
 
     def __init__(self, facts: Facts):
         self.facts = facts
@@ -76,6 +80,8 @@ class Context:
         try:
             return (how or self.emit)(call)
         except OpError as error:
+            if call.op.has(HasBodies):  # the user wrote the ops in it too
+                raise
             raise OpError(str(call), error.reason) from error.__cause__
         except Error as error:
             raise OpError(str(call), str(error)) from error
@@ -130,7 +136,7 @@ class Relay(Context):
 
     def __init__(self, inner: Context):
         super().__init__(inner.facts)
-        self.inner = inner
+        self.inner, self.keeps_types, self.unrolls = inner, inner.keeps_types, inner.unrolls
 
     def reach(self, operation: Operation) -> None:
         self.inner.reach(operation)

@@ -14,7 +14,7 @@ from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
 from .tape import Tape, pull_back, zeros_like
 from .tensor import Tensor
-from .traits import NoGradient, Random
+from .traits import Random
 from .user_code import ours
 
 
@@ -39,6 +39,7 @@ class GradOp(Schema):
         self.forward = forward
         self.operands = [param.name for param in forward.params if param.kind.differentiable]
         self.cotangents = ["g" if name == "out" else f"{name}_grad" for name in forward.results]
+        self.takes_list = bool(self.operands) and forward.names[self.operands[0]].kind is TENSORS
         self.needs = [self._saved_param(saved) for saved in saves]
         kind = TENSORS if forward.returns_list else TENSOR
         if len(self.cotangents) == 1:
@@ -48,8 +49,7 @@ class GradOp(Schema):
         attributes = [param for param in forward.params if not param.is_tensor]
         x_dtype = Param.declared("x_dtype", DType | None, None)  # where it is neither received nor that of `g`
         params = [*self.needs, g, *attributes, *others, Param("wrt", NAMES, None, True), x_dtype]
-        # It is differentiated through the ops that its rule gives.
-        traits = (NoGradient, Random) if forward.has(Random) else (NoGradient,)
+        traits = [Random] if forward.has(Random) else []
         super().__init__(f"{forward.name}_grad", params, ["grads"], traits, returns_list=True)
 
     def _saved_param(self, saved: Saved) -> Param:
@@ -195,8 +195,9 @@ class Formula:
         returned = self.function(**{name: args[name] for name in self.uses})
         if returned is NotImplemented:
             return None
-        takes_list = self.op.forward.names[self.op.operands[0]].kind is TENSORS
-        grads = returned if type(returned) is tuple or (type(returned) is list and not takes_list) else (returned,)
+        grads = (
+            returned if type(returned) is tuple or (type(returned) is list and not self.op.takes_list) else (returned,)
+        )
         if len(grads) != len(self.op.operands):
             raise Error(f"its rule must return a gradient for each of {', '.join(self.op.operands)}, not {len(grads)}")
         return dict(zip(self.op.operands, grads, strict=True))

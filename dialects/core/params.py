@@ -1,7 +1,8 @@
 """The kinds of parameter that an op may declare, and how a caller's value is checked and normalised for each."""
 
 import inspect
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
@@ -21,13 +22,26 @@ from .user_code import DynamicFloat
 class Kind:
     name: str
     coerce: Callable[[object, Tensor | None], object]  # (value, the op's leading tensor) -> normal form
-    # In the IR: always an operand, a list of operands, an attribute, or an attribute when constant and else an operand.
-    stored: Literal["operand", "operands", "attribute", "either"] = "attribute"
+    # In the IR. "either" is an attribute when the value is constant, and otherwise an operand.
+    stored: Literal["operand", "operands", "attribute", "either", "region"] = "attribute"
     differentiable: bool = False
 
     @property
     def numeric(self) -> bool:
         return self.name in ("axis", "axes", "int", "ints", "float") or self.stored == "either"
+
+
+BodyFunction: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+class Body(ABC):
+    """A block as an op's argument. A call of it runs its ops in the current context."""
+
+    @abstractmethod
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+
+    def __repr__(self) -> str:
+        return "{...}"
 
 
 def lift(value: object, like: Tensor | None = None) -> Tensor:
@@ -131,6 +145,13 @@ def _scalar(value: object, _: object) -> float | Tensor:
     return _number(value)
 
 
+def _seed(value: object, _: object) -> int | Tensor:
+    if not isinstance(value, Tensor):
+        return _int(value)
+    need((value.shape, value.dtype) == ((), INT64), f"an integer or a 0-d int64 tensor is needed, not {value}")
+    return lift(value)
+
+
 def wrap_axis(axis: int, rank: int) -> int:
     """`axis` counted from the front. A 0-d tensor accepts 0 and -1."""
     if not -max(rank, 1) <= axis < max(rank, 1):
@@ -167,6 +188,9 @@ def _text(value: object, _: object) -> str:
 
 TENSOR = Kind("tensor", lift, "operand", differentiable=True)
 TENSORS = Kind("tensors", _tensors, "operands", differentiable=True)
+OPERANDS = Kind("any tensors", lambda value, _: list(map(lift, _sequence(value))), "operands", differentiable=True)
+BODY = Kind("body", lambda value, _: value, "region")
+SEED = Kind("seed", _seed, "either")
 AXIS = Kind("axis", _axis)
 AXES = Kind("axes", _axes)
 SHAPE_OF = Kind("shape", lambda value, _: value.shape if isinstance(value, Tensor) else _sizes(value), "either")
@@ -187,6 +211,7 @@ ShapeOf: TypeAlias = Annotated[Shape, SHAPE_OF]  # given a tensor, its shape
 Sizes: TypeAlias = Annotated[Shape, SIZES]  # given a tensor, its elements
 Size: TypeAlias = Annotated[Dim, SIZE]
 Scalar: TypeAlias = Annotated[float | Tensor, SCALAR]
+Seed: TypeAlias = Annotated[int | Tensor, SEED]  # a tensor where it changes with the trips of a loop
 Number: TypeAlias = Annotated[float, Kind("number", _number)]  # an int stays exact
 Ints: TypeAlias = Annotated[tuple[int, ...], INTS]
 Numbers: TypeAlias = Annotated[tuple[float, ...], Kind("numbers", lambda v, _: tuple(map(_number, _sequence(v))))]
@@ -214,6 +239,10 @@ class Param:
     @property
     def is_tensor(self) -> bool:
         return self.kind.stored in ("operand", "operands")
+
+    @property
+    def can_be_operand(self) -> bool:
+        return self.is_tensor or self.kind.stored == "either"
 
     @property
     def is_single_operand(self) -> bool:

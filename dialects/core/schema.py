@@ -86,6 +86,10 @@ class Schema(ABC):
     def expand(self, call: Call) -> Expansion:
         """The call in terms of other ops, in the current context, or else only the types of its results."""
 
+    def unroll(self, call: Call) -> list[Tensor]:
+        """For an op with bodies: call them, in a context whose tensors hold arrays."""
+        raise Error(f"{self.name} cannot be unrolled")
+
     def carries_gradient(self, result: Tensor) -> bool:
         return result.dtype in FLOATS
 

@@ -4,11 +4,18 @@ from contextvars import ContextVar, Token
 from hashlib import blake2b
 from typing import Self
 
+from .params import Seed
 from .schema import Call
+from .tensor import Tensor
 from .traits import Random
 
 BODY_SEED = "body_seed"  # the parameter in which a user's op keeps the `parent` of its streams
 _CURRENT: ContextVar["Streams | None"] = ContextVar("streams", default=None)
+
+
+def _hashed(*parts: object) -> int:
+    """A negative, odd number of 56 bits."""
+    return -(int.from_bytes(blake2b(repr(parts).encode(), digest_size=7).digest()) | 1)
 
 
 class Streams:
@@ -18,7 +25,7 @@ class Streams:
     whose seeds are a hash of the count and of the op's own seed, the `parent`.
     """
 
-    def __init__(self, parent: int | None = None):
+    def __init__(self, parent: Seed | None = None):
         self.parent, self.count = parent, 0
         self._tokens: list[Token[Streams | None]] = []
 
@@ -29,25 +36,58 @@ class Streams:
     def __exit__(self, *_: object) -> None:
         _CURRENT.reset(self._tokens.pop())
 
-    def next(self) -> int:
+    def next(self) -> Seed:
         self.count += 1
-        return -self.count if self.parent is None else derived_seed(self.parent, self.count)
+        if isinstance(self.parent, Tensor):
+            return self.parent * _hashed() + _hashed(self.count)
+        return -self.count if self.parent is None else _hashed(self.parent, self.count)
+
+    def offset_for(self, program_text: str) -> Seed:
+        """What to add to the seeds of a program that is called. The first to draw keeps its own numbers."""
+        if self.parent is None:
+            is_first, self.parent = self.count == 0, _hashed(program_text)
+            if is_first:
+                return 0
+        return self.next()
 
 
-def derived_seed(parent: int, child: int) -> int:
-    return -1 - int.from_bytes(blake2b(f"{parent} {child}".encode(), digest_size=7).digest())
+class TripStreams(Streams):
+    """The streams in the body of a loop: those outside it, moved on by a stride for each trip."""
+
+    def __init__(self, trip: Tensor):
+        super().__init__(0)
+        self.outer, self.trip = current_streams() or Streams(), trip
+        self.depth: int = self.outer.depth + 1 if isinstance(self.outer, TripStreams) else 1
+
+    def next(self) -> Seed:
+        return self.trip * _hashed("loop", self.depth) + self.outer.next()
+
+    def offset_for(self, program_text: str) -> Seed:
+        # The stride is not that of the program's own loops, with whose trips ours would otherwise trade places.
+        return self.trip * _hashed(program_text, self.depth) + self.outer.offset_for(program_text)
 
 
 def current_streams() -> Streams | None:
     return _CURRENT.get()
 
 
+def is_unseeded(seed: Seed) -> bool:
+    return type(seed) is int and seed == 0
+
+
+def seed_parameter(call: Call) -> str | None:
+    """The name of the argument that decides what the call draws, if it draws."""
+    if call.op.has(Random):
+        return "seed"
+    return None if is_unseeded(call.args.get(BODY_SEED, 0)) else BODY_SEED
+
+
 def is_random(call: Call) -> bool:
-    return call.op.has(Random) or call.args.get(BODY_SEED, 0) != 0
+    return seed_parameter(call) is not None
 
 
 def seeded(call: Call) -> Call:
     """The call, with a seed of its own if it is random and has none."""
-    if call.op.has(Random) and type(seed := call.args["seed"]) is int and seed == 0 and (streams := current_streams()):
+    if call.op.has(Random) and is_unseeded(call.args["seed"]) and (streams := current_streams()):
         return Call(call.op, call.args | {"seed": streams.next()})
     return call

@@ -7,6 +7,7 @@ from .late import ops
 from .params import TENSOR, Param
 from .schema import Call, Schema, Step
 from .tensor import Tensor
+from .traits import HasBodies
 
 
 class _Alias(Schema):
@@ -30,6 +31,8 @@ class Tape(Relay):
         self.steps: list[Step] = []
 
     def emit(self, call: Call) -> list[Tensor]:
+        if self.unrolls and call.op.has(HasBodies):
+            return call.op.unroll(call)
         # The inner context may hand back a tensor that exists already, and cotangents go by identity.
         results = [self.inner.alias(result) for result in super().emit(call)]
         self.steps.append(Step(call, results))
@@ -60,7 +63,7 @@ def pull_back(steps: Sequence[Step], seeds: Iterable[tuple[Tensor, Tensor]], wrt
 
     For `y = x * x` and the seed `(y, g)`, the one step gives `x` two gradients, `g * x` each, which are added.
     """
-    active = active_tensors(steps, wrt)
+    active, wanted = active_tensors(steps, wrt), set(wrt)
     cotangents: dict[Tensor, Tensor] = {}  # an absent one stands for zeros
 
     def accumulate(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
@@ -70,7 +73,9 @@ def pull_back(steps: Sequence[Step], seeds: Iterable[tuple[Tensor, Tensor]], wrt
 
     accumulate(seeds)
     for step in reversed(steps):
-        given = [cotangents.pop(result, None) for result in step.results]
+        given = [cotangents.get(result) for result in step.results]
+        for result in set(step.results) - wanted:  # on arrays, this frees them
+            cotangents.pop(result, None)
         if any(cotangent is not None for cotangent in given):
             accumulate(step.call.op.pull_back(step, given, active))
     return [cotangents[primal] if primal in cotangents else zeros_like(primal) for primal in wrt]

@@ -98,7 +98,7 @@ class Tensor:
         return describe(self.shape, self.dtype)
 
     def __bool__(self) -> bool:
-        raise Error(f"a traced tensor ({self}) has no truth value; choose between values with ops.where")
+        raise Error(f"a traced tensor ({self}) has no truth value; choose between values with ops.where, or branch with ops.cond")
 
     def __float__(self) -> NoReturn:
         raise Error(f"a traced tensor ({self}) has no value yet, so it cannot become a Python number")
@@ -119,7 +119,7 @@ class Tensor:
 
     @ours
     def __getitem__(self, key: object) -> "Tensor":
-        """Takes integers, slices, None and an ellipsis."""
+        """Takes integers, which may be 0-d tensors, slices, None and an ellipsis."""
         items = list(key) if isinstance(key, tuple) else [key]
         used = sum(item is not None and item is not ... for item in items)
         need(used <= self.ndim, f"too many indices for {self}")
@@ -133,6 +133,8 @@ class Tensor:
                 x, axis = _sliced(x, axis, item), axis + 1
             elif isinstance(item, int | np.integer | Expr) and not isinstance(item, bool):
                 x = ops.slice(x, axis, item, item + 1, axis)
+            elif isinstance(item, Tensor) and not item.ndim:
+                x = ops.gather(x, item, axis)
             else:
                 raise Error(f"a traced tensor cannot be indexed with {item!r:.40}; use ops.gather or ops.masked_select")
         return x

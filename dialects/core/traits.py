@@ -62,6 +62,10 @@ class ReadsShapeOnly(Generates):
     """It reads no element of its operand, which therefore need not be kept for it."""
 
 
+class HasBodies(OpTrait):
+    """It has blocks, which it runs some number of times: a branch, a loop, or the grad op of one."""
+
+
 class NoGradient(OpTrait):
     """It has no grad op. Gradients stop at it."""
 

@@ -6,9 +6,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..core.context import Context, Typed
+from ..core.control import Horizon
 from ..core.schema import Call, Step
 from ..core.tensor import Tensor, as_objects
-from ..shapes.dims import Dim, symbols
+from ..shapes.dims import Dim
 from ..shapes.facts import Facts
 from .replay import replay
 from .signature import Argument, Signature
@@ -26,9 +27,8 @@ class Symbolic(Context):
         """The tensors for a function's arguments. What the function requires of them is known from here on."""
         inputs = [self.declare_argument(*pair) for pair in zip(signature.arguments, values, strict=True)]
         for requirement, reason in signature.requirements.items():
-            self.facts.reason = reason
-            self.facts.require(*requirement)
-        self.facts.reason = ""
+            with self.facts.because(reason):
+                self.facts.require(*requirement)
         return inputs
 
     def declare_argument(self, argument: Argument, value: SSAValue) -> Tensor:
@@ -44,14 +44,11 @@ class Symbolic(Context):
 
     def infer(self, call: Call) -> list[Typed]:
         """The types of a call's results."""
-        before = len(self.facts.minted)
         with self.inference:
+            horizon = Horizon()
             results = self.inference.emit(call)
-        if not (inner := symbols(*self.facts.minted[before:])):
-            return list(map(Typed.of, results))
-        # Symbols from inside a body have no value out here, so each dim that holds one becomes a symbol itself.
-        names = {dim: self.facts.fresh() for result in results for dim in result.shape if symbols(dim) & inner}
-        return [Typed(tuple(names.get(dim, dim) for dim in result.shape), result.dtype) for result in results]
+        # Symbols from inside a composite have no value out here.
+        return horizon.visible(list(map(Typed.of, results)))
 
     def elements(self, tensor: Tensor) -> Sequence[Dim]:
         """The same value gives the same symbols each time."""

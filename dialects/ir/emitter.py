@@ -1,27 +1,32 @@
 """The context in which a call becomes an operation."""
 
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriterListener
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from ..core.context import Typed
+from ..core.context import Context, Typed, current
+from ..core.control import bodies_of, own_arguments, with_captured
 from ..core.dtypes import tensor_type
+from ..core.grad_op import GradOp
 from ..core.late import ops
-from ..core.params import SCALAR, SIZE, Param
-from ..core.schema import Call, Schema
+from ..core.params import BODY, SCALAR, SEED, SIZE, BodyFunction, Param
+from ..core.schema import Arguments, Call, Schema
 from ..core.tensor import Tensor
-from ..errors import Error
+from ..core.traits import HasBodies, ReadsShapeOnly
+from ..errors import Error, need
 from ..shapes.dims import Dim, Shape, is_static
 from ..shapes.facts import Facts
 from .analysis import Symbolic
+from .bodies import are_same, terminator_for
 from .foreign import Foreign
 from .operation import PdOperation, op_class
-from .replay import replay
+from .replay import BlockBody, replay
 from .signature import Argument
 from .size_values import SizeValues
 
@@ -34,10 +39,13 @@ class Emitter(Symbolic):
         self.block, self.terminator = block, cast(Operation, block.last_op)
         self.before = self.terminator  # where new operations go
         self.location: LocationAttr = UNKNOWN_LOC
-        self.size_values = SizeValues(facts, self._shape_at_definition)
+        self.size_values = SizeValues(facts, self._shape_at_definition, self._outer_size)
+        self.outer: Context | None = None  # for a body, the context of the op that it belongs to
+        self.in_loop = False
+        self.captures: dict[Tensor, Tensor] = {}  # outer tensors, with the arguments that stand for them here
         self.rewritten: dict[SSAValue, Tensor] = {}  # for the block's old values, what takes their place
         self.keeps_unchanged = True
-        self.replaced: dict[SSAValue, SSAValue] = {}
+        self.changed = False  # whether `finish` found the block rewritten
         self._emitted: dict[Hashable, list[Tensor]] = {}
         self._properties: dict[Hashable, dict[str, Attribute]] = {}
         self._schemas: dict[str, Schema] = {}
@@ -69,30 +77,40 @@ class Emitter(Symbolic):
     def emit(self, call: Call) -> list[Tensor]:
         if isinstance(call.op, Foreign):
             return self._foreign(call.op, call)
-        return super().emit(call) if call.op.primitive else self.primitive(call, self.infer(call))
+        if call.op.primitive or call.op.has(HasBodies):
+            return super().emit(call)
+        return self.primitive(call, self.infer(call))
 
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+        regions: list[Region] = []
+        if call.op.has(HasBodies):
+            call = self._with_own_bodies(call)
+            regions = [cast(BlockBody, body).region for body in bodies_of(call).values()]
+        elif self.outer and call.op.has(ReadsShapeOnly) and self.is_outer(source := next(call.tensors())):
+            return [self.sizes(source.shape)]  # which spares the body the tensor itself
         operands: list[SSAValue] = []
         counts: list[int] = []
         constants: dict[str, object] = {}
         for param in call.op.params:
             value = call.args[param.name]
+            if param.kind is BODY:
+                continue
             if param.kind.stored != "attribute":
                 group = self._operands(param, value)
-                operands += (tensor.value for tensor in group)
+                operands += (self.local(tensor).value for tensor in group)
                 counts.append(len(group))
                 if group:
                     continue
             if value is not None and repr(value) != repr(param.default):
                 constants[param.name] = value
         layout = (call.op, *counts, repr(constants))  # by their text, 0 differs from 0.0 and from -0.0
-        key = (layout, *operands)
+        key = (layout, *operands, *regions)
         if key not in self._emitted:
             if layout not in self._properties:
                 if self._schemas.setdefault(call.op.name, call.op) is not call.op:
                     raise Error("another op in this program has the same name; give one of them a `name`")
                 self._properties[layout] = op_class(call.op).encode_properties(constants, counts)
-            operation = self._place(op_class(call.op), operands, self._properties[layout], types)
+            operation = self._place(op_class(call.op), operands, self._properties[layout], regions, types)
             self._emitted[key] = [self.define(*pair, call) for pair in zip(types, operation.results, strict=True)]
         return list(self._emitted[key])
 
@@ -102,23 +120,70 @@ class Emitter(Symbolic):
             return [value]
         if type(value) is list:
             return value
-        if value is None or param.kind is SCALAR:
+        if value is None or param.kind is SCALAR or param.kind is SEED:
             return []
         dims = cast(Shape, (value,) if param.kind is SIZE else value)
         return [] if is_static(dims) else [self.sizes(dims)]
 
     def _place(
-        self, cls: type[PdOperation], operands: list[SSAValue], properties: dict[str, Attribute], types: list[Typed]
+        self,
+        cls: type[PdOperation],
+        operands: list[SSAValue],
+        properties: dict[str, Attribute],
+        regions: list[Region],
+        types: list[Typed],
     ) -> Operation:
         result_types = tuple(tensor_type(typed.shape, typed.dtype) for typed in types)
         old = self.before
         # The operation that is being rewritten may come out just as it is.
         is_alike = type(old) is cls and (old.properties, old.result_types) == (properties, result_types)
-        if is_alike and self.keeps_unchanged and list(map(self._latest, old.operands)) == operands:
+        if (
+            is_alike
+            and self.keeps_unchanged
+            and list(map(self._latest, old.operands)) == operands
+            and are_same(old.regions, regions)
+        ):
             return old
-        new = cls.create(operands=operands, result_types=result_types, properties=properties, location=self.location)
+        new = cls.create(
+            operands=operands, result_types=result_types, properties=properties, regions=regions, location=self.location
+        )
         self.block.insert_op_before(new, self.before)
         return new
+
+    def _with_own_bodies(self, call: Call) -> Call:
+        """Each body is replayed by an emitter like this one, so that it is decomposed and folded alike."""
+
+        def emitter_for(block: Block, facts: Facts) -> Emitter:
+            inner = copy(self)
+            Emitter.__init__(inner, block, facts)
+            inner.in_loop = "carried" in call.args
+            return inner
+
+        captured = call.args["captured"]
+        functions = {name: with_captured(body, captured) for name, body in bodies_of(call).items()}
+        return Call(call.op, call.args | close_over(functions, own_arguments(call), emitter_for, _pinned(call)))
+
+    def is_outer(self, tensor: Tensor) -> bool:
+        return self.outer is not None and tensor.facts is not self.facts
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """A tensor from outside a body becomes an argument of it."""
+        if not self.is_outer(tensor):
+            return tensor
+        if tensor not in self.captures:
+            need(self.facts.is_within(tensor.facts), "a tensor from another trace, branch or loop is used here")
+            value = self.block.insert_arg(tensor_type(tensor.shape, tensor.dtype), len(self.block.args))
+            self.captures[tensor] = self.define(Typed.of(tensor), value)
+        return self.captures[tensor]
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        return super().alias(self.local(tensor))
+
+    def _outer_size(self, dim: Dim) -> Tensor:
+        if self.outer is None:
+            raise Error(f"no value holds the size {dim}")
+        with self.outer:
+            return self.outer.sizes((dim,))
 
     def _latest(self, value: SSAValue) -> SSAValue:
         return self.rewritten[value].value if value in self.rewritten else value
@@ -126,11 +191,17 @@ class Emitter(Symbolic):
     def _foreign(self, op: Foreign, call: Call) -> list[Tensor]:
         operation = op.operation
         if operation is not self.before:
-            operation = operation.clone({old: new.value for old, new in zip(op.uses, call.tensors(), strict=True)})
+            operation = operation.clone(
+                {old: self.local(new).value for old, new in zip(op.uses, call.tensors(), strict=True)}
+            )
             self.block.insert_op_before(operation, self.before)
         return [self.define(*pair, call) for pair in zip(self.infer(call), operation.results, strict=True)]
 
     def elements(self, tensor: Tensor) -> Sequence[Dim]:
+        if tensor.elements is not None:
+            return list(tensor.elements.flat)
+        if self.outer and self.is_outer(tensor):
+            return self.outer.elements(tensor)
         original = self.tensors[tensor.value]
         is_new = original.elements is None
         dims = super().elements(tensor)
@@ -158,12 +229,67 @@ class Emitter(Symbolic):
 
     def finish(self, outputs: Sequence[Tensor], listener: PatternRewriterListener | None = None) -> None:
         """Give the terminator its operands and drop dead code."""
-        self.replaced = {old: new.value for old, new in self.rewritten.items() if new.value is not old}
-        for old, new in self.replaced.items():
+        replaced = {old: new.value for old, new in self.rewritten.items() if new.value is not old}
+        for old, new in replaced.items():
             old.replace_all_uses_with(new)
-        self.terminator.operands = [tensor.value for tensor in outputs]
-        for operation in list(reversed(self.block.ops)):
-            if is_trivially_dead(operation):
-                if listener:
-                    listener.handle_operation_removal(operation)
-                self.block.erase_op(operation, safe_erase=False)
+        self.terminator.operands = [self.local(tensor).value for tensor in outputs]
+        self.changed = bool(replaced)
+        remove_dead_code(self.block, listener)
+
+
+def close_over(
+    functions: Mapping[str, BodyFunction],
+    own: Sequence[Typed],
+    emitter_for: Callable[[Block, Facts], Emitter] = Emitter,
+    keeping: Sequence[Tensor] = (),
+) -> Arguments:
+    """Blocks for functions that take tensors of the types `own`, by name, and as "captured" the outer tensors they use.
+
+    `lambda h: h @ w` becomes the block `(h, w): h @ w`, with `w` captured. Every block takes all that any one uses.
+    """
+    outer, emitters = current(), dict[str, Emitter]()
+    for name, function in functions.items():
+        block = Block([terminator_for(name)()], arg_types=[tensor_type(typed.shape, typed.dtype) for typed in own])
+        with emitter_for(block, outer.facts.scope()) as emitter:
+            emitter.outer, emitters[name] = outer, emitter
+            emitter.finish(function([emitter.define(*pair) for pair in zip(own, block.args, strict=True)]))
+    used = (x for emitter in emitters.values() for x, inner in emitter.captures.items() if inner.value.first_use)
+    captured = [*keeping, *(x for x in dict.fromkeys(used) if x not in set(keeping))]
+    for emitter in emitters.values():
+        block = emitter.block
+        provisional = block.args[len(own) :]
+        for x in captured:
+            argument = block.insert_arg(tensor_type(x.shape, x.dtype), len(block.args))
+            if x in emitter.captures:
+                emitter.captures[x].value.replace_all_uses_with(argument)
+        for argument in provisional:
+            block.erase_arg(argument)
+    return {"captured": captured} | {name: BlockBody(name, Region(emitter.block)) for name, emitter in emitters.items()}
+
+
+def map_bodies(call: Call, context: Callable[[], Context]) -> Call:
+    """The call, with each body replayed through a context that `context` makes around the current one."""
+
+    def through(body: BodyFunction) -> BodyFunction:
+        def run(own: Sequence[Tensor]) -> list[Tensor]:
+            with context():
+                return body([*own, *call.args["captured"]])
+
+        return run
+
+    functions = {name: through(body) for name, body in bodies_of(call).items()}
+    return Call(call.op, call.args | close_over(functions, own_arguments(call), keeping=_pinned(call)))
+
+
+def _pinned(call: Call) -> list[Tensor]:
+    """The captured operands that must keep their places: the `wrt` of a grad op counts them."""
+    return call.args["captured"] if isinstance(call.op, GradOp) else []
+
+
+def remove_dead_code(block: Block, listener: PatternRewriterListener | None = None) -> None:
+    """One pass from the end, which is all that a block needs."""
+    for operation in list(reversed(block.ops)):
+        if is_trivially_dead(operation):
+            if listener:
+                listener.handle_operation_removal(operation)
+            block.erase_op(operation, safe_erase=False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.context import Expansion, Typed, current
@@ -14,7 +13,6 @@ from ..core.tensor import Tensor
 from ..errors import Error
 from ..shapes.facts import Facts
 from .locations import line_prefix
-from .operation import PdOperation
 
 OPAQUE = np.dtype(object)  # the dtype that stands for a value which is not one of our tensors
 
@@ -42,13 +40,6 @@ class Foreign(Schema):
 
     def refusal(self, why: str) -> Error:
         return Error(f"{line_prefix(self.operation)}{self.name} is not a pd op, and {why}")
-
-
-def need_only_pd_ops(func: FuncOp, verb: str) -> None:
-    *operations, _ = func.body.ops
-    for operation in operations:
-        if not isinstance(operation, PdOperation):
-            raise Foreign(operation).refusal(f"only those can be {verb}")
 
 
 def outer_values(operation: Operation) -> list[SSAValue]:

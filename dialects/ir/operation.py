@@ -5,8 +5,8 @@ from functools import cache
 from typing import ClassVar, NoReturn, Self
 
 from xdsl import irdl
-from xdsl.dialects.builtin import DenseArrayBase, TensorType, i32
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import DenseArrayBase, LocationAttr, TensorType, i32
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import ConditionallySpeculatable, NoMemoryEffect
@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..core.context import Context, Typed, current
 from ..core.dtypes import DeclaredType, describe, read_type, tensor_type
 from ..core.grad_op import GradOp
-from ..core.params import SHAPE_OF, SIZE, SIZES, Param
+from ..core.params import BODY, SEED, SHAPE_OF, SIZE, SIZES, Body, Param
 from ..core.schema import Arguments, Call, Schema, flatten
 from ..core.tensor import Tensor
 from ..core.traits import MayFail
@@ -24,6 +24,7 @@ from ..shapes.dims import symbol
 from ..shapes.facts import Facts
 from .attributes import decode, encode
 from .locations import line_prefix, location_at
+from .replay import BlockBody, HasCall
 from .syntax import parse_operation, print_operation
 
 SEGMENTS = "operandSegmentSizes"
@@ -57,7 +58,7 @@ class SpeculatableIfSafe(ConditionallySpeculatable):
         return not facts.requirements and not facts.minted
 
 
-class PdOperation(irdl.IRDLOperation):
+class PdOperation(irdl.IRDLOperation, HasCall):
     """The base of `MatmulOp` and its kin. Operands, attributes and results have the names that the schema gives them.
 
     Where a parameter may be either an operand or a constant, as `shape` may, the constant is `static_shape`.
@@ -65,6 +66,7 @@ class PdOperation(irdl.IRDLOperation):
 
     SCHEMA: ClassVar[Schema]
     SLOTS: ClassVar[dict[str, Param]]  # the parameters that can be operands, by the name of their field
+    BODIES: ClassVar[list[str]]
     SEGMENTED: ClassVar[bool]
     traits = irdl.traits_def(NoMemoryEffect(), SpeculatableIfSafe())
 
@@ -83,14 +85,30 @@ class PdOperation(irdl.IRDLOperation):
         if lifted := [name for name, value in call.args.items() if type(value) is Tensor and name not in operands]:
             raise OpError(self.name, f"{lifted[0]} must be an SSA value")
         values, properties = self._laid_out(call.given() | operands)
-        Operation.__init__(self, operands=values, result_types=types, properties=properties)
+        regions = [given[name] for name in self.BODIES]
+        Operation.__init__(self, operands=values, result_types=types, properties=properties, regions=regions)
+
+    @classmethod
+    def from_arguments(
+        cls, given: Arguments, types: Sequence[Attribute], attributes: dict[str, Attribute], location: LocationAttr
+    ) -> Self:
+        operands, properties = cls._laid_out(given)
+        regions = [given[name] for name in cls.BODIES]
+        return cls.create(
+            operands=operands,
+            result_types=types,
+            properties=properties,
+            attributes=attributes,
+            regions=regions,
+            location=location,
+        )
 
     @classmethod
     def _laid_out(cls, given: Arguments) -> tuple[list[SSAValue], dict[str, Attribute]]:
         """The reverse of `arguments`."""
         operands = {name: value for name, value in given.items() if isinstance(value, SSAValue | list)}
         groups = [flatten([operands.get(param.name, [])]) for param in cls.SLOTS.values()]
-        constants = {name: value for name, value in given.items() if name not in operands}
+        constants = {name: x for name, x in given.items() if name not in operands and not isinstance(x, Region | Body)}
         return flatten(groups), cls.encode_properties(constants, [len(group) for group in groups])
 
     @classmethod
@@ -107,6 +125,7 @@ class PdOperation(irdl.IRDLOperation):
             value = getattr(self, field)
             if value is not None and value != ():
                 given[param.name] = list(value) if param.kind.stored == "operands" else value
+        given.update(zip(self.BODIES, self.regions, strict=False))
         for name, attribute in self.properties.items():
             if name in given:
                 raise OpError(self.name, f"{name} is both an operand and an attribute")
@@ -123,7 +142,19 @@ class PdOperation(irdl.IRDLOperation):
                 args[param.name] = [tensor_of(item) for item in value]
             elif isinstance(value, SSAValue):
                 args[param.name] = _as_argument(param, tensor_of(value))
+        for name in self.BODIES:
+            args[name] = BlockBody(name, args[name])
         return self.SCHEMA.bind(**args)
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        # In the generic form of format version 1, a seed has no segment, since it was always an attribute.
+        segments = self.properties.get(SEGMENTS)
+        kinds = [param.kind for param in self.SLOTS.values()] if isinstance(segments, DenseArrayBase) else []
+        if isinstance(segments, DenseArrayBase) and SEED in kinds and len(segments) == len(kinds) - 1:
+            counts = [int(count) for count in segments.get_values()]
+            counts.insert(kinds.index(SEED), 0)
+            self.properties[SEGMENTS] = DenseArrayBase.from_list(i32, counts)
+        super().verify(verify_nested_ops)
 
     def verify_(self) -> None:
         """Infer the result types from the operand types alone. A `?` is compatible with any size."""
@@ -153,14 +184,7 @@ class PdOperation(irdl.IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         location = location_at(parser, parser.pos)
         given, attributes, result_types = parse_operation(parser, cls.SCHEMA)
-        operands, properties = cls._laid_out(given)
-        return cls.create(
-            operands=operands,
-            result_types=result_types,
-            properties=properties,
-            attributes=attributes,
-            location=location,
-        )
+        return cls.from_arguments(given, result_types, attributes, location)
 
 
 def _as_argument(param: Param, operand: Tensor) -> object:
@@ -207,11 +231,13 @@ def op_class(schema: Schema) -> type[PdOperation]:
     for param in schema.params:
         if param.kind.stored == "operands":
             slots[add_field(param.name, irdl.var_operand_def(TensorType))] = param
-        elif param.kind.stored != "attribute":
+        elif param.kind is BODY:
+            add_field(param.name, irdl.region_def("single_block"))
+        elif param.can_be_operand:
             define = irdl.operand_def if param.is_single_operand else irdl.opt_operand_def
             slots[add_field(param.name, define(TensorType))] = param
     for param in schema.params:
-        if not param.is_tensor:
+        if not param.is_tensor and param.kind is not BODY:
             name = f"static_{param.name}" if param.kind.stored == "either" else param.name
             add_field(name, irdl.opt_prop_def(Attribute, prop_name=param.name))
     for name in schema.results:
@@ -221,5 +247,6 @@ def op_class(schema: Schema) -> type[PdOperation]:
         fields["irdl_options"] = (irdl.AttrSizedOperandSegments(as_property=True),)
     cls = irdl.irdl_op_definition(type(class_name(schema), (PdOperation,), fields))
     cls.traits = irdl.lazy_traits_def(lambda: (*PdOperation.traits, *(trait() for trait in schema.traits)))
+    cls.BODIES = [param.name for param in schema.params if param.kind is BODY]
     cls.SCHEMA, cls.SLOTS, cls.SEGMENTED = schema, slots, segmented
     return cls

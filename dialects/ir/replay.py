@@ -1,16 +1,48 @@
 """The one walk over a block. What it does is up to the current context: analyse, rewrite, copy, convert or run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
 from ..core.context import current
+from ..core.dtypes import DeclaredType, describe, read_type
+from ..core.params import Body
+from ..core.schema import Call
 from ..core.tensor import Tensor
-from ..errors import Error, OpError
+from ..errors import Error, OpError, need
+from .bodies import terminator_for
 from .foreign import Foreign
 from .locations import line_prefix
-from .operation import PdOperation
+
+
+class HasCall:
+    """An operation that stands for a call of one of our ops."""
+
+    def as_call(self, tensor_of: Callable[[SSAValue], Tensor]) -> Call:
+        raise NotImplementedError
+
+
+class BlockBody(Body):
+    def __init__(self, name: str, region: Region):
+        self.name, self.region = name, region
+        ending = terminator_for(name)
+        is_whole = len(region.blocks) == 1 and isinstance(region.block.last_op, ending)
+        need(is_whole, f"{name} must be one block that ends in {ending.name}")
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        declared = [read_type(value.type) for value in self.region.block.args]
+        if [len(sizes) for sizes, _ in declared] != [x.ndim for x in inputs] or not all(
+            map(_has_dtype, inputs, declared)
+        ):
+            takes = ", ".join(describe(*type) for type in declared)
+            raise Error(f"{self.name} takes ({takes}), and is given ({', '.join(map(str, inputs))})")
+        return replay(self.region.block, inputs)
+
+
+def _has_dtype(x: Tensor, declared: DeclaredType) -> bool:
+    """A context that computes more precisely than the types say is at liberty to."""
+    return x.dtype == declared[1] or not current().keeps_types
 
 
 def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor] | None = None) -> list[Tensor]:
@@ -31,12 +63,12 @@ def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor
     for operation in operations:
         try:
             context.reach(operation)
-            call = (operation if isinstance(operation, PdOperation) else Foreign(operation)).as_call(tensor_of)
+            call = (operation if isinstance(operation, HasCall) else Foreign(operation)).as_call(tensor_of)
             results = context.run(call)
             if len(results) != len(operation.results):
                 raise OpError(str(call), f"it has {len(results)} results, and {len(operation.results)} are declared")
         except OpError as error:
-            if isinstance(operation.location, FileLineColLoc):
+            if isinstance(operation.location, FileLineColLoc) and not error.where.startswith("line "):
                 raise OpError(line_prefix(operation) + error.where, error.reason) from error.__cause__
             raise
         tensors.update(zip(operation.results, results, strict=True))

@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any, Literal, SupportsIndex, cast, get_args
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorType
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, BlockArgument
 
 from ..core.context import MOST_AXES
@@ -20,6 +20,9 @@ from ..shapes.dims import Dim, Expr, Shape, is_symbol, substitute, symbol, symbo
 from ..shapes.facts import Relation, Requirement
 from ..shapes.syntax import parse_dim
 from .attributes import decode, encode
+from .bodies import Terminator
+from .foreign import Foreign
+from .operation import PdOperation
 
 FORMAT_VERSION = 1
 Role = Literal["input", "cotangent", "parameter", "buffer"]
@@ -98,6 +101,11 @@ class Argument:
             need(isinstance(old, Expr) or dim == old, f"{list(dims)} does not fit {self}: axis {axis} is {old}")
             shape.append(dim)
         return replace(self, shape=tuple(shape))
+
+    def shape_of_zeros(self, sizes: Mapping[str, Dim]) -> Shape:
+        """For a cotangent that is given as None. `sizes` are those that the other arguments show."""
+        need(symbols(*self.shape) <= sizes.keys(), f"the shape of {self} depends on data, so give zeros, not None")
+        return tuple(substitute(dim, sizes) for dim in self.shape)
 
     def attributes(self) -> DictionaryAttr:
         entries: dict[str, object] = {"pd.name": self.name}
@@ -187,6 +195,14 @@ class Signature:
         }
         return replace(self, arguments=arguments, requirements=requirements)
 
+    def renamed(self, names: Mapping[str, str]) -> "Signature":
+        return replace(
+            self,
+            arguments=[replace(each, name=names.get(each.name, each.name)) for each in self.arguments],
+            updates={index: names.get(name, name) for index, name in self.updates.items()},
+            gradients={index: names.get(name, name) for index, name in self.gradients.items()},
+        )
+
     @staticmethod
     def read(func: FuncOp) -> "Signature":
         hints = [value.name_hint for value in func.args]
@@ -247,13 +263,21 @@ def check_version(module: ModuleOp) -> None:
 
 
 def main_function(module: ModuleOp) -> FuncOp:
-    """The entry point, which must be one block."""
+    """The entry point: `@main`, or else the one function that no other calls. It must be one block."""
     check_version(module)
-    for func in module.ops:
-        if isinstance(func, FuncOp) and func.sym_name.data == "main":
-            need(len(func.body.blocks) == 1 and func.get_return_op(), "@main must be one block that ends in a return")
-            return func
-    raise Error("there is no func.func @main")
+    functions = [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
+    entries = [func for func in functions if func.sym_name.data == "main"]
+    if not entries:
+        calls = ((func, op) for func in functions for op in func.walk() if isinstance(op, CallOp))
+        called = {op.callee.root_reference for func, op in calls if op.callee.root_reference != func.sym_name}
+        entries = [func for func in functions if func.sym_name not in called]
+    need(len(entries) == 1, "there is no func.func @main, nor just one function that no other calls")
+    func = entries[0]
+    need(
+        len(func.body.blocks) == 1 and func.get_return_op(),
+        f"@{func.sym_name.data} must be one block that ends in a return",
+    )
+    return func
 
 
 def has_signature(func: FuncOp) -> bool:
@@ -264,3 +288,9 @@ def has_signature(func: FuncOp) -> bool:
 
 def returned(func: FuncOp) -> ReturnOp:
     return cast(ReturnOp, func.get_return_op())
+
+
+def need_only_pd_ops(func: FuncOp, verb: str) -> None:
+    for operation in func.body.walk():
+        if not isinstance(operation, PdOperation | Terminator) and operation is not func.get_return_op():
+            raise Foreign(operation).refusal(f"only those can be {verb}")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..core.dtypes import INT64
 from ..core.late import ops
 from ..core.tensor import Tensor
-from ..errors import Error
 from ..shapes.dims import Atom, Dim, Expr, Shape, is_static, is_symbol, of_atom
 from ..shapes.facts import Facts
 
@@ -28,8 +27,8 @@ class SizeValues:
     With `x` of shape `[n, 4]`, the vector `[2*n, 4]` becomes `concat([shape(x)[0:1] * 2, [4]])`.
     """
 
-    def __init__(self, facts: Facts, shape_of: Callable[[Tensor], Tensor]):
-        self.facts, self.shape_of = facts, shape_of
+    def __init__(self, facts: Facts, shape_of: Callable[[Tensor], Tensor], from_outside: Callable[[Dim], Tensor]):
+        self.facts, self.shape_of, self.from_outside = facts, shape_of, from_outside
         self.seen: list[tuple[Tensor, bool]] = []
         self.version = 0  # of the equalities by which these are indexed
         self.holding: dict[Shape, Tensor] = {}  # int64 vectors, by their elements
@@ -104,5 +103,5 @@ class SizeValues:
             "bcast": lambda a, b: ops.where(a == 1, b, a),
         }
         if atom.function not in combine:
-            raise Error(f"no value holds the size {atom.text}")
+            return self.from_outside(of_atom(atom))
         return reduce(combine[atom.function], (self.vector((arg,)) for arg in atom.args))

@@ -9,14 +9,16 @@ Leading tensors go by position, the rest by name. Defaults are left out, and onl
 import math
 
 import numpy as np
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..core.dtypes import DTYPES, ELEMENT_TYPES
+from ..core.params import BODY
 from ..core.schema import Arguments, Schema
 from ..errors import suggest
 from .attributes import as_text
+from .bodies import parse_body, print_body
 
 _WORDS: dict[str, object] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _WORDS |= {str(element): dtype for element, dtype in DTYPES.items()}
@@ -26,13 +28,16 @@ def print_operation(printer: Printer, operation: Operation, schema: Schema, give
     positional, separator = True, " "
     for param in schema.params:
         positional = positional and param.is_tensor and param.name in given
-        if param.name in given:
+        if param.name in given and param.kind is not BODY:
             printer.print_string(separator if positional else f"{separator}{param.name} = ")
             _print_value(printer, given[param.name])
             separator = ", "
     printer.print_op_attributes(operation.attributes)
-    printer.print_string(" : ")
+    printer.print_string(" : " if operation.results else " :")
     printer.print_list(operation.result_types, printer.print_attribute)
+    for name, value in given.items():
+        if isinstance(value, Region):
+            print_body(printer, name, value)
 
 
 def _print_value(printer: Printer, value: object) -> None:
@@ -74,7 +79,9 @@ def parse_operation(parser: Parser, schema: Schema) -> tuple[Arguments, dict[str
         parser.parse_comma_separated_list(Parser.Delimiter.NONE, parse_argument)
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-    return given, attributes, parser.parse_comma_separated_list(Parser.Delimiter.NONE, parser.parse_type)
+    types = parser.parse_optional_undelimited_comma_separated_list(parser.parse_optional_type, parser.parse_type)
+    given |= {param.name: parse_body(parser, param.name) for param in schema.params if param.kind is BODY}
+    return given, attributes, list(types or ())
 
 
 def _ways_to_store(value: object) -> tuple[str, ...]:

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 
+from ..core.control import ControlOp
 from ..core.op import Op
 from ..core.schema import Schema
+from ..ir.bodies import ConditionOp, YieldOp
 from ..ir.operation import PdOperation, class_name, op_class
+from .control import CONTROL_OPS
 
 if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .activation import *
@@ -32,6 +35,7 @@ if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .ordering import *
     from .pooling import *
     from .ranges import *
+    from .recurrent import *
     from .reduction import *
     from .sampling import *
     from .scans import *
@@ -51,7 +55,7 @@ PRIMITIVES = frozenset(name for name in OPS if OPS[name].primitive)
 globals().update((name.removeprefix("pd."), op) for name, op in OPS.items())
 
 
-def with_grad_ops(ops: Iterable[Op[object]]) -> dict[str, Schema]:
+def with_grad_ops(ops: Iterable[Op[object] | ControlOp]) -> dict[str, Schema]:
     schemas: dict[str, Schema] = {}
     for op in ops:
         schemas[op.name] = op
@@ -60,15 +64,19 @@ def with_grad_ops(ops: Iterable[Op[object]]) -> dict[str, Schema]:
     return schemas
 
 
+def _schemas() -> Iterable[Schema]:
+    return with_grad_ops([*OPS.values(), *CONTROL_OPS]).values()
+
+
 @cache
 def dialect() -> Dialect:
-    return Dialect("pd", [op_class(schema) for schema in with_grad_ops(OPS.values()).values()])
+    return Dialect("pd", [*map(op_class, _schemas()), YieldOp, ConditionOp])
 
 
 def __getattr__(name: str) -> type[PdOperation]:
     """A class is made when it is first asked for, which keeps the import fast."""
     if name.endswith("Op"):
-        for schema in with_grad_ops(OPS.values()).values():
+        for schema in _schemas():
             if class_name(schema) == name:
                 return op_class(schema)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,30 +10,48 @@ from ..core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Mask, Scalar
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, as_objects
 from ..core.traits import Broadcasts, Elementwise, Exact, MovesData, NoGradient
 from ..errors import need
-from ..shapes.dims import Dim, bcast
+from ..shapes.dims import Dim, bcast, provably_differ
 from .constraints import broadcast_shape, common_dtype, following, pointwise
 from .sources import assign_value, full, scalar
+
+
+def _compared(x: Tensor, y: Tensor, decide: Callable[[Dim, Dim], bool | None]) -> Typed:
+    """Two known sizes may decide it, so that a branch on them need not be traced on both sides."""
+    shape, a, b = pointwise(x, y).shape, x.elements, y.elements
+    if a is None or b is None or a.size != 1 or b.size != 1 or (truth := decide(a.item(), b.item())) is None:
+        return Typed(shape, BOOL)
+    return Typed(shape, BOOL, as_objects([int(truth)], shape))
+
+
+def _are_equal(a: Dim, b: Dim) -> bool | None:
+    return a == b if a == b or provably_differ(a, b) else None
+
+
+def _is_at_most(a: Dim, b: Dim) -> bool | None:
+    if current().facts.at_most(a, b):
+        return True
+    return False if current().facts.at_most(b + 1, a) else None
 
 
 @primitive(Elementwise, NoGradient)
 def equal(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x == y`. A comparison with NaN is false."""
-    return Typed(pointwise(x, y).shape, BOOL)
+    return _compared(x, y, _are_equal)
 
 
 @primitive(Elementwise, NoGradient)
 def less_than(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x < y`. A comparison with NaN is false."""
-    return Typed(pointwise(x, y).shape, BOOL)
+    return _compared(x, y, lambda a, b: _is_at_most(a + 1, b))
 
 
 @primitive(Elementwise, NoGradient)
 def less_equal(x: Tensor, y: Tensor) -> Tensor | Typed:
     """`x <= y`. A comparison with NaN is false."""
-    return Typed(pointwise(x, y).shape, BOOL)
+    return _compared(x, y, _is_at_most)
 
 
 @primitive(Elementwise, Broadcasts, Exact, saves=["condition", shape_of("x"), shape_of("y")])

@@ -6,7 +6,7 @@ from typing import Literal
 from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
 from ..core.op import op, primitive
-from ..core.params import Scalar, Sizes
+from ..core.params import Scalar, Seed, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import Costly, NoGradient, Random
 from ..errors import need
@@ -19,7 +19,7 @@ from .unary import floor, log1p, sqrt
 
 @primitive(Costly, Random, NoGradient)
 def uniform(
-    shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = FLOAT32, seed: int = 0
+    shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = FLOAT32, seed: Seed = 0
 ) -> Tensor | Typed:
     """Random numbers from `min` up to but not including `max`. The same seed gives the same numbers.
 
@@ -35,21 +35,21 @@ def uniform(
 
 
 @op(Random, NoGradient)
-def gaussian(shape: Sizes, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DType = FLOAT32) -> Tensor:
+def gaussian(shape: Sizes, mean: float = 0.0, std: float = 1.0, seed: Seed = 0, dtype: DType = FLOAT32) -> Tensor:
     """Normally distributed numbers, by the method of Box and Muller."""
     radius, turn = uniform([2, *shape], dtype=widened(dtype), seed=seed)
     return (mean + std * sqrt(-2 * log1p(-radius)) * cos(2 * math.pi * turn)).astype(dtype)
 
 
 @op(Random, NoGradient)
-def randint(shape: Sizes, low: int, high: int, dtype: DType = INT64, seed: int = 0) -> Tensor:
+def randint(shape: Sizes, low: int, high: int, dtype: DType = INT64, seed: Seed = 0) -> Tensor:
     """Random integers from `low` up to but not including `high`."""
     need(low < high, "low must be less than high")
     return (floor(uniform(shape, dtype=FLOAT64, seed=seed) * float(high - low)).astype(INT64) + low).astype(dtype)
 
 
 @op(Random, NoGradient)
-def bernoulli(x: Tensor, seed: int = 0) -> Tensor:
+def bernoulli(x: Tensor, seed: Seed = 0) -> Tensor:
     """1 with probability `x`, and otherwise 0."""
     return (uniform(x.shape, dtype=x.dtype, seed=seed) < x).astype(x.dtype)
 
@@ -67,7 +67,7 @@ def dropout(
     p: Scalar = 0.5,
     is_test: bool = False,
     mode: Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"] = "upscale_in_train",
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> tuple[Tensor, Tensor]:
     """`x` with each element set to 0 with probability `p`, and the uint8 mask of those kept. `p` has no gradient.
 
@@ -80,7 +80,7 @@ def dropout(
 
 @op(Random, results=["out", "noise"])
 def rrelu(
-    x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False, seed: int = 0
+    x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False, seed: Seed = 0
 ) -> tuple[Tensor, Tensor]:
     """`x` times `noise`: 1 from 0 up, and below 0 a random slope between the bounds, or if `is_test` their mean."""
     need(x.dtype in FLOATS and lower <= upper, "it needs floating-point values, and lower must not exceed upper")

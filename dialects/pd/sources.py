@@ -30,6 +30,8 @@ def full(shape: Sizes, value: Number, dtype: DType = FLOAT32) -> Tensor | Typed:
     """A tensor of `shape` whose every element is `value`, rounded to `dtype`."""
     if type(element := _as_element(value, dtype)) is not type(value):
         return full(shape, element, dtype)
+    if dtype == BOOL and shape in ((), (1,)):  # it may decide a branch
+        return Typed(shape, dtype, as_objects([int(value)], shape))
     return following(current().facts.sizes(shape), dtype, lambda: np.full(shape, value, object))  # pyright: ignore
 
 

@@ -4,6 +4,8 @@ A requirement on argument sizes is stored on the function and checked on entry, 
 the op that implied it is gone. A size that depends on data cannot be checked on entry, so nothing is learnt about it.
 """
 
+from collections.abc import Generator
+from contextlib import contextmanager
 from itertools import islice
 from math import inf
 from typing import Literal, NamedTuple
@@ -87,11 +89,25 @@ class Facts:
         self.resolve = self.equalities.resolve
         self.no_broadcast = no_broadcast
         self.reason = ""
+        self.left_to_run_time = 0  # how many requirements could be neither proven nor recorded
         self.minted: list[Expr] = parent.minted if parent else []
         self._broadcasts: dict[tuple[Dim, Dim], Dim] = {}
 
     def scope(self) -> "Facts":
         return Facts(parent=self)
+
+    @contextmanager
+    def because(self, reason: str) -> Generator[None]:
+        """What is required meanwhile is put down to `reason`."""
+        outer, self.reason = self.reason, reason
+        try:
+            yield
+        finally:
+            self.reason = outer
+
+    @property
+    def is_inside_op(self) -> bool:
+        return bool(self.reason) or (self.parent is not None and self.parent.is_inside_op)
 
     def is_within(self, other: "Facts") -> bool:
         return self is other or (self.parent is not None and self.parent.is_within(other))
@@ -118,13 +134,13 @@ class Facts:
         if requirement.refuted:
             raise Error(COMPLAINTS[relation].format(left, right))
         if not self.can_require(left, right):
+            self.left_to_run_time += 1
             return
         if relation == "~" and provably_differ(left, 1) and provably_differ(right, 1):
             return self.require(left, "==", right)
         if relation == "~" and self.no_broadcast:
-            reason, self.reason = self.reason, NO_BROADCAST
-            self.require(left, "==", right)
-            self.reason = reason
+            with self.because(NO_BROADCAST):
+                self.require(left, "==", right)
         elif Requirement(right, relation, left) not in self.requirements or relation == "<=":
             self.requirements[requirement] = self.reason
             if relation == "==":

@@ -31,6 +31,7 @@ for _op, _function in {
     pd.reshape: lambda x, g: g.reshape(x),
     pd.transpose: lambda g, perm: g.transpose(np.argsort(perm)),
     pd.expand: lambda x, g: sum_to(g, x),
+    pd.split: lambda g, axis: np.concatenate(g, axis),
     pd.concat: lambda x, g, axis: np.split(g, np.cumsum([part.shape[axis] for part in x[:-1]], dtype=int), axis),
 }.items():
     adjoint(_op)(_function)

@@ -1,0 +1,93 @@
+"""A program that is called in a trace. Its ops are replayed there, and its weights and updates become the trace's."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..dialects import pd
+from ..dialects.core.context import current
+from ..dialects.core.dtypes import Array
+from ..dialects.core.params import lift
+from ..dialects.core.tensor import Tensor
+from ..dialects.errors import Error, need, plain
+from ..dialects.ir.functions import Tracer
+from ..dialects.ir.signature import Argument, Signature
+from ..lowering.calls import call_function
+from ..lowering.derivatives import expanding_inside_ops
+
+_TRACE: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+
+
+@dataclass
+class Trace:
+    """What a trace gathers from the programs that it calls."""
+
+    tracer: Tracer
+    arrays: dict[str, Array] = field(default_factory=dict[str, Array])
+    updates: dict[str, Tensor] = field(default_factory=dict[str, Tensor])
+    weights: dict[str, tuple[Argument, Tensor]] = field(default_factory=dict[str, tuple[Argument, Tensor]])
+
+    @contextmanager
+    def active(self) -> Generator[None]:
+        token = _TRACE.set(self)
+        try:
+            with self.tracer:
+                yield
+        finally:
+            _TRACE.reset(token)
+
+    def weight(self, argument: Argument, array: Array | None) -> Tensor:
+        """Programs share a weight if they hold the same array under its name. A later call sees an earlier update."""
+        name, signature = argument.name, self.tracer.signature
+        if name not in self.weights:
+            is_free = all(each.name != name for each in signature.inputs)
+            need(is_free, f"an input and a weight are both named {plain(name)!r}; give the input another name")
+            self.weights[name] = argument, self.tracer.add_argument(len(signature.arguments), argument)
+            self.arrays |= {} if array is None else {name: array}
+        if self.weights[name][0] != argument or self.arrays.get(name) is not array:
+            advice = 'rename those of one program, as in program.with_prefix("teacher.")'
+            raise Error(f"two different weights are named {plain(name)!r}; {advice}")
+        return self.updates.get(name, self.weights[name][1])
+
+    def update(self, name: str, value: Tensor) -> None:
+        if value.facts is not self.tracer.emitter.facts or not isinstance(value.value, SSAValue):
+            advice = "call the program outside, or load it with training=False"
+            raise Error(f"{plain(name)} cannot be updated inside a branch, a loop or vmap; {advice}")
+        self.updates[name] = value
+
+
+def call_in_trace(
+    func: FuncOp, signature: Signature, arguments: Sequence[object], arrays: Mapping[str, Array]
+) -> list[Tensor]:
+    """The program's results, less the updates."""
+    if len(arguments) != len(signature.inputs):
+        listing = ", ".join(map(str, signature.inputs))
+        raise Error(f"the program takes {len(signature.inputs)} arguments ({listing}), and got {len(arguments)}")
+    inputs = _as_tensors(signature.inputs, arguments)
+    trace = _TRACE.get()
+    if signature.weights:
+        if trace is None or current().facts.is_inside_op:
+            raise Error("a program with weights can be called in a traced function, but not in an op or a rule")
+        inputs += [trace.weight(weight, arrays.get(weight.name)) for weight in signature.weights]
+    with expanding_inside_ops():
+        results = call_function(func, inputs)
+    for position, name in signature.updates.items():
+        assert trace is not None
+        trace.update(name, results[position])
+    return [result for position, result in enumerate(results) if position not in signature.updates]
+
+
+def _as_tensors(declared: Sequence[Argument], values: Sequence[object]) -> list[Tensor]:
+    """A plain number takes the declared dtype, and a cotangent of None is zeros."""
+    pairs = list(zip(declared, values, strict=True))
+    given = {
+        argument: lift(value, Tensor((), argument.dtype, current().facts))
+        for argument, value in pairs
+        if value is not None or argument.role != "cotangent"
+    }
+    sizes = {str(dim): size for a, x in given.items() for dim, size in zip(a.shape, x.shape, strict=False)}
+    return [given[a] if a in given else pd.full(a.shape_of_zeros(sizes), 0, a.dtype) for a in declared]

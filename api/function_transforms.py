@@ -1,0 +1,144 @@
+"""The transformations, for a Python function of tensors. Each gives a function, to be called in a trace.
+
+Arguments and results may be lists, tuples and dicts of tensors, and `wrt` and `over` are positions of arguments.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+from ..dialects import pd
+from ..dialects.core.dtypes import FLOATS
+from ..dialects.core.params import lift
+from ..dialects.core.tensor import Tensor
+from ..dialects.core.trees import leaves, like, outline
+from ..dialects.core.user_code import ours, users
+from ..dialects.errors import Error, need
+from ..lowering import derivatives
+from ..lowering import vmap as batching
+from ..lowering.autodiff import loss_position
+
+Function: TypeAlias = Callable[..., Any]
+
+
+class _Flat:
+    """A call of a user's function, seen as a list of tensors in and a list out."""
+
+    def __init__(self, function: Function, arguments: Sequence[object], chosen: object, what: str = "wrt"):
+        self.function, self.arguments = function, list(arguments)
+        parts = [[lift(x) for x in leaves(argument)] for argument in arguments]
+        self.inputs = [x for part in parts for x in part]
+        if chosen is None:
+            chosen = [place for place, part in enumerate(parts) if part and all(x.dtype in FLOATS for x in part)]
+        self.chosen = _positions(chosen, len(parts), what)
+        starts = list(accumulate(map(len, parts), initial=0))
+        self.places = [place for position in self.chosen for place in range(starts[position], starts[position + 1])]
+        if what == "wrt":
+            for x in (self.inputs[place] for place in self.places):
+                need(x.dtype in FLOATS, f"wrt: {x} is not floating point")
+        self.returned: object = None
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self.returned = users(self.function)(*like(self.arguments, inputs))
+        need(leaves(self.returned), "the function must return tensors")
+        return [lift(x) for x in leaves(self.returned)]
+
+    def results(self, tensors: Sequence[Tensor]) -> list[object]:
+        """As the function returned them, and in a list even if there is one."""
+        rebuilt = like(self.returned, tensors)
+        return list(rebuilt) if isinstance(rebuilt, list | tuple) else [rebuilt]
+
+    def by_argument(self, tensors: Sequence[Tensor]) -> list[object]:
+        """One tensor for each of `places`, in the form of the chosen arguments."""
+        return like([self.arguments[position] for position in self.chosen], tensors)
+
+
+def _positions(given: object, count: int, what: str) -> list[int]:
+    listed = list(given) if isinstance(given, list | tuple | range) else [given]
+    positions = [position for position in listed if type(position) is int and 0 <= position < count]
+    need(listed, f"{what}: the function is given no argument that it could name")
+    if len(set(positions)) != len(listed):
+        raise Error(
+            f"for a function, {what} holds positions of its {count} arguments, each once, and not {given!r:.60}"
+        )
+    return positions
+
+
+def _bare(results: Sequence[object]) -> object:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def value_and_grad(function: Function, wrt: object, loss: int | None, *, with_value: bool = True) -> Function:
+    @wraps(function, updated=())
+    @ours
+    def transformed(*arguments: object) -> object:
+        flat = _Flat(function, arguments, wrt)
+        outputs, gradients = derivatives.vjp(flat, flat.inputs, flat.places)
+        chosen = loss_position(dict(enumerate(outputs)), loss)
+        grads = gradients([pd.full(x.shape, 1, x.dtype) if i == chosen else None for i, x in enumerate(outputs)])
+        return _bare([*flat.results(outputs), *flat.by_argument(grads)] if with_value else flat.by_argument(grads))
+
+    return transformed
+
+
+def _arity(function: Function) -> int:
+    """How many arguments the function needs, which tells them from the cotangents or tangents that follow."""
+    parameters = inspect.signature(function).parameters.values()
+    need(all(p.kind is not p.VAR_POSITIONAL for p in parameters), "the function must name its arguments: no *args")
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+
+
+def vjp(function: Function, wrt: object) -> Function:
+    @ours
+    def transformed(*arguments: object) -> object:
+        count = _arity(function)
+        flat = _Flat(function, arguments[:count], wrt)
+        outputs, gradients = derivatives.vjp(flat, flat.inputs, flat.places)
+        given = [g for tree in arguments[count:] for g in (leaves(tree) or [None])]
+        floating = [position for position, out in enumerate(outputs) if out.dtype in FLOATS]
+        need(len(given) == len(floating), f"the function has {len(floating)} outputs, and {len(given)} cotangents")
+        cotangents = {p: lift(g, outputs[p]) for p, g in zip(floating, given, strict=True) if g is not None}
+        grads = gradients([cotangents.get(position) for position in range(len(outputs))])
+        return _bare([*flat.results(outputs), *flat.by_argument(grads)])
+
+    return transformed
+
+
+def jvp(function: Function, wrt: object) -> Function:
+    @ours
+    def transformed(*arguments: object) -> object:
+        count = _arity(function)
+        flat = _Flat(function, arguments[:count], wrt)
+        wanted, given = outline([arguments[position] for position in flat.chosen]), outline(arguments[count:])
+        need(wanted == given, f"the tangents must be {wanted}, not {given}")
+        tangents = [
+            lift(t, flat.inputs[place]) for t, place in zip(leaves(arguments[count:]), flat.places, strict=True)
+        ]
+        outputs, pushed = derivatives.jvp(flat, flat.inputs, flat.places, tangents)
+        return _bare([*flat.results(outputs), *(flat.results(pushed) if len(pushed) == len(outputs) else pushed)])
+
+    return transformed
+
+
+def jacobian(function: Function, wrt: object) -> Function:
+    @wraps(function, updated=())
+    @ours
+    def transformed(*arguments: object) -> object:
+        flat = _Flat(function, arguments, wrt)
+        rows = derivatives.jacobians(flat, flat.inputs, flat.places)
+        return _bare([block for row in rows for block in flat.by_argument(row)])
+
+    return transformed
+
+
+def vmap(function: Function, over: object) -> Function:
+    @wraps(function, updated=())
+    @ours
+    def transformed(*arguments: object) -> object:
+        flat = _Flat(function, arguments, range(len(arguments)) if over is None else over, "over")
+        results = batching.vmap(flat, flat.inputs, flat.places)
+        return like(flat.returned, results)
+
+    return transformed
