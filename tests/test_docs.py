@@ -39,6 +39,13 @@ def test_training_follows_paddle(capsys, monkeypatch):
     assert "follows Paddle's for all 40 steps" in capsys.readouterr().out
 
 
+def test_the_physics_informed_network_finds_the_sine(capsys):
+    runpy.run_path(str(ROOT / "examples" / "physics.py"))
+    printed = capsys.readouterr().out
+    assert float(re.search(r"within (\S+) of sin", printed)[1]) < 0.02
+    assert "of 32 per-sample gradients" in printed
+
+
 def test_the_api_page_has_every_public_name_with_its_signature():
     page = (ROOT / "docs" / "api.md").read_text()
     for name in pdx.__all__:

@@ -11,6 +11,16 @@ from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure
 
 
+def parse_optional_value(parser: Parser) -> SSAValue | None:
+    """Our syntax gives no operand types, so a value must be defined before it is used."""
+    if (operand := parser.parse_optional_unresolved_operand()) is None:
+        return None
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
+    return values[operand.index]
+
+
 class Terminator(irdl.IRDLOperation):
     values = irdl.var_operand_def(TensorType)
     traits = irdl.traits_def(IsTerminator(), Pure())
@@ -25,7 +35,7 @@ class Terminator(irdl.IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         values = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, parser.parse_operand
+            lambda: parse_optional_value(parser), lambda: parser.expect(lambda: parse_optional_value(parser), "a value")
         )
         return cls(*values or ())
 

@@ -18,7 +18,7 @@ from ..core.params import BODY
 from ..core.schema import Arguments, Schema
 from ..errors import suggest
 from .attributes import as_text
-from .bodies import parse_body, print_body
+from .bodies import parse_body, parse_optional_value, print_body
 
 _WORDS: dict[str, object] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _WORDS |= {str(element): dtype for element, dtype in DTYPES.items()}
@@ -91,11 +91,8 @@ def _ways_to_store(value: object) -> tuple[str, ...]:
 
 
 def _parse_value(parser: Parser) -> object:
-    if operand := parser.parse_optional_unresolved_operand():
-        values = parser.ssa_values.get(operand.operand_name, ())
-        if operand.index >= len(values):
-            parser.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
-        return values[operand.index]
+    if (value := parse_optional_value(parser)) is not None:
+        return value
     items = parser.parse_optional_comma_separated_list(Parser.Delimiter.SQUARE, lambda: _parse_value(parser))
     if items is not None:
         if any(isinstance(item, SSAValue | list) for item in items):
