@@ -24,7 +24,7 @@ loss = pdx.trace(lambda times: pdx.vmap(residual)(times).mean(), [TIMES])
 step = pdx.compile(pdx.value_and_grad(loss, loss.trainable))
 
 times = np.linspace(0, 3, 32, dtype="float32")
-mean, square = ({name: 0.0 for name in loss.trainable} for _ in range(2))
+mean, square = (dict.fromkeys(loss.trainable, 0.0) for _ in range(2))
 for count in range(1, 3001):  # Adam
     value, *gradients = step(times)
     for name, gradient in zip(loss.trainable, gradients, strict=True):

@@ -8,3 +8,4 @@ config.name = "xdsl-paddle"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")

@@ -37,9 +37,7 @@ def expanding_inside_ops() -> AbstractContextManager[object]:
 
 
 def _floating(outputs: Sequence[Tensor], passed: Collection[int]) -> list[int]:
-    positions = [position for position, out in enumerate(outputs) if out.dtype in FLOATS and position not in passed]
-    need(positions, "there is no floating-point output to differentiate")
-    return positions
+    return [position for position, out in enumerate(outputs) if out.dtype in FLOATS and position not in passed]
 
 
 def _fitted(g: Tensor, primal: Tensor) -> Tensor:
@@ -84,4 +82,5 @@ def jacobians(
         basis = pd.eye(out.size, out.size, out.dtype).reshape([out.size, *out.shape])
         return [rows.reshape(out.shape + rows.shape[1:]) for rows in vmap(row, [basis], [0], draws_apart=False)]
 
+    need(_floating(outputs, passed), "there is no floating-point output to differentiate")
     return [derivatives_of(outputs[position], position) for position in _floating(outputs, passed)]

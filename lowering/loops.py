@@ -35,7 +35,7 @@ def _tidy_once(block: Block, listener: PatternRewriterListener | None) -> bool:
         return True
     for control in reversed(controls):
         for body in control.blocks:
-            changed |= tidy(body)
+            changed |= tidy(body, listener)
         changed |= control.prune(listener)
     return changed
 
@@ -123,7 +123,7 @@ class _Control:
         for block in self.bodies:
             _ending(block).operands = [_ending(block).operands[place] for place in kept]
         for block in self.blocks:
-            remove_dead_code(block)
+            remove_dead_code(block, listener)
             before = block.args
             for place in (place for group in groups.values() for place in group):
                 before[place].replace_all_uses_with(block.insert_arg(before[place].type, len(block.args)))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Error, need
-from ..shapes.dims import Dim, Expr, Shape, static
+from ..shapes.dims import Dim, Expr, Shape, is_static, static
 from ..shapes.facts import Facts
 from .dtypes import FLOATS, INT32, INT64, Array, DType, describe
 from .late import ops
@@ -64,7 +64,7 @@ class Tensor:
 
     @property
     def holds_sizes(self) -> bool:
-        return self.dtype in (INT32, INT64) and isinstance(size := self.size, int) and size <= MOST_FOLLOWED
+        return self.dtype in (INT32, INT64) and is_static(self.shape) and prod(static(*self.shape)) <= MOST_FOLLOWED
 
     @property
     def ndim(self) -> int:
@@ -98,7 +98,7 @@ class Tensor:
         return describe(self.shape, self.dtype)
 
     def __bool__(self) -> bool:
-        raise Error(f"a traced tensor ({self}) has no truth value; choose between values with ops.where, or branch with ops.cond")
+        raise Error(f"a traced tensor ({self}) has no truth value; choose with ops.where, or branch with ops.cond")
 
     def __float__(self) -> NoReturn:
         raise Error(f"a traced tensor ({self}) has no value yet, so it cannot become a Python number")

@@ -9,11 +9,11 @@ from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, lowest
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
-from ..core.params import Axis, Indices, Mask, Size
+from ..core.params import Axis, Indices, Ints, Mask, Size, Sizes, wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Exact, MayFail, MovesData, NoGradient, ShapeFromData
 from ..errors import need
-from ..shapes.dims import Shape, largest, static
+from ..shapes.dims import Shape, holds_any_integer, largest, static
 from .constraints import (
     broadcast_shape,
     common_dtype,
@@ -28,7 +28,7 @@ from .logic import mirror, where
 from .movement import broadcast_tensors, expand
 from .ranges import positions
 from .scans import cumsum
-from .slicing import narrow, strided_slice
+from .slicing import from_front, narrow, strided_slice
 from .sources import full
 
 # Out of range for every size. It stands for a negative index in an op that does not count from the end.
@@ -243,3 +243,20 @@ def repeat_interleave_with_tensor_index(x: Tensor, repeats: Indices, axis: Axis 
     ended = cumsum(index_add(full([total + 1], 0, INT64), ends, full(ends.shape, 1, INT64)))
     sources = narrow(ended, 0, 0, total)
     return index_select(x, sources if output_size == -1 else sources.reshape([output_size]), axis)
+
+
+@op(MovesData, saves=[shape_of("input")])
+def slice(input: Tensor, axes: Ints, starts: Sizes, ends: Sizes, decrease_axis: Ints = ()) -> Tensor:
+    """`input[start:end]` along each of `axes`. Those in `decrease_axis` hold one element, and are dropped."""
+    need(len(axes) == len(starts) == len(ends), "axes, starts and ends differ in length")
+    dropped = {wrap_axis(axis, input.ndim) for axis in decrease_axis}
+    for axis, start, end in zip(axes, starts, ends, strict=True):
+        if wrap_axis(axis, input.ndim) in dropped and holds_any_integer(start):
+            input = index_select(input, current().sizes((start,)), axis)  # whose shape does not depend on the index
+        elif wrap_axis(axis, input.ndim) in dropped:
+            input = narrow(input, axis % input.ndim, from_front(start, input.shape[axis]), 1)
+        else:
+            input = strided_slice(input, axis, start, end, 1)
+    for axis in dropped:
+        require_equal(input.shape[axis], 1)
+    return input.reshape([dim for axis, dim in enumerate(input.shape) if axis not in dropped]) if dropped else input

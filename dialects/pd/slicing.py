@@ -1,6 +1,5 @@
 """Ops that cut tensors, and those that pad them."""
 
-import builtins
 from itertools import accumulate
 
 from ..core.context import Typed, current
@@ -19,7 +18,7 @@ from .sources import full_with_tensor
 MOST_PARTS = 10_000
 
 
-def _from_front(index: Dim, size: Dim) -> Dim:
+def from_front(index: Dim, size: Dim) -> Dim:
     facts = current().facts
     if facts.at_most(0, index):
         return index
@@ -41,7 +40,7 @@ def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     def place(bound: Dim) -> Dim:
         if isinstance(bound, int) and abs(bound) >= END:
             return high if bound > 0 else low
-        return _from_front(bound, size)
+        return from_front(bound, size)
 
     lower, upper = (place(start), place(end)) if step > 0 else (place(end), place(start))
     span = facts.larger(facts.smaller(upper, high) - facts.larger(lower, low), 0)
@@ -66,24 +65,9 @@ def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: In
             x = strided_slice(x, wrap_axis(axis, x.ndim), start, end, stride)
         return x
     _, length = slice_extent(x.shape[axes[0]], starts[0], ends[0], strides[0])
-    key = (*[builtins.slice(None)] * axes[0], builtins.slice(starts[0], ends[0], strides[0]))
+    key = (*[slice(None)] * axes[0], slice(starts[0], ends[0], strides[0]))
     cut = (lambda sizes: sizes[key]) if is_static(starts + ends) else None
     return following(replaced(x.shape, axes[0], length), x.dtype, cut, x)
-
-
-@op(MovesData, saves=[shape_of("input")])
-def slice(input: Tensor, axes: Ints, starts: Sizes, ends: Sizes, decrease_axis: Ints = ()) -> Tensor:
-    """`input[start:end]` along each of `axes`. Those in `decrease_axis` hold one element, and are dropped."""
-    need(len(axes) == len(starts) == len(ends), "axes, starts and ends differ in length")
-    dropped = {wrap_axis(axis, input.ndim) for axis in decrease_axis}
-    for axis, start, end in zip(axes, starts, ends, strict=True):
-        if wrap_axis(axis, input.ndim) in dropped:
-            input = narrow(input, axis % input.ndim, _from_front(start, input.shape[axis]), 1)
-        else:
-            input = strided_slice(input, axis, start, end, 1)
-    for axis in dropped:
-        require_equal(input.shape[axis], 1)
-    return input.reshape([dim for axis, dim in enumerate(input.shape) if axis not in dropped]) if dropped else input
 
 
 @op(MovesData, saves=[shape_of("x")])
@@ -96,7 +80,7 @@ def split(x: Tensor, sections: Sizes, axis: Axis = 0) -> list[Tensor]:
         given = current().sizes(sections)
         sizes = list(current().elements(where(given < 0, given + spare, given)))
     else:
-        sizes = [_from_front(size, spare) if isinstance(size, Expr) or size == -1 else size for size in sections]
+        sizes = [from_front(size, spare) if isinstance(size, Expr) or size == -1 else size for size in sections]
     require_equal(sum(current().facts.sizes(tuple(sizes))), x.shape[axis])
     return [narrow(x, axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
 

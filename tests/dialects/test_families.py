@@ -27,7 +27,8 @@ def test_a_rule_is_in_the_module_named_as_its_ops():
     def family(function):
         return function.__module__.rpartition(".")[2]
 
-    assert [op for op, rule in RULES.items() if family(rule.function) != family(op.forward.function)] == []
+    homes = {op: family(getattr(op.forward, "function", type(op.forward))) for op in RULES}
+    assert [op for op, rule in RULES.items() if family(rule.function) != homes[op]] == []
 
 
 def test_the_primitives_are_few():

@@ -10,6 +10,7 @@ from compare import assert_close
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects import pd
+from xdsl_paddle.dialects.core.traits import Random
 from xdsl_paddle.dialects.ir.analysis import Analysis
 from xdsl_paddle.dialects.ir.signature import main_function
 from xdsl_paddle.dialects.shapes import dims
@@ -118,7 +119,7 @@ def assert_slopes(function, grad, inputs, sizes):
 
 
 def op_names(program):
-    return [op.name for op in main_function(program.module).body.ops][:-1]
+    return [op.name for op in main_function(program.module).body.walk() if not op.regions and op.results]
 
 
 def test_every_op_has_a_row():
@@ -195,6 +196,39 @@ def test_native(row):
     arguments += cotangents(run(programs.forward, *arguments)) if programs.differentiable else []
     actual, expected = run(pdx.compile(programs.low), *arguments), run(programs.low, *arguments)
     assert_close(actual, expected, 0, 16 * EPSILON[dtype], least_scale=1, what=dtype)
+
+
+@pytest.mark.slow
+@on_rows(stays_in_float64)
+def test_jvp(row):
+    """Against the grad op: the tangent that comes out weighs `g` as the gradient weighs the one that went in."""
+    programs = row.dynamic
+    (sizes, inputs, outputs, arguments), gradients = programs.samples[0], programs.expected[0]
+    tangents = cotangents(inputs, seed=3)
+    pushed = run(pdx.decompose(pdx.jvp(programs.forward)), *inputs, *tangents)[len(outputs) :]
+    forward = sum(np.sum(t * g) for t, g in zip(pushed, arguments[len(inputs) :], strict=True))
+    backward = sum(np.sum(t * g) for t, g in zip(tangents, gradients[len(outputs) :], strict=True))
+    assert_close(float(forward), float(backward), 1e-9, 1e-9, what=f"at {sizes}:")
+
+
+def can_be_batched(case):
+    """Examples with random numbers of their own differ from single runs."""
+    return bool(case.inputs) and not pd.OPS[f"pd.{case.op}"].has(Random)
+
+
+@pytest.mark.slow
+@on_rows(can_be_batched)
+def test_vmap(row):
+    """Against one run for each example. Only the first input is batched, or else all that are floating point."""
+    first, second = row.case.arrays(), row.case.arrays(seed=1)
+    over = [place for place, x in enumerate(first) if floating([x])] if row.place % 2 else []
+    over, program = over or [0], row.dynamic.forward
+    second = [second[place] if place in over else x for place, x in enumerate(first)]
+    if [x.shape for x in run(program, *first)] != [x.shape for x in run(program, *second)]:
+        second = first
+    stacked = [np.stack([x, second[place]]) if place in over else x for place, x in enumerate(first)]
+    expected = list(map(np.stack, zip(run(program, *first), run(program, *second), strict=True)))
+    assert_same(run(pdx.vmap(program, [f"x{place}" for place in over]), *stacked), expected, over)
 
 
 @pytest.mark.slow

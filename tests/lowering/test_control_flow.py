@@ -83,7 +83,7 @@ def test_dropout_draws_a_mask_each_trip_and_the_gradient_sees_it():
         assert_close([out, dx], [program(ones, seed=1)] * 2)
     rows = out.reshape(9, -1)
     agreement = (rows[:, None] == rows).mean(-1)[~np.eye(9, dtype=bool)]
-    assert 0.35 < agreement.min() and agreement.max() < 0.65
+    assert agreement.min() > 0.35 and agreement.max() < 0.65
 
 
 def recurrent(h, xs, w):
@@ -139,7 +139,7 @@ def test_check_finds_a_wrong_rule_inside_a_loop():
         (lambda x: ops.while_loop(lambda i: i < 3, lambda i: [i + 0.5], [0]), "rank and dtype"),
         (lambda x: ops.scan(lambda h, row: h, x, x), "must return a pair"),
         (lambda x: ops.scan(lambda h, row: (h, h), x, x.sum()), "0-d"),
-        (lambda x, leaked=[]: [ops.cond(x[0] > 0, lambda: leaked.append(-x) or x, lambda: x), leaked[0]], "another"),  # noqa: B006
+        (lambda x, leaked=[]: [ops.cond(x[0] > 0, lambda: leaked.append(-x) or x, lambda: x), leaked[0]], "another"),
     ],
 )
 def test_mistakes_are_explained(function, cause):
