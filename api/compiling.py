@@ -1,36 +1,58 @@
 """`compile`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import pd
 from ..dialects.core.dtypes import Array
 from ..dialects.core.user_code import ours
-from ..dialects.errors import Error, need
-from ..dialects.ir.analysis import Analysis
-from ..dialects.ir.signature import main_function, need_only_pd_ops
+from ..dialects.errors import need
+from ..dialects.ir.operation import PdOperation
+from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
 from ..interp.arguments import ArgumentChecker
 from ..lowering.decompose import is_legal
+from ..native.graph.steps import NeedsInterpreter
 from ..native.target import NATIVE
 from .program import Program
 from .transforms import decompose, no_garbage_collection
+
+if TYPE_CHECKING:
+    from ..native.runtime.profile import Profile
 
 
 class CompiledProgram(Program):
     """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
 
     def __init__(self, program: Program, threads: int | None):
-        from ..native import cpu  # LLVM is slow to import
-        from ..native.kernels import threads as threading
-        from ..native.runtime import function as runtime  # LLVM is slow to import
+        from ..native import cache, compiler, cpu  # LLVM is slow to import
 
-        super().__init__((program if is_legal(program.module, NATIVE) else decompose(program)).module)
+        # The text of a user's op does not say what it does, so the cache is asked only about its primitives.
+        has_own_ops = any(
+            op.name.removesuffix("_grad") not in pd.OPS for op in program.module.walk() if isinstance(op, PdOperation)
+        )
+        self._source = _in_native_ops(program) if has_own_ops else program
         self._weights, self._threads = program._weights, threads
-        need_only_pd_ops(func := main_function(self.module), "compiled")
-        analysis = Analysis(func)
-        self._native = runtime.NativeFunction(analysis, cpu.host(), threads or threading.default_count())
-        # The code relies on all that its own analysis found, whatever the function's attributes say.
-        requirements = self._signature.requirements | analysis.facts.requirements
+        host = cpu.host()
+
+        def build() -> tuple[Signature, compiler.Compilation]:
+            need_only_pd_ops(func := main_function(self.module), "compiled")
+            return Signature.read(func), compiler.Compilation.of(func, host)
+
+        self._signature, self._compilation = cache.cached(lambda: f"{host}\n{self._source}", build)
+        self._native = compiler.Executable(self._compilation, threads)
+        requirements = self._signature.requirements | self._compilation.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
+
+    @cached_property
+    def module(self) -> ModuleOp:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """In primitives. A program that comes from the cache is not decomposed unless this is asked for."""
+        return _in_native_ops(self._source).module
 
     def __reduce__(self) -> tuple[Callable[..., Program], tuple[object, ...]]:
         """It is compiled again where it is unpickled, since that CPU may be another."""
@@ -41,29 +63,45 @@ class CompiledProgram(Program):
         """A listing of the fused kernels, matrix products and NumPy calls, in the order in which they run."""
         from ..native.runtime.listing import listing
 
-        return listing(self._native.schedule, (argument.name for argument in self._signature.arguments))
+        return listing(self._compilation.block, (argument.name for argument in self._signature.arguments))
 
     @property
     def llvm_ir(self) -> str:
         """The code of the kernels, under the names that `kernels` gives them."""
-        return str(self._native.code)
+        return self._compilation.llvm_ir
 
     @property
     def numpy_ops(self) -> list[str]:
         """The names of the primitives that call their NumPy kernel somewhere in this program."""
-        return self._native.numpy_ops
+        return self._compilation.numpy_ops
+
+    @ours
+    def profile(self, /, *args: object, seed: int = 0, **named: object) -> "Profile":
+        """The time and the memory of each kernel, in a call with these arguments. An untimed call comes first."""
+        from ..native.runtime.profile import Stopwatch
+
+        self(*args, seed=seed, **named)
+        arrays, sizes = self._checker(self._checker.in_order(args, named), self.parameters)
+        stopwatch = Stopwatch()
+        with suppress(NeedsInterpreter):
+            self._native([*arrays, _as_word(seed)], sizes, stopwatch)
+        return stopwatch.profile()
 
     def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         try:
-            plan = self._native.plan(tuple(sizes.items()))
-            if not plan.skips_indices:
-                return self._native(plan, arrays, seed)
-        except MemoryError as error:
-            raise Error(f"out of memory: {error}") from None
-        except IndexError:
-            super()._run(arrays, sizes, seed)  # which fails too, and says where and why
-            raise
-        return super()._run(arrays, sizes, seed)
+            return self._native([*arrays, _as_word(seed)], sizes)
+        except NeedsInterpreter:
+            pass
+        return super()._run(arrays, sizes, seed)  # which almost always fails too, and says where and why
+
+
+@lru_cache(maxsize=1)
+def _as_word(seed: int) -> Array:
+    return np.array(seed % 2**64, np.uint64)
+
+
+def _in_native_ops(program: Program) -> Program:
+    return program if is_legal(program.module, NATIVE) else decompose(program)
 
 
 @no_garbage_collection()

@@ -9,6 +9,7 @@ from llvmlite import binding
 class Cpu(NamedTuple):
     name: str
     features: str  # as LLVM lists them: "+avx2,-avx512f,..."
+    is_wide: bool = False  # whether code is written for the vectors, registers and masks of AVX-512
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -16,16 +17,16 @@ class Cpu(NamedTuple):
     @property
     def lanes(self) -> int:
         """How many float32 a loop takes at a time, at least."""
-        return 16 if self.has("avx512f") else 8
+        return 16 if self.is_wide else 8
 
     @property
     def registers(self) -> int:
         """How many such vectors the CPU holds."""
-        return 32 if self.has("avx512f") else 16
+        return 32 if self.is_wide else 16
 
     @property
     def has_cheap_masks(self) -> bool:
-        return self.has("avx512f")
+        return self.is_wide
 
     @property
     def converts_float16(self) -> bool:
@@ -40,4 +41,4 @@ def host() -> Cpu:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
         features = ""
-    return Cpu(binding.get_host_cpu_name(), features)
+    return Cpu(binding.get_host_cpu_name(), features, "+avx512f" in features.split(","))

@@ -1,6 +1,6 @@
 """The ops that native code takes."""
 
-from ..dialects import pd
-from ..lowering.target import Target
+from ..lowering.target import PRIMITIVE
 
-NATIVE = Target(pd.PRIMITIVES)
+# Convolution and attention are found again in the primitives, so a program that arrives decomposed is as fast.
+NATIVE = PRIMITIVE

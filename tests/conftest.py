@@ -1,10 +1,24 @@
-"""Marks the tests by where they are."""
+"""Marks the tests by where they are, and holds the fixtures that several folders use."""
 
 from pathlib import Path
 
 import pytest
 
 PEERS = Path(__file__).parent / "peers"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled code stays out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDSL_PADDLE_CACHE", str(tmp_path_factory.mktemp("compiled")))
+        yield
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Native code shares even the smallest work among its threads."""
+    monkeypatch.setattr("xdsl_paddle.native.kernels.launch.LEAST_WORK", 1)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

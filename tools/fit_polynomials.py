@@ -1,4 +1,4 @@
-"""Prints `native/polynomials.py`. Run it by hand, with mpmath installed, and format what it prints with ruff."""
+"""Prints `native/codegen/polynomials.py`. Run it by hand, with mpmath installed, and format its output with ruff."""
 
 from collections.abc import Callable
 from typing import Any

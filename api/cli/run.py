@@ -6,11 +6,12 @@ from typing import Unpack
 import click
 import numpy as np
 
-from ...dialects.core.dtypes import describe
+from ...dialects.core.dtypes import Array, describe
 from ...dialects.errors import need, within
 from ...formats.arrays import in_call_order, read_arrays, write_arrays
 from ...interp.eager import Eager
 from .. import compiling
+from ..program import Program
 from ..progress import progress_bar
 from .common import ModelOptions, as_plain_text, load_model, model_options, op_counts, spare_inputs
 
@@ -35,10 +36,7 @@ def run(
     need(native or threads is None, "--threads applies to --native")
     spare_inputs(output, inputs)
     program = load_model(model, **options)
-    program._need_weights()
-    named = read_arrays(inputs)
-    with within(inputs):
-        arrays, _ = program._checker(in_call_order(named, program._signature.inputs), program.parameters)
+    arrays = _arguments(program, inputs)
     with within(model), progress_bar("run", op_counts(program).total(), "op") as bar:
         if native:
             fast = compiling.compile(program, threads=threads)
@@ -56,9 +54,25 @@ def run(
 @click.command()
 @model_options
 @click.option("--llvm", is_flag=True, help="Print their LLVM IR.")
-def kernels(model: str, llvm: bool, **options: Unpack[ModelOptions]) -> None:
+@click.option("--profile", type=Path, metavar="INPUTS.npz", help="Print their time and memory on these arrays.")
+@click.option("--threads", type=int, help="For --profile. Default: OMP_NUM_THREADS, or else one for each core.")
+def kernels(model: str, llvm: bool, profile: Path | None, threads: int | None, **options: Unpack[ModelOptions]) -> None:
     """Show the fused kernels that `run --native` makes of a program."""
+    need(not (llvm and profile), "give --llvm or --profile, not both")
+    need(profile or threads is None, "--threads applies to --profile")
     program = load_model(model, **options)
+    arrays = _arguments(program, profile) if profile else []
     with within(model):
-        fast = compiling.compile(program)
-    click.echo(fast.llvm_ir if llvm else as_plain_text(fast.kernels.split("\n")))
+        fast = compiling.compile(program, threads=threads)
+        if llvm:
+            return click.echo(fast.llvm_ir)
+        text = str(fast.profile(*arrays[: len(fast.input_names)])) if profile else fast.kernels
+    click.echo(as_plain_text(text.split("\n")))
+
+
+def _arguments(program: Program, inputs: Path) -> list[Array]:
+    """The arrays of a file, and then the weights."""
+    program._need_weights()
+    named = read_arrays(inputs)
+    with within(inputs):
+        return program._checker(in_call_order(named, program._signature.inputs), program.parameters)[0]

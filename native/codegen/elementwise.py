@@ -6,32 +6,78 @@ from collections.abc import Callable
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, HALVES, INT32, DType, widened
+from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, INT64, DType, widened
 from ...dialects.core.schema import Schema
 from ...interp.kernels.sources import GOLDEN_GAMMA, mix
 from . import functions
-from .values import Value, intrinsic, select
-
-UINT16, UINT32, UINT64 = map(np.dtype, ("u2", "u4", "u8"))
+from .floats import copysign
+from .values import BYTE, UINT16, UINT32, UINT64, Value, intrinsic, select
 
 
 def maximum(x: Value, y: Value) -> Value:
     return select((x > y) | (x != x), x, y) if x.dtype in FLOATS else select(x > y, x, y)
 
 
-_FUNCTIONS: dict[Schema, Callable[..., Value]] = {
+def _floored(x: Value, y: Value) -> tuple[Value, Value]:
+    """The quotient and the remainder of integers, as in Python. Dividing by 0 gives some quotient, and leaves 0."""
+    wide_x, wide_y = x.astype(INT64), y.astype(INT64)
+    divisor = select((wide_y == 0) | (wide_y == -1), 1, wide_y)  # either could trap
+    quotient, rest = wide_x / divisor, wide_x % divisor
+    overshot = (rest != 0) & ((rest < 0) != (divisor < 0))
+    quotient = select(wide_y == -1, -quotient, quotient - overshot.astype(INT64))
+    return quotient.astype(x.dtype), select(overshot, rest + divisor, rest).astype(x.dtype)
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    if x.dtype not in FLOATS:
+        return _floored(x, y)[1]
+    rest = x % y
+    return select(rest == 0, copysign(rest, y), select((rest < 0) != (y < 0), rest + y, rest))
+
+
+def _floor_divide(x: Value, y: Value) -> Value:
+    if x.dtype not in FLOATS:
+        return _floored(x, y)[0]
+    rest = x % y
+    quotient = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0))).astype(x.dtype)
+    return intrinsic("rint", quotient)
+
+
+def _power(x: Value, y: Value) -> Value:
+    """Of integers it is by squaring, and a negative power of anything but 1 or -1 is 0."""
+    if x.dtype in FLOATS:
+        return functions.pow(x, y)
+    base, result = x, select(y < 0, ((x == 1) | (x == -1)).astype(x.dtype), 1)
+    for bit in range(8 * x.dtype.itemsize):
+        result, base = select((y >> bit) & 1 != 0, result * base, result), base * base
+    return result
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    if x.dtype != FLOAT64 or dtype not in HALVES:
+        return x.astype(widened(dtype))
+    # Rounding to float32 must not make a tie for the rounding to the half, so an inexact result is made odd.
+    near = x.astype(FLOAT32)
+    towards_zero = near.view(INT32) - (abs(near.astype(FLOAT64)) > abs(x)).astype(INT32)
+    return (towards_zero | (near.astype(FLOAT64) != x).astype(INT32)).view(FLOAT32)
+
+
+_ARITHMETIC: dict[Schema, Callable[..., Value]] = {
     pd.exp: functions.exp,
     pd.expm1: functions.expm1,
     pd.log: functions.log,
     pd.log1p: functions.log1p,
     pd.tanh: functions.tanh,
     pd.erf: functions.erf,
-    pd.elementwise_pow: functions.pow,
+    pd.elementwise_pow: _power,
+    pd.sin: functions.sin,
+    pd.cos: functions.cos,
+    pd.atan2: lambda x, y: intrinsic("atan2", x, y),
+    pd.remainder: _remainder,
+    pd.floor_divide: _floor_divide,
     pd.sqrt: lambda x: intrinsic("sqrt", x),
     pd.divide: operator.truediv,
-}
-_ARITHMETIC = _FUNCTIONS | {
-    pd.abs: abs,
+    pd.abs: lambda x: abs(x),
     pd.floor: lambda x: intrinsic("floor", x),
     pd.add: operator.add,
     pd.subtract: operator.sub,
@@ -48,7 +94,7 @@ COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, 
 def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:
     if op is pd.uniform:
         return _uniform(dtype, *(operand.view(UINT64) for operand in operands))
-    value = operands[0].astype(widened(dtype)) if op is pd.cast else _ARITHMETIC[op](*operands)
+    value = _cast(operands[0], dtype) if op is pd.cast else _ARITHMETIC[op](*operands)
     return from_memory(to_memory(value, dtype), dtype) if dtype in HALVES else value
 
 
@@ -59,7 +105,7 @@ def _uniform(dtype: DType, position: Value, op_seed: Value, call_seed: Value) ->
 
 
 def memory_dtype(dtype: DType) -> DType:
-    return UINT16 if dtype in HALVES else np.dtype("u1") if dtype.kind == "b" else dtype
+    return UINT16 if dtype in HALVES else BYTE if dtype.kind == "b" else dtype
 
 
 def from_memory(stored: Value, dtype: DType) -> Value:

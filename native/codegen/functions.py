@@ -1,4 +1,4 @@
-"""exp, log and their relatives in float32 and float64, as arithmetic with no look-up or call.
+"""exp, log and their relatives in float32 and float64, as arithmetic on vectors.
 
 Zeros, infinities, NaN, subnormal numbers, overflow and underflow are as in C. Errors are stated in ulps, which are
 units in the last place of the exact result, and hold for both dtypes.
@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 from llvmlite import ir
 
-from ...dialects.core.dtypes import FLOAT32, DType
+from ...dialects.core.dtypes import FLOAT32, FLOAT64, DType
 from .floats import (
     add_product,
     at_most,
@@ -32,6 +32,7 @@ from .floats import (
 from .polynomials import EXP2, EXPM1, LOG1P, LOG2_RATIO, LOG2_SLOPE, LOG_ERFC
 from .values import Value, intrinsic, select, unless
 
+PI = Fraction("3.1415926535897932384626433832795028841972")
 LN2 = Fraction("0.6931471805599453094172321214581765680755")
 
 
@@ -78,6 +79,31 @@ def log1p(x: Value) -> Value:
     correction = (x - (total - 1)) / total  # what the sum lost, times the slope of log
     correction = select(correction < 1, correction, 1)  # it is NaN where the log is infinite
     return copysign(log(total) + correction, x)
+
+
+def sin(x: Value) -> Value:
+    """Within 1 ulp."""
+    return _sine(x, quarter_turns=0)
+
+
+def cos(x: Value) -> Value:
+    """Within 1 ulp."""
+    return _sine(x, quarter_turns=1)
+
+
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns pi / 2). A moderate float32 is done in float64, and the rest by the C library."""
+    name = "cos" if quarter_turns else "sin"
+    if x.dtype != FLOAT32:
+        return intrinsic(name, x)
+    wide, offset = x.astype(FLOAT64), 1.5 * 2.0**52
+    shifted = multiply_add(wide, float(1 / PI), quarter_turns / 2) + offset
+    half_turns = shifted - offset - quarter_turns / 2
+    high, low = split(PI, FLOAT64, spare_bits=22)  # so that the first product is exact
+    r = wide - half_turns * high - half_turns * low
+    series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]  # to 7e-10 for |r| <= pi / 2
+    usual = (bits(r * horner(series, r * r)) ^ (bits(shifted) << 63)).view(FLOAT64).astype(FLOAT32)
+    return unless(abs(x) > 2.0**20, usual if quarter_turns else select(x == 0, x, usual), lambda: intrinsic(name, x))
 
 
 def pow(x: Value, y: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ...dialects.core.dtypes import BOOL, INT64, DType
-from .values import Raw, Value, call, constant, llvm_type, type_suffix
+from .values import Raw, Value, call, constant, llvm_type, shuffled, type_suffix
 
 POINTER = ir.PointerType()
 
@@ -46,6 +46,8 @@ class Address(NamedTuple):
     def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
         """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
         builder, type = self.offset.builder, llvm_type(self.dtype, self.lanes)
+        if self.lanes > 1 and self.offset.lanes == 1 and isinstance(self.stride, int) and self.stride == 2:
+            return self._every_other(mask, otherwise)
         if self.lanes == 1 or (self.is_dense and mask is None):
             raw = builder.load(self._pointer(), typ=type, align=1)
             if invariant:
@@ -56,6 +58,15 @@ class Address(NamedTuple):
             rest = constant(builder, 1, self.dtype) if otherwise is None else otherwise
             raw = call(builder, name, type, [*args, rest.spread(self.lanes).raw])
         return Value(builder, raw, self.dtype, self.lanes)
+
+    def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
+        """Two dense loads and a shuffle are much faster than a gather."""
+        builder, lanes = self.offset.builder, self.lanes
+        mask = (constant(builder, True, BOOL) if mask is None else mask).spread(lanes)
+        off = constant(builder, False, BOOL).spread(lanes)
+        even = shuffled(mask, off, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+        wide = self._replace(stride=1, lanes=2 * lanes).load(even, None if otherwise is None else otherwise.part(0))
+        return shuffled(wide, wide, range(0, 2 * lanes, 2))
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         raw = (value.spread(self.lanes) if self.lanes > 1 else value.part(0)).raw

@@ -8,10 +8,13 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import ArrayLike, DTypeLike
 
-from ...dialects.core.dtypes import BOOL, INT32, DType
+from ...dialects.core.dtypes import BOOL, INT32, INT64, DType
 
 Raw: TypeAlias = Any  # a value of llvmlite's, which has no annotations
 Operand: TypeAlias = "Value | float"
+
+
+BYTE, UINT16, UINT32, UINT64 = map(np.dtype, ("u1", "u2", "u4", "u8"))
 
 
 @cache
@@ -105,6 +108,17 @@ class Value:
         flags = self.builder.bitcast(self.raw, ir.IntType(self.lanes))
         return Value(self.builder, self.builder.icmp_unsigned("!=", flags, ir.IntType(self.lanes)(0)), BOOL)
 
+    def first_true(self) -> "Value":
+        """The lowest lane in which a condition holds."""
+        flags = self.builder.zext(self.builder.bitcast(self.raw, ir.IntType(self.lanes)), llvm_type(INT64))
+        return Value(self.builder, self.builder.cttz(flags, llvm_type(BOOL)(0)), INT64)
+
+    def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """All its lanes combined into one."""
+        while half := self.lanes // 2:
+            self = combine(self.part(0, half), self.part(half, half))
+        return self
+
     def astype(self, dtype: DTypeLike) -> "Value":
         """As a cast in C. A float that is out of an integer's range gives some integer."""
         old, new = self.dtype, np.dtype(dtype)
@@ -135,6 +149,7 @@ class Value:
     __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", reflected=True)
     __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __mod__ = _arithmetic("frem", "srem")  # with the sign of the dividend, as in C
     __lshift__ = _arithmetic("", "shl")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     __eq__: Callable[..., "Value"] = _comparison("==")  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -166,6 +181,20 @@ def aligned(*operands: Operand, lanes: int = 1) -> list[Value]:
 def select(condition: Value, x: Operand, y: Operand) -> Value:
     a, b = aligned(x, y, lanes=condition.lanes)
     return a.like(a.builder.select(condition.raw, a.raw, b.raw))
+
+
+def smaller(x: Value, y: Operand) -> Value:
+    return select(x < y, x, y)
+
+
+def larger(x: Value, y: Operand) -> Value:
+    return select(x > y, x, y)
+
+
+def shuffled(x: Value, y: Value, picks: Sequence[int]) -> Value:
+    """Lanes of the two, counted on from `x` into `y`."""
+    raw = x.builder.shuffle_vector(x.raw, y.raw, constant(x.builder, picks, INT32).raw)
+    return Value(x.builder, raw, x.dtype, len(picks))
 
 
 def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:

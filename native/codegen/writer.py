@@ -1,4 +1,4 @@
-"""A loop nest as an LLVM function: `i32 kernel(i64* table, ptr* memories, ptr scratch)`, which is 1 on a bad index.
+"""A loop nest as a kernel.
 
 No size is in the code. It knows only which strides are always 0 or 1, so one function serves every shape.
 """
@@ -7,22 +7,18 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from llvmlite import ir
-from numpy.typing import ArrayLike
-
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, lowest, widened
+from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT64, DType, lowest, widened
 from ...dialects.core.schema import Schema
-from ...dialects.shapes.dims import Dim, bounds
+from ...dialects.shapes.dims import bounds
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
-from ..graph.views import POSITIONS
-from ..schedule.loops import EXTENT, IS_PLAIN, OFFSET, SLOT, STEP, STRIDES, Access, Nest, stride_range
+from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, Nest, stride_range
 from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
-from .memory import POINTER, Address, Variable
-from .values import Raw, Value, constant, select
+from .function import KernelFunction
+from .memory import Address, Variable
+from .values import Value, select
 
-NAME = "kernel"
 LONGEST_SUM_IN_A_LANE = 64  # in each lane; a longer one of float32 is done in float64
 
 
@@ -35,8 +31,8 @@ class Scope(NamedTuple):
     mask: Value | None = None
 
 
-class KernelWriter:
-    """Writes one nest, into `source`. For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
+class KernelWriter(KernelFunction):
+    """Writes one nest, For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
 
         for i in rows:
             for j in row: total += x[i, j]          stage 0
@@ -46,42 +42,13 @@ class KernelWriter:
     """
 
     def __init__(self, nest: Nest, cpu: Cpu):
+        super().__init__([memory_dtype(access.dtype) for access in nest.accesses])
         self.nest, self.cpu = nest, cpu
-        module = ir.Module()
-        function = ir.Function(module, ir.FunctionType(ir.IntType(32), [POINTER] * 3), NAME)
-        self.builder = ir.IRBuilder(function.append_basic_block())
-        self.table, memories, self.scratch = function.args
-        self.bases = {access: self._base(access, memories) for access in nest.accesses}
         self.loops([i for i, loop in enumerate(nest.loops) if not loop.in_row], Scope({}, {}), self.row)
-        self.builder.ret(self.number(0, INT32).raw)
-        self.source = str(module)
-
-    def number(self, number: ArrayLike, dtype: DType = INT64) -> Value:
-        return constant(self.builder, number, dtype)
-
-    def entry(self, index: int) -> Value:
-        return Address(self.table, INT64, self.number(index)).load(invariant=True)
-
-    def _base(self, access: Access, memories: Raw) -> Raw:
-        row = self.nest.row_of(access)
-        if access.view.buffer is POSITIONS:
-            return self.entry(row + OFFSET)
-        start = self.builder.load(
-            self.builder.gep(memories, [self.entry(row + SLOT).raw], source_etype=POINTER), typ=POINTER
-        )
-        return self.builder.gep(start, [self.entry(row + OFFSET).raw], source_etype=ir.IntType(8))
 
     def repeat(self, first: Value, end: Value, step: int, body: Callable[[Value], None]) -> None:
-        index = Variable(first)
-        test, inside, after = (self.builder.append_basic_block() for _ in range(3))
-        self.builder.branch(test)
-        self.builder.position_at_end(test)
-        self.builder.cbranch(((now := index.get()) < end).raw, inside, after)
-        self.builder.position_at_end(inside)
-        body(now)
-        index.set(now + step)
-        self.builder.branch(test)
-        self.builder.position_at_end(after)
+        with self.loop(first, end, step) as index:
+            body(index)
 
     def loops(self, loops: Sequence[int], scope: Scope, body: Callable[[Scope], None]) -> None:
         if not loops:
@@ -92,8 +59,7 @@ class KernelWriter:
             self.loops(loops[1:], scope._replace(indices=scope.indices | {loop: index}, **changes), body)
 
         def masked_step(index: Value) -> None:
-            left = select(size - index < lanes, size - index, lanes).astype(INT32)
-            step(index, lanes=lanes, mask=self.number(range(lanes), INT32) < left)
+            step(index, lanes=lanes, mask=self.first_lanes(size - index, lanes))
 
         if loop != self.nest.vector:
             self.repeat(zero, size, 1, step)
@@ -126,12 +92,11 @@ class KernelWriter:
         def spill(node: Node) -> Address:
             dtype = memory_dtype(widened(node.dtype))
             before = sum(widened(other.dtype).itemsize for other in nest.spilled[: nest.spilled.index(node)])
-            start = self.builder.gep(self.scratch, [(cursor.get() + before * lanes).raw], source_etype=ir.IntType(8))
-            return Address(start, dtype, self.number(0), 1, lanes)
+            return self.scratch.at(cursor.get() + before * lanes).of(dtype).vector(0, lanes)
 
         def body(scope: Scope) -> None:
             for node in nest.spilled:
-                if node not in nodes and any(node in user.operands for user in nodes):
+                if nest.stage[node] < nest.stage[nodes[0]]:  # LLVM drops the loads that are not used
                     scope.values[node] = from_memory(spill(node).load(), widened(node.dtype))
             for node in nodes:
                 if isinstance(node, Reduce):
@@ -146,7 +111,7 @@ class KernelWriter:
 
         self.loops(loops, outer, body)
         for node, total in totals.items():
-            result = _across_lanes(node.op, total.get()) if nest.vector in loops else total.get()
+            result = total.get().across(COMBINE[node.op]) if nest.vector in loops else total.get()
             outer.values[node] = result.astype(widened(node.dtype))
 
     def identity(self, op: Schema, dtype: DType) -> Value:
@@ -162,28 +127,34 @@ class KernelWriter:
         if isinstance(node, Constant):
             return self.number(node.value, widened(node.dtype))
         if node not in scope.values:
-            assert isinstance(node, Load)
-            scope.values[node] = self.read(node, self.address(node, scope), scope)
+            if isinstance(node, Load):
+                scope.values[node] = self.read(node, self.place(node, scope), scope)
+            else:
+                self.emit(node, scope)  # again, in a later stage
         return scope.values[node]
 
     def emit(self, node: Node, scope: Scope) -> None:
         operands = [self.value(operand, scope) for operand in node.operands]
         if isinstance(node, Compute):
+            if node.op is pd.floor_divide:
+                self.fail_in_lanes(operands[1] == 0, scope)
             scope.values[node] = compute(node.op, node.dtype, operands)
         elif isinstance(node, Gather):
             scope.values[node] = self.gather(node, operands[0], scope)
         elif isinstance(node, Store):
             self.store(node, operands[0], scope)
 
-    def address(self, access: Access, scope: Scope) -> Address:
+    def place(self, access: Access, scope: Scope) -> Address:
         nest, offset, lane_stride = self.nest, self.number(0), 0
         for loop, index in scope.indices.items():
-            stride: Value | Dim = nest.loops[loop].strides[nest.accesses.index(access)]
-            if stride != 0:
-                stride = 1 if stride == 1 else self.entry(nest.row_of(access) + STRIDES + loop)
+            known = nest.loops[loop].strides[nest.accesses.index(access)]
+            if known != 0:
+                stride = 1 if known == 1 else 2 if known == 2 else self.entry(nest.row_of(access) + STRIDES + loop)
                 offset, lane_stride = offset + index * stride, stride if loop == nest.vector else lane_stride
         lanes = scope.lanes if isinstance(lane_stride, Value) or lane_stride else 1
-        return Address(self.bases[access], memory_dtype(access.dtype), offset, lane_stride, lanes)
+        return Address(
+            self.operands[nest.accesses.index(access)].raw, memory_dtype(access.dtype), offset, lane_stride, lanes
+        )
 
     def may_broadcast(self, access: Access) -> bool:
         """Whether its stride along the vector is 1 or 0, as the run decides."""
@@ -192,33 +163,33 @@ class KernelWriter:
         return stride_range(stride) == (0, 1)
 
     def read(self, node: Load | Gather, address: Address, scope: Scope) -> Value:
-        if node.view.buffer is POSITIONS:
-            return address.base + address.offsets()
+        if node.view.buffer.is_positions:
+            return self.addresses[self.nest.accesses.index(node)] + address.offsets()
         if self.may_broadcast(node) and isinstance(address.stride, Value) and address.offset.lanes == 1:
             moves = address.stride != 0
             mask = moves if scope.mask is None else moves & scope.mask
             return from_memory(address._replace(stride=1).load(mask, address.first().load()), node.dtype)
         return from_memory(address.load(scope.mask, invariant=address.lanes == 1), node.dtype)
 
+    def fail_in_lanes(self, condition: Value, scope: Scope) -> None:
+        self.fail_if(condition & scope.mask if scope.mask is not None and condition.lanes > 1 else condition)
+
     def gather(self, node: Gather, index: Value, scope: Scope) -> Value:
         row, index = self.nest.row_of(node), index.astype(INT64)
         extent = self.entry(row + EXTENT)
         index = select(index < 0, index + extent, index)
-        outside = (index < 0) | (index >= extent)
-        outside = outside & scope.mask if scope.mask is not None and index.lanes > 1 else outside
-        with self.builder.if_then(outside.any().raw, likely=False):
-            self.builder.ret(self.number(1, INT32).raw)
-        address = self.address(node, scope)
+        self.fail_in_lanes((index < 0) | (index >= extent), scope)
+        address = self.place(node, scope)
         offset = address.offset + index * self.entry(row + STEP)
         return self.read(node, address._replace(offset=offset, lanes=max(address.lanes, index.lanes)), scope)
 
     def store(self, node: Store, value: Value, scope: Scope) -> None:
-        address = self.address(node, scope)
+        address = self.place(node, scope)
         if node.op is None:
             return address.store(to_memory(value, node.dtype), scope.mask)
         if not node.may_be_plain:
             return self.accumulate(node, value, address, scope)
-        with self.builder.if_else((self.entry(self.nest.row_of(node) + IS_PLAIN) != 0).raw) as (plain, summed):
+        with self.either(self.entry(self.nest.row_of(node) + IS_PLAIN) != 0) as (plain, summed):
             with plain:
                 dense = address._replace(stride=1) if self.may_broadcast(node) else address
                 dense.store(to_memory(value, node.dtype), scope.mask)
@@ -235,18 +206,12 @@ class KernelWriter:
 
         def add_all_lanes() -> None:
             terms = value if scope.mask is None else select(scope.mask, value, self.identity(op, total))
-            add(address.first(), _across_lanes(op, terms))
+            add(address.first(), terms.across(COMBINE[op]))
 
         if isinstance(address.stride, int):
             return add(address, value) if address.stride else add_all_lanes()
-        with self.builder.if_else((address.stride == 0).raw) as (together, apart):
+        with self.either(address.stride == 0) as (together, apart):
             with together:
                 add_all_lanes()
             with apart:
                 add(address._replace(stride=1) if self.may_broadcast(node) else address, value)
-
-
-def _across_lanes(op: Schema, vector: Value) -> Value:
-    while half := vector.lanes // 2:
-        vector = COMBINE[op](vector.part(0, half), vector.part(half, half))
-    return vector

@@ -1,14 +1,19 @@
-"""What a program becomes before fusion: arithmetic on loads, with stores, matrix products and NumPy calls."""
+"""What a program becomes before fusion: arithmetic on loads and stores, which fuses, and stages that stand alone."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ...dialects.core.dtypes import Array, DType
 from ...dialects.core.schema import Schema
-from ...dialects.ir.operation import PdOperation
+from ...dialects.pd.windows import Slide
 from ...dialects.shapes.dims import Dim, Shape
-from .views import View
+from .operands import Operand
+from .steps import Sizing, Template
+from .views import Buffer, Order, View
 
 
 @dataclass(eq=False)
@@ -18,6 +23,12 @@ class Node:
     shape: Shape
     dtype: DType
     operands: "list[Node]"
+    source: str = field(default="", kw_only=True)  # the op that it came from
+    order: Order = field(default=None, kw_only=True)  # in which its elements are best gone through
+
+    def __post_init__(self) -> None:
+        alike = (operand.order for operand in self.operands if operand.shape == self.shape)
+        self.order = next(filter(None, alike), None)
 
     @property
     def reads(self) -> list[View]:
@@ -40,6 +51,9 @@ class Load(Node):
     @staticmethod
     def of(view: View) -> "Load":
         return Load(view.shape, view.buffer.dtype, [], view)
+
+    def __post_init__(self) -> None:
+        self.order = self.view.order
 
 
 @dataclass(eq=False)
@@ -83,24 +97,197 @@ class Store(Node):
         return [self.view]
 
 
+Fusible = Compute | Gather | Reduce | Store
+
+
 @dataclass(eq=False)
 class Product(Node):
-    """The matrix product of two loads, summed to the shape of `view`."""
+    """`x @ y`, summed to the shape of `out`. All three have one rank."""
 
-    view: View
+    x: Operand
+    y: Operand
+    out: Operand
+    accumulates: bool = False  # whether it is added to what `out` holds
+
+    @property
+    def reads(self) -> list[View]:
+        return [operand.memory for operand in (self.x, self.y, self.out)[: 2 + self.accumulates]]
 
     @property
     def writes(self) -> list[View]:
-        return [self.view]
+        return [self.out.view]
 
 
 @dataclass(eq=False)
-class Interpreted(Node):
-    """An op that runs on NumPy. Its operands are loads."""
+class Depthwise(Node):
+    """`y` is the convolution of each plane of `x` with its channel's `filter`, which is `[C, kh, kw]`.
 
-    operation: PdOperation
+    If it `spreads`, `y` is the adjoint of that. If it `gives_filter`, `y` is a cotangent, and `filter` is the result.
+    """
+
+    x: View
+    filter: View
+    y: View
+    slides: Sequence[Slide]
+    spreads: bool = False
+    gives_filter: bool = False
+
+    @property
+    def reads(self) -> list[View]:
+        return [self.x, self.y if self.gives_filter else self.filter]
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.filter if self.gives_filter else self.y]
+
+
+@dataclass(eq=False)
+class Sequential(Node):
+    """A scatter, scan or sort of dense views. `shape` is `[outer, length, inner]`."""
+
+    op: Schema
+    inputs: list[View]
+    out: View
+    option: str = ""
+    extent: Dim = 0  # of the result's middle axis, where that is not `length`
+    updates: bool = False
+
+    @property
+    def reads(self) -> list[View]:
+        return [*self.inputs, self.out] if self.updates else self.inputs
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.out]
+
+
+@dataclass(eq=False)
+class Cut(Node):
+    """Something that Python does, with the loads that are its operands. The plan is made again from there."""
+
+    sizing: Sizing = field(default_factory=Sizing, kw_only=True)  # of what follows
+
+
+@dataclass(eq=False)
+class Measure(Cut):
+    """The elements of its operand are the values of these symbols."""
+
+    symbols: Sequence[Dim]
+
+
+@dataclass(eq=False)
+class Interpreted(Cut):
+    """An op that runs on NumPy. The last operand is the call's seed."""
+
+    template: Template
     results: list[View]
 
     @property
     def writes(self) -> list[View]:
         return self.results
+
+
+@dataclass(eq=False)
+class Hosted(Cut):
+    """A branch or a loop that Python runs. Its operands are the op's, and then the call's seed."""
+
+    template: Template
+    results: list[View]
+    blocks: "list[Block]"
+    carried: int  # how many of the operands are
+    scanned: int
+    reverse: bool
+
+    @property
+    def writes(self) -> list[View]:
+        return self.results
+
+
+@dataclass(eq=False)
+class Block:
+    """Nodes in an order in which they can run. Once it is scheduled, fused kernels stand for those that fuse."""
+
+    nodes: list[Node]
+    results: list[View]
+    sizing: Sizing = field(default_factory=Sizing)
+    arguments: list[View] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for block in node.blocks if isinstance(node, Nesting | Hosted) else ():
+                yield from block.walk()
+
+
+class Cursor(NamedTuple):
+    """A buffer that is part of another, and moves with a loop: it starts at the element `places[trip]`."""
+
+    buffer: Buffer
+    places: View
+
+
+@dataclass(eq=False)
+class Nesting(Node):
+    """A loop or a branch. The buffers that its blocks use, beyond `inputs` and `outputs`, are their own."""
+
+    blocks: list[Block]
+    inputs: list[View]
+    outputs: list[View]
+    cursors: list[Cursor]
+
+    @property
+    def moving(self) -> list[Buffer]:
+        """The buffers whose addresses the loop itself sets."""
+        return [cursor.buffer for cursor in self.cursors]
+
+    @cached_property
+    def outer_buffers(self) -> set[Buffer]:
+        return {*(view.buffer for view in (*self.inputs, *self.outputs)), *self.moving}
+
+    @property
+    def reads(self) -> list[View]:
+        return self.inputs
+
+    @property
+    def writes(self) -> list[View]:
+        return self.outputs
+
+
+@dataclass(eq=False)
+class Tiled(Nesting):
+    """Runs its block for each matrix of `shape`, a band of rows at a time. Two symbols tell it which rows."""
+
+    first_row: Dim
+    rows: Dim
+    is_independent: bool  # whether no two matrices add to the same memory
+
+
+@dataclass(eq=False)
+class Branch(Nesting):
+    """Runs its first block or its second."""
+
+    condition: View
+
+
+class Carry(NamedTuple):
+    """A trip reads `now` and writes `next`. Those are `first` and `second` by turns, so nothing is copied."""
+
+    first: View
+    second: View
+    now: View
+    next: View
+
+
+@dataclass(eq=False)
+class Loop(Nesting):
+    """Its blocks are a test that sets `goes_on`, if it has that, the body, and one that copies out the carried values.
+
+    Without a test, `shape` holds the number of trips.
+    """
+
+    carries: list[Carry]
+    goes_on: View | None = None
+
+    @property
+    def moving(self) -> list[Buffer]:
+        return [*super().moving, *(view.buffer for carry in self.carries for view in (carry.now, carry.next))]

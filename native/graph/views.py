@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ...dialects.core.dtypes import INT64, Array, DType
-from ...dialects.shapes.dims import Dim, Shape, largest, provably_differ, smallest
+from ...dialects.errors import Error
+from ...dialects.shapes.dims import Dim, Shape, evaluate, largest, provably_differ, smallest, symbols
+
+TYPICAL_SIZE = 128
 
 
 @dataclass(eq=False)
@@ -15,9 +20,20 @@ class Buffer:
     size: Dim
     fill: float | None = None  # what it holds before its first write
     contents: Array | None = None  # of a constant, whose elements may be dims
+    is_positions: bool = False  # its element `i` is `i`, so it needs no memory
 
 
-POSITIONS = Buffer(INT64, 0)  # its element `i` is `i`, so it needs no memory
+POSITIONS = Buffer(INT64, 0, is_positions=True)
+Order: TypeAlias = tuple[int, ...] | None  # of axes in memory, outermost first; None is row-major
+
+
+@lru_cache(maxsize=4096)
+def typical(dim: Dim) -> int:
+    """A guess at its value, by which sizes and strides are compared."""
+    try:
+        return evaluate(dim, dict.fromkeys(symbols(dim), TYPICAL_SIZE))
+    except Error:  # such as sizes that would not broadcast
+        return TYPICAL_SIZE
 
 
 class View(NamedTuple):
@@ -29,12 +45,30 @@ class View(NamedTuple):
     offset: Dim = 0
 
     @staticmethod
-    def dense(buffer: Buffer, shape: Shape) -> "View":
-        return View(buffer, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    def dense(start: "View", shape: Shape) -> "View":
+        return View(start.buffer, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))), start.offset)
 
     @staticmethod
-    def new(shape: Shape, dtype: DType, fill: float | None = None, contents: Array | None = None) -> "View":
-        return View.dense(Buffer(dtype, prod(shape), fill, contents), shape)
+    def new(
+        shape: Shape, dtype: DType, order: Order = None, fill: float | None = None, contents: Array | None = None
+    ) -> "View":
+        strides: list[Dim] = [0] * len(shape)
+        size: Dim = 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis], size = size, size * shape[axis]
+        return View(Buffer(dtype, size, fill, contents), shape, tuple(strides))
+
+    @property
+    def order(self) -> Order:
+        """None too if it has no order, since it repeats elements."""
+        filled = [axis for axis, size in enumerate(self.shape) if size != 1]
+        steps = {axis: abs(typical(self.strides[axis])) for axis in filled}
+        ordered = sorted(filled, key=lambda axis: -steps[axis])
+        if ordered == filled or not all(steps.values()):
+            return None
+        if any(steps[outer] <= steps[inner] * (typical(self.shape[inner]) - 1) for outer, inner in pairwise(ordered)):
+            return None
+        return *(axis for axis in range(len(self.shape)) if axis not in filled), *ordered
 
     def transposed(self, perm: Sequence[int]) -> "View":
         return self._replace(shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm))
@@ -77,13 +111,19 @@ class View(NamedTuple):
         return View(self.buffer, shape, tuple(reversed(strides)), self.offset) if len(runs) == 1 else None
 
     @property
+    def is_dense(self) -> bool:
+        """Whether its elements follow each other, in row-major order."""
+        return [stride for _, stride in self.runs()] in ([], [1])
+
+    @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in row-major order."""
-        in_order = [stride for _, stride in self.runs()] in ([], [1])
-        return in_order and self.offset == 0 and prod(self.shape) == self.buffer.size
+        return self.is_dense and self.offset == 0 and prod(self.shape) == self.buffer.size
 
-    def evaluated(self, size_of: Callable[[Dim], int]) -> "View":
-        shape = tuple(map(size_of, self.shape))
-        if 0 in shape:  # where an empty view starts means nothing, and may be outside its buffer
-            return View(self.buffer, shape, (0,) * len(shape))
-        return View(self.buffer, shape, tuple(map(size_of, self.strides)), size_of(self.offset))
+    def is_within_buffer(self, size_of: Callable[[Dim], int]) -> bool:
+        low = high = size_of(self.offset)
+        for size, stride in zip(map(size_of, self.shape), map(size_of, self.strides), strict=True):
+            if not size:
+                return True
+            low, high = low + min(stride, 0) * (size - 1), high + max(stride, 0) * (size - 1)
+        return self.buffer.is_positions or 0 <= low <= high < size_of(self.buffer.size)

@@ -1,68 +1,186 @@
-"""A matrix product as steps: copies where BLAS cannot read or write a view as it lies, and one call."""
+"""A product at known sizes: which loops make its rows, columns, depth and batch, and how it is cut into blocks."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
 
-import numpy as np
+from ..graph.nodes import Product
+from ..graph.operands import Operand
+from ..graph.views import Buffer
+from .contraction import (
+    AXES,
+    IMAGE_WORDS,
+    PACK,
+    PACK_ONLY,
+    PACKED,
+    TILE_ROWS,
+    Table,
+    Tiling,
+    fixed_scratch,
+    write_contraction,
+)
+from .launch import Launch, Part, Place, Routine, Setting, place, rounded_up
+from .packing import LONGEST_BLOCK
 
-from ...dialects.core.dtypes import Array
-from ..graph.views import View
-from .blas import multiply_steps
-from .regrouping import regroup, sum_terms
-from .steps import Step, copying, on_arrays
+DEEPEST_BLOCK = 2048  # bytes of a row of x; six of them leave most of the first-level cache to y
+Y_BLOCK = 2**18  # bytes; half of the smallest second-level cache in use
+NO_IMAGE = (0,) * IMAGE_WORDS
 
-Copies = dict[Any, View]  # of operands, for other products that group them in the same way
-
-
-def product_steps(x: View, y: View, out: View, copies: Copies, threads: int) -> list[Step]:
-    """`out` is `x @ y`, summed to its shape."""
-    rank = max(len(x.shape), len(y.shape))
-    x, y, out = (view.broadcast((1,) * (rank - len(view.shape)) + view.shape) for view in (x, y, out))
-    if 0 in (*x.shape, *y.shape):
-        return [on_arrays(lambda array: array.fill(0), out)]
-    plan = regroup(x.shape, y.shape, out.shape)
-    steps: list[Step] = []
-    left = _readable(x.transposed(plan.x_order), plan.x_shape, steps, copies, threads)
-    right = _readable(y.transposed(plan.y_order), plan.y_shape, steps, copies, threads)
-    direct = out.transposed(np.argsort(plan.out_order).tolist())
-    direct = None if plan.summed_after else _as_matrices(direct, plan.product_shape)
-    product = direct or View.new(plan.product_shape, out.buffer.dtype)
-    steps += multiply_steps(left, right, product, threads)
-    terms = View.dense(product.buffer, plan.split_shape).transposed(plan.out_order)
-    if plan.summed_after:
-        steps.append(on_arrays(partial(_add_up, plan.summed_after), terms, out))
-    elif not direct:
-        steps.append(copying(terms, out, threads))
-    return steps
+Loop = tuple[int, int, int, int]  # size, stride, and the steps down and across the image
+Axis = list[Loop]  # outermost first
 
 
-def _add_up(axes: tuple[int, ...], terms: Array, out: Array) -> None:
-    np.copyto(out, sum_terms(terms, axes))
+class Matrices(NamedTuple):
+    place: Place
+    image: Sequence[int]
+    batch: Axis
+    rows: Axis
+    columns: Axis
+
+    @property
+    def mT(self) -> "Matrices":
+        return self._replace(rows=self.columns, columns=self.rows)
 
 
-def _as_matrices(view: View, shape: tuple[int, ...]) -> View | None:
-    matrices: Any = view.reshaped(shape)
-    for oriented in (matrices, matrices.mT) if matrices else ():
-        (rows, columns), (pitch, step) = oriented.shape[-2:], oriented.strides[-2:]
-        if (step == 1 or columns == 1) and (pitch >= columns or rows == 1):
-            return matrices
-    return None
+def routines(product: Product) -> list[Routine]:
+    return [Routine(write_contraction, (product.dtype,))]
 
 
-def _readable(view: Any, shape: tuple[int, ...], steps: list[Step], copies: Copies, threads: int) -> View:
-    if matrices := _as_matrices(view, shape):
-        return matrices
-    # The copy keeps the source's dense axis last, and BLAS undoes the transpose for free.
-    ends = np.cumprod(view.shape[::-1]).tolist()
-    split = len(view.shape) - 1 - ends.index(shape[-1])
-    start = len(view.shape) - 1 - ends.index(shape[-1] * shape[-2])
-    turned = start < split and view.shape[split - 1] > 1 and view.strides[split - 1] == 1
-    if turned:
-        view = view.transposed([*range(start), *range(split, len(view.shape)), *range(start, split)])
-        shape = (*shape[:-2], shape[-1], shape[-2])
-    key = view.buffer, view.offset, *view.runs()
-    if key not in copies:
-        copies[key] = View.new(view.shape, view.buffer.dtype)
-        steps.append(copying(view, copies[key], threads))
-    matrices = View.dense(copies[key].buffer, shape)
-    return matrices.mT if turned else matrices
+def launches(product: Product, setting: Setting) -> list[Launch]:
+    return _Blocking(product, setting).launches(PACK)
+
+
+def hoisted_launches(product: Product, setting: Setting) -> tuple[list[Launch], list[Launch]]:
+    """For a loop that does not change `y`: launches that pack it once, and those of each trip."""
+    blocking = _Blocking(product, setting)
+    if blocking.is_turned or blocking.matrices != 1:
+        return [], blocking.launches(PACK)
+    return blocking.launches(PACK_ONLY), blocking.launches(PACKED)
+
+
+def _axes(operand: Operand, setting: Setting) -> list[Axis]:
+    size_of, view = setting.size_of, operand.view
+    steps = [map(size_of, guard.view.strides) for guard in operand.guards] or [(0,) * len(view.shape)] * 2
+    loops = iter(zip(map(size_of, view.shape), map(size_of, view.strides), *steps, strict=True))
+    return [[next(loops) for _ in range(rank)] for rank in operand.ranks]  # pyright: ignore[reportReturnType]
+
+
+def _size(axis: Axis) -> int:
+    return prod(loop[0] for loop in axis)
+
+
+def as_matrices(product: Product, setting: Setting) -> tuple[Matrices, Matrices, Matrices]:
+    """Each axis joins the batch, the rows, the columns or the depth, by the operands in which its size is not 1.
+
+    So `[m, k] @ [b, k, n]` is one product with `b * n` columns, and `[b, m, k] @ [b, k, n]`, summed over `b`, is one
+    with the depth `b * k`.
+    """
+    operands = product.x, product.y, product.out
+    (*x_batch, x_rows, x_depth), (*y_batch, y_depth, y_columns), (*out_batch, out_rows, out_columns) = (
+        _axes(operand, setting) for operand in operands
+    )
+    x, y, out = (Matrices(setting.place(operand.view), _image(operand, setting), [], [], []) for operand in operands)
+    for of_x, of_y, of_out in (
+        *zip(x_batch, y_batch, out_batch, strict=True),
+        (x_rows, [], out_rows),
+        ([], y_columns, out_columns),
+        (x_depth, y_depth, []),
+    ):
+        in_x, in_y = _size(of_x), _size(of_y)
+        if _size(of_out) == 1:
+            x.columns.extend(of_x if in_x != 1 else [(in_y, 0, 0, 0)])
+            y.rows.extend(of_y if in_y != 1 else [(in_x, 0, 0, 0)])
+        elif in_y == 1:
+            x.rows.extend(of_x)
+            out.rows.extend(of_out)
+        elif in_x == 1:
+            y.columns.extend(of_y)
+            out.columns.extend(of_out)
+        else:
+            for matrices, axis in ((x, of_x), (y, of_y), (out, of_out)):
+                matrices.batch.extend(axis)
+    return x, y, out
+
+
+def _image(operand: Operand, setting: Setting) -> Sequence[int]:
+    if not operand.guards:
+        return NO_IMAGE
+    origin, extents = (guard.view.offset for guard in operand.guards), (guard.extent for guard in operand.guards)
+    return 1, *map(setting.size_of, (*origin, *extents))
+
+
+def _merged(axis: Axis) -> Axis:
+    """As few loops as can be, and at least one, innermost first."""
+    loops: Axis = []
+    for loop in reversed(axis):
+        if loop[0] != 1:
+            size, stride, down, across = loops[-1] if loops else loop
+            if loops and loop[1:] == (size * stride, size * down, size * across):
+                loops[-1] = (size * loop[0], stride, down, across)
+            else:
+                loops.append(loop)
+    return loops or [(1, 1, 0, 0)]
+
+
+def _evenly(count: int, most: int, unit: int) -> int:
+    """The size of the fewest equal blocks."""
+    blocks = max(1, -(-count // (max(most // unit, 1) * unit)))
+    return rounded_up(max(1, -(-count // blocks)), unit)
+
+
+class _Blocking:
+    def __init__(self, product: Product, setting: Setting):
+        self.product, self.setting, self.tiling = product, setting, Tiling.of(setting.cpu, product.dtype)
+        x, y, out = as_matrices(product, setting)
+        self.is_turned = self._turning_pays(out)
+        if self.is_turned:
+            x, y, out = y.mT, x.mT, out.mT
+        self.places = [x.place, y.place, out.place]
+        self.matrices, self.rows, self.columns, self.depth = map(_size, (*out[2:], x.columns))
+        axes = [_merged(axis) for matrices in (x, y, out) for axis in matrices[2:]]
+        self.description = [*x.image, *y.image]
+        start = len(Table._fields) + 2 * IMAGE_WORDS + AXES
+        for axis in axes:
+            self.description.append(start)
+            start += 1 + 4 * len(axis)
+        for axis in axes:
+            self.description += (len(axis), *(number for loop in axis for number in loop))
+        self.kept: dict[int, Buffer] = {}  # packed copies of y, by their first column
+
+    def _turning_pays(self, out: Matrices) -> bool:
+        """Whether to compute the transpose, so that a tile's vectors lie along the dense axis of the result."""
+        (height, down, *_), (width, across, *_) = _merged(out.rows)[0], _merged(out.columns)[0]
+        return down == 1 and height > 1 and (across != 1 or width == 1)
+
+    def launches(self, mode: int) -> list[Launch]:
+        setting, tiling, itemsize = self.setting, self.tiling, self.product.dtype.itemsize
+        if 0 in (self.matrices, self.rows, self.columns):
+            return []
+        work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * tiling.lanes)
+        matrices, rows, columns = [(0, self.matrices)], [(0, self.rows)], [(0, self.columns)]
+        shares = setting.shares(work)
+        if self.matrices % shares == 0 or self.matrices >= 4 * shares:
+            matrices = setting.ranges(self.matrices, work)
+        elif self.rows > self.columns and mode == PACK:  # each thread packs all of the operand that is not cut
+            rows = setting.ranges(self.rows, work, TILE_ROWS)
+        else:
+            columns = setting.ranges(self.columns, work, tiling.panel)
+        depth = _evenly(self.depth, DEEPEST_BLOCK // itemsize, tiling.lanes)
+        widest = min(Y_BLOCK // itemsize // depth, LONGEST_BLOCK - tiling.panel)
+        block_columns = _evenly(max(end - first for first, end in columns), widest, tiling.panel)
+        block_rows = _evenly(max(end - first for first, end in rows), LONGEST_BLOCK, TILE_ROWS)
+        x_pitch = rounded_up(depth * itemsize, 128) // itemsize + 64 // itemsize  # an odd number of cache lines
+        x_start = block_columns * (depth + 1)
+        packed = x_start + rounded_up(block_rows, tiling.lanes) * x_pitch
+        blocks = block_rows, block_columns, depth, x_pitch, x_start
+        parts: list[Part] = []
+        for bounds in ((*m, *r, *c) for m in matrices for r in rows for c in columns):
+            kept = self.places[1]
+            if mode != PACK:
+                size = rounded_up(bounds[-1] - bounds[-2], tiling.panel) * (depth + 1) * (self.depth // depth + 1)
+                kept = place(self.kept.setdefault(bounds[-2], Buffer(self.product.dtype, size)))
+            table = Table(*bounds, self.depth, *blocks, self.product.accumulates, mode)
+            operands = [kept, self.places[1], kept] if mode == PACK_ONLY else self.places
+            parts.append(Part([*operands, kept], [*table, *self.description]))
+        scratch = fixed_scratch(tiling, self.product.dtype) + packed * itemsize
+        return [Launch(routines(self.product)[0], parts, work, scratch)]

@@ -1,17 +1,39 @@
-"""Places buffers in one block of memory, so that those that are never live together share it."""
+"""Places buffers in memory, so that those that are never live together share it."""
 
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from math import inf
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.errors import need
 from ..graph.views import Buffer
-from ..kernels.steps import Step
 
-MOST_BYTES = 2**62
 LINE = 64  # bytes; a vector that straddles two cache lines costs two accesses
+MOST_BYTES = 2**62
+LEAST_LENT = 2**19  # bytes, of a result that is worth lending out
+LEAST_BORROWED = 2**16
+
+
+class Use(Protocol):
+    @property
+    def buffers(self) -> Collection[Buffer]: ...
+
+    @property
+    def overwrites(self) -> Mapping[Buffer, Sequence[Buffer]]: ...
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Layout(NamedTuple):
+    places: dict[Buffer, tuple[Buffer | None, int]]  # in a result, or else in the arena
+    size: int  # of the arena
+    live_bytes: list[int]  # at each step
 
 
 def aligned_bytes(count: int) -> Array:
@@ -21,34 +43,95 @@ def aligned_bytes(count: int) -> Array:
     return memory[start : start + count]
 
 
-def lay_out(steps: Sequence[Step], sizes: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
-    """The offset of each buffer in `sizes`, and the bytes that they take in all."""
-    last_use = {buffer: step for step in steps for buffer in step.buffers}
-    spans: dict[Buffer, tuple[int, int]] = {}
-    live: list[tuple[int, int]] = []
-    for step in steps:
-        buffers = [buffer for buffer in dict.fromkeys(step.buffers) if buffer in sizes]
-        dying = [buffer for buffer in buffers if last_use[buffer] is step]
-        for buffer in (buffer for buffer in buffers if buffer not in spans):
-            # Memory that has just been read is in the cache, so writing over it is cheapest.
-            spare = (old for old in step.overwrites.get(buffer, ()) if old in dying and sizes[old] == sizes[buffer])
-            if old := next(spare, None):
-                dying.remove(old)
-                spans[buffer] = spans[old]
-            else:
-                spans[buffer] = _tightest_gap(live, whole_lines(sizes[buffer]))
-                insort(live, spans[buffer])
-        for buffer in dying:
-            live.remove(spans[buffer])
-    return {buffer: start for buffer, (start, _) in spans.items()}, max((end for _, end in spans.values()), default=0)
-
-
 def whole_lines(count: int) -> int:
     return -(-count // LINE) * LINE
 
 
-def _tightest_gap(live: list[tuple[int, int]], size: int) -> tuple[int, int]:
-    ends = [0, *(end for _, end in live)]
-    gaps = ((start - end, end) for end, (start, _) in zip(ends, live, strict=False) if start - end >= size)
-    _, start = min(gaps, default=(0, ends[-1]))
-    return start, start + size
+def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[Buffer, int]) -> Layout:
+    """Each of `sizes` gets the tightest gap that there is when it is first used.
+
+    A result's memory is idle until its first write, so it is lent to buffers that die before then. In a training step
+    the first layers' gradients come last, and so they hold the last layers' activations.
+    """
+    last_use = {buffer: time for time, step in enumerate(steps) for buffer in step.buffers}
+    first_use: dict[Buffer | None, float] = {None: inf}
+    first_use |= {buffer: time for time, step in reversed(list(enumerate(steps))) for buffer in step.buffers}
+    # Those that are needed first are tried first, which keeps the others for buffers that live longer.
+    lenders = sorted(
+        (b for b, size in results.items() if size >= LEAST_LENT and b in first_use), key=first_use.__getitem__
+    )
+    live: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
+    spans: dict[Buffer, tuple[Buffer | None, Span]] = {}
+    live_bytes, total = [], 0
+
+    def allocate(buffer: Buffer) -> tuple[Buffer | None, Span]:
+        size = whole_lines(sizes[buffer])
+        for lender in lenders if size >= LEAST_BORROWED else ():
+            is_idle = results[lender] >= size and first_use[lender] > last_use[buffer]
+            if is_idle and (span := _tightest_gap(live[lender], size)).end <= results[lender]:
+                return lender, span
+        return None, _tightest_gap(live[None], size)
+
+    for time, step in enumerate(steps):
+        total += sum(results.get(buffer, 0) for buffer in step.buffers if first_use[buffer] == time)
+        buffers = [buffer for buffer in step.buffers if buffer in sizes]
+        dying = [buffer for buffer in buffers if last_use[buffer] == time]
+        for buffer in (buffer for buffer in buffers if buffer not in spans):
+            # Memory that has just been read is in the cache, so writing over it is cheapest.
+            for old in step.overwrites.get(buffer, ()):
+                if old in dying and sizes[old] == sizes[buffer] and first_use[spans[old][0]] > last_use[buffer]:
+                    dying.remove(old)
+                    spans[buffer] = spans[old]
+                    break
+            else:
+                owner, span = spans[buffer] = allocate(buffer)
+                insort(live[owner], span)
+                total += span.end - span.start
+        live_bytes.append(total)
+        for owner, span in map(spans.__getitem__, dying):
+            live[owner].remove(span)
+            total -= span.end - span.start
+    size = max((span.end for owner, span in spans.values() if owner is None), default=0)
+    return Layout({buffer: (owner, span.start) for buffer, (owner, span) in spans.items()}, size, live_bytes)
+
+
+def _tightest_gap(live: list[Span], size: int) -> Span:
+    tightest, best, end = inf, None, 0
+    for span in live:
+        if size <= span.start - end < tightest:
+            tightest, best = span.start - end, end
+        end = span.end
+    start = end if best is None else best
+    return Span(start, start + size)
+
+
+class Arena(NamedTuple):
+    memory: Array
+    address: int
+    size: int
+
+
+class Arenas:
+    """Memory that calls take turns to use. A fresh arena costs a page fault for every page, so a training loop keeps
+    its own. But a large one goes back after a call that stands alone, or once the calls become much smaller."""
+
+    ALWAYS_KEPT = 2**25  # bytes
+    MOST_WASTED = 4  # times what a call needs
+
+    def __init__(self) -> None:
+        self._idle: list[Arena] = []
+        self._last_size = 0
+
+    def take(self, size: int) -> Arena:
+        try:
+            while not size <= (arena := self._idle.pop()).size <= max(self.ALWAYS_KEPT, self.MOST_WASTED * size):
+                del arena
+        except IndexError:
+            memory = aligned_bytes(size)
+            return Arena(memory, memory.ctypes.data, size)
+        return arena
+
+    def give_back(self, arena: Arena, size: int) -> None:
+        if arena.size <= max(self.ALWAYS_KEPT, self.MOST_WASTED * self._last_size):
+            self._idle.append(arena)
+        self._last_size = size

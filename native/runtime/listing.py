@@ -1,45 +1,73 @@
 """What a compiled program does, for people to read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from math import prod
 
 from ...dialects.core.dtypes import describe
-from ..graph.nodes import Compute, Gather, Interpreted, Product, Reduce, Store
-from ..graph.views import POSITIONS, Buffer, View
-from .launch import Kernel
-from .plan import Schedule
+from ...dialects.shapes.dims import Shape
+from ..graph.nodes import Block, Depthwise, Fusible, Hosted, Interpreted, Measure, Nesting, Node, Product, Sequential
+from ..graph.operands import Operand
+from ..graph.views import Buffer, View
+from ..schedule.loops import Nest
 
 
-def listing(schedule: Schedule, argument_names: Iterable[str]) -> str:
+def listing(block: Block, argument_names: Iterable[str]) -> str:
     """Each stage, with the memory that it reads and writes. What a kernel does not write stays in its registers."""
-    names = dict(zip((view.buffer for view in schedule.arguments), (*argument_names, "seed"), strict=True))
-    for index, view in enumerate(schedule.results):
+    names = dict(zip((view.buffer for view in block.arguments), (*argument_names, "seed"), strict=True))
+    for index, view in enumerate(block.results):
         names.setdefault(view.buffer, f"out{index}")
     temporaries: dict[Buffer, str] = {}
 
     def named(views: Iterable[View]) -> str:
-        buffers = dict.fromkeys(view.buffer for view in views if view.buffer is not POSITIONS)
+        buffers = dict.fromkeys(view.buffer for view in views if not view.buffer.is_positions)
         return ", ".join(names.get(b) or temporaries.setdefault(b, f"t{len(temporaries)}") for b in buffers)
 
-    lines: list[str] = []
-    for stage in schedule.stages:
-        nodes = stage.nest.nodes if isinstance(stage, Kernel) else [stage]
-        reads = named(view for node in nodes for view in node.reads)
-        writes = named(view for node in nodes for view in node.writes)
-        if isinstance(stage, Kernel):
-            name, detail = stage.name, _fused(stage)
-        elif isinstance(stage, Product):
-            name, detail = "blas", " @ ".join(describe(view.shape, stage.dtype) for view in stage.reads)
-        else:
-            assert isinstance(stage, Interpreted)
-            name, detail = "numpy", stage.operation.name
-        lines += [f"{writes} = {name}({reads})", f"    {detail}"]
-    return "\n".join(lines)
+    def lines(block: Block) -> Iterator[str]:
+        for stage in block.nodes:
+            reads, writes = named(stage.reads), named(stage.writes)
+            yield f"{writes or '_'} = {name_of(stage)}({reads})"
+            yield f"    {_detail(stage)}"
+            if isinstance(stage, Nesting):
+                names.update((buffer, f"{named([places])}[i]") for buffer, places in stage.cursors)
+            if isinstance(stage, Nesting | Hosted):
+                for index, inner in enumerate(stage.blocks):
+                    if index:
+                        yield "    ---"
+                    yield from (f"    {line}" for line in lines(inner))
+
+    return "\n".join(lines(block))
 
 
-def _fused(kernel: Kernel) -> str:
-    space, nodes = kernel.nest.space, kernel.nest.nodes
-    ops = Counter(node.op.name for node in nodes if isinstance(node, Compute | Gather | Reduce | Store) and node.op)
-    work = ", ".join(name.removeprefix("pd.") + f" ({count})" * (count > 1) for name, count in ops.items()) or "copy"
-    rows = f", in rows along {list(space.axes)}" if space.axes else ""
-    return f"over [{', '.join(map(str, space.shape))}]{rows}: {work}"
+def name_of(stage: Node) -> str:
+    if isinstance(stage, Nest):
+        return stage.name
+    if isinstance(stage, Sequential):
+        return stage.op.name.removeprefix("pd.")
+    return "numpy" if isinstance(stage, Interpreted) else type(stage).__name__.lower()
+
+
+def _detail(stage: Node) -> str:
+    if isinstance(stage, Nest):
+        ops = Counter(node.op.name.removeprefix("pd.") for node in stage.nodes if isinstance(node, Fusible) and node.op)
+        work = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
+        rows = f", in rows along {list(stage.space.axes)}" if stage.space.axes else ""
+        return f"over {_shown(stage.shape)}{rows}: {work}"
+    if isinstance(stage, Product):
+        return " @ ".join(_matrices(operand) for operand in (stage.x, stage.y))
+    if isinstance(stage, Depthwise):
+        kind = ", the filter's gradient" if stage.gives_filter else ", transposed" if stage.spreads else ""
+        return f"{describe(stage.x.shape, stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
+    if isinstance(stage, Measure):
+        return f"finds the sizes {_shown(tuple(stage.symbols))}"
+    return stage.template.op.name if isinstance(stage, Interpreted | Hosted) else f"over {_shown(stage.shape)}"
+
+
+def _matrices(operand: Operand) -> str:
+    sizes = iter(operand.view.shape)
+    shape = tuple(prod(next(sizes) for _ in range(rank)) for rank in operand.ranks)
+    return ("windows of " if operand.image else "") + describe(shape, operand.view.buffer.dtype)
+
+
+def _shown(shape: Shape) -> str:
+    return f"[{', '.join(map(str, shape))}]"

@@ -88,7 +88,8 @@ def test_run_native_and_its_kernels(tmp_path):
     np.savez(inputs, x, g)
     assert command("run", low, inputs, "-o", outputs, "--native", "--threads", 2).exit_code == 0
     np.testing.assert_allclose(np.load(outputs)["out1"], g.sum(0), rtol=1e-6)
-    assert "t0 = blas(x, linear_0.w_0)" in command("kernels", low).stdout
+    assert "t0 = product(x, linear_0.w_0)" in command("kernels", low).stdout
+    assert "product [3, 8] from pd.matmul" in command("kernels", low, "--profile", inputs).stdout
     assert "@kernel0(" in command("kernels", low, "--llvm").stdout
     assert_refused(command("run", low, inputs, "--native", "--threads", 0), "threads must be a positive")
     assert_refused(command("run", low, inputs, "--threads", 2), "--native")

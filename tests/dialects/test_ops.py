@@ -188,6 +188,7 @@ def test_native(row):
     """Compiled against interpreted, in float64 and in one narrower dtype."""
     programs = row.dynamic
     fast = pdx.compile(programs.low)
+    assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)
     for (sizes, *_, arguments), results in zip(programs.samples, programs.expected, strict=True):
         assert_same(run(fast, *arguments), results, sizes)
     dtype = ("float32", "float16", "bfloat16")[row.place % 3]

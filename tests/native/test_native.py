@@ -1,75 +1,38 @@
-"""`compile`. The interpreter, which shares no arithmetic with the generated code, gives the expected values."""
+"""`compile`, as a whole."""
 
-import ctypes
-import mmap
-import platform
-import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from case import run
+from native_support import (
+    assert_all_as_interpreted,
+    assert_as_interpreted,
+    assert_same,
+    fenced,
+    plan_of,
+    stages,
+    use_cpu,
+)
 from random_programs import RandomProgram
 from support import MLP, lowered, random_arrays, traced
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
-from xdsl_paddle.native import cpu
 from xdsl_paddle.native.codegen import jit
-from xdsl_paddle.native.kernels import blas, steps
-from xdsl_paddle.native.runtime import launch
+from xdsl_paddle.native.graph.lower import ARITHMETIC, FLOAT_ARITHMETIC
+from xdsl_paddle.native.graph.lowering import LOWERINGS
+from xdsl_paddle.native.runtime.arena import Arenas
 
 INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 
-def assert_same(actual, expected, tolerance=1e-9):
-    for got, want in zip(actual, expected, strict=True):
-        within = tolerance if want.dtype == np.float64 else max(tolerance, 2e-5)
-        largest = np.max(abs(want), initial=1, where=np.isfinite(want))
-        np.testing.assert_allclose(got, want, within, within * largest, strict=True)
-
-
-def assert_as_interpreted(program, *arrays, **options):
-    fast = pdx.compile(program, **options)
-    assert fast.numpy_ops == []
-    assert_same(run(fast, *arrays), run(program, *arrays))
-
-
-def stages(program):
-    return re.findall(r"= ([a-z]+)\d*\(", pdx.compile(program).kernels)
-
-
-def fenced(array, at_end):
-    """A copy that touches a page which cannot be read, so that one stray access is a crash."""
-    page = mmap.PAGESIZE
-    size = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for start in (0, page + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
-    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (size - array.nbytes))
-    copy[...] = array
-    return copy
-
-
-@pytest.fixture
-def eager_threads(monkeypatch):
-    """Even the smallest work is shared."""
-    monkeypatch.setattr(launch, "LEAST_WORK", 1)
-    monkeypatch.setattr(blas, "LEAST_MULTIPLIED", 1)
-    monkeypatch.setattr(steps, "LEAST_COPIED", 1)
-
-
 @pytest.mark.parametrize("seed", range(90))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
-    if seed % 2 and platform.machine() == "x86_64":
-        target = cpu.host()
-        narrow = cpu.Cpu("haswell", "+avx2,+fma,+f16c") if target.has("avx2") else target
-        monkeypatch.setattr(cpu, "host", lambda: narrow)
+    use_cpu(monkeypatch, wide=seed % 2 == 1)
     random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
     low = lowered(random.program)
     fast, forward, backward = (pdx.compile(each, threads=1 + seed % 3) for each in (low, *pdx.split(low)))
@@ -142,23 +105,21 @@ def test_an_absurd_allocation_is_an_error():
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
-def test_an_interrupt_harms_neither_the_next_call_nor_blas(eager_threads):
+def test_an_interrupt_does_not_harm_the_next_call(eager_threads):
     program = traced(lambda x, w: (y := ops.tanh(x @ w)) - y.mean(0), [None, 64], [64, 64])
     fast, (x, other, w) = pdx.compile(program, threads=3), random_arrays((2000, 64), (2000, 64), (64, 64))
     w, interrupts = w / 100, 0
     expected, handler = program(x, w), signal.signal(signal.SIGALRM, signal.default_int_handler)
-    with threadpool_limits(2, "blas"):
-        before = threadpool_info()
-        for delay in np.linspace(1e-5, 2e-3, 60):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                for _ in range(10_000):
-                    fast(other, w)
-            except KeyboardInterrupt:
-                interrupts += 1
-            assert_same([fast(x, w)], [expected])
-        signal.signal(signal.SIGALRM, handler)
-        assert interrupts == 60 and threadpool_info() == before
+    for delay in np.linspace(1e-5, 2e-3, 60):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            for _ in range(10_000):
+                fast(other, w)
+        except KeyboardInterrupt:
+            interrupts += 1
+        assert_same([fast(x, w)], [expected])
+    signal.signal(signal.SIGALRM, handler)
+    assert interrupts == 60
 
 
 @pytest.mark.parametrize(
@@ -246,22 +207,12 @@ def test_several_threads_may_call_one_program(eager_threads):
             assert_same(results, program(*arrays))
 
 
-@pytest.mark.parametrize(("variable", "threads", "parts"), [("3", None, [3]), ("3,1", 2, [2]), ("1", None, [])])
-def test_a_large_kernel_uses_the_threads_that_it_is_given(variable, threads, parts, monkeypatch):
-    seen, run_together = [], launch.run_together
+@pytest.mark.parametrize(("variable", "threads", "used"), [("3", None, 3), ("3,1", 2, 2), ("1", None, 1)])
+def test_a_large_kernel_uses_the_threads_that_it_is_given(variable, threads, used, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
-    monkeypatch.setattr(launch, "run_together", lambda f, calls: seen.append(len(calls)) or run_together(f, calls))
     fast = pdx.compile(traced(lambda x: x + 1, [None]), threads=threads)
     assert (fast(np.ones(5)) == 2).all() and (fast(np.ones(2**21)) == 2).all()
-    assert seen == parts
-
-
-def test_blas_gets_its_threads_back():
-    fast = pdx.compile(traced(lambda x: x @ x, [None, None]))
-    with threadpool_limits(2, "blas"):
-        before = threadpool_info()
-        fast(np.ones((3, 3)))
-        assert threadpool_info() == before
+    assert [plan_of(fast, np.ones(size)).threads for size in (5, 2**21)] == [1, used]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -292,18 +243,6 @@ def test_dropout_draws_the_mask_of_the_interpreter():
     assert (fast(x, x, seed=0)[0] != fast(x, x, seed=1)[0]).any()
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize(
-    "shapes",
-    [((300, 128), (128, 64)), ((2, 131, 256), (256, 1024)), ((1, 5, 40, 200), (6, 1, 200, 40)), ((97, 700), (700, 48))],
-)
-def test_products_that_are_cut_into_tiles(shapes, threads, monkeypatch):
-    monkeypatch.setattr(blas, "_has_small_kernels", lambda: True)
-    x, y = random_arrays(*shapes, dtype="float32")
-    program = lowered(traced(ops.matmul, *([None] * len(shape) for shape in shapes), dtype="float32"))
-    assert_as_interpreted(program, x, y, x @ y, threads=threads)
-
-
 def test_a_norm_a_softmax_and_their_gradients_are_one_kernel():
     def function(x, gain):
         return ops.softmax(ops.layer_norm(ops.gelu(x), gain, begin_norm_axis=1)[0])
@@ -312,21 +251,63 @@ def test_a_norm_a_softmax_and_their_gradients_are_one_kernel():
 
 
 def test_a_transposed_operand_is_not_copied():
-    assert stages(traced(lambda x, y: x.T @ y.T, [None, None], [None, None])) == ["blas"]
+    assert stages(traced(lambda x, y: x.T @ y.T, [None, None], [None, None])) == ["product"]
 
 
-def test_a_convolution_and_its_gradients_go_to_blas():
-    fast = pdx.compile(lowered(traced(ops.conv2d, [None, 3, None, None], [4, 3, 3, 3])))
-    assert (fast.kernels.count("= blas("), fast.numpy_ops) == (3, [])
-
-
-def test_it_lists_what_it_leaves_to_numpy():
+def test_it_lists_what_it_leaves_to_numpy(monkeypatch):
+    monkeypatch.delitem(LOWERINGS, ops.cumsum)  # as if it were a new primitive
+    monkeypatch.setenv("XDSL_PADDLE_CACHE", "off")
     fast = pdx.compile(traced(lambda x: ops.cumsum(ops.exp(x), 0), [None]))
-    assert fast.numpy_ops == ["pd.cumsum"]
+    assert fast.numpy_ops == ["pd.cumsum"] and fast(np.zeros(3)).tolist() == [1, 2, 3]
     assert fast.kernels.splitlines() == [
         "t0 = kernel0(x0)",
         "    over [x0.0]: exp",
-        "out0 = numpy(t0)",
+        "out0 = numpy(t0, seed)",
         "    pd.cumsum",
     ]
     assert "@kernel0(" in fast.llvm_ir and " fast " not in fast.llvm_ir
+
+
+def test_every_primitive_has_generated_code():
+    assert {op.name for op in (*LOWERINGS, *ARITHMETIC, *FLOAT_ARITHMETIC)} | {"pd.shape"} == set(pdx.PRIMITIVES)
+
+
+def test_a_long_chain_of_slices_needs_no_numpy():
+    def function(x):
+        for _ in range(3):
+            x = ops.tanh(x[1:-1] + x[2:] + x[:-2])
+        return x
+
+    assert_all_as_interpreted(
+        lowered(traced(function, [None])), [random_arrays((n,), (max(n - 6, 0),)) for n in (30, 7, 2)]
+    )
+
+
+def test_sizes_that_depend_on_data_are_planned_as_they_are_found():
+    def function(x, count):
+        kept = ops.masked_select(x, x > 1)
+        return ops.exp(kept).sum() + kept[:count], ops.nonzero(x < 1), x.reshape([count, -1])
+
+    program = traced(function, [None, None], pdx.InputSpec([], "int64"))
+    calls = [[*random_arrays(shape), np.array(count)] for shape, count in [((4, 9), 3), ((4, 9), 2), ((1, 1), 1)]]
+    assert_all_as_interpreted(program, calls)
+    with pytest.raises(pdx.Error, match=r"pd\.reshape"):
+        pdx.compile(program)(*random_arrays((4, 9)), np.array(5))
+
+
+def test_a_large_arena_is_kept_only_while_calls_need_it(monkeypatch):
+    monkeypatch.setattr(Arenas, "ALWAYS_KEPT", 2**16)
+    fast = pdx.compile(traced(lambda x: (x @ x.T).T @ x, [None, 2]), threads=1)
+    kept = []
+    for rows in (900, 900, 3, 3):
+        fast(np.ones((rows, 2)))
+        kept.append(sum(arena.size for arena in fast._native._arenas._idle) > 900**2 * 8)
+    assert kept == [False, True, False, False]
+
+
+def test_a_profile_names_the_source_ops_and_the_memory():
+    fast = pdx.compile(traced(lambda x, w: ops.softmax(x @ w), [None, 8], [8, 16]))
+    profile = fast.profile(*random_arrays((100, 8), (8, 16)))
+    rows = [(kernel.name, kernel.sources, kernel.shape, kernel.peak_bytes) for kernel in profile.kernels]
+    assert rows == [("product", ("pd.matmul",), (100, 16), 12800), ("kernel0", ("pd.softmax",), (100, 16), 25600)]
+    assert profile.seconds > 0 and "kernel0 [100, 16] from pd.softmax" in str(profile)

@@ -81,7 +81,8 @@ def assert_within(ulps, actual, reference, *operands):
 
 
 @pytest.mark.parametrize(
-    ("name", "ulps"), [("exp", 1.5), ("expm1", 2.5), ("log", 1.5), ("log1p", 2), ("tanh", 3), ("erf", 3)]
+    ("name", "ulps"),
+    [("exp", 1.5), ("expm1", 2.5), ("log", 1.5), ("log1p", 2), ("tanh", 3), ("erf", 3), ("sin", 1), ("cos", 1)],
 )
 def test_a_function_keeps_its_bound(name, ulps, dtype, cpu):
     x = samples(dtype)

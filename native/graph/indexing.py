@@ -1,0 +1,120 @@
+"""Gathers, scatters, scans and sorts."""
+
+from math import prod
+
+import numpy as np
+
+from ...dialects import pd
+from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64
+from ...dialects.core.schema import Schema
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.constraints import replaced
+from ...dialects.shapes.dims import Dim, Shape
+from .lowering import Lowering, OpLowering, lowers, positions
+from .nodes import Constant, Gather, Load, Measure, Node, Sequential
+from .reductions import reduce
+from .views import POSITIONS, View
+
+
+def _around(shape: Shape, axis: int) -> Shape:
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+
+
+def _gather(low: Lowering, op: Schema, shape: Shape, source: View, index: Node, axis: int) -> Node:
+    first = source.narrowed(axis, 0, shape[axis], 0)._replace(shape=shape)
+    return low.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
+
+
+def _checked(low: Lowering, op: Schema, index: Node, extent: Dim) -> Node:
+    """The indices counted from the front. One that is out of range is an error."""
+    nowhere = View(POSITIONS, index.shape, (0,) * len(index.shape))
+    return low.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))
+
+
+@lowers(pd.take_along_axis)
+def _take_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, axis: int) -> Node:
+    return take_along_axis(low, arr, indices, axis)
+
+
+def take_along_axis(low: Lowering, arr: Node, indices: Node, axis: int) -> Node:
+    return _gather(low, pd.take_along_axis, indices.shape, low.view(arr), indices, axis)
+
+
+@lowers(pd.index_select)
+def _index_select(low: Lowering, out: Tensor, x: Node, index: Node, axis: int) -> Node:
+    index = low.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
+    return _gather(low, pd.index_select, out.shape, low.view(x), index, axis)
+
+
+@lowers(pd.put_along_axis)
+def _put_along_axis(
+    low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str, **_: object
+) -> Node:
+    if indices.shape == replaced(out.shape, axis, 1) and (out.dtype != BOOL or reduce == "assign"):
+        # With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses.
+        along = Load.of(View(POSITIONS, out.shape, tuple(int(each == axis) for each in range(out.ndim))))
+        chosen = low.compute(
+            pd.equal, out.shape, BOOL, along, _checked(low, pd.put_along_axis, indices, out.shape[axis])
+        )
+        if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
+            values = low.compute(combine, out.shape, out.dtype, arr, values)
+        return low.compute(pd.where, out.shape, out.dtype, chosen, values, arr)
+    dtype = FLOAT64 if reduce == "add" and out.dtype in FLOATS else out.dtype
+    places = _gather(low, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
+    inputs, result = [low.dense(places), low.dense(low.cast(values, dtype))], low.copy(low.cast(arr, dtype))
+    rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
+    low.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
+    return low.cast(Load.of(result), out.dtype)
+
+
+@lowers(pd.index_add)
+def _index_add(low: Lowering, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
+    order = add_value.order or tuple(range(out.ndim))  # in which the values need no copy
+    values, totals = low.transpose(add_value, order), View.new(out.shape, out.dtype, order)
+    inputs = [low.dense(_checked(low, pd.index_add, index, out.shape[axis])), low.dense(values)]
+    shape = _around(values.shape, order.index(axis))
+    low.add(Sequential(shape, out.dtype, [], pd.index_add, inputs, totals, extent=out.shape[axis]))
+    if isinstance(x, Constant) and x.value == 0:
+        return Load.of(totals)
+    return low.compute(pd.maximum if out.dtype == BOOL else pd.add, out.shape, out.dtype, x, Load.of(totals))
+
+
+def _scan(op: Schema, combine: str) -> OpLowering:
+    def scan(low: Lowering, out: Tensor, x: Node, axis: int = 0, dim: int = 0, **_: object) -> Node:
+        result = View.new(out.shape, out.dtype)
+        low.add(Sequential(_around(out.shape, axis or dim), out.dtype, [], op, [low.dense(x)], result, combine))
+        return Load.of(result)
+
+    return scan
+
+
+for _op, _combine in {pd.cumsum: "add", pd.cumprod: "mul", pd.logcumsumexp: "log_add_exp"}.items():
+    lowers(_op)(_scan(_op, _combine))
+
+
+@lowers(pd.argsort)
+def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool, **_: object) -> list[Node]:
+    order = (*(other for other in range(out.ndim) if other != axis), axis)
+    rows, indices = low.dense(low.transpose(x, order)), View.new(out.shape, INT64, order)
+    direction = "descending" if descending else "ascending"
+    low.add(Sequential(_around(rows.shape, out.ndim - 1), x.dtype, [], pd.argsort, [rows], indices, direction))
+    return [take_along_axis(low, x, Load.of(indices), axis), Load.of(indices)]
+
+
+@lowers(pd.nonzero)
+def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
+    """The plan is cut once the elements are counted. Their flat positions are then taken apart into coordinates."""
+    count, shape = out.shape[0], condition.shape
+    total = reduce(low, pd.sum, low.cast(condition, INT64), range(len(shape)))
+    low.add(Measure((), INT64, [Load.of(low.view(total))], [count]))
+    flat = View.new((count, 1), INT64)
+    low.add(Sequential((1, prod(shape), 1), BOOL, [], pd.nonzero, [low.dense(condition)], flat, extent=count))
+    if len(shape) == 1:
+        return Load.of(flat)
+
+    def row(dims: Shape) -> Node:
+        return Load.of(View.new((len(dims),), INT64, contents=np.array(dims, object)))
+
+    strides = row(tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    steps = low.compute(pd.floor_divide, out.shape, INT64, Load.of(flat), strides)
+    return low.compute(pd.remainder, out.shape, INT64, steps, row(shape))

@@ -1,0 +1,125 @@
+"""Builds nodes. Ops that only move data become views, and cost nothing unless a copy is needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from ...dialects import pd
+from ...dialects.core.dtypes import DType
+from ...dialects.core.schema import Schema
+from ...dialects.shapes.dims import Shape
+from .nodes import Compute, Constant, Cut, Load, Node, Store
+from .operands import Windows
+from .steps import Sizing
+from .views import POSITIONS, Order, View
+
+N = TypeVar("N", bound=Node)
+# Each takes the lowering, the first result's tensor, and the op's parameters with nodes for tensors.
+OpLowering = Callable[..., Node | list[Node]]
+LOWERINGS: dict[Schema, OpLowering] = {}
+
+
+def lowers(*ops: Schema) -> Callable[[OpLowering], None]:
+    return lambda function: LOWERINGS.update((op, function) for op in ops)
+
+
+class Factors(NamedTuple):
+    """The arguments of a `matmul`."""
+
+    x: Node
+    y: Node
+    transpose_x: bool
+    transpose_y: bool
+
+
+class Lowering:
+    """The nodes of a block, each after what it needs.
+
+    `exp(x.T) + 1` for an `x` of `[m, n]` becomes
+
+        Load     x as [n, m], with strides (1, n)      the transpose, which costs nothing
+        Compute  exp of that
+        Compute  add of that and Constant 1
+
+    A computed value has no memory until an op needs to view it in another way. It then gets a `Store`, its home, laid
+    out as its operands are. An op may also look behind its operand, as a sum does to make a product of its own. What it
+    passes over is then dead, and fusion drops it.
+    """
+
+    def __init__(self, seed: View):
+        self.seed = seed
+        self.nodes: list[Node] = []  # all but constants and loads
+        self.first_sizing = self.sizing = Sizing()
+        self.source = ""
+        self.homes: dict[Node, View] = {}
+        self.dense_copies: dict[Node, View] = {}
+        self.before_reshape: dict[Node, Node] = {}
+        self.windows: dict[Node, Windows] = {}
+        self.factors: dict[Node, Factors] = {}
+        self.used_once: set[Node] = set()
+
+    def add(self, node: N) -> N:
+        node.source = self.source
+        self.nodes.append(node)
+        if isinstance(node, Cut):
+            self.sizing = node.sizing
+        return node
+
+    def compute(self, op: Schema, shape: Shape, dtype: DType, *operands: Node) -> Node:
+        return self.add(Compute(shape, dtype, list(operands), op))
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        return node if node.dtype == dtype else self.compute(pd.cast, node.shape, dtype, node)
+
+    def store(self, node: Node, view: View) -> View:
+        self.add(Store(view.shape, node.dtype, [node], view))
+        return view
+
+    def copy(self, node: Node, order: Order = None) -> View:
+        return self.store(node, View.new(node.shape, node.dtype, order))
+
+    def view(self, node: Node) -> View:
+        """Where the node's value is in memory."""
+        if isinstance(node, Load) and not node.view.buffer.is_positions:
+            return node.view
+        if node not in self.homes:
+            self.homes[node] = self.copy(node, node.order)
+        return self.homes[node]
+
+    def dense(self, node: Node) -> View:
+        """Where it is in row-major order."""
+        if (isinstance(node, Load) or node.order is None) and (view := self.view(node)).is_dense:
+            return view
+        if node not in self.dense_copies:
+            self.dense_copies[node] = self.copy(node)
+        return self.dense_copies[node]
+
+    def moved(self, node: Node, shape: Shape, move: Callable[[View], View]) -> Node:
+        if isinstance(node, Constant):
+            return Constant(shape, node.dtype, [], node.value)
+        return Load.of(move(node.view if isinstance(node, Load) else self.view(node)))
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        if shape == node.shape:
+            return node
+        original = self.before_reshape.get(node, node)
+        if shape == original.shape:
+            return original
+        if isinstance(node, Constant):
+            return Constant(shape, node.dtype, [], node.value)
+        if isinstance(node, Compute) and shape == (1,) * (len(shape) - len(node.shape)) + node.shape:
+            return self.add(replace(node, shape=shape))
+        view = original.view if isinstance(original, Load) else self.view(original)
+        result = Load.of(view.reshaped(shape) or View.dense(self.dense(original), shape))
+        self.before_reshape[result] = original
+        return result
+
+    def transpose(self, node: Node, perm: Sequence[int]) -> Node:
+        if list(perm) == sorted(perm):
+            return node
+        return self.moved(node, tuple(node.shape[axis] for axis in perm), lambda view: view.transposed(perm))
+
+
+def positions(shape: Shape) -> Load:
+    """Each element's place in row-major order."""
+    return Load.of(View.dense(View(POSITIONS, (), ()), shape))

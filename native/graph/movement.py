@@ -1,0 +1,80 @@
+"""Ops that make or move data."""
+
+import numpy as np
+
+from ...dialects import pd
+from ...dialects.core.context import Typed
+from ...dialects.core.dtypes import INT64
+from ...dialects.core.params import Ints, Sizes
+from ...dialects.core.schema import Call
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.slicing import slice_extent
+from ...dialects.shapes.dims import Dim
+from ...interp.kernels.registry import run_kernel
+from .lowering import Lowering, lowers, positions
+from .nodes import Constant, Load, Node
+from .products import multiply
+from .views import View
+
+
+@lowers(pd.full)
+def _full(low: Lowering, out: Tensor, value: float, **_: object) -> Node:
+    (number,) = run_kernel(Call(pd.full, {"shape": (), "value": value, "dtype": out.dtype}), [Typed((), out.dtype)])
+    return Constant(out.shape, out.dtype, [], number)
+
+
+@lowers(pd.assign_value)
+def _assign_value(low: Lowering, out: Tensor, **args: object) -> Node:
+    (contents,) = run_kernel(Call(pd.assign_value, args), [Typed(out.shape, out.dtype)])
+    return Load.of(View.new(out.shape, out.dtype, contents=contents))
+
+
+@lowers(pd.arange)
+def _arange(low: Lowering, out: Tensor, **_: object) -> Node:
+    return positions(out.shape)
+
+
+@lowers(pd.uniform)
+def _uniform(low: Lowering, out: Tensor, seed: int | Node, **_: object) -> Node:
+    own_seed = seed if isinstance(seed, Node) else Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
+    return low.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(low.seed))
+
+
+@lowers(pd.share_data)
+def _share_data(low: Lowering, out: Tensor, x: Node) -> Node:
+    return x
+
+
+@lowers(pd.reshape)
+def _reshape(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
+    return low.reshape(x, out.shape)
+
+
+@lowers(pd.transpose)
+def _transpose(low: Lowering, out: Tensor, x: Node, perm: Ints) -> Node:
+    if x in low.factors and x in low.used_once and perm[-1] >= out.ndim - 2:
+        # A product can be written so that its transpose is dense, if one axis of its matrices comes last.
+        x = multiply(low, low.factors[x], View.new(x.shape, x.dtype, perm))
+    return low.transpose(x, perm)
+
+
+@lowers(pd.expand)
+def _expand(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
+    return low.moved(x, out.shape, lambda view: view.broadcast(out.shape))
+
+
+@lowers(pd.strided_slice)
+def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Node:
+    (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
+    first, _ = slice_extent(x.shape[axis], start, end, step)
+    return low.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
+
+
+@lowers(pd.concat)
+def _concat(low: Lowering, out: Tensor, x: list[Node], axis: int) -> Node:
+    whole = View.new(out.shape, out.dtype, next(filter(None, (part.order for part in x)), None))
+    first: Dim = 0
+    for part in x:
+        low.store(part, whole.narrowed(axis, first, part.shape[axis])._replace(shape=part.shape))
+        first += part.shape[axis]
+    return Load.of(whole)

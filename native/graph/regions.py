@@ -1,0 +1,76 @@
+"""Branches and loops. The driver runs those whose sizes are known before they start, and Python the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...dialects.core.dtypes import BOOL
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.control import IF, SCAN
+from .lowering import Lowering
+from .nodes import Block, Branch, Carry, Constant, Cursor, Hosted, Load, Loop, Node
+from .steps import Body, Step, Template
+from .views import View
+
+# Adds a body's steps to a lowering, given the nodes of its inputs, and gives those of its outputs.
+LowerBody = Callable[[Lowering, Body, Sequence[Node]], list[Node]]
+
+
+def in_driver(low: Lowering, step: Step, values: dict[Tensor, Node], lower_body: LowerBody) -> list[Node]:
+    """The bodies read the outer memory as it lies, and write their results where they belong."""
+    args = step.call.mapped(values.__getitem__).args
+    captured = [node if isinstance(node, Constant) else Load.of(low.view(node)) for node in args["captured"]]
+    inputs = [low.seed, *(node.view for node in captured if isinstance(node, Load))]
+    results = [View.new(result.shape, result.dtype) for result in step.results]
+
+    def block(name: str, own: Sequence[View], targets: Sequence[View]) -> Block:
+        inner = Lowering(low.seed)
+        outputs = lower_body(inner, step.bodies[name], [*map(Load.of, own), *captured])
+        return Block(inner.nodes, list(map(inner.store, outputs, targets)), inner.first_sizing)
+
+    if step.call.op is IF:
+        condition = low.view(args["condition"])
+        blocks = [block(name, [], results) for name in ("if_true", "if_false")]
+        low.add(Branch((), BOOL, [], blocks, [condition, *inputs], results, [], condition))
+        return list(map(Load.of, results))
+
+    carries = [_carry(low, node) for node in args["carried"]]
+    now, after = [carry.now for carry in carries], [carry.next for carry in carries]
+    last = Lowering(low.seed)
+    finish = Block(last.nodes, [last.store(Load.of(view), result) for view, result in zip(now, results, strict=False)])
+    inputs += (carry.first for carry in carries)
+    outputs = [*results, *(view for carry in carries for view in (carry.first, carry.second))]
+    if step.call.op is SCAN:
+        xs, ys = [low.view(node) for node in args["xs"]], results[len(carries) :]
+        rows, cursors = zip(*(_row(view, reverse=args["reverse"]) for view in (*xs, *ys)), strict=True)
+        body = block("body", [*now, *rows[: len(xs)]], [*after, *rows[len(xs) :]])
+        low.add(Loop(xs[0].shape[:1], BOOL, [], [body, finish], [*inputs, *xs], outputs, list(cursors), carries))
+    else:
+        goes_on = View.new((), BOOL)
+        blocks = [block("test", now, [goes_on]), block("body", now, after), finish]
+        low.add(Loop((), BOOL, [], blocks, inputs, [*outputs, goes_on], [], carries, goes_on))
+    return list(map(Load.of, results))
+
+
+def _carry(low: Lowering, initial: Node) -> Carry:
+    first = low.copy(initial)
+    return Carry(first, *(View.new(first.shape, initial.dtype) for _ in range(3)))
+
+
+def _row(view: View, *, reverse: bool) -> tuple[View, Cursor]:
+    trips, step = view.shape[0], view.strides[0]
+    places = (
+        View(view.buffer, (trips,), (-step,), (trips - 1) * step) if reverse else View(view.buffer, (trips,), (step,))
+    )
+    moving = replace(view.buffer, fill=None, contents=None)
+    return View(moving, view.shape[1:], view.strides[1:], view.offset), Cursor(moving, places)
+
+
+def in_python(low: Lowering, step: Step, loads: list[Node], as_function: Callable[[Body], Block]) -> list[Node]:
+    """Each body is a compiled function of its own, which is planned for the sizes that it meets."""
+    op, args = step.call
+    results = [View.new(result.shape, result.dtype) for result in step.results]
+    template = Template(op, {}, [result.shape for result in step.results])
+    blocks = [as_function(body) for body in step.bodies.values()]
+    counts = len(args.get("carried", ())), len(args.get("xs", ()))
+    low.add(Hosted((), BOOL, loads, template, results, blocks, *counts, args.get("reverse", False)))
+    return list(map(Load.of, results))

@@ -1,0 +1,159 @@
+"""A function as calls of primitives in core form, and what must be worked out about sizes while it runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import NameLoc
+from xdsl.ir import Operation
+
+from ...dialects import pd
+from ...dialects.core.context import Context, Typed
+from ...dialects.core.control import bodies_of, own_arguments
+from ...dialects.core.dtypes import DType
+from ...dialects.core.schema import Call, Schema
+from ...dialects.core.tensor import Tensor, as_objects
+from ...dialects.core.traits import HasBodies
+from ...dialects.errors import Error, need
+from ...dialects.ir.analysis import Symbolic
+from ...dialects.shapes.dims import Dim, Expr, Shape, evaluate, is_symbol, symbols
+from ...dialects.shapes.facts import Facts
+
+
+class NeedsInterpreter(Exception):
+    """Something is wrong with the data or with a size. The interpreter can say what, and where."""
+
+
+class Step(NamedTuple):
+    call: Call
+    results: list[Tensor]
+    holds_sizes: bool  # whether its result is known from sizes alone
+    source: str  # the op that it came from
+    bodies: "Mapping[str, Body]" = MappingProxyType({})
+
+
+class Reading(NamedTuple):
+    """The elements of a tensor are used as sizes, and get these symbols."""
+
+    tensor: Tensor
+    symbols: Sequence[Dim]
+
+
+class Body(NamedTuple):
+    inputs: list[Tensor]
+    steps: list[Step | Reading]
+    outputs: list[Tensor]
+
+
+class Recorder(Symbolic):
+    """Replaying a block in this context fills `steps`. A primitive that is not in core form is expanded."""
+
+    def __init__(self, facts: Facts):
+        super().__init__(facts)
+        self.steps: list[Step | Reading] = []
+        self.source = ""
+
+    def reach(self, operation: Operation) -> None:
+        named = isinstance(location := operation.location, NameLoc)
+        self.source = location.desc.data.partition("#")[0] if named else operation.name
+
+    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+        results = [self.tensor(typed) for typed in types]
+        holds_sizes = len(results) == 1 and results[0].elements is not None
+        self.steps.append(
+            Step(call, results, holds_sizes, self.source, self._bodies(call) if call.op.has(HasBodies) else {})
+        )
+        return results
+
+    def _bodies(self, call: Call) -> dict[str, Body]:
+        with self.inference:
+            types = [*own_arguments(call), *map(Typed.of, call.args["captured"])]
+        bodies: dict[str, Body] = {}
+        for name, body in bodies_of(call).items():
+            with Recorder(self.facts.scope()) as inner:
+                inputs = list(map(inner.tensor, types))
+                bodies[name] = Body(inputs, inner.steps, body(inputs))
+        return bodies
+
+    def elements(self, tensor: Tensor) -> Sequence[Dim]:
+        dims = Context.elements(self, tensor)
+        if tensor.elements is None:
+            tensor.elements = as_objects(dims, tensor.shape)
+            self.steps.append(Reading(tensor, dims))
+        return dims
+
+    def sizes(self, dims: Shape) -> Tensor:
+        tensor = super().sizes(dims)
+        self.steps.append(Step(Call(pd.shape, {}), [tensor], True, self.source))
+        return tensor
+
+
+class Template(NamedTuple):
+    """A call with types for its tensors, which can be made again at any sizes."""
+
+    op: Schema
+    args: dict[str, object]
+    shapes: Sequence[Shape]  # of its results
+
+    @staticmethod
+    def of(step: Step) -> "Template":
+        call = step.call.mapped(Typed.of)
+        return Template(call.op, call.args, [result.shape for result in step.results])
+
+    def dims(self) -> Iterator[Dim]:
+        def within(value: object) -> Iterator[Dim]:
+            if isinstance(value, Expr):
+                yield value
+            elif isinstance(value, list | tuple):
+                for item in value:
+                    yield from within(item)
+
+        return within([*self.args.values(), *self.shapes])
+
+    def call(self, sizes: dict[str, int], tensor: Callable[[Typed], Tensor]) -> Call:
+        def known(value: object) -> object:
+            if isinstance(value, Typed):
+                shape, dtype, elements = value
+                if elements is not None:  # which a later cut may be the first to read
+                    is_known = symbols(*elements.flat) <= sizes.keys()
+                    elements = as_objects([evaluate(dim, sizes) for dim in elements.flat], shape) if is_known else None
+                return tensor(Typed(tuple(evaluate(dim, sizes) for dim in shape), dtype, elements))
+            if isinstance(value, list | tuple):
+                return type(value)(map(known, value))
+            return evaluate(value, sizes) if isinstance(value, Expr) else value
+
+        return Call(self.op, {name: known(value) for name, value in self.args.items()})
+
+
+def learn(declared: Sequence[Shape], shapes: Sequence[Shape], sizes: dict[str, int]) -> None:
+    """Given the true shapes of some tensors, give values to their new symbols, and check their other dims."""
+    pairs = [pair for both in zip(declared, shapes, strict=True) for pair in zip(*both, strict=True)]
+    for dim, size in pairs:
+        if is_symbol(dim):
+            sizes.setdefault(str(dim), evaluate(size, {}))
+    if any(evaluate(dim, sizes) != size for dim, size in pairs):
+        raise NeedsInterpreter
+
+
+@dataclass
+class Sizing:
+    """What a plan does first. Nothing could be required on entry of a size that depends on data, or of one inside a
+    branch. So each op that uses such a size infers its shapes again, from plain numbers."""
+
+    inferred: list[Template] = field(default_factory=list)
+    computed: set[tuple[Dim, DType]] = field(default_factory=set)  # which a plan works out, in place of their ops
+
+    def apply(self, sizes: dict[str, int]) -> None:
+        with Context(Facts()) as context:
+            for template in self.inferred:
+                try:
+                    results = context.run(template.call(sizes, context.tensor))
+                except Error:
+                    raise NeedsInterpreter from None
+                learn(template.shapes, [result.shape for result in results], sizes)
+        for dim, dtype in self.computed:
+            # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
+            size, limits = evaluate(dim, sizes), np.iinfo(dtype)
+            need(limits.min <= size <= limits.max, f"the size {dim} is {size}, which overflows {dtype}")

@@ -1,0 +1,203 @@
+"""The code of a contraction: `out[b, i, j] = sum(x[b, i, k] * y[b, k, j])`, where each index is any number of loops.
+
+The blocking is that of Goto and van de Geijn, with the roles of the operands exchanged. A block of `y` is packed into
+panels that stay in the second-level cache. Six rows of `x` stay in the first, and meet each panel in turn. The
+micro-kernel holds a tile of six rows by one panel in registers.
+"""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from ...dialects.core.dtypes import FLOATS, INT64, DType
+from ..codegen.floats import multiply_add
+from ..codegen.function import Function, KernelFunction, Pointer
+from ..codegen.memory import Variable
+from ..codegen.values import Value, larger, select, smaller
+from ..cpu import Cpu
+from .packing import SPELLING_WORDS, Packer, Spelling, stage_elements, write_spell
+
+T = TypeVar("T")
+TILE_ROWS = 6
+UNROLLED = 4
+AXES = 9  # the batch and the two axes of the matrices, for x, y and out
+IMAGE_WORDS = 5
+PACK, PACK_ONLY, PACKED = range(3)  # what is to be done about y
+
+
+class Table(NamedTuple, Generic[T]):
+    """After these come the images of x and y, the place of each axis in the table, and the axes."""
+
+    first_matrix: T
+    end_matrix: T
+    first_row: T
+    end_row: T
+    first_column: T
+    end_column: T
+    depth: T
+    block_rows: T
+    block_columns: T
+    block_depth: T
+    x_pitch: T  # of packed rows
+    x_start: T  # of packed rows within the scratch, in elements
+    accumulates: T
+    mode: T
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    vectors: int  # in a row of a tile
+
+    @staticmethod
+    def of(cpu: Cpu, dtype: DType) -> "Tiling":
+        return Tiling(cpu.lanes * 4 // dtype.itemsize, cpu.registers // 8)
+
+    @property
+    def panel(self) -> int:
+        return self.lanes * self.vectors
+
+
+def fixed_scratch(tiling: Tiling, dtype: DType) -> int:
+    """The bytes before the packed blocks."""
+    return 7 * SPELLING_WORDS * 8 + stage_elements(tiling.panel) * dtype.itemsize
+
+
+def write_contraction(cpu: Cpu, dtype: DType) -> str:
+    tiling = Tiling.of(cpu, dtype)
+    f = KernelFunction([dtype] * 4)
+    x, y, out, kept = f.operands
+    table = Table(*f.entries(count := len(Table._fields)))
+    x_image, y_image = f.table.at(count), f.table.at(count + IMAGE_WORDS)
+    axes = [f.table.at(f.entry(count + 2 * IMAGE_WORDS + axis)) for axis in range(AXES)]
+    matrix, x_rows, x_depth, y_depth, y_columns, out_rows, out_columns = (
+        Spelling(f.scratch.of(INT64).at(index * SPELLING_WORDS)) for index in range(7)
+    )
+    stage = f.scratch.at(7 * SPELLING_WORDS * 8).of(dtype)
+    blocks = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
+    spell, pack = write_spell(f), Packer(f, dtype, tiling.lanes, tiling.panel).pack
+    multiply = _write_block(f, dtype, tiling)
+
+    def matrix_of(operand: Pointer, axis: Pointer, index: Value) -> Pointer:
+        f.call(spell, matrix.words, axis, index, 1)
+        return operand.at(matrix.offsets[0])
+
+    with f.loop(table.first_matrix, table.end_matrix) as index:
+        x, y, out = (matrix_of(operand, axes[3 * i], index) for i, operand in enumerate((x, y, out)))
+        with f.loop(table.first_row, table.end_row, table.block_rows) as row:
+            rows = smaller(table.end_row - row, table.block_rows)
+            f.call(spell, x_rows.words, axes[1], row, rows)
+            f.call(spell, out_rows.words, axes[7], row, rows)
+            kept_offset = f.variable(0)
+            with f.loop(0, larger(table.depth, 1), table.block_depth) as start:  # with no terms, zeros are stored
+                depth = smaller(table.depth - start, table.block_depth)
+                f.call(spell, x_depth.words, axes[2], start, depth)
+                f.call(spell, y_depth.words, axes[4], start, depth)
+                as_it_lies = x_rows.is_regular & x_depth.is_dense & (x_image[0] == 0)
+                left = blocks.at(table.x_start)
+                with f.when(~as_it_lies & (table.mode != PACK_ONLY)):
+                    f.call(pack, left, x, x_rows.words, x_depth.words, x_image, stage, table.x_pitch, tiling.panel)
+                left = _chosen(f, as_it_lies, x.at(x_rows.offsets[0] + x_depth.offsets[0]), left)
+                pitch = select(as_it_lies, x_rows.step, table.x_pitch)
+                panel_step = ((depth + tiling.lanes - 1) & -tiling.lanes) * tiling.panel + tiling.panel
+                adds = ((start > 0) | (table.accumulates != 0)).astype(INT64)
+                with f.loop(table.first_column, table.end_column, table.block_columns) as column:
+                    columns = smaller(table.end_column - column, table.block_columns)
+                    right = _chosen(f, table.mode == PACK, blocks, kept.at(kept_offset.get()))
+                    kept_offset.set(kept_offset.get() + (columns + tiling.panel - 1) / tiling.panel * panel_step)
+                    with f.when(table.mode != PACKED):
+                        f.call(spell, y_columns.words, axes[5], column, columns)
+                        f.call(pack, right, y, y_depth.words, y_columns.words, y_image, stage, tiling.panel, panel_step)
+                    with f.when(table.mode != PACK_ONLY):
+                        f.call(spell, out_columns.words, axes[8], column, columns)
+                        f.call(
+                            multiply,
+                            left,
+                            right,
+                            out,
+                            out_rows.words,
+                            out_columns.words,
+                            pitch,
+                            panel_step,
+                            depth,
+                            adds,
+                        )
+    return f.source()
+
+
+def _chosen(f: Function, condition: Value, a: Pointer, b: Pointer) -> Pointer:
+    return Pointer(f.builder, f.builder.select(condition.raw, a.raw, b.raw), a.dtype)
+
+
+def _write_block(parent: Function, dtype: DType, tiling: Tiling) -> Function:
+    """Every tile of a block. One whose columns are not whole dense vectors in `out` goes by way of the stack."""
+    lanes, panel = tiling.lanes, tiling.panel
+    tiles = [
+        _write_tile(parent, dtype, tiling, height, width)
+        for height in range(1, TILE_ROWS + 1)
+        for width in range(1, tiling.vectors + 1)
+    ]
+    f = parent.helper("block", [dtype, dtype, dtype, INT64, INT64], 4)
+    (x, y, out, row_words, column_words), (pitch, panel_step, depth, adds) = f.pointers, f.numbers
+    rows, columns = Spelling(row_words), Spelling(column_words)
+    addresses, spare, spare_rows = f.local(INT64, len(tiles)), f.local(dtype, TILE_ROWS * panel), f.local(INT64, 8)
+    for index, tile in enumerate(tiles):
+        addresses[index] = f.address(tile.raw)
+    spare_rows.vector(0, 8).store(f.number(range(0, 8 * panel, panel)))
+    with f.loop(0, rows.count, TILE_ROWS) as row:
+        height, left, offsets = smaller(rows.count - row, TILE_ROWS), x.at(row * pitch), rows.offsets.at(row)
+        with f.loop(0, columns.count, panel) as column:
+            width, places = smaller(columns.count - column, panel), columns.offsets.at(column)
+            tile = addresses[(height - 1) * tiling.vectors + (width - 1) / lanes]
+            right, dense = y.at(column / panel * panel_step), f.variable(columns.is_dense)
+            with f.when(~dense.get()):
+                astray = places.vector(0, panel).load() != f.number(range(panel)) + places[0]
+                dense.set(~(astray & f.first_lanes(width, panel)).any())
+            with f.either(dense.get() & (width % lanes == 0)) as (directly, indirectly):
+                with directly:
+                    f.call(tile, left, right, out.at(places[0]), offsets, pitch, depth, adds)
+                with indirectly:
+                    f.call(tile, left, right, spare, spare_rows, pitch, depth, 0)
+                    with f.loop(0, height) as i, f.loop(0, width) as j:
+                        place, term = out.at(offsets[i] + places[j]), f.variable(spare[i * panel + j])
+                        with f.when(adds != 0):
+                            term.set(term.get() + place[0])
+                        place[0] = term.get()
+    return f.finish()
+
+
+def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, width: int) -> Function:
+    """The micro-kernel. At each step, one number of each row multiplies `width` vectors of the panel."""
+    f, lanes = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64], 3), tiling.lanes
+    (x, y, out, offsets), (pitch, depth, adds) = f.pointers, f.numbers
+    targets = [out.at(offsets[row]) for row in range(height)]
+    for target in targets:
+        for line in (*range(0, width * lanes, 64 // dtype.itemsize), width * lanes - 1):
+            target.at(line).prefetch()
+    totals = [[Variable(f.number(0, dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
+    rows = [x.at(pitch * row) for row in range(height)]
+
+    def step(k: Value) -> None:
+        vectors = [y.vector(k * tiling.panel + column * lanes, lanes).load() for column in range(width)]
+        for row, row_totals in zip(rows, totals, strict=True):
+            factor = row[k].spread(lanes)
+            for vector, total in zip(vectors, row_totals, strict=True):
+                total.set(
+                    multiply_add(factor, vector, total.get()) if dtype in FLOATS else factor * vector + total.get()
+                )
+
+    whole = depth & -UNROLLED if height == TILE_ROWS else 0
+    if height == TILE_ROWS:
+        with f.loop(0, whole, UNROLLED) as k:
+            for more in range(UNROLLED):
+                step(k + more)
+    with f.loop(whole, depth) as k:
+        step(k)
+    cells = [
+        (target.vector(column * lanes, lanes), total)
+        for target, row_totals in zip(targets, totals, strict=True)
+        for column, total in enumerate(row_totals)
+    ]
+    with f.when(adds != 0):
+        for place, total in cells:
+            total.set(total.get() + place.load())
+    for place, total in cells:
+        place.store(total.get())
+    return f.finish()

@@ -1,0 +1,205 @@
+"""Convolutions in which each channel has a filter of its own. They are too thin for a product.
+
+A plane at a time is copied into the scratch, with zeros around it. Its columns are sorted by their remainder by the
+stride, so that whatever the stride and the dilation, each tap of the filter is one dense load at a fixed offset:
+
+    columns 0 1 2 3 4 5, stride 2, padding 1   ->   0 | 0 2 4 | 0 | 1 3 5      taps at 4, 1 and 5
+
+For the gradient of the input, the plane is spread out instead, with zeros between its elements.
+"""
+
+import operator
+from typing import Generic, NamedTuple, TypeVar
+
+from ...dialects.core.dtypes import DType
+from ..codegen.floats import multiply_add
+from ..codegen.function import KernelFunction, Pointer
+from ..codegen.memory import Variable
+from ..codegen.values import Value, select, shuffled, smaller
+from ..cpu import Cpu
+from ..graph.nodes import Depthwise
+from .launch import Launch, Part, Routine, Setting, rounded_up
+
+T = TypeVar("T")
+ROWS_AT_ONCE = 8  # each has a total in a register
+TAPS_AT_ONCE = 9
+
+
+class Table(NamedTuple, Generic[T]):
+    """After these come each tap's offset in the scratch and in the filter."""
+
+    first_channel: T
+    end_channel: T
+    images: T
+    height: T  # of the plane that is copied
+    width: T
+    rows: T  # of the plane that is made, or of the cotangent
+    columns: T
+    taps: T
+    x_image: T  # strides
+    x_channel: T
+    x_row: T
+    y_image: T
+    y_channel: T
+    y_row: T
+    filter_channel: T
+    origin: T  # in the scratch: where the first element goes,
+    pitch: T  # the next row,
+    spread: T  # the next column of the same remainder,
+    remainders: T
+    remainder_step: T  # and the next remainder
+    window_step: T  # from one row of windows to the next
+    size: T
+
+
+def routines(node: Depthwise) -> list[Routine]:
+    return [Routine(write_filter_gradient if node.gives_filter else write_convolution, (node.dtype,))]
+
+
+def launches(node: Depthwise, setting: Setting) -> list[Launch]:
+    size_of = setting.size_of
+    (images, channels, height, width), (_, _, rows, columns) = (map(size_of, view.shape) for view in (node.x, node.y))
+    x_strides, filter_strides, y_strides = (list(map(size_of, view.strides)) for view in (node.x, node.filter, node.y))
+    down, across = node.slides
+    lanes = setting.cpu.lanes * 4 // node.dtype.itemsize
+    stride = 1 if node.spreads else across.stride
+    row_spread, spread = (down.stride, across.stride) if node.spreads else (1, 1)
+    row_step = 1 if node.spreads else down.stride
+    tap_rows, tap_columns = (
+        [
+            (tap * slide.dilation - setting.size_of(slide.before)) * (-1 if node.spreads else 1)
+            for tap in range(slide.kernel)
+        ]
+        for slide in node.slides
+    )
+    top, left = max(0, -min(tap_rows)), max(0, -(min(tap_columns) // stride))
+    read_across = rounded_up(columns, lanes) + max(0, max(tap_columns) // stride)
+    remainder_step = left + max(read_across, rounded_up(-(-width // stride), lanes) * spread)
+    pitch = remainder_step * stride
+    read_down = rounded_up(rows, ROWS_AT_ONCE) * row_step + max(0, *tap_rows)
+    size = rounded_up((top + max(read_down, height * row_spread)) * pitch, lanes)
+    origin = top * pitch + left
+    taps = [
+        (
+            origin + row * pitch + column % stride * remainder_step + column // stride,
+            i * filter_strides[1] + j * filter_strides[2],
+        )
+        for i, row in enumerate(tap_rows)
+        for j, column in enumerate(tap_columns)
+    ]
+    work = images * channels * (height * width + rows * columns * len(taps)) // 8
+    sizes = images, height, width, rows, columns, len(taps), *x_strides[:3], *y_strides[:3], filter_strides[0]
+    layout = origin, pitch * row_spread, spread, stride, remainder_step, pitch * row_step, size
+    places = [setting.place(view) for view in (node.x, node.filter, node.y)]
+    parts = [
+        Part(places, [*Table._make((*share, *sizes, *layout)), *(offset for tap in taps for offset in tap)])
+        for share in setting.ranges(channels, work)
+    ]
+    scratch = (size + (len(taps) + TAPS_AT_ONCE) * lanes) * node.dtype.itemsize
+    return [Launch(routines(node)[0], parts, work, scratch)]
+
+
+class _Writer(KernelFunction):
+    def __init__(self, cpu: Cpu, dtype: DType):
+        super().__init__([dtype] * 3)
+        self.x, self.filter, self.y = self.operands
+        self.sizes = Table(*self.entries(len(Table._fields)))
+        self.taps, self.plane = self.table.at(len(Table._fields)), self.scratch.of(dtype)
+        self.lanes = cpu.lanes * 4 // dtype.itemsize
+        self.zeros = self.number(0, dtype).spread(self.lanes)
+        with self.loop(0, self.sizes.size, self.lanes) as index:
+            self.plane.vector(index, self.lanes).store(self.zeros)
+
+    def copy_plane(self, image: Value, channel: Value) -> None:
+        """Whole vectors are stored, whose spare lanes are zeros, as the padding is."""
+        sizes, lanes = self.sizes, self.lanes
+        source, target = self.x.at(image * sizes.x_image + channel * sizes.x_channel), self.plane.at(sizes.origin)
+
+        def load(row: Value, column: Value) -> Value:
+            mask = self.first_lanes(sizes.width - column, lanes)
+            return source.vector(row * sizes.x_row + column, lanes).load(mask, self.zeros)
+
+        def store(row: Value, column: Value, vector: Value) -> None:
+            target.vector(row * sizes.pitch + column, vector.lanes).store(vector)
+
+        as_it_is, sorted_in_two = (sizes.remainders * sizes.spread == 1), sizes.remainders == 2
+        spread_by_two = sizes.spread == 2
+        with self.when(as_it_is), self.loop(0, sizes.height) as row, self.loop(0, sizes.width, lanes) as column:
+            store(row, column, load(row, column))
+        with (
+            self.when(sorted_in_two),
+            self.loop(0, sizes.height) as row,
+            self.loop(0, sizes.width, 2 * lanes) as column,
+        ):
+            a, b = load(row, column), load(row, column + lanes)
+            for remainder in (0, 1):
+                picked = shuffled(a, b, range(remainder, 2 * lanes, 2))
+                store(row, (column >> 1) + sizes.remainder_step * remainder, picked)
+        with self.when(spread_by_two), self.loop(0, sizes.height) as row, self.loop(0, sizes.width, lanes) as column:
+            picks = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+            store(row, column * 2, shuffled(load(row, column), self.zeros, picks))
+        otherwise = ~(as_it_is | sorted_in_two | spread_by_two)
+        with self.when(otherwise), self.loop(0, sizes.height) as row, self.loop(0, sizes.width) as column:
+            place = column % sizes.remainders * sizes.remainder_step + column / sizes.remainders * sizes.spread
+            store(row, place, source[row * sizes.x_row + column])
+
+    def plane_of_y(self, image: Value, channel: Value) -> Pointer:
+        return self.y.at(image * self.sizes.y_image + channel * self.sizes.y_channel)
+
+
+def write_convolution(cpu: Cpu, dtype: DType) -> str:
+    """`y` is dense within a plane. So the spare lanes of a row's last vector may spill into the next row, which is
+    written later: the vectors of a band of rows go from right to left."""
+    f = _Writer(cpu, dtype)
+    sizes, lanes = f.sizes, f.lanes
+    last_vector, area = (sizes.columns - 1) & -lanes, sizes.rows * sizes.columns
+    with f.loop(sizes.first_channel, sizes.end_channel) as channel, f.loop(0, sizes.images) as image:
+        f.copy_plane(image, channel)
+        weights, out = f.filter.at(channel * sizes.filter_channel), f.plane_of_y(image, channel)
+        with f.loop(0, sizes.rows, ROWS_AT_ONCE) as band, f.loop(0, sizes.columns, lanes) as from_right:
+            column = last_vector - from_right
+            totals = [Variable(f.zeros) for _ in range(ROWS_AT_ONCE)]
+            windows = f.plane.at(band * sizes.window_step + column)
+            with f.loop(0, sizes.taps) as tap:
+                weight, source = weights[f.taps[2 * tap + 1]], windows.at(f.taps[2 * tap])
+                for row, total in enumerate(totals):
+                    total.set(multiply_add(source.vector(sizes.window_step * row, lanes).load(), weight, total.get()))
+            for row, total in enumerate(totals):
+                start = (band + row) * sizes.columns + column
+                with f.either(start + lanes <= area) as (inside, at_the_end):
+                    with inside:
+                        out.vector(start, lanes).store(total.get())
+                    with at_the_end, f.when(start < area):
+                        out.vector(start, lanes).store(total.get(), f.first_lanes(area - start, lanes))
+    return f.source()
+
+
+def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
+    """Each tap has a vector of totals. A strip of a plane is summed in registers, and then added to it."""
+    f = _Writer(cpu, dtype)
+    sizes, lanes = f.sizes, f.lanes
+    sums = f.plane.at(sizes.size)
+    with f.loop(sizes.first_channel, sizes.end_channel) as channel:
+        with f.loop(0, sizes.taps + TAPS_AT_ONCE) as tap:
+            sums.vector(tap * lanes, lanes).store(f.zeros)
+        with f.loop(0, sizes.images) as image:
+            f.copy_plane(image, channel)
+            cotangent = f.plane_of_y(image, channel)
+            with f.loop(0, sizes.taps, TAPS_AT_ONCE) as first, f.loop(0, sizes.columns, lanes) as column:
+                mask, totals = (
+                    f.first_lanes(sizes.columns - column, lanes),
+                    [Variable(f.zeros) for _ in range(TAPS_AT_ONCE)],
+                )
+                offsets = [f.taps[2 * smaller(first + tap, sizes.taps - 1)] for tap in range(TAPS_AT_ONCE)]
+                with f.loop(0, sizes.rows) as row:
+                    factor = cotangent.vector(row * sizes.y_row + column, lanes).load(mask, f.zeros)
+                    windows = f.plane.at(row * sizes.window_step + column)
+                    for offset, total in zip(offsets, totals, strict=True):
+                        total.set(multiply_add(windows.vector(offset, lanes).load(), factor, total.get()))
+                for tap, total in enumerate(totals):
+                    place = sums.vector((first + tap) * lanes, lanes)
+                    place.store(place.load() + select(mask, total.get(), 0))
+        with f.loop(0, sizes.taps) as tap:
+            total = sums.vector(tap * lanes, lanes).load().across(operator.add)
+            f.filter[channel * sizes.filter_channel + f.taps[2 * tap + 1]] = total
+    return f.source()

@@ -1,0 +1,99 @@
+"""What a stage becomes once its sizes are known."""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from ...dialects.shapes.dims import Atom, Dim, apply_function, static
+from ..cpu import Cpu
+from ..graph.views import Buffer, View
+
+LEAST_WORK = 2**15  # for a thread, in cycles; handing it a part takes a small fraction of that
+
+
+class Routine(NamedTuple):
+    """A kernel that all programs share. `write(cpu, *options)` gives its source."""
+
+    write: Callable[..., str]
+    options: tuple[Hashable, ...] = ()
+
+
+Place: TypeAlias = tuple[Buffer, int]  # with an offset in bytes
+
+
+class Part(NamedTuple):
+    """The table of one call of a kernel."""
+
+    operands: Sequence[Place]
+    numbers: Sequence[int]
+
+
+class Launch(NamedTuple):
+    """Threads may run the parts in any order, and at once."""
+
+    function: str | Routine
+    parts: Sequence[Part]
+    work: int  # roughly, in cycles
+    scratch: int = 0  # the bytes that each thread needs for itself
+    overwrites: Mapping[Buffer, Sequence[Buffer]] = {}  # buffers that one may replace, if they die here
+
+
+class Sizes(dict[Dim, int]):
+    """The value of any dim, worked out once."""
+
+    def __init__(self, symbols: Mapping[str, int]):
+        self.symbols = symbols
+
+    def __missing__(self, dim: Dim) -> int:
+        if isinstance(dim, int):
+            value = dim
+        elif dim.atom is None:
+            value = sum(prod(map(self._atom, monomial), start=factor) for monomial, factor in dim.terms.items())
+        else:
+            value = self._atom(dim.atom)
+        self[dim] = value
+        return value
+
+    def _atom(self, atom: Atom) -> int:
+        if not atom.args:
+            return self.symbols[atom.text]
+        return static(apply_function(atom.function, map(self.__getitem__, atom.args)))[0]
+
+
+class Setting(NamedTuple):
+    """What a stage is planned for."""
+
+    sizes: Sizes
+    cpu: Cpu
+    threads: int
+
+    @property
+    def size_of(self) -> Callable[[Dim], int]:
+        return self.sizes.__getitem__
+
+    def given(self, symbols: Mapping[Dim, int]) -> "Setting":
+        return self._replace(sizes=Sizes({**self.sizes.symbols, **{str(dim): size for dim, size in symbols.items()}}))
+
+    def place(self, view: View) -> Place:
+        return place(view.buffer, self.size_of(view.offset))
+
+    def shares(self, work: int) -> int:
+        """How many threads that much work is worth."""
+        return max(1, min(self.threads, work // LEAST_WORK))
+
+    def ranges(self, count: int, work: int, unit: int = 1) -> list[tuple[int, int]]:
+        """`range(count)` cut among the threads, at multiples of `unit`."""
+        units = -(-count // unit)
+        shares = max(1, min(self.shares(work), units))
+        ends = [min(count, units * share // shares * unit) for share in range(shares + 1)]
+        return list(itertools.pairwise(ends))
+
+
+def place(buffer: Buffer, offset: int = 0) -> Place:
+    """`offset` counts elements. The address of a position is that position."""
+    return buffer, offset if buffer.is_positions else offset * buffer.dtype.itemsize
+
+
+def rounded_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit

@@ -1,0 +1,205 @@
+"""Copies a block of a contraction's operand into the order in which the micro-kernel reads it.
+
+An axis of the operand is several loops taken as one, such as a convolution's (image, row, column). `spell` writes out
+where each of a block's indices lies, so the element at (i, j) is at `offsets[i] + other_offsets[j]`. It also writes
+coordinates in the image, which add up likewise. An element outside the image is padding: it is 0, and is never read.
+"""
+
+from collections.abc import Sequence
+
+from ...dialects.core.dtypes import BOOL, INT32, INT64, DType
+from ..codegen.function import Function, Pointer
+from ..codegen.values import UINT32, Value, select, shuffled, smaller
+
+LONGEST_BLOCK = 1056  # indices
+_SLACK = 16  # a vector that starts within the block may end beyond it
+_CAPACITY = LONGEST_BLOCK + _SLACK
+SPELLING_WORDS = 8 + 2 * _CAPACITY
+TURNED_AT_ONCE = 32  # rows that are staged, before they are transposed
+STAGE_PITCH = _CAPACITY
+
+
+class Spelling:
+    """A block of an axis, in memory."""
+
+    def __init__(self, words: Pointer):
+        self.words, self.offsets = words, words.at(8)
+        self.ys = self.offsets.at(_CAPACITY).of(INT32)
+        self.xs = self.ys.at(_CAPACITY)
+
+    @property
+    def count(self) -> Value:
+        return self.words[0]
+
+    @property
+    def step(self) -> Value:
+        """The stride of the innermost loop."""
+        return self.words[1]
+
+    @property
+    def is_regular(self) -> Value:
+        """Whether that stride holds throughout the block."""
+        return self.words[2] != 0
+
+    @property
+    def stretch(self) -> Value:
+        """How many indices in a row lie near enough to be loaded as vectors."""
+        return self.words[3]
+
+    @property
+    def is_dense(self) -> Value:
+        return self.is_regular & (self.step == 1)
+
+
+def write_spell(parent: Function) -> Function:
+    """`spell(spelling, axis, first, count)`. An axis is a count of loops, and each loop's size, stride, dy and dx."""
+    f = parent.helper("spell", [INT64, INT64], 2)
+    (words, axis), (first, count), lanes = f.pointers, f.numbers, 8
+    block, size = Spelling(words), axis[1]
+    words[0], words[1] = count, axis[2]
+    words[3] = select((axis[2] == 1) | (axis[2] == 2), smaller(size, count), 0)
+    done = f.variable(0)
+    with f.as_long_as(lambda: done.get() < count):
+        rest, sums = f.variable(first + done.get()), [f.variable(0) for _ in range(3)]
+        with f.loop(0, axis[0]) as loop:
+            numbers = axis.at(1 + 4 * loop)
+            for index, total in enumerate(sums, 1):
+                total.set(total.get() + rest.get() % numbers[0] * numbers[index])
+            rest.set(rest.get() / numbers[0])
+        length = smaller(size - (first + done.get()) % size, count - done.get())
+        words[2] = (length == count).astype(INT64)
+        for index, (array, total) in enumerate(zip((block.offsets, block.ys, block.xs), sums, strict=True), 2):
+            stride = axis[index].astype(array.dtype)
+            start = total.get().astype(array.dtype) + f.number(range(lanes), array.dtype) * stride
+            with f.loop(0, length, lanes) as place:
+                array.vector(done.get() + place, lanes).store(start + place.astype(array.dtype) * stride)
+        done.set(done.get() + length)
+    return f.finish()
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """A square of vectors. Shuffles within 16 bytes are the cheap ones, so those come first, and then whole groups."""
+    lanes, group = len(rows), 16 // rows[0].dtype.itemsize
+    rows, half = list(rows), group // 2
+    low = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + half for lane in low]
+    for _ in range(group.bit_length() - 1):
+        pairs = [(rows[start + i], rows[start + i + half]) for start in range(0, lanes, group) for i in range(half)]
+        rows = [shuffled(a, b, picks) for a, b in pairs for picks in (low, high)]
+    while group < lanes:
+        low = [lane - group + lanes if lane & group else lane for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & group):
+            a, b = rows[row], rows[row + group]
+            rows[row], rows[row + group] = shuffled(a, b, low), shuffled(a, b, [lane + group for lane in low])
+        group *= 2
+    return rows
+
+
+class Packer:
+    """Writes `pack(target, source, outer, inner, image, stage, pitch, panel_step)`.
+
+    The element at (o, i) goes to `o * pitch + i // panel * panel_step + i % panel`, and spare lanes are zeros. `image`
+    holds whether there is padding, the coordinates of the first element, and the image's height and width.
+    """
+
+    def __init__(self, parent: Function, dtype: DType, lanes: int, panel: int):
+        self.parent, self.dtype, self.lanes, self.panel = parent, dtype, lanes, panel
+        copy, turn, strips = self._copy(), self._turn(), self._strips()
+        self.pack = f = parent.helper("pack", [dtype, dtype, INT64, INT64, INT64, dtype], 2)
+        (target, source, outer_words, inner_words, image, stage), (pitch, panel_step) = f.pointers, f.numbers
+        outer, inner, plain = Spelling(outer_words), Spelling(inner_words), image[0] == 0
+        with f.when(plain & inner.is_dense):
+            f.call(copy, target, source.at(inner.offsets[0]), outer.offsets, outer.count, inner.count, *f.numbers)
+            f.finish()
+        with f.when(plain & outer.is_dense):
+            f.call(turn, target, source.at(outer.offsets[0]), inner.offsets, outer.count, inner.count, *f.numbers)
+            f.finish()
+        # Vectors run along the axis that has the longer stretches of near elements.
+        with f.when(outer.stretch <= inner.stretch):
+            f.call(strips, target, source, outer_words, inner_words, image, 0, outer.count, pitch, panel_step)
+            f.finish()
+        at_once = max(TURNED_AT_ONCE, panel)
+        rows = f.local(INT64, at_once)
+        rows.vector(0, at_once).store(f.number(range(0, at_once * STAGE_PITCH, STAGE_PITCH)))
+        with f.loop(0, inner.count, at_once) as first:
+            count = smaller(inner.count - first, at_once)
+            f.call(strips, stage, source, inner_words, outer_words, image, first, count, STAGE_PITCH, panel)
+            f.call(turn, target.at(self._column(first, panel_step)), stage, rows, outer.count, count, *f.numbers)
+        f.finish()
+
+    def _column(self, index: Value, panel_step: Value) -> Value:
+        return (index >> self.panel.bit_length() - 1) * panel_step + (index & self.panel - 1)
+
+    def _copy(self) -> Function:
+        """For a source that is dense along the inner axis."""
+        f, lanes = self.parent.helper("copy", [self.dtype, self.dtype, INT64], 4), self.lanes
+        (target, source, offsets), (outer_count, inner_count, pitch, panel_step) = f.pointers, f.numbers
+        zero, whole = f.number(0, self.dtype), inner_count & -self.panel
+        with f.loop(0, outer_count) as outer:
+            row, into = source.at(offsets[outer]), target.at(outer * pitch)
+            later = source.at(offsets[smaller(outer + 8, outer_count - 1)])
+            with f.loop(0, whole, self.panel) as inner:
+                for line in range(0, self.panel, 64 // self.dtype.itemsize):
+                    later.at(inner + line).prefetch()
+                into.vector(self._column(inner, panel_step), self.panel).store(row.vector(inner, self.panel).load())
+            with f.loop(whole, inner_count, lanes) as inner:
+                last = row.vector(inner, lanes).load(f.first_lanes(inner_count - inner, lanes), zero)
+                into.vector(self._column(inner, panel_step), lanes).store(last)
+        return f.finish()
+
+    def _turn(self) -> Function:
+        """For a source that is dense along the outer axis. The target has room for whole squares."""
+        f, lanes = self.parent.helper("turn", [self.dtype, self.dtype, INT64], 4), self.lanes
+        (target, source, offsets), (outer_count, inner_count, pitch, panel_step) = f.pointers, f.numbers
+        with f.loop(0, inner_count, lanes) as inner:
+            rows = [source.at(offsets[smaller(inner + lane, inner_count - 1)]) for lane in range(lanes)]
+            into = target.at(self._column(inner, panel_step))
+
+            def square(outer: Value, mask: Value | None) -> None:
+                vectors = [row.vector(outer, lanes).load(mask, f.number(0, self.dtype)) for row in rows]
+                for lane, vector in enumerate(transposed(vectors)):
+                    into.vector((outer + lane) * pitch, lanes).store(vector)
+
+            f.vectors(outer_count, lanes, square)
+        return f.finish()
+
+    def _strips(self) -> Function:
+        """For any source. A vector's lanes fall into runs with one stride, and each run is one masked load.
+
+        With an image 5 wide, the 8 pixels from the fourth on are runs of 2, 5 and 1.
+        """
+        f, lanes = self.parent.helper("strips", [self.dtype, self.dtype, INT64, INT64, INT64], 4), self.lanes
+        (target, source, outer_words, inner_words, image), (first, count, pitch, panel_step) = f.pointers, f.numbers
+        outer, inner = Spelling(outer_words), Spelling(inner_words)
+        top, left, height, width = (image[index].astype(INT32) for index in range(1, 5))
+        step = select(inner.step == 2, f.number(2), 1)
+        zeros = f.number(0, self.dtype).spread(lanes)
+        with f.loop(0, inner.count, lanes) as start:
+            into = target.at(self._column(start, panel_step))
+            ys, xs = inner.ys.vector(start, lanes).load() + top, inner.xs.vector(start, lanes).load() + left
+            origins = inner.offsets.vector(start, lanes).load() - f.number(range(lanes)) * step
+            wanted = f.first_lanes(inner.count - start, lanes)
+            left_over = f.variable(wanted)
+            with f.as_long_as(lambda: left_over.get().any()):
+                lane = left_over.get().first_true()
+                origin = inner.offsets[start + lane] - lane * step
+                run = left_over.get() & (origins == origin)
+                left_over.set(left_over.get() & ~run)
+
+                def read(index: Value, stride: int, padded: bool) -> Value:
+                    mask, address = run, source.at(origin + outer.offsets[index])
+                    if padded:
+                        for place, extent in ((ys + outer.ys[index], height), (xs + outer.xs[index], width)):
+                            mask = mask & (place.view(UINT32) < extent.view(UINT32))
+                    return address.vector(0, lanes)._replace(stride=stride).load(mask, zeros)
+
+                for stride, padded, is_first in ((s, p, i) for s in (1, 2) for p in (0, 1) for i in (0, 1)):
+                    case = (step == stride) & (image[0] == padded) & ((lane == 0) == f.number(is_first, BOOL))
+                    with f.when(case), f.loop(0, count) as row:
+                        place, vector = into.vector(row * pitch, lanes), read(first + row, stride, bool(padded))
+                        place.store(vector if is_first else select(run, vector, place.load()))
+        return f.finish()
+
+
+def stage_elements(panel: int) -> int:
+    return max(TURNED_AT_ONCE, panel) * STAGE_PITCH

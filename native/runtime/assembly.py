@@ -1,0 +1,91 @@
+"""Stages at known sizes, as the driver's words. Memory is laid out from the inside out, and then words are written."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from ..graph.nodes import Node
+from ..graph.views import Buffer
+from ..kernels.launch import Launch, Routine, Setting
+from .arena import Layout, lay_out
+from .driver import Op, instruction
+
+Location = tuple[int, int]  # a register, and an offset in bytes
+
+
+class Assembler:
+    """What the words of one plan are written with."""
+
+    def __init__(self, addresses: Mapping[str | Routine, int], registers: int):
+        self.addresses, self.registers = addresses, registers
+        self.locations: dict[Buffer, Location] = {}
+        self.scratch = 0
+        self.threads = 1
+
+    def new_register(self) -> int:
+        self.registers += 1
+        return self.registers - 1
+
+    def launch(self, launch: Launch) -> list[int]:
+        self.scratch, self.threads = max(self.scratch, launch.scratch), max(self.threads, len(launch.parts))
+        tables: list[int] = []
+        for operands, numbers in launch.parts:
+            for buffer, offset in operands:
+                register, start = self.locations[buffer]
+                tables += register, start + offset
+            tables += numbers
+        count = len(launch.parts)
+        return (
+            instruction(Op.LAUNCH, self.addresses[launch.function], count, len(tables) // count, launch.work + 1)
+            + tables
+        )
+
+
+class Step(NamedTuple):
+    """A launch, a loop or a branch."""
+
+    stage: Node
+    buffers: Collection[Buffer]
+    assemble: Callable[[Assembler], list[int]]
+    work: int
+    overwrites: Mapping[Buffer, Sequence[Buffer]] = {}
+
+    @staticmethod
+    def of(stage: Node, launch: Launch) -> "Step":
+        buffers = {buffer: None for part in launch.parts for buffer, _ in part.operands}
+        return Step(stage, buffers, lambda assembler: assembler.launch(launch), launch.work, launch.overwrites)
+
+
+class Planned(NamedTuple):
+    """A block, with its own buffers laid out."""
+
+    steps: Sequence[Step]
+    layout: Layout
+
+    @staticmethod
+    def of(
+        steps: Sequence[Step], setting: Setting, outer: Collection[Buffer], results: Mapping[Buffer, int]
+    ) -> "Planned":
+        sizes = {
+            buffer: setting.size_of(buffer.size) * buffer.dtype.itemsize
+            for step in steps
+            for buffer in step.buffers
+            if not (buffer in outer or buffer in results or buffer.is_positions or buffer.contents is not None)
+        }
+        return Planned(steps, lay_out(steps, sizes, results))
+
+    @property
+    def work(self) -> int:
+        return sum(step.work for step in self.steps)
+
+    @property
+    def outer_buffers(self) -> list[Buffer]:
+        return [buffer for step in self.steps for buffer in step.buffers if buffer not in self.layout.places]
+
+    def assemble_each(self, assembler: Assembler, arena: Location) -> list[list[int]]:
+        for buffer, (owner, offset) in self.layout.places.items():
+            register, start = arena if owner is None else assembler.locations[owner]
+            assembler.locations[buffer] = register, start + offset
+        return [step.assemble(assembler) for step in self.steps]
+
+    def assemble(self, assembler: Assembler, arena: Location) -> list[int]:
+        return [word for words in self.assemble_each(assembler, arena) for word in words]

@@ -1,0 +1,66 @@
+"""What the tests of native code share. The interpreter, which shares no code with it, gives the expected values."""
+
+import ctypes
+import mmap
+import re
+
+import numpy as np
+from case import run
+
+import xdsl_paddle as pdx
+from xdsl_paddle.native import cpu
+
+
+def assert_same(actual, expected, tolerance=1e-9):
+    for got, want in zip(actual, expected, strict=True):
+        within = tolerance if want.dtype == np.float64 else max(tolerance, 2e-5)
+        largest = np.max(abs(want), initial=1, where=np.isfinite(want))
+        np.testing.assert_allclose(got, want, within, within * largest, strict=True)
+
+
+def assert_as_interpreted(program, *arrays, **options):
+    assert_all_as_interpreted(program, [arrays], **options)
+
+
+def assert_all_as_interpreted(program, calls, **options):
+    """Each call also runs with its arrays against a page that cannot be read, before them and then after them."""
+    fast = pdx.compile(program, **options)
+    assert fast.numpy_ops == [] and calls
+    for arrays in calls:
+        expected = run(program, *arrays)
+        assert_same(natively(fast, *arrays), expected)
+        for at_end in (False, True):
+            assert_same(natively(fast, *(fenced(np.asarray(array), at_end) for array in arrays)), expected)
+
+
+def natively(fast, *arrays):
+    """The results, which the interpreter has not been asked for."""
+    results = run(fast, *arrays)
+    assert "_executable" not in vars(fast)
+    return results
+
+
+def stages(program):
+    return re.findall(r"= ([a-z_]+)\d*\(", pdx.compile(program).kernels)
+
+
+def fenced(array, at_end):
+    """A copy that touches a page which cannot be read, so that one stray access is a crash."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for start in (0, page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, page + at_end * (size - array.nbytes))
+    copy[...] = array
+    return copy
+
+
+def plan_of(fast, *arrays):
+    return fast._native._planners[0](tuple(fast._checker(arrays, fast.parameters)[1].items()))
+
+
+def use_cpu(monkeypatch, *, wide):
+    """The vectors and tiles of AVX-512, or of AVX2. Where the CPU has narrower ones, LLVM splits them."""
+    other = cpu.host()._replace(is_wide=wide)
+    monkeypatch.setattr(cpu, "host", lambda: other)

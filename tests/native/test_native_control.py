@@ -1,0 +1,65 @@
+"""Branches and loops in native code."""
+
+import signal
+
+import numpy as np
+import pytest
+from case import run
+from native_support import assert_all_as_interpreted, assert_same, natively, stages
+from random_control import RandomControl
+from support import lowered, random_arrays, traced
+
+import xdsl_paddle as pdx
+from xdsl_paddle import ops
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+def test_random_nested_programs_equal_their_unrolled_form(seed, eager_threads):
+    random = RandomControl(seed)
+    fast = pdx.compile(pdx.vjp(random.program), threads=1 + seed % 2)
+    assert fast.numpy_ops == []
+    for inputs, unrolled in random.runs():
+        cotangents = random_arrays(*(out.shape for out in run(unrolled, *inputs)))
+        assert_same(natively(fast, *inputs, *cotangents), pdx.vjp(unrolled)(*inputs, *cotangents))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_recurrent_layer_and_its_gradient_run_in_the_driver(threads, eager_threads):
+    def function(x, h, w):
+        return ops.scan(lambda h, x: (h := ops.tanh(h @ w + x), h), h, x, reverse=True)
+
+    program = lowered(traced(function, ["t", "b", 20], ["b", 20], [20, 20]))
+    shapes = [[(t, b, 20), (b, 20), (20, 20), (b, 20), (t, b, 20)] for t, b in [(5, 7), (0, 2), (1, 1), (2, 0)]]
+    assert_all_as_interpreted(program, [[x - 1 for x in random_arrays(*each)] for each in shapes], threads=threads)
+    assert "loop" in stages(program) and "hosted" not in stages(program)
+
+
+def test_a_carried_value_may_grow():
+    def function(x):
+        return ops.while_loop(lambda x: x.sum() < 20, lambda x: [ops.concat([x, x[-1:] * 2])], [x])[0]
+
+    fast = pdx.compile(traced(function, [None]))
+    assert natively(fast, np.ones(2))[0].tolist() == [1, 1, 2, 4, 8, 16]
+    assert natively(fast, np.array([30.0]))[0].tolist() == [30]
+
+
+def test_the_branch_that_is_not_taken_need_not_fit():
+    def function(x, y):
+        return ops.cond(x.sum() > 0, lambda: (x @ y).sum(), lambda: x.sum())
+
+    fast = pdx.compile(traced(function, [None, None], [None, None]))
+    assert natively(fast, -np.ones((2, 3)), np.ones((4, 5))) == [-6]
+    with pytest.raises(pdx.Error, match=r"pd\.matmul.*3 and 4"):
+        fast(np.ones((2, 3)), np.ones((4, 5)))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
+def test_a_loop_that_never_ends_can_be_interrupted():
+    fast = pdx.compile(traced(lambda x: ops.while_loop(lambda x: x < 5, lambda x: [x * 2], [x])[0], []))
+    assert fast(1.0) == 8
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        fast(0.0)
+    signal.signal(signal.SIGALRM, handler)
+    assert fast(3.0) == 6
