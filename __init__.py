@@ -14,11 +14,12 @@ from .api.user_ops import op, rule
 from .dialects.core.params import Axis
 from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
-from .dialects.pd import PRIMITIVES
+from .dialects.pd import LIBRARY_OPS, PRIMITIVES
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "LIBRARY_OPS",
     "PRIMITIVES",
     "Axis",
     "Error",

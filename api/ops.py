@@ -4,10 +4,12 @@ from typing import Any
 
 from ..dialects.core.op import Op
 from ..dialects.errors import suggest
-from ..dialects.pd import OPS
+from ..dialects.pd import COMPLEX_FUNCTIONS, OPS
 from ..dialects.pd.control import cond, scan, while_loop
 
 __all__ = ["cond", "scan", "while_loop"]
+__all__ += COMPLEX_FUNCTIONS  # pyright: ignore[reportUnsupportedDunderAll]
+globals().update(COMPLEX_FUNCTIONS)
 __all__ += sorted(name.removeprefix("pd.") for name in OPS)  # pyright: ignore[reportUnsupportedDunderAll]
 
 

@@ -1,11 +1,12 @@
 """Writes `ops.md` from the ops' own signatures and docstrings. A test checks that the page is up to date."""
 
 import inspect
+import textwrap
 from itertools import groupby
 from pathlib import Path
 
 from xdsl_paddle.dialects.core.params import REQUIRED
-from xdsl_paddle.dialects.pd import OPS
+from xdsl_paddle.dialects.pd import COMPLEX_FUNCTIONS, LIBRARY_OPS, OPS, PRIMITIVES
 
 PAGE = Path(__file__).with_name("ops.md")
 INTRODUCTION = """# Op reference
@@ -13,7 +14,9 @@ INTRODUCTION = """# Op reference
 <!-- Written by op_reference.py. Edit the ops' docstrings, not this page. -->
 
 A back end implements the {primitives} [primitives](#primitives), in their core form, and can then train
-every model that loads. The {composites} [composites](#composites) decompose into them. These hold for all primitives:
+every model that loads, unless it factorises matrices, takes Fourier transforms or suppresses boxes. Those need some of
+the {library} [library ops](#library-ops) too. The {composites} [composites](#composites) decompose into both, and
+[complex tensors](#complex-tensors) are pairs of real ones. These hold for all primitives:
 
 - Elementwise ops broadcast as NumPy does. A `?` that is 1 at run time broadcasts too, and any size may be 0.
 - Operands that are combined have one dtype, which the result has too, unless the entry says otherwise. Arithmetic
@@ -24,6 +27,14 @@ every model that loads. The {composites} [composites](#composites) decompose int
   integer operand. An *axis* is never negative, and *axes* are sorted. An op with an *axis* never meets a 0-d tensor.
 - A negative index counts from the end, and an index out of range is an error.
 - An attribute that is left out has its default.
+"""
+COMPLEX = """## Complex tensors
+
+A complex tensor is a pair of real ones from the moment that it is made, so no operation in the IR holds one, and a back
+end needs nothing for them. The functions below make them and take them apart. A program's inputs, weights and outputs
+are real: use `as_complex` and `as_real` at its ends.
+
+{takers}
 """
 
 
@@ -47,14 +58,25 @@ def family(op):
     return op.function.__module__.rpartition(".")[2]
 
 
+def complex_section():
+    takers = ", ".join(f"`{name.removeprefix('pd.')}`" for name, op in sorted(OPS.items()) if op.complex_form)
+    parts = [
+        COMPLEX.format(takers=textwrap.fill(f"These ops take complex tensors, and others refuse them: {takers}.", 120))
+    ]
+    for name, function in COMPLEX_FUNCTIONS.items():
+        parameters = ", ".join(inspect.signature(function).parameters)
+        parts.append(f"#### {name}\n\n`{name}({parameters})`\n\n{inspect.cleandoc(function.__doc__)}\n")
+    return parts
+
+
 def page():
-    primitives, composites = ([op for op in OPS.values() if op.primitive == kind] for kind in (True, False))
-    parts = [INTRODUCTION.format(primitives=len(primitives), composites=len(composites))]
-    for title, ops in (("Primitives", primitives), ("Composites", composites)):
+    composites = OPS.keys() - PRIMITIVES - LIBRARY_OPS
+    parts = [INTRODUCTION.format(primitives=len(PRIMITIVES), library=len(LIBRARY_OPS), composites=len(composites))]
+    for title, names in (("Primitives", PRIMITIVES), ("Library ops", LIBRARY_OPS), ("Composites", composites)):
         parts.append(f"## {title}\n")
-        for name, members in groupby(sorted(ops, key=lambda op: (family(op), op.name)), family):
-            parts += [f"### {name.capitalize()}\n", *map(entry, members)]
-    return "\n".join(parts)
+        for name, members in groupby(sorted(map(OPS.get, names), key=lambda op: (family(op), op.name)), family):
+            parts += [f"### {name.capitalize().replace('_', ' ')}\n", *map(entry, members)]
+    return "\n".join([*parts, *complex_section()])
 
 
 if __name__ == "__main__":

@@ -72,9 +72,14 @@ def _elementwise(call: Call, out: Typed) -> list[Tensor]:
     return _again(call, lambda x: x.aligned(len(out.shape)))
 
 
-@batches(pd.concat, pd.cumsum, pd.logcumsumexp, pd.argsort, pd.take_along_axis, pd.put_along_axis)
+@batches(pd.concat, pd.fft, pd.cumsum, pd.logcumsumexp, pd.argsort, pd.take_along_axis, pd.put_along_axis)
 def _along_axis(call: Call, axis: int) -> list[Tensor]:
     return _again(call, lambda x: x.stacked, axis=axis + 1)
+
+
+@batches(pd.cholesky, pd.det, pd.slogdet_v2, pd.lu, pd.qr, pd.eigh, pd.svd)
+def _factorization(call: Call) -> list[Tensor]:
+    return _again(call, lambda x: x.stacked)
 
 
 @batches(pd.cumprod)
@@ -113,8 +118,8 @@ def _strided_slice(call: Call, axes: Ints) -> list[Tensor]:
     return _again(call, lambda x: x.stacked, axes=(axes[0] + 1,))
 
 
-@batches(pd.matmul)
-def _matmul(call: Call, out: Typed) -> list[Tensor]:
+@batches(pd.matmul, pd.triangular_solve)
+def _on_matrices(call: Call, out: Typed) -> list[Tensor]:
     return _again(call, lambda x: x.aligned(len(out.shape)))
 
 

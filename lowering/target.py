@@ -33,4 +33,4 @@ class Target:
         return replace(self, ops=self.ops | kept, rules=[rule for rule in self.rules if rule.op.name not in kept])
 
 
-PRIMITIVE = Target(pd.PRIMITIVES)
+PRIMITIVE = Target(pd.PRIMITIVES | pd.LIBRARY_OPS)

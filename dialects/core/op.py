@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar, cast, get_origin, overload
 
-from ..errors import Error, need
+from ..errors import Error, OpError, need
+from .complex import involves_complex
 from .context import Expansion, Typed, current
 from .dtypes import FLOAT32, HALVES
 from .grad_op import GradOp, Saved
@@ -37,10 +38,15 @@ class Op(Schema, Generic[R]):
         returns_list = get_origin(signature.return_annotation) is list
         super().__init__(name or f"pd.{function.__name__}", params, results, traits, returns_list=returns_list)
         self.saves = [param.name for param in params if param.is_tensor] if saves is None else saves
+        self.complex_form: Callable[..., object] | None = None  # what a call on complex tensors does
         self._along_one_axis = any(param.kind is AXIS for param in params)
 
     @ours
     def __call__(self, *args: object, **kwargs: object) -> R:
+        if involves_complex(args) or involves_complex(kwargs.values()):
+            if self.complex_form is None:
+                raise OpError(self.name, "it does not take complex tensors; use ops.real, ops.imag or ops.as_real")
+            return cast(R, self.complex_form(*args, **kwargs))
         return self._packed(current().run(seeded(self.bind(*args, **kwargs))))
 
     def _packed(self, results: list[Tensor]) -> R:

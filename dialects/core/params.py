@@ -50,6 +50,7 @@ def lift(value: object, like: Tensor | None = None) -> Tensor:
         if not current().facts.is_within(value.facts):
             raise Error("a tensor from another trace is used here")
         return value
+    need(not isinstance(value, Tensor), "a complex tensor cannot stand here; ops.as_real gives its parts")
     if isinstance(value, DynamicFloat):
         return lift(value.tensor).astype(like.dtype if like is not None else FLOAT32)
     if isinstance(value, Expr):
@@ -259,4 +260,5 @@ class Param:
         else:
             need(annotation in _PLAIN_KINDS, f"the parameter {name} needs an annotation such as Tensor, int or float")
             kind = _PLAIN_KINDS[annotation]
-        return Param(name, kind, default, optional)
+        # The IR leaves out an operand that is None.
+        return Param(name, kind, None if optional and default is REQUIRED else default, optional)

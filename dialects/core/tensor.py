@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from ..errors import Error, need
 from ..shapes.dims import Dim, Expr, Shape, is_static, static
 from ..shapes.facts import Facts
-from .dtypes import FLOATS, INT32, INT64, Array, DType, describe
+from .dtypes import INT32, INT64, Array, DType, describe
 from .late import ops
 from .user_code import DynamicFloat, for_user, in_user_code, ours
 
@@ -23,7 +23,7 @@ END = 2**63 - 1  # the bound of a slice that runs to the end
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Tensor", object], "Tensor"]:
     def method(self: "Tensor", other: object) -> "Tensor":
-        if isinstance(other, float | DynamicFloat) and self.dtype not in FLOATS:
+        if isinstance(other, float | DynamicFloat) and self.dtype.kind in "biu":
             self = self.astype("float32")
         op = getattr(ops, name)
         return op(other, self) if reflected else op(self, other)
@@ -143,7 +143,7 @@ class Tensor:
         raise Error("a traced tensor cannot be changed in place; use ops.set_value_with_tensor or ops.where")
 
     def __neg__(self) -> "Tensor":
-        return self * -1 if self.dtype in FLOATS else 0 - self
+        return 0 - self if self.dtype.kind in "biu" else self * -1
 
     def __pos__(self) -> "Tensor":
         return self

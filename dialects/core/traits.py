@@ -10,6 +10,10 @@ class Primitive(OpTrait):
     """Back ends implement it. Its function gives only the result's type."""
 
 
+class Library(Primitive):
+    """What a back end takes from LAPACK or an FFT library. It is not among the primitives, and may be refused."""
+
+
 class Elementwise(OpTrait):
     """Each element of the result depends on the operands' elements at the same place."""
 

@@ -3,9 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .complex import Complex
+from .tensor import Tensor
+
 
 def map_leaves(change: Callable[[Any], object], tree: object) -> Any:
-    """None is an empty tree."""
+    """None is an empty tree, and a complex tensor is its two parts."""
+    if isinstance(tree, Complex):
+        real, imag = change(tree.real), change(tree.imag)
+        return Complex(real, imag) if isinstance(real, Tensor) and isinstance(imag, Tensor) else None
     if isinstance(tree, dict):
         return {key: map_leaves(change, tree[key]) for key in sorted(tree, key=str)}
     if isinstance(tree, list | tuple):
@@ -32,4 +38,6 @@ def outline(tree: object) -> str:
         return "{" + ", ".join(f"{key!r}: {outline(tree[key])}" for key in sorted(tree, key=str)) + "}"
     if isinstance(tree, list | tuple):
         return "[" + ", ".join(map(outline, tree)) + "]"
+    if isinstance(tree, Complex):
+        return "complex tensor"
     return "None" if tree is None else "tensor"

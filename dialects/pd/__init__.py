@@ -11,19 +11,26 @@ from xdsl.ir import Dialect
 from ..core.control import ControlOp
 from ..core.op import Op
 from ..core.schema import Schema
+from ..core.traits import Library
 from ..ir.bodies import ConditionOp, YieldOp
 from ..ir.operation import PdOperation, class_name, op_class
+from . import complex_numbers, fourier
 from .control import CONTROL_OPS
 
 if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .activation import *
+    from .alignment import *
     from .arithmetic import *
     from .assertions import *
     from .assignment import *
     from .casts import *
     from .contraction import *
     from .convolution import *
+    from .detection import *
     from .diagonals import *
+    from .factorizations import *
+    from .fourier import *
+    from .fused import *
     from .image import *
     from .indexing import *
     from .interpolation import *
@@ -32,17 +39,22 @@ if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .loss import *
     from .movement import *
     from .normalization import *
+    from .order_statistics import *
     from .ordering import *
     from .pooling import *
     from .ranges import *
     from .recurrent import *
     from .reduction import *
+    from .regions_of_interest import *
     from .sampling import *
     from .scans import *
+    from .segments import *
     from .slicing import *
     from .sources import *
+    from .special import *
     from .trigonometry import *
     from .unary import *
+    from .views import *
     from .windows import *
 
 OPS: dict[str, Op[object]] = {
@@ -51,7 +63,18 @@ OPS: dict[str, Op[object]] = {
     for value in vars(import_module(f".{family.name}", __name__)).values()
     if isinstance(value, Op)
 }
-PRIMITIVES = frozenset(name for name in OPS if OPS[name].primitive)
+LIBRARY_OPS = frozenset(name for name in OPS if OPS[name].has(Library))
+PRIMITIVES = frozenset(name for name in OPS if OPS[name].primitive) - LIBRARY_OPS
+# Paddle's ops that make or take only complex tensors. They trace other ops, and have no operation of their own.
+COMPLEX_FUNCTIONS = {
+    function.__name__: function
+    for function in (
+        *(complex_numbers.complex, complex_numbers.real, complex_numbers.imag, complex_numbers.conj),
+        *(complex_numbers.as_complex, complex_numbers.as_real),
+        *(fourier.fft_c2c, fourier.fft_r2c, fourier.fft_c2r, fourier.stft),
+    )
+}
+complex_numbers.extend_linear_ops(OPS.values())
 globals().update((name.removeprefix("pd."), op) for name, op in OPS.items())
 
 

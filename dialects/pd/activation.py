@@ -194,3 +194,9 @@ def logit(x: Tensor, eps: float = 0.0) -> Tensor:
     """`log(x / (1 - x))`. A positive `eps` first clips `x` to `[eps, 1 - eps]`."""
     x = clip(x, eps, 1 - eps) if eps else x
     return log(x) - log1p(-x)
+
+
+@op
+def soft_relu(x: Tensor, threshold: float = 40.0) -> Tensor:
+    """`log(1 + exp(x))`, of `x` held within the threshold."""
+    return log1p_exp(hardtanh(x, -threshold, threshold))

@@ -13,6 +13,7 @@ from ..core.params import Number, Scalar
 from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Costly, Elementwise, Exact, MayFail, NoGradient
 from ..shapes.dims import Dim, largest
+from .casts import share_data
 from .constraints import OnSizes, as_float, common_dtype, pointwise, require_shape
 from .logic import isnan, mirror, where
 from .sources import scalar
@@ -148,3 +149,10 @@ def add_n(inputs: list[Tensor]) -> Tensor:
 def heaviside(x: Tensor, y: Tensor) -> Tensor:
     """1 where `x` is positive, `y` where it is 0, and otherwise 0."""
     return where(x == 0, y, (x > 0).astype(x.dtype))
+
+
+@op
+def copysign(x: Tensor, y: Tensor) -> Tensor:
+    """The magnitude of `x` with the sign of `y`. That of -0 is negative."""
+    sign = share_data(as_float(y))
+    return where((sign < 0) | (1 / sign < 0), -abs(x), abs(x))

@@ -92,3 +92,26 @@ depthwise_conv2d = _convolution("depthwise_conv2d", 2)
 conv2d_transpose = _transposed_convolution("conv2d_transpose", 2)
 conv3d_transpose = _transposed_convolution("conv3d_transpose", 3)
 depthwise_conv2d_transpose = _transposed_convolution("depthwise_conv2d_transpose", 2)
+
+
+def _biased_convolution(convolve: Op[Tensor], rank: int) -> Op[Tensor]:
+    def convolution(
+        input: Tensor,
+        filter: Tensor,
+        bias: Tensor | None = None,
+        strides: Ints = (1,) * rank,
+        paddings: Ints = (0,) * rank,
+        padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+        groups: int = 1,
+        dilations: Ints = (1,) * rank,
+        data_format: ImageLayout = "NCHW",
+    ) -> Tensor:
+        """A convolution, and a bias for each of its channels."""
+        out = convolve(input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format)
+        trailing = [] if data_format.endswith("C") else [1] * rank
+        return out if bias is None else out + bias.reshape([filter.shape[0], *trailing])
+
+    return op(name=f"pd.depthwise_conv{rank}d_bias")(convolution)
+
+
+depthwise_conv2d_bias, depthwise_conv3d_bias = _biased_convolution(depthwise_conv2d, 2), _biased_convolution(conv3d, 3)

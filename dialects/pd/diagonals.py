@@ -8,8 +8,9 @@ from ..core.traits import MovesData
 from ..errors import need
 from ..shapes.dims import largest, smallest
 from .constraints import require_rank
-from .indexing import index_select
+from .indexing import index_select, put_along_axis
 from .logic import where
+from .movement import expand
 from .ranges import positions
 from .slicing import pad
 from .sources import scalar
@@ -74,3 +75,24 @@ def tril(x: Tensor, diagonal: int = 0) -> Tensor:
 def triu(x: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below the given diagonal."""
     return where(_diagonal_offsets(x) >= diagonal, x, 0)
+
+
+@op(MovesData, saves=[])
+def fill_diagonal(x: Tensor, value: float = 0.0, offset: int = 0, wrap: bool = False) -> Tensor:
+    """`x` with `value` on a diagonal. With `wrap`, that of a tall matrix starts again after one row is skipped."""
+    need(x.ndim >= 2, "it needs at least two axes")
+    first, *others, last = (positions(size, axis, x.ndim) for axis, size in enumerate(x.shape))
+    if x.ndim == 2:
+        first = first % (x.shape[1] + 1) if wrap else first
+    chosen = (last == first + offset) & (first < x.shape[-1])
+    for place in others:
+        chosen = chosen & (place == first)
+    return where(chosen, scalar(value, x.dtype), x)
+
+
+@op(MovesData, saves=[shape_of("y")])
+def fill_diagonal_tensor(x: Tensor, y: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """`x` with `y` in place of its `diagonal`."""
+    places = diagonal(positions(x.size).reshape(x.shape), offset, dim1, dim2)
+    updates = expand(y, places.shape).reshape([places.size])
+    return put_along_axis(x.reshape([x.size]), places.reshape([places.size]), updates, 0).reshape(x.shape)

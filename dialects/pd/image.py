@@ -3,6 +3,8 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from ..core.context import current
 from ..core.dtypes import FLOAT64
 from ..core.grad_op import shape_of
@@ -11,13 +13,13 @@ from ..core.params import Axis, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import MovesData
 from ..errors import need
-from ..shapes.dims import Dim, largest
+from ..shapes.dims import Dim, largest, static
 from .arithmetic import clip
 from .constraints import replaced, require_at_most, require_equal, require_float, require_rank, require_shape
 from .indexing import index_select, take_along_axis
 from .linalg import matmul
 from .logic import where
-from .movement import channels_first, expand, in_format, stack
+from .movement import channels_first, concat, expand, in_format, stack
 from .ordering import argmax
 from .ranges import positions
 from .slicing import narrow, pad
@@ -125,3 +127,21 @@ def affine_grid(input: Tensor, output_shape: Sizes, align_corners: bool = True) 
     ]
     points = stack([*(expand(c.astype(input.dtype), space) for c in centres[::-1]), full(space, 1, input.dtype)], -1)
     return matmul(points.reshape([math.prod(space), rank + 1]), input, transpose_y=True).reshape([batch, *space, rank])
+
+
+@op(MovesData, saves=[])
+def shuffle_channel(x: Tensor, group: int = 1) -> Tensor:
+    """The same as `channel_shuffle`."""
+    return channel_shuffle(x, group)
+
+
+@op(MovesData, saves=[])
+def temporal_shift(x: Tensor, seg_num: int, shift_ratio: float = 0.25, data_format: PlaneLayout = "NCHW") -> Tensor:
+    """In each clip of `seg_num` frames, a share of the channels comes from the frame before, and one from the next."""
+    require_rank(x, 4)
+    x = channels_first(x, data_format)
+    (channels,) = static(x.shape[1])
+    first, second = (int(np.float32(channels * count) * np.float32(shift_ratio)) for count in (1, 2))
+    clips = pad(x.reshape([_parts(x.shape[0], seg_num), seg_num, *x.shape[1:]]), [0, 0, 1, 1, *[0] * 6])
+    shifted = concat([clips[:, :-2, :first], clips[:, 2:, first:second], clips[:, 1:-1, second:]], 2)
+    return in_format(shifted.reshape(x.shape), data_format)

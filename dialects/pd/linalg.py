@@ -1,13 +1,19 @@
 """Products of matrices and vectors."""
 
+from functools import reduce
+
 from ..core.context import Typed
 from ..core.op import op, primitive
+from ..core.params import wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Broadcasts, KeepsHalves
 from ..errors import need
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
 from .movement import expand, interleaved, left_padded
+from .slicing import roll
 from .sources import full
+
+FIRST_OF_THREE = 9
 
 
 @primitive(Broadcasts, Accumulates)
@@ -79,3 +85,30 @@ def kron(x: Tensor, y: Tensor) -> Tensor:
     outer, inner = left_padded(x.shape, len(ones)), left_padded(y.shape, len(ones))
     blocks = x.reshape(interleaved(outer, ones)) * y.reshape(interleaved(ones, inner))
     return blocks.reshape([a * b for a, b in zip(outer, inner, strict=True)])
+
+
+@op
+def baddbmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
+    """`addmm` for batches of matrices."""
+    require_rank(x, 3)
+    require_rank(y, 3)
+    require_equal(x.shape[0], y.shape[0])
+    return addmm(input, x, y, beta, alpha)
+
+
+@op(KeepsHalves)
+def multi_dot(x: list[Tensor]) -> Tensor:
+    """The product of a chain of matrices, whose ends may be vectors. It starts from the right if that is a vector."""
+    if x[-1].ndim == 1:
+        return reduce(lambda right, left: left @ right, x[::-1])
+    return reduce(matmul, x)
+
+
+@op
+def cross(x: Tensor, y: Tensor, axis: int = FIRST_OF_THREE) -> Tensor:
+    """The cross product along an axis of size 3. Paddle's default of 9 means the first such axis."""
+    shape = require_shape(y, x.shape)
+    need(axis != FIRST_OF_THREE or 3 in shape, "no axis is known to have size 3; name one")
+    axis = shape.index(3) if axis == FIRST_OF_THREE else wrap_axis(axis, x.ndim)
+    require_equal(shape[axis], 3)
+    return roll(x, -1, axis) * roll(y, 1, axis) - roll(x, 1, axis) * roll(y, -1, axis)

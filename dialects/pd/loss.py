@@ -9,13 +9,14 @@ from ..core.params import Axis, Indices
 from ..core.tensor import Tensor
 from ..core.traits import ReturnsStatistics
 from ..errors import need
-from .activation import log1p_exp
+from .activation import log1p_exp, relu
 from .arithmetic import clip
-from .constraints import replaced, require_float, require_shape, require_stretches
-from .indexing import from_front_only, index_select, take_along_axis
+from .constraints import replaced, require_float, require_rank, require_shape, require_stretches
+from .indexing import from_front_only, index_select, put_along_axis, take_along_axis
 from .logic import where
 from .normalization import log_softmax
 from .sources import scalar
+from .trigonometry import acos, cos
 from .unary import exp, log, log1p
 
 
@@ -159,3 +160,39 @@ def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float
 def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
     """A term with no weight adds nothing, even if it is infinite."""
     return weight * where((weight == 0) & (loss == math.inf), 0, loss)
+
+
+@op
+def hinge_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """`relu(1 - logits * (2 * labels - 1))`."""
+    require_shape(labels, logits.shape)
+    return relu(1 - logits * (2 * labels - 1))
+
+
+@op
+def identity_loss(x: Tensor, reduction: Literal[0, 1, 2] = 1) -> Tensor:
+    """The sum of `x` for 0, its mean for 1, and `x` itself for 2."""
+    if reduction == 2:
+        return x
+    return x.mean() if reduction else x.sum()
+
+
+@op(results=["softmax", "out"])
+def margin_cross_entropy(
+    logits: Tensor,
+    label: Indices,
+    return_softmax: bool = False,
+    ring_id: int = 0,
+    rank: Literal[0] = 0,
+    nranks: Literal[1] = 1,
+    margin1: float = 1.0,
+    margin2: float = 0.5,
+    margin3: float = 0.0,
+    scale: float = 64.0,
+) -> tuple[Tensor, Tensor]:
+    """ArcFace: the cross-entropy of scaled cosines, with `cos(margin1 * angle + margin2) - margin3` for the label's."""
+    require_rank(logits, 2)
+    classes = from_front_only(label).reshape([logits.shape[0], 1])
+    own = take_along_axis(logits, classes, 1)
+    own = own if (margin1, margin2) == (1, 0) else cos(margin1 * acos(own) + margin2)
+    return cross_entropy_with_softmax(put_along_axis(logits, classes, own - margin3, 1) * scale, classes)

@@ -8,12 +8,14 @@ from ..core.params import Axes, Axis, Ints, wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import ReturnsStatistics
 from ..errors import need
-from .constraints import require_equal, require_float
+from .arithmetic import add_n
+from .constraints import require_equal, require_float, require_rank
 from .logic import where
 from .movement import channels_first, in_format
-from .reduction import count, frobenius_norm, magnitude, max, mean, sum
+from .reduction import count, frobenius_norm, magnitude, max, mean, sum, vector_norm
+from .slicing import narrow, pad
 from .sources import full, size_tensor
-from .unary import exp, log, rsqrt
+from .unary import exp, log, rsqrt, sqrt
 
 Layout = Literal["NCHW", "NHWC", "NCL", "NLC", "NCDHW", "NDHWC"]
 
@@ -202,3 +204,45 @@ def spectral_norm(
         u = (matrix @ v).T
         u = u / (frobenius_norm(u) + eps)
     return weight / (u @ matrix @ v).reshape([])
+
+
+@op(results=["out", "length"])
+def norm(x: Tensor, axis: Axis = -1, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Tensor, Tensor]:
+    """`x` over `length = sqrt(sum(x * x) + epsilon)` along `axis`."""
+    length = sqrt(sum(x * x, axis, keepdim=True) + epsilon)
+    return x / length, length
+
+
+@op
+def renorm(x: Tensor, p: float, axis: Axis, max_norm: float) -> Tensor:
+    """Each slice along `axis`, scaled down to `max_norm` if its `p`-norm exceeds that."""
+    others = tuple(place for place in range(x.ndim) if place != axis)
+    length = vector_norm(x, p, others, keepdim=True) if others else abs(x)
+    return where(length > max_norm, x * (max_norm / where(length > max_norm, length, 1)), x)
+
+
+@op
+def affine_channel(
+    x: Tensor, scale: Tensor, bias: Tensor, data_layout: Literal["NCHW", "NHWC", "AnyLayout"] = "AnyLayout"
+) -> Tensor:
+    """Each channel scaled and shifted. As in Paddle, only "NCHW" has the channels first."""
+    layout = "NCHW" if data_layout == "NCHW" else "NHWC"
+    return in_format(_affine(channels_first(x, layout), scale, bias), layout)
+
+
+@op
+def lrn(
+    x: Tensor,
+    n: int = 5,
+    k: float = 2.0,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    data_format: Literal["NCHW", "NHWC", "AnyLayout"] = "AnyLayout",
+) -> Tensor:
+    """`x / (k + alpha * s) ** beta`, where `s` sums the squares over `n` neighbouring channels."""
+    require_rank(x, 4)
+    need(0 < n <= 1000, "n must be between 1 and 1000")
+    x = channels_first(x, data_format)
+    squares = pad(x * x, [0, 0, (n - 1) // 2, n // 2, 0, 0, 0, 0])
+    total = add_n([narrow(squares, 1, start, x.shape[1]) for start in range(n)])
+    return in_format(x * (k + alpha * total) ** -beta, data_format)

@@ -174,7 +174,7 @@ def var(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True
     return result.reshape(reduced(x.shape, axis, keepdim))
 
 
-def norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
+def vector_norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
     """The vector norm. Its gradient is 0 at a zero vector, and at a zero element."""
     require_float(x)
     if order == 0:
@@ -211,16 +211,37 @@ def p_norm(
     asvector: bool = False,
 ) -> Tensor:
     """The vector norm along `axis`, or of all of `x` if `asvector`. `epsilon` has no effect, as none is needed."""
-    return norm(x, porder, tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),), keepdim)
+    return vector_norm(
+        x, porder, tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),), keepdim
+    )
 
 
 @op(saves=["x", "out"])
 def frobenius_norm(x: Tensor, axis: Axes = (), keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
     """The Euclidean norm along `axis`."""
-    return norm(x, 2, tuple(range(x.ndim)) if reduce_all else axis, keep_dim)
+    return vector_norm(x, 2, tuple(range(x.ndim)) if reduce_all else axis, keep_dim)
 
 
 @op(saves=["x", "y", "out"])
 def dist(x: Tensor, y: Tensor, p: float = 2.0) -> Tensor:
     """The norm of `x - y`."""
     return p_norm(x - y, p, asvector=True)
+
+
+@op
+def l1_norm(x: Tensor) -> Tensor:
+    """The sum of the magnitudes of all elements."""
+    return sum(abs(x))
+
+
+@op
+def nansum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return sum(where(x == x, x, 0), axis, dtype, keepdim)
+
+
+@op
+def std(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0) -> Tensor:
+    """The square root of `var`. Its gradient is 0 where it is."""
+    variance = var(x, axis, keepdim, unbiased, correction)
+    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))

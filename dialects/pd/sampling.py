@@ -6,15 +6,19 @@ from typing import Literal
 from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
 from ..core.op import op, primitive
-from ..core.params import Scalar, Seed, Sizes
+from ..core.params import Axis, Reference, Scalar, Seed, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import Costly, NoGradient, Random
 from ..errors import need
+from .arithmetic import maximum
 from .casts import share_data
 from .logic import where
+from .normalization import softmax
+from .ordering import argmax
+from .ranges import positions
 from .sources import full, scalar
 from .trigonometry import cos
-from .unary import floor, log1p, sqrt
+from .unary import floor, log, log1p, sqrt
 
 
 @primitive(Costly, Random, NoGradient)
@@ -87,3 +91,46 @@ def rrelu(
     slope = full((), (lower + upper) / 2, x.dtype) if is_test else uniform(x.shape, lower, upper, x.dtype, seed)
     noise = where(x < 0, slope, 1)
     return x * noise, noise
+
+
+@op(Random, NoGradient)
+def exponential(x: Reference, lam: float = 1.0, seed: Seed = 0) -> Tensor:
+    """Exponentially distributed numbers with the rate `lam`, in the type of `x`."""
+    return (-log1p(-uniform(x.shape, dtype=widened(x.dtype), seed=seed)) / lam).astype(x.dtype)
+
+
+@op(Random, NoGradient)
+def gaussian_inplace(x: Reference, mean: float = 0.0, std: float = 1.0, seed: Seed = 0) -> Tensor:
+    """`gaussian`, in the type of `x`."""
+    return gaussian(x.shape, mean, std, seed, x.dtype)
+
+
+@op(Random, NoGradient)
+def uniform_inplace(
+    x: Reference,
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: Seed = 0,
+    diag_num: Literal[0] = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+) -> Tensor:
+    """`uniform`, in the type of `x`."""
+    return uniform(x.shape, min, max, x.dtype, seed)
+
+
+@op(Random, NoGradient)
+def random(x: Reference, low: int, high: int, seed: Seed = 0) -> Tensor:
+    """`randint`, in the type of `x`."""
+    return randint(x.shape, low, high, x.dtype, seed)
+
+
+@op(Random)
+def gumbel_softmax(x: Tensor, temperature: float = 1.0, hard: bool = False, axis: Axis = -1, seed: Seed = 0) -> Tensor:
+    """The softmax of `x` plus Gumbel noise. If `hard`, it is the one-hot largest, with the gradient of the softmax."""
+    noise = -log(maximum(exponential(x, seed=seed), 1e-30))
+    soft = softmax((x + noise) / temperature, axis)
+    if not hard:
+        return soft
+    chosen = positions(x.shape[axis], axis, x.ndim) == argmax(soft, axis, keepdims=True)
+    return chosen.astype(x.dtype) + (soft - share_data(soft))

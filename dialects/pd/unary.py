@@ -137,3 +137,9 @@ def log10(x: Tensor) -> Tensor:
 def smooth_abs(x: Tensor) -> Tensor:
     """`abs` for use inside a smooth function: at 0 it takes the branch that `x <= 0` takes, so no false kink arises."""
     return where(x > 0, x, -x)
+
+
+@op(saves=[])
+def rint(x: Tensor) -> Tensor:
+    """The same as `round`."""
+    return round(x)

@@ -4,7 +4,7 @@ There is one for each primitive, and one for each op whose grad op does not rece
 sweeps back through its forward body. Here an operand that is needed for its shape alone is a tuple.
 """
 
-from . import elementwise, indexing, movement, reductions
+from . import elementwise, indexing, library, movement, reductions
 from .registry import ADJOINTS
 
-__all__ = ["ADJOINTS", "elementwise", "indexing", "movement", "reductions"]
+__all__ = ["ADJOINTS", "elementwise", "indexing", "library", "movement", "reductions"]

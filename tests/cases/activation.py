@@ -50,4 +50,5 @@ CASES = [
     Case("mish", WIDE, threshold=3.0, numpy=lambda x: x * np.tanh(np.where(x > 3, x, softplus(x)))),
     Case("gelu", WIDE, numpy=lambda x: x * ndtr(x)),
     Case("gelu", WIDE, approximate=True, numpy=tanh_gelu),
+    Case("soft_relu", real("a", "b"), threshold=1.0, numpy=lambda x: np.logaddexp(0, x.clip(-1, 1))),
 ]

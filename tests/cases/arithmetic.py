@@ -36,4 +36,5 @@ CASES = [
     Case("clip", integer("a", 4), min=-3.4e38, max=2.0, numpy=lambda x: np.minimum(x, 2)),
     Case("lerp", real("a", "~b"), real("b"), real("~a", 1), numpy=lambda x, y, w: (1 - w) * x + w * y),
     Case("add_n", [real("a"), real("a"), real("a")], numpy=sum),
+    Case("copysign", real("a", "b"), real("b"), numpy=np.copysign),
 ]

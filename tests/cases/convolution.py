@@ -107,4 +107,21 @@ CASES = [
         paddings=[0, 1, 0],
         numpy=lambda x, w: spread(x, w, (2, 1, 2), (0, 1, 0), (0, 0, 0)),
     ),
+    Case(
+        "depthwise_conv2d_bias",
+        real("n", 2, "h", "w"),
+        real(2, 1, 1, 1),
+        real(2),
+        groups=2,
+        at_least={"h": 1, "w": 1},
+        numpy=lambda x, w, b: x * w[:, 0] + b[:, None, None],
+    ),
+    Case(
+        "depthwise_conv3d_bias",
+        real("n", 2, 2, "h", "w"),
+        real(2, 1, 2, 1, 1),
+        real(2),
+        groups=2,
+        at_least={"h": 1, "w": 1},
+    ),
 ]

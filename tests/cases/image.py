@@ -57,4 +57,13 @@ CASES = [
         at_least={"a": 2},
         numpy=lambda x, *_: np.concatenate([x[..., 1:], x[..., :2]], -1),
     ),
+    Case("shuffle_channel", real("n", 4, "h", "w"), group=2, numpy=lambda x: x[:, [0, 2, 1, 3]]),
+    Case(
+        "temporal_shift",
+        real(2, 4, "h", "w"),
+        2,
+        numpy=lambda x, _: np.concatenate(
+            [np.stack([0 * x[0, :1], x[0, :1]]), np.stack([x[1, 1:2], 0 * x[1, 1:2]]), x[:, 2:]], 1
+        ),
+    ),
 ]

@@ -27,4 +27,8 @@ CASES = [
     ),
     Case("kron", real("a", "b"), real(2, "c", 2), numpy=np.kron),
     Case("kron", real(), real("a"), numpy=np.kron),
+    Case("baddbmm", real("c"), real("n", "a", "b"), real("n", "b", "c"), 0.5, numpy=lambda z, x, y, _: z / 2 + x @ y),
+    Case("multi_dot", [real("a"), real("a", "b"), real("b", "c")], numpy=np.linalg.multi_dot),
+    Case("multi_dot", [real("a", "b"), real("b", "c"), real("c")], numpy=np.linalg.multi_dot),
+    Case("cross", real("a", 3), real("a", 3), axis=-1, numpy=np.cross),
 ]

@@ -39,4 +39,7 @@ CASES = [
         numpy=lambda x, y: (x, -y[None] @ np.log(x)),
     ),
     Case("bce_loss", probability("a"), probability("a"), numpy=lambda x, y: -np.log(x**y * (1 - x) ** (1 - y))),
+    Case("hinge_loss", real("a", 1), real("a", 1), numpy=lambda x, y: np.maximum(1 - x * (2 * y - 1), 0)),
+    Case("identity_loss", real("a", "b"), reduction=0, numpy=np.sum),
+    Case("margin_cross_entropy", real("a", 4, low=-0.9, high=0.9), index("a", into=4), margin3=0.1, scale=2.0),
 ]

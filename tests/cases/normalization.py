@@ -70,4 +70,15 @@ CASES = [
     Case(
         "batch_norm", real("n", 2, 2, "c"), C, positive("c"), use_global_stats=True, data_format="NHWC", numpy=inference
     ),
+    Case("norm", real("a", "b"), epsilon=0.5, numpy=lambda x: x / np.sqrt((x * x).sum(1, keepdims=True) + 0.5)),
+    Case("renorm", real("a", "b"), 1.0, 0, 4.0, numpy=lambda x, *_: x * np.minimum(1, 4 / abs(x).sum(1)[:, None])),
+    Case(
+        "affine_channel",
+        real("n", 3, "h", 2),
+        real(3),
+        real(3),
+        "NCHW",
+        numpy=lambda x, w, b, _: (x.T * w[:, None] + b[:, None]).T,
+    ),
+    Case("lrn", real("n", 2, "h", "w"), 3, 2.0, 0.5, numpy=lambda x, *_: x / (2 + (x * x).sum(1)[:, None] / 2) ** 0.75),
 ]

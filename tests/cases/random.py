@@ -1,6 +1,6 @@
 """The distributions are tested in `test_numerics.py`."""
 
-from case import Case, given, probability, real
+from case import Case, given, integer, probability, real
 
 CASES = [
     Case("uniform", shape=[2, 3], seed=7),
@@ -14,4 +14,9 @@ CASES = [
     Case("dropout", real("a"), p=1.0, numpy=lambda x: (0 * x, 0 * x)),
     Case("dropout", real("a"), p=0.25, is_test=True, numpy=lambda x: x),
     Case("dropout", real(), p=0.25, is_test=True, mode="downscale_in_infer", numpy=lambda x: 0.75 * x),
+    Case("exponential", real("a", "b"), lam=2.0, seed=3),
+    Case("gaussian_inplace", real("a", "b"), seed=3),
+    Case("uniform_inplace", real("a", "b"), seed=3),
+    Case("random", integer("a", "b"), -3, 8, seed=3),
+    Case("gumbel_softmax", real("a", "b"), temperature=0.5, seed=3),
 ]

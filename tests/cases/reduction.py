@@ -44,4 +44,6 @@ CASES = [
     Case("equal_all", integer("a", high=-8), integer("a", high=-8), numpy=np.array_equal),
     Case("equal_all", integer("a", high=-8), integer("b", high=-8), numpy=np.array_equal),
     Case("equal_all", real("a", "b"), real("a", "b"), numpy=np.array_equal),
+    Case("l1_norm", real("a", "b"), numpy=lambda x: np.abs(x).sum()),
+    Case("std", real("a", "b"), axis=[1], at_least={"b": 2}, numpy=lambda x: x.std(1, ddof=1)),
 ]

@@ -39,4 +39,5 @@ CASES = [
     Case("round", given([15, 25, -35, 14, 2**40 + 1]), decimals=-1, numpy=lambda x: np.round(x, -1)),
     Case("logit", probability("a"), numpy=special.logit),
     Case("logit", probability("a", 3), eps=0.25, numpy=lambda x: special.logit(np.clip(x, 0.25, 0.75))),
+    Case("rint", real("a", "b"), numpy=np.rint),
 ]

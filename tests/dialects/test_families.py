@@ -33,3 +33,10 @@ def test_a_rule_is_in_the_module_named_as_its_ops():
 
 def test_the_primitives_are_few():
     assert len(pd.PRIMITIVES) <= 56
+    assert len(pd.LIBRARY_OPS) <= 12
+
+
+@pytest.mark.parametrize("op", [pd.OPS[name] for name in sorted(pd.LIBRARY_OPS)], ids=str)
+def test_a_library_op_is_in_every_place(op):
+    assert op in KERNELS, "it needs a kernel"
+    assert not op.differentiable or (op.grad in RULES and op.grad in ADJOINTS), "it needs a rule and an adjoint"

@@ -130,7 +130,7 @@ def test_every_op_has_a_row():
 def test_values(row):
     """The decomposition against the grad op, and the op against NumPy."""
     for programs in row.variants:
-        assert set(op_names(programs.low)) <= pdx.PRIMITIVES
+        assert set(op_names(programs.low)) <= pdx.PRIMITIVES | pdx.LIBRARY_OPS
         for (sizes, inputs, outputs, arguments), results in zip(programs.samples, programs.expected, strict=True):
             assert_same(run(programs.low, *arguments), results, sizes)
             if row.case.numpy and 0 not in sizes.values():  # NumPy refuses many empty arrays

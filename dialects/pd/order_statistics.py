@@ -1,0 +1,171 @@
+"""Running extremes, medians, modes, searches and distinct values. All of them come from sorting."""
+
+from typing import Literal
+
+import numpy as np
+
+from ..core.dtypes import FLOAT64, INT32, INT64, DType, widened
+from ..core.op import op
+from ..core.params import Axes, Axis, Ints
+from ..core.tape import zeros_like
+from ..core.tensor import Tensor
+from ..core.traits import KeepsHalves, NoGradient
+from ..errors import need
+from .arithmetic import maximum
+from .constraints import as_float, replaced, require_at_most
+from .indexing import index_add, index_select, nonzero, take_along_axis
+from .logic import mirror, where
+from .movement import concat
+from .ordering import argmax, argmin, argsort
+from .ranges import positions
+from .reduction import as_rows, reduced
+from .scans import cumsum, logcumsumexp
+from .slicing import narrow, roll
+from .sources import full
+from .unary import floor
+
+RANK_SPACING = 64.0  # exp(-64) is lost beside 1, so a log-sum-exp of ranks this far apart is their maximum
+
+
+def _running_largest(x: Tensor, axis: int) -> Tensor:
+    """For each place, the index of the largest element so far. Of tied ones it is the last, and NaN is largest."""
+    order = argsort(x, axis)[1]
+    ranks = argsort(order, axis)[1].astype(FLOAT64)
+    best = floor(logcumsumexp(ranks * RANK_SPACING, axis) / RANK_SPACING + 0.5)
+    return take_along_axis(order, best.astype(INT64), axis)
+
+
+@op(KeepsHalves, results=["out", "indices"])
+def cummax(x: Tensor, axis: Axis = -1, dtype: DType = INT64) -> tuple[Tensor, Tensor]:
+    """The largest element so far along `axis`, and its index. Of tied ones the last is taken, and NaN wins."""
+    indices = _running_largest(x, axis)
+    return take_along_axis(x, indices, axis), indices.astype(dtype)
+
+
+@op(KeepsHalves, results=["out", "indices"])
+def cummin(x: Tensor, axis: Axis = -1, dtype: DType = INT64) -> tuple[Tensor, Tensor]:
+    """As `cummax`, for the smallest element."""
+    indices = _running_largest(mirror(x), axis)
+    return take_along_axis(x, indices, axis), indices.astype(dtype)
+
+
+def _at_index(x: Tensor, index: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    shape = index.shape if keepdim else replaced(x.shape, axis)
+    return take_along_axis(x, index, axis).reshape(shape), index.reshape(shape)
+
+
+@op(KeepsHalves, results=["out", "indices"])
+def max_with_index(
+    x: Tensor, dim: Axis, keepdim: bool = False, flatten: Literal[False] = False
+) -> tuple[Tensor, Tensor]:
+    """The largest element along `dim`, and its index. Of tied ones, the first gets the gradient."""
+    return _at_index(x, argmax(x, dim, True), dim, keepdim)
+
+
+@op(KeepsHalves, results=["out", "indices"])
+def min_with_index(
+    x: Tensor, dim: Axis, keepdim: bool = False, flatten: Literal[False] = False
+) -> tuple[Tensor, Tensor]:
+    """As `max_with_index`, for the smallest element."""
+    return _at_index(x, argmin(x, dim, True), dim, keepdim)
+
+
+def _middle(x: Tensor, axes: Axes, keepdim: bool, mode: str, *, skips_nan: bool) -> tuple[Tensor, Tensor]:
+    rows, shape = as_rows(x, axes), reduced(x.shape, axes, keepdim)
+    require_at_most(1, rows.shape[-1])
+    count = (rows == rows).sum(-1, keepdim=True)  # NaN sorts last, so `count` is also the place of the first one
+    places = concat([maximum(count - 1, 0) // 2, count // 2], -1)
+    if not skips_nan:
+        places = where(count < rows.shape[-1], count, places)
+    indices = take_along_axis(argsort(rows)[1], places, -1)
+    pair = take_along_axis(rows, indices, -1)
+    if mode == "min":
+        return pair[..., 0].reshape(shape), indices[..., 0].reshape(shape)
+    return (as_float(pair) * 0.5).sum(-1).reshape(shape), indices.reshape([*shape, 2])
+
+
+@op(results=["out", "indices"])
+def median(
+    x: Tensor, axis: Axes = (), keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
+) -> tuple[Tensor, Tensor]:
+    """The mean of the two middle elements and both their indices, or with "min" the lower one. NaN wins."""
+    return _middle(x, axis, keepdim, mode, skips_nan=False)
+
+
+@op(results=["out", "indices"])
+def nanmedian(
+    x: Tensor, axis: Axes = (), keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
+) -> tuple[Tensor, Tensor]:
+    """The `median` of the elements that are not NaN."""
+    return _middle(x, axis, keepdim, mode, skips_nan=True)
+
+
+def _starts_run(x: Tensor, axis: int) -> Tensor:
+    """Where an element differs from the one before it."""
+    return (x != roll(x, 1, axis)) | (positions(x.shape[axis], axis, x.ndim) == 0)
+
+
+@op(KeepsHalves, results=["out", "indices"])
+def mode(x: Tensor, axis: Axis = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The commonest value along `axis`, or the smallest of several, and the index of its last occurrence."""
+    values, order = argsort(x, axis)
+    run_so_far = positions(x.shape[axis], axis, x.ndim) - _running_largest(
+        _starts_run(values, axis).astype(INT64), axis
+    )
+    return _at_index(x, take_along_axis(order, argmax(run_so_far, axis, True), axis), axis, keepdim)
+
+
+@op(NoGradient, KeepsHalves)
+def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+    """How many elements of each sorted row are less than each value, or with `right` not greater."""
+    need(sorted_sequence.ndim, "it needs a sequence")
+    rows = values.reshape([values.size]) if sorted_sequence.ndim == 1 else values
+    dtype = np.promote_types(widened(sorted_sequence.dtype), widened(values.dtype))
+    # In a stable sort of both, a value lands after just the elements that it counts.
+    parts = [sorted_sequence.astype(dtype), rows.astype(dtype)]
+    length, count = sorted_sequence.shape[-1], rows.shape[-1]
+    order = argsort(concat(parts if right else parts[::-1], -1))[1]
+    passed = cumsum(order < length if right else order >= count, -1)
+    found = narrow(take_along_axis(passed, argsort(order)[1], -1), rows.ndim - 1, length if right else 0, count)
+    return found.reshape(values.shape).astype(INT32 if out_int32 else INT64)
+
+
+def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of a vector: where each run of equal elements starts, the run of each element, and the runs' lengths."""
+    starts = _starts_run(x, 0)
+    first, run = nonzero(starts).reshape([-1]), cumsum(starts) - 1
+    return first, run, index_add(zeros_like(first), run, full(run.shape, 1, INT64))
+
+
+def _as_vector(x: Tensor, axis: Ints) -> Tensor:
+    need(not axis or x.ndim == 1, "distinct slices along an axis are not supported, only distinct elements")
+    return x.reshape([x.size])
+
+
+@op(NoGradient, KeepsHalves, results=["out", "indices", "inverse", "counts"])
+def unique(
+    x: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Ints = (),
+    dtype: DType = INT64,
+    is_sorted: bool = True,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The distinct elements in order, where each first occurs, which one each element is, and how often each occurs.
+
+    All four are always given.
+    """
+    values, order = argsort(_as_vector(x, axis))
+    first, run, counts = _runs(values)
+    others = index_select(order, first), index_select(run, argsort(order)[1]), counts
+    return index_select(values, first), others[0].astype(dtype), others[1].astype(dtype), others[2].astype(dtype)
+
+
+@op(NoGradient, KeepsHalves, results=["out", "inverse", "counts"])
+def unique_consecutive(
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, axis: Ints = (), dtype: DType = INT64
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One element for each run of equal ones, the run of each element, and the runs' lengths."""
+    first, run, counts = _runs(values := _as_vector(x, axis))
+    return index_select(values, first), run.astype(dtype), counts.astype(dtype)

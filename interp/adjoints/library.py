@@ -1,0 +1,120 @@
+"""Adjoints of the library ops. Where they can, they take another way than the rules do."""
+
+import numpy as np
+
+from ...dialects import pd
+from ...dialects.core.dtypes import Array
+from ..kernels.library import solve, triangular_solve
+from .registry import adjoint
+
+
+def _or_zeros(g: Array | None, like: Array) -> Array:
+    return np.zeros_like(like) if g is None else g
+
+
+def _reciprocal(x: Array) -> Array:
+    return np.where(x == 0, 0, 1 / x)
+
+
+def _outer(x: Array, y: Array) -> Array:
+    return x[..., :, None] * y[..., None, :]
+
+
+@adjoint(pd.cholesky)
+def cholesky_adjoint(out: Array, g: Array) -> Array:
+    """Undoes the elimination, one column at a time."""
+    dx = np.tril(g)
+    for k in reversed(range(out.shape[-1])):
+        column, rest = out[..., k + 1 :, k], dx[..., k + 1 :, k + 1 :]
+        dx[..., k + 1 :, k] -= ((rest + rest.mT) * column[..., None, :]).sum(-1)
+        dx[..., k + 1 :, k] /= out[..., k, k, None]
+        dx[..., k, k] = (dx[..., k, k] - (dx[..., k + 1 :, k] * column).sum(-1)) / (2 * out[..., k, k])
+    return dx
+
+
+@adjoint(pd.lu)
+def lu_adjoint(out: Array, pivots: Array, g: Array) -> Array:
+    """Undoes the elimination, and then the swaps."""
+    dx = g.copy()
+    for k in reversed(range(pivots.shape[-1])):
+        column, row, rest = out[..., k + 1 :, k], out[..., k, k + 1 :], dx[..., k + 1 :, k + 1 :]
+        dx[..., k, k + 1 :] -= (rest * column[..., :, None]).sum(-2)
+        dx[..., k + 1 :, k] = (dx[..., k + 1 :, k] - (rest * row[..., None, :]).sum(-1)) / out[..., k, k, None]
+        dx[..., k, k] -= (dx[..., k + 1 :, k] * column).sum(-1)
+    for at in np.ndindex(pivots.shape[:-1]):
+        for k, pivot in reversed(list(enumerate(pivots[at] - 1))):
+            dx[at][[k, pivot]] = dx[at][[pivot, k]]
+    return dx
+
+
+@adjoint(pd.solve)
+def solve_adjoint(x: Array, out: Array, g: Array) -> tuple[Array, Array]:
+    dy = solve(x.mT, g)
+    return -dy @ out.mT, dy
+
+
+@adjoint(pd.triangular_solve)
+def triangular_solve_adjoint(x: Array, out: Array, g: Array, upper: bool, unitriangular: bool) -> tuple[Array, Array]:
+    dy, read = (
+        triangular_solve(x.mT, g, not upper, unitriangular),
+        np.tri(x.shape[-1], k=-int(unitriangular), dtype=bool),
+    )
+    return np.where(read.T if upper else read, -dy @ out.mT, 0), dy
+
+
+@adjoint(pd.det)
+def det_adjoint(x: Array, g: Array) -> Array:
+    """The determinant is linear in each row, so a cofactor is the determinant with a unit vector for that row."""
+    dx, identity = np.empty_like(x), np.eye(x.shape[-1], dtype=x.dtype)
+    for row in range(x.shape[-1]):
+        variants = np.repeat(x[..., None, :, :], x.shape[-1], -3)
+        variants[..., row, :] = identity
+        dx[..., row, :] = np.linalg.det(variants) * g[..., None]
+    return dx
+
+
+@adjoint(pd.slogdet_v2)
+def slogdet_adjoint(x: Array, g: Array | None, sign_grad: Array | None) -> Array:
+    return np.zeros_like(x) if g is None else solve(x.mT, np.eye(x.shape[-1]) * g[..., None, None])
+
+
+@adjoint(pd.qr)
+def qr_adjoint(x: Array, q: Array, r: Array, q_grad: Array | None, r_grad: Array | None) -> Array:
+    k = min(x.shape[-2:])
+    dq, dr, q, r = _or_zeros(q_grad, q)[..., :k], _or_zeros(r_grad, r)[..., :k, :], q[..., :k], r[..., :k, :]
+    turning = q.mT @ dq - dr @ r.mT
+    inside = q @ np.tril(turning - turning.mT, -1) + dq - q @ (q.mT @ dq)
+    dx = q @ dr
+    dx[..., :k] += triangular_solve(r[..., :k], inside.mT, True, False).mT
+    return dx
+
+
+@adjoint(pd.eigh)
+def eigh_adjoint(values: Array, vectors: Array, values_grad: Array | None, vectors_grad: Array | None) -> Array:
+    gaps = _reciprocal(values[..., None, :] - values[..., :, None])
+    scaled = vectors * _or_zeros(values_grad, values)[..., None, :]
+    whole = (scaled + vectors @ (gaps * (vectors.mT @ _or_zeros(vectors_grad, vectors)))) @ vectors.mT
+    return np.tril(whole) + np.tril(whole.mT, -1)
+
+
+@adjoint(pd.svd)
+def svd_adjoint(
+    u: Array, s: Array, vh: Array, u_grad: Array | None, s_grad: Array | None, vh_grad: Array | None
+) -> Array:
+    k, ones = s.shape[-1], np.ones_like(s)
+    du, dvh, u, vh = _or_zeros(u_grad, u)[..., :k], _or_zeros(vh_grad, vh)[..., :k, :], u[..., :k], vh[..., :k, :]
+    left, right = u.mT @ du, vh @ dvh.mT
+    gaps = _reciprocal(_outer(ones, s * s) - _outer(s * s, ones))
+    inner = gaps * ((left - left.mT) * _outer(ones, s) + (right - right.mT) * _outer(s, ones))
+    inner += np.eye(k) * _outer(ones, _or_zeros(s_grad, s))
+    outside = ((du - u @ left) * _reciprocal(s)[..., None, :]) @ vh + (u * _reciprocal(s)[..., None, :]) @ (
+        dvh - right.mT @ vh
+    )
+    return u @ inner @ vh + outside
+
+
+@adjoint(pd.fft)
+def fft_adjoint(g: Array | None, imag_part_grad: Array | None, axis: int) -> tuple[Array, Array]:
+    z = np.asarray((0 if g is None else g) + 1j * (0 if imag_part_grad is None else imag_part_grad))
+    dz = np.fft.ifft(z, axis=axis, norm="forward") if z.size else z
+    return np.real(dz), np.imag(dz)
