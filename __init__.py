@@ -5,7 +5,7 @@ from .api.checking import check
 from .api.compiling import compile
 from .api.drawing import draw
 from .api.loading import load, parse
-from .api.paddle_layers import from_paddle
+from .api.paddle_layers import from_paddle, to_static
 from .api.program import Program
 from .api.saving import save
 from .api.tracing import InputSpec, trace
@@ -41,6 +41,7 @@ __all__ = [
     "rule",
     "save",
     "split",
+    "to_static",
     "trace",
     "value_and_grad",
     "vjp",

@@ -2,23 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, overload
 
 from ..dialects.errors import need
+from ..formats.paddle.supplied import Ops, by_paddle_name
 from .program import Program
 from .tracing import InputSpec
 
 if TYPE_CHECKING:
     import paddle
 
+Converted = TypeVar("Converted", bound=Callable[..., object])
+
 
 def from_paddle(
-    layer: Callable[..., object], input_spec: "Sequence[InputSpec | paddle.static.InputSpec]", *, training: bool = False
+    layer: Callable[..., object],
+    input_spec: "Sequence[InputSpec | paddle.static.InputSpec]",
+    *,
+    training: bool = False,
+    ops: Ops = (),
 ) -> Program:
     """The program of a `paddle.nn.Layer` or a function, with its weights. The specs are ours or Paddle's.
 
     `training` decides the mode whatever the layer's own is. Buffers that `forward` changes are in `updates`.
-    This needs Paddle.
+    `ops` are functions for Paddle ops that we lack. This needs Paddle.
     """
     need(find_spec("paddle"), "from_paddle needs Paddle: pip install paddlepaddle")
     from .paddle.programs import from_layer
@@ -26,4 +33,33 @@ def from_paddle(
     need(callable(layer), f"from_paddle takes a paddle.nn.Layer or a function, not {type(layer).__name__}")
     specs = list(input_spec) if isinstance(input_spec, Sequence) else [input_spec]
     need(all(hasattr(spec, "shape") for spec in specs), "from_paddle needs an InputSpec for each input")
-    return from_layer(layer, specs, training=training)
+    return from_layer(layer, specs, training=training, supplied=by_paddle_name(ops))
+
+
+@overload
+def to_static(layer: Converted, input_spec: object = None, *, ops: Ops = ()) -> Converted: ...
+@overload
+def to_static(*, input_spec: object = None, ops: Ops = ()) -> Callable[[Converted], Converted]: ...
+def to_static(layer: Callable[..., object] | None = None, input_spec: object = None, *, ops: Ops = ()) -> object:
+    """Make a `paddle.nn.Layer` run its forward and backward pass as our compiled code, and return it.
+
+    It also decorates a function, a method or a layer's class. `input_spec` has a spec for each tensor argument;
+    without it, the sizes that can vary are dynamic. `ops` are functions for Paddle ops that we lack. This needs Paddle.
+    """
+    need(find_spec("paddle"), "to_static needs Paddle: pip install paddlepaddle")
+    from paddle.nn import Layer
+
+    from .paddle.static import StaticFunction
+
+    if layer is None:
+        return lambda layer: to_static(layer, input_spec, ops=ops)
+    need(callable(layer), f"to_static takes a paddle.nn.Layer or a function, not {type(layer).__name__}")
+    has_forward = isinstance(layer, Layer) or (isinstance(layer, type) and issubclass(layer, Layer))
+    function = layer.forward if has_forward else layer  # pyright: ignore[reportFunctionMemberAccess]
+    static = StaticFunction(
+        function.function if isinstance(function, StaticFunction) else function, input_spec, by_paddle_name(ops)
+    )
+    if not has_forward:
+        return static
+    layer.forward = static  # pyright: ignore[reportFunctionMemberAccess, reportAttributeAccessIssue]
+    return layer

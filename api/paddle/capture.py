@@ -8,25 +8,34 @@ import inspect
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import paddle
 from paddle.nn import Layer
 from paddle.pir import Value
 from paddle.static import InputSpec
 
-from ...dialects.errors import Error
+from ...dialects.errors import Error, need
 from ...dialects.ir.signature import unique
 from ...formats.files import read_text
 from ...formats.paddle.json_form import read_json
 from ...formats.paddle.records import Record, Result, all_records
 
 # What `Layer.__setattr__` and Paddle's tracing change, besides the layer's own `__dict__`.
-_REGISTRIES = ("_buffers", "_parameters", "_sub_layers", "_original_funcs", "_non_persistable_buffer_names_set")
+REGISTRIES = ("_buffers", "_parameters", "_sub_layers", "_original_funcs", "_non_persistable_buffer_names_set")
+
+
+class Wrapper:
+    """What `to_static` puts in place of a function. Within `restored`, it steps aside."""
+
+    bypassed = ContextVar("bypassed", default=False)
+    function: Callable[..., object]
 
 
 class Assignment(NamedTuple):
@@ -53,7 +62,7 @@ class Captured:
 
 def layers_of(function: object) -> list[Layer]:
     """The layers that a callable is or refers to, with their sublayers."""
-    reached = [function]
+    reached = [function := function.function if isinstance(function, Wrapper) else function]
     if inspect.isfunction(function) or inspect.ismethod(function):
         names = inspect.getclosurevars(function)
         reached = [getattr(function, "__self__", None), *names.nonlocals.values(), *names.globals.values()]
@@ -66,10 +75,14 @@ def restored(layers: Sequence[Layer]) -> Generator[None]:
     """Tracing turns each layer's `forward` into a static function, and leaves symbolic values in its attributes."""
     states = [dict(vars(layer)) for layer in layers]
     for layer, state in zip(layers, states, strict=True):
-        vars(layer).update({name: copy(state[name]) for name in _REGISTRIES if name in state})
+        vars(layer).update({name: copy(state[name]) for name in REGISTRIES if name in state})
+        if isinstance(forward := state.get("forward"), Wrapper):
+            vars(layer)["forward"] = forward.function
+    token = Wrapper.bypassed.set(True)
     try:
         yield
     finally:
+        Wrapper.bypassed.reset(token)
         for layer, state in zip(layers, states, strict=True):
             vars(layer).clear()
             vars(layer).update(state)
@@ -84,6 +97,7 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     """Trace `run`, which is given a value for each spec. Call this within `restored(layers)`."""
     buffers = {(layer, name): old for layer in layers for name, old in layer._buffers.items() if old is not None}
     outputs: list[Value] = []
+    refusals: list[Error] = []  # Paddle catches them, and raises its own
     assigned: dict[tuple[Layer, str], Value] = {}
 
     @paddle.jit.not_to_static
@@ -95,7 +109,11 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
             layer._buffers.clear()
         for (layer, name), value in before.items():
             vars(layer)[name] = value
-        outputs.extend(run(inputs))
+        try:
+            outputs.extend(run(inputs))
+        except Error as error:
+            refusals.append(error)
+            raise
         for layer in layers:
             for name in dict.fromkeys([*vars(layer), *(name for owner, name in before if owner is layer)]):
                 if isinstance(value := getattr(layer, name, None), Value) and value is not before.get((layer, name)):
@@ -105,16 +123,26 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     for layer in layers:  # a buffer that is None stays readable
         vars(layer).update({name: None for name, old in layer._buffers.items() if old is None})
     try:
-        with paddle.enable_grad():
+        with paddle.enable_grad(), patch.object(paddle._C_ops, "unbind", _guarded(paddle._C_ops.unbind)):
             traced = paddle.jit.to_static(whole, input_spec=[list(specs)], full_graph=True).concrete_program
-    except Error:
-        raise
     except Exception as error:  # Paddle raises many kinds
+        if refusals:
+            raise refusals[0] from None
         raise Error(f"Paddle could not trace it: {str(error).strip()[-500:]}") from error
     program = Serialized(traced.main_program)
     tensors = program.name_weights(zip(*traced.parameters, strict=True))
     assignments = [Assignment(*place, program.id_of(value), buffers.get(place)) for place, value in assigned.items()]
     return Captured(program.records, tensors, list(map(program.id_of, outputs)), assignments)
+
+
+def _guarded(unbind: Callable[[Value, int], list[Value]]) -> Callable[[Value, int], list[Value]]:
+    """Along a dynamic axis, Paddle's `unbind` aborts the process."""
+
+    def guarded(x: Value, axis: int) -> list[Value]:
+        need(x.shape[axis] >= 0, "unbind needs a static size along its axis")
+        return unbind(x, axis)
+
+    return guarded
 
 
 class Serialized:

@@ -12,6 +12,7 @@ from ...dialects.ir.signature import read_dims
 from ...dialects.shapes.dims import Expr
 from ...formats.paddle.importer import build_module, with_flags
 from ...formats.paddle.records import all_records
+from ...formats.paddle.supplied import Supplied
 from ..program import Program
 from ..tracing import InputSpec
 from .capture import Captured, capture, converted, finished, layers_of, restored
@@ -25,7 +26,11 @@ def paddle_spec(spec: InputSpec | paddle.static.InputSpec, name: str) -> paddle.
 
 
 def from_layer(
-    layer: Callable[..., object], specs: Sequence[InputSpec | paddle.static.InputSpec], *, training: bool
+    layer: Callable[..., object],
+    specs: Sequence[InputSpec | paddle.static.InputSpec],
+    *,
+    training: bool,
+    supplied: Supplied,
 ) -> Program:
     names = [getattr(spec, "name", None) or f"x{index}" for index, spec in enumerate(specs)]
 
@@ -40,7 +45,7 @@ def from_layer(
         captured = capture(run, list(map(paddle_spec, specs, names)), layers)
     records = finished(captured.records, captured.outputs, _buffer_writes(captured))
     dims = {name: list(spec.shape) for name, spec in zip(names, specs, strict=True)}
-    program = Program(build_module(records if training else with_flags(records, is_test=True), dims))
+    program = Program(build_module(records if training else with_flags(records, is_test=True), dims, supplied=supplied))
     program.parameters = {weight.name: copied(captured.tensors[weight.name]) for weight in program._signature.weights}
     return program
 

@@ -13,11 +13,9 @@ from ...dialects.ir.signature import Argument, Role, Signature
 from .binding import schemas
 from .notes import from_notes
 from .op_forms import REWRITTEN
-from .records import NOTES, Record, Region, all_records
+from .records import NOTES, Record, Region
+from .supplied import Supplied, bare_name, refuse_unsupported
 from .walk import ARGUMENTS, STRUCTURAL, Walk
-
-_CONTROL_FLOW = {"pd_op.if", "pd_op.while", "pd_op.rnn", "pd_op.rnn_"}
-MOST_NAMED = 12  # unsupported ops, in one message
 
 
 def loadable() -> dict[str, Schema | None]:
@@ -26,7 +24,11 @@ def loadable() -> dict[str, Schema | None]:
 
 
 def build_module(
-    records: list[Record], dims: Mapping[str, Sequence[object]] | None = None, *, training: bool = False
+    records: list[Record],
+    dims: Mapping[str, Sequence[object]] | None = None,
+    *,
+    training: bool = False,
+    supplied: Supplied | None = None,
 ) -> ModuleOp:
     """`training` undoes what Paddle's saver does to put a program in eval mode."""
     notes = next((record.attributes for record in records if record.name == NOTES), None)
@@ -34,11 +36,12 @@ def build_module(
         records = [record for record in records if record.name not in (NOTES, "pd_op.assert")]
     if training:
         records = with_flags(records, is_test=False, use_global_stats=False)
-    _refuse_unknown(records)
+    supplied, known = supplied or {}, loadable()
+    refuse_unsupported(records, lambda r: r.name in STRUCTURAL or r.base_name in known or bare_name(r.name) in supplied)
     declared = declared_arguments(records, sort_weights=notes is None)
     signature = Signature(declared) if notes is None else _noted(notes, declared, records)
     with Tracer(signature.with_dims(dims or {})) as tracer:
-        walk = Walk(dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)))
+        walk = Walk(dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
         walk.run(records)
         need(walk.outputs, "the program has no outputs")
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
@@ -74,20 +77,6 @@ def warn_of_stale_weights(records: list[Record]) -> None:
                 stacklevel=2,
             )
             return
-
-
-def _refuse_unknown(records: list[Record]) -> None:
-    known = loadable()
-    unknown = sorted({r.name for r in all_records(records) if r.name not in STRUCTURAL and r.base_name not in known})
-    if not unknown:
-        return
-    unknown.sort(key=lambda name: name not in _CONTROL_FLOW)
-    names = ", ".join(plain(name, 60) for name in unknown[:MOST_NAMED])
-    if len(unknown) > MOST_NAMED:
-        names += ", ..."
-    if unknown[0] in _CONTROL_FLOW:
-        names += "; control flow is not supported, so unroll loops before saving"
-    raise Error(f"unsupported {'ops' if unknown[1:] else 'op'}: {names}. `xdsl-paddle ops` lists those that load")
 
 
 def _role(record: Record) -> Role:

@@ -12,6 +12,7 @@ from .binding import call, named_operands, rewritten, schemas, state_of
 from .declared_types import as_declared
 from .op_forms import ECHOES, OVERWRITES, REWRITTEN
 from .records import Record, Result
+from .supplied import Supplied, bare_name, call_supplied
 from .values import Unavailable, Value, Values, detached
 
 ARGUMENTS = frozenset({"pd_op.data", "builtin.parameter"})
@@ -37,8 +38,8 @@ def _blaming(index: int, record: Record) -> Generator[None]:
 class Walk:
     """One pass over a program's records, in the current context."""
 
-    def __init__(self, arguments: Mapping[str, Tensor]):
-        self.arguments = arguments
+    def __init__(self, arguments: Mapping[str, Tensor], supplied: Supplied):
+        self.arguments, self.supplied = arguments, supplied
         self.values = Values()
         self.values.define(Result(ASSERTIONS), pd.full((), True, BOOL))
         self._argument_ids: dict[str, int] = {}
@@ -60,6 +61,8 @@ class Walk:
         op = None if record.base_name in REWRITTEN else schemas().get(record.base_name)
         if record.name in STRUCTURAL:
             results = self._structural(record, operands)
+        elif function := self.supplied.get(bare_name(record.name)):
+            op, results = None, call_supplied(function, record, self.values)
         elif op is None:
             results = rewritten(record, self.values)
         else:

@@ -1,0 +1,355 @@
+"""A layer behaves after `pdx.to_static` as it does in eager mode."""
+
+import copy
+import os
+import random
+import socket
+import subprocess
+import sys
+from collections import namedtuple
+
+import compare
+import pytest
+from live_paddle import paddle
+
+import xdsl_paddle as pdx
+from xdsl_paddle import ops
+
+nn, F = paddle.nn, paddle.nn.functional
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    paddle.seed(0)
+
+
+def assert_close(actual, expected, within=1e-4):
+    actual, expected = ([x.numpy() for x in compare.listed(side)] for side in (actual, expected))
+    compare.assert_close(actual, expected, within, within, least_scale=0.01)
+
+
+def twins(layer, *args, **options):
+    return pdx.to_static(copy.deepcopy(layer), *args, **options), layer
+
+
+def compilations(layer):
+    return sum(map(len, layer.forward.conversions.values()))
+
+
+def gradients(layer):
+    return [p.grad for p in layer.parameters() if p.grad is not None]
+
+
+def momentum(layer):
+    clip = nn.ClipGradByGlobalNorm(1.0)
+    return paddle.optimizer.Momentum(0.01, parameters=layer.parameters(), weight_decay=0.01, grad_clip=clip)
+
+
+def step(layer, optimizer, batch):
+    loss = sum((y * y + y).mean() for y in compare.listed(layer(*batch)))
+    loss.backward()
+    optimizer.step()
+    optimizer.clear_grad(set_to_zero=False)
+    return loss
+
+
+def assert_trains_alike(layer, batches, folder, within=1e-4):
+    """Step for step. Before the last step, ours is set back to the start and then resumed from a checkpoint."""
+    ours, theirs = twins(layer)
+    optimizers, start = [momentum(ours), momentum(theirs)], copy.deepcopy(ours.state_dict())
+    for batch in batches:
+        if batch is batches[-1]:
+            paddle.save({"weights": ours.state_dict(), "optimizer": optimizers[0].state_dict()}, str(folder / "saved"))
+            ours.set_state_dict(start)
+            checkpoint = paddle.load(str(folder / "saved"))
+            ours.set_state_dict(checkpoint["weights"])
+            optimizers[0].set_state_dict(checkpoint["optimizer"])
+        assert_close(step(ours, optimizers[0], batch), step(theirs, optimizers[1], batch), within)
+        assert list(ours.state_dict()) == list(theirs.state_dict())
+        assert_close(list(ours.state_dict().values()), list(theirs.state_dict().values()), within)
+    assert compilations(ours) == 1
+    return ours, theirs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"), [("LeNet", {}), ("resnet18", {}), ("mobilenet_v1", {"scale": 0.25})], ids=str
+)
+def test_a_classifier_trains(name, options, tmp_path):
+    model = getattr(paddle.vision.models, name)(num_classes=3, **options)
+    model.to(dtype="float64")
+    sizes = [(1, 28, 28), (1, 29, 28)] if name == "LeNet" else [(3, 40, 40), (3, 33, 48)]
+    batches = [[paddle.randn([count, *size], "float64")] for count, size in zip((3, 4, 2), sizes * 2, strict=False)]
+    assert_trains_alike(model, batches, tmp_path, 1e-5)
+
+
+class LanguageModel(nn.Layer):
+    """Its output weights are tied to its embedding."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(11, 8)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, dropout=0), 2)
+
+    def forward(self, tokens):
+        length = tokens.shape[1]
+        mask = paddle.triu(paddle.full([length, length], -1e9), 1)
+        return self.encoder(self.embedding(tokens), mask) @ self.embedding.weight.T
+
+
+def test_a_transformer_trains(tmp_path):
+    assert_trains_alike(LanguageModel(), [[paddle.randint(0, 11, size)] for size in ([1, 5], [3, 7], [2, 1])], tmp_path)
+
+
+class Stateful(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.utils.weight_norm(nn.Linear(4, 4)), nn.utils.spectral_norm(nn.Linear(4, 4))
+        self.norm, self.frozen, self.unused = nn.BatchNorm1D(4, bias_attr=False), nn.Linear(4, 2), nn.Linear(4, 4)
+        self.frozen.weight.stop_gradient = True
+        self.register_buffer("average", paddle.zeros([4]))
+        self.first.weight = self.first.weight.detach()  # only a leaf can be copied
+        self.second.weight = self.second.weight.detach()
+
+    def forward(self, x):
+        hidden = self.norm(self.second(self.first(x).tanh()).tanh())
+        before, self.average = self.average, 0.5 * self.average + x.mean(0)
+        return self.frozen(hidden + before)
+
+
+def test_state_follows_eager_mode(tmp_path):
+    batches = [[paddle.randn([count, 4])] for count in (5, 6, 7)]
+    ours, theirs = assert_trains_alike(Stateful(), batches, tmp_path, 1e-3)
+    for layer in (ours, theirs):
+        layer.eval()
+        layer.frozen.weight.stop_gradient = False
+        layer(*batches[0]).sum().backward()
+    assert_close(gradients(ours), gradients(theirs), 1e-3)
+    with paddle.no_grad():
+        assert_close(y := ours(*batches[1]), theirs(*batches[1]), 1e-3)
+    assert y.stop_gradient
+
+
+def test_two_forward_calls_before_one_backward():
+    x, y = paddle.randn([5, 4]), paddle.randn([6, 4])
+    x.stop_gradient = False
+    found = []
+    for layer in twins(Stateful()):
+        (layer(x).tanh().sum() * layer(y).exp().sum()).backward()
+        found.append([x.grad.clone(), *gradients(layer)])
+        x.clear_grad()
+    assert_close(*found, 1e-3)
+
+
+Pair = namedtuple("Pair", "first second")
+
+
+class Flexible(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.main, self.side, self.gain = nn.Linear(4, 2), nn.Linear(4, 2), 1.0
+
+    def forward(self, parts, extra=None, *, options):
+        x = parts[0] + parts[1] * options["weight"]
+        self.penalty = self.main.weight.square().sum()
+        x = x if extra is None else x * extra
+        return {"pair": Pair(self.main(x) * self.gain, self.side(x)), "rest": [None, 3, x.argmax(1)]}
+
+
+def test_arguments_results_and_attributes():
+    ours, theirs = twins(Flexible())
+    parts = [paddle.randn([3, 4]), paddle.randn([4, 3]).T]
+    for gain, arguments in [(1.0, {}), (1.0, {"extra": paddle.randn([4])}), (2.0, {"extra": 3})]:
+        results = []
+        for layer in (ours, theirs):
+            layer.gain = gain
+            results.append(result := layer(parts, options={"weight": 0.5}, **arguments))
+            (result["pair"].first.sum() + layer.penalty).backward()
+            assert result["rest"][:2] == [None, 3]
+            assert layer.side.weight.grad is None
+        assert_close(*([*each["pair"], each["rest"][2]] for each in results))
+        assert_close(gradients(ours), gradients(theirs))
+
+
+def test_as_a_decorator():
+    linear, x = nn.Linear(4, 4), paddle.randn([2, 4])
+
+    @pdx.to_static
+    def function(x):
+        return linear(x) * x.shape[-1] ** -0.5
+
+    class Method(nn.Layer):
+        @pdx.to_static(input_spec=[pdx.InputSpec(["batch", 4])])
+        def forward(self, x):
+            return function(x) * 2
+
+    @pdx.to_static
+    class Whole(Method):
+        def forward(self, x):
+            return super().forward(x) + 1
+
+    assert_close([function(x), Method()(x), copy.deepcopy(Whole())(x)], [linear(x) / 2, linear(x), linear(x) + 1])
+    function(x).sum().backward()
+    assert_close(linear.bias.grad, paddle.ones([4]))
+    with pytest.raises(pdx.Error, match=r"float32\[batch, 4\] is given float32\[2, 5\]"):
+        Method()(paddle.ones([2, 5]))
+
+
+def test_a_converted_layer_is_copied_and_saved(tmp_path):
+    ours, x = pdx.to_static(nn.Sequential(nn.Linear(4, 2))), paddle.randn([2, 4])
+    before, twin = ours(x), copy.deepcopy(ours)
+    twin[0].bias.set_value(paddle.ones([2]))
+    assert_close([ours(x), twin(x)], [before, before + 1])
+    assert_close(paddle.to_tensor(pdx.from_paddle(ours, [pdx.InputSpec([None, 4])])(x.numpy())), before)
+    paddle.jit.save(ours, str(tmp_path / "m"), [paddle.static.InputSpec([None, 4])])
+    assert_close(paddle.jit.load(str(tmp_path / "m"))(x), before)
+
+
+def test_dropout_follows_the_seed():
+    layer, x = pdx.to_static(nn.Dropout(0.5)), paddle.ones([40, 50]).detach()
+    x.stop_gradient = False
+    paddle.seed(1)
+    first, second = layer(x), layer(x)
+    paddle.seed(1)
+    assert_close([layer(x), layer(x)], [first, second], 0)
+    assert 0.4 < float((first != second).astype("float32").mean()) < 0.6
+    assert_close(paddle.grad(first.sum(), x), first)
+    layer.eval()
+    assert_close(layer(x), x)
+
+
+def test_a_gradient_penalty():
+    x = paddle.randn([3, 4])
+    x.stop_gradient = False
+    layers = twins(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1, bias_attr=False)))
+    for layer in layers:
+        (slope,) = paddle.grad(layer(x).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+    assert_close(*map(gradients, layers))
+
+
+def test_bfloat16_and_empty_tensors_cross():
+    square = pdx.to_static(lambda x: x * x)
+    x = paddle.to_tensor([1.5, -2.0]).astype("bfloat16")
+    x.stop_gradient = False
+    (gradient,) = paddle.grad(y := square(x), x, paddle.ones_like(x))
+    assert [each.astype("float32").tolist() for each in (y, gradient)] == [[2.25, 4], [3, -4]]
+    assert y.dtype == paddle.bfloat16
+    assert square(paddle.zeros([0, 3])).shape == [0, 3]
+
+
+@pytest.mark.parametrize("name", ["trapezoid", "unbind", "squeeze"])
+def test_what_paddle_traces_only_at_static_sizes(name):
+    def function(x):
+        return x.unbind(1) if name == "unbind" else getattr(paddle, name)(x)
+
+    converted = pdx.to_static(function)
+    for shape in ([2, 3], [1, 3], [4, 5]):
+        assert_close(converted(x := paddle.randn(shape)), function(x))
+
+
+def test_a_tensor_that_the_backward_pass_needs_must_not_change():
+    x = paddle.randn([3, 4])
+    y = pdx.to_static(nn.Linear(4, 2))(x)
+    x.add_(x)
+    with pytest.raises(Exception, match="changed in place"):
+        y.sum().backward()
+
+
+class Reverses(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, g):
+        return -g
+
+
+class Misbehaves(nn.Layer):
+    def __init__(self, how):
+        super().__init__()
+        self.how, self.count, self.history = how, 0, []
+
+    def forward(self, x):
+        if self.how == "PyLayer":
+            x = Reverses.apply(x)
+        elif self.how == "Misbehaves.count":
+            self.count += 1
+        elif self.how == "Misbehaves.history":
+            self.history.append(x)
+        elif self.how == "generator":
+            x = x * random.random()
+        elif self.how == "in place":
+            x[0] = 1
+        elif self.how == "returns a set":
+            return {1}
+        return x.tanh()
+
+
+@pytest.mark.parametrize(
+    "how", ["PyLayer", "Misbehaves.count", "Misbehaves.history", "generator", "in place", "returns a set"]
+)
+def test_what_cannot_be_converted_is_refused_by_name(how):
+    layer = pdx.to_static(Misbehaves(how))
+    with pytest.raises(pdx.Error, match=f"to_static cannot convert Misbehaves.forward: .*{how}"):
+        layer(paddle.zeros([2, 2]))
+    assert (layer.count, layer.history) == (0, [])
+
+
+def test_a_user_supplies_an_op():
+    def function(x):
+        return paddle._C_ops.stanh(x, 2.0, 3.0)
+
+    def stanh(x, scale_a, scale_b):
+        return scale_b * ops.tanh(scale_a * x)
+
+    assert_close(pdx.to_static(function, ops=[stanh])(x := paddle.randn([3])), function(x))
+
+
+WORKER = """
+import sys
+import numpy as np, paddle, xdsl_paddle as pdx
+paddle.distributed.init_parallel_env()
+rank = paddle.distributed.get_rank()
+paddle.seed(0)
+layer = paddle.nn.Sequential(paddle.nn.Linear(4, 5), paddle.nn.Tanh(), paddle.nn.Linear(5, 2))
+batches = paddle.randn([2, 3, 4])
+expected = paddle.grad(layer(batches).square().mean(), layer.parameters())
+model = paddle.DataParallel(pdx.to_static(layer))
+for _ in range(2):
+    model.clear_gradients()
+    model(batches[rank]).square().mean().backward()
+    for parameter, gradient in zip(layer.parameters(), expected, strict=True):
+        np.testing.assert_allclose(parameter.grad.numpy(), gradient.numpy(), 1e-4, 1e-6)
+paddle.distributed.barrier()
+"""
+
+
+@pytest.mark.slow
+def test_two_data_parallel_processes_give_the_gradients_of_one(tmp_path):
+    with socket.socket() as first, socket.socket() as second:
+        for each in (first, second):
+            each.bind(("127.0.0.1", 0))
+        endpoints = [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]
+    shared = os.environ | {
+        "PADDLE_DISTRI_BACKEND": "gloo",
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+        "PADDLE_TRAINERS_NUM": "2",
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
+        "PADDLE_MASTER": endpoints[0],
+    }
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-c", WORKER],
+            cwd=tmp_path,
+            env=shared | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": endpoint},
+        )
+        for rank, endpoint in enumerate(endpoints)
+    ]
+    try:
+        assert [worker.wait(60) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
