@@ -65,7 +65,8 @@ class Differentiable:
             return list(map(as_tensor, _run(self._forward_only, *self.arrays(tensors), seed)))
         if wrt not in self._halves:
             self._halves[wrt] = Halves(self, wrt)
-        return list(_Node.apply(_Call(self._halves[wrt], tuple(tensors), seed), *(tensors[place] for place in wrt)))
+        wanted = [tensors[place] for place in wrt]
+        return list(_Node.apply(_Call(self._halves[wrt], tuple(tensors), seed), [_Anchor.apply(*wanted), *wanted]))
 
     def arrays(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Array], dict[str, Array]]:
         arrays, count = list(map(as_array, tensors)), len(tensors) - len(self._weight_names)
@@ -106,9 +107,27 @@ class _Saved(NamedTuple):
     seeded: dict[int, tuple[tuple[int, ...], DType]]  # the types of the results that take a cotangent, by their places
 
 
+class _Anchor(PyLayer):
+    """Lets `paddle.grad` ask for only some of the gradients.
+
+    A `PyLayer` must then return None for the others, but is not told which they are. Of a list of tensors, only the
+    first is held to that. So `_Node` takes one list, headed by this, which is needed whenever any of the rest is.
+    """
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *tensors: paddle.Tensor) -> paddle.Tensor:
+        ctx.count = len(tensors)
+        ctx.set_materialize_grads(False)
+        return as_tensor(np.zeros((), np.float32))
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, _: None) -> tuple[None, ...]:
+        return (None,) * ctx.count
+
+
 class _Node(PyLayer):
     @staticmethod
-    def forward(ctx: PyLayerContext, call: _Call, *_: paddle.Tensor) -> tuple[paddle.Tensor, ...]:
+    def forward(ctx: PyLayerContext, call: _Call, _: list[paddle.Tensor]) -> tuple[paddle.Tensor, ...]:
         halves, whole = call.halves, call.halves.whole
         inputs, weights = whole.arrays(call.tensors)
         updates, count = whole.signature.updates, len(whole.dependencies)
@@ -117,8 +136,8 @@ class _Node(PyLayer):
         results = _run(halves.forward, inputs, weights, call.seed)
         saved = results[count:]
         outputs = detached(results[:count], saved)  # the caller may change an output in place
-        kept = set(map(id, saved))
-        versions = {place: call.tensors[place].inplace_version for place, x in enumerate(inputs) if id(x) in kept}
+        kept = (place for place, x in enumerate(inputs) if any(np.may_share_memory(x, each) for each in saved))
+        versions = {place: call.tensors[place].inplace_version for place in kept}
         seeded = {i: (y.shape, y.dtype) for i, y in enumerate(outputs) if y.dtype in FLOATS and i not in updates}
         ctx.saved = _Saved(call, saved, weights, versions, seeded)
         tensors = tuple(map(as_tensor, outputs))
@@ -127,7 +146,7 @@ class _Node(PyLayer):
         return tensors
 
     @staticmethod
-    def backward(ctx: PyLayerContext, *given: paddle.Tensor | None) -> tuple[paddle.Tensor | None, ...]:
+    def backward(ctx: PyLayerContext, *given: paddle.Tensor | None) -> tuple[list[paddle.Tensor | None]]:
         saved: _Saved = ctx.saved
         halves, tensors, seed = saved.call
         for place, version in saved.versions.items():
@@ -140,7 +159,7 @@ class _Node(PyLayer):
             results = _run(halves.backward, [*saved.arrays, *map(as_array, cotangents)], saved.weights, seed)
             gradients = list(map(as_tensor, results))
         reached = frozenset().union(*(halves.whole.dependencies[i] for i in saved.seeded if given[i] is not None))
-        return tuple(g if place in reached else None for place, g in zip(halves.wrt, gradients, strict=True))
+        return ([None, *(g if place in reached else None for place, g in zip(halves.wrt, gradients, strict=True))],)
 
 
 def _with_graph(saved: _Saved, cotangents: list[paddle.Tensor]) -> list[paddle.Tensor]:

@@ -113,7 +113,7 @@ class Conversion:
         return self._delivered(self._results(tensors, weights), weights)
 
     def _results(self, tensors: Sequence[paddle.Tensor], weights: Mapping[str, paddle.Tensor]) -> list[paddle.Tensor]:
-        seed = int(paddle.randint(0, 2**31 - 1)) if self.is_random else 0  # so `paddle.seed` decides it
+        seed = paddle.randint(0, 2**31 - 1).item() if self.is_random else 0  # so `paddle.seed` decides it
         return self._differentiable([*tensors, *weights.values()], seed)
 
     def _delivered(self, results: list[paddle.Tensor], weights: Mapping[str, paddle.Tensor]) -> object:

@@ -13,7 +13,7 @@ import paddle
 from paddle.nn import Layer
 
 from ...dialects.errors import Error, need
-from ...formats.paddle.supplied import Supplied, UnsupportedOp
+from ...formats.paddle.supplied import Supplied
 from ..tracing import InputSpec
 from .capture import Wrapper, converted
 from .conversion import PLAIN, Conversion, Dims, Invocation, Refused
@@ -30,6 +30,7 @@ class StaticFunction(Wrapper):
 
     def __init__(self, function: Callable[..., object], input_spec: object, supplied: Supplied):
         update_wrapper(self, function, updated=())
+        self.__signature__ = inspect.signature(function)
         self.function, self.input_spec, self.supplied = function, input_spec, supplied
         self.conversions: dict[Hashable, list[Conversion]] = {}
         self._fitting: dict[Hashable, Conversion] = {}  # by situation and sizes
@@ -101,7 +102,7 @@ class StaticFunction(Wrapper):
                 if self.input_spec is None and (narrower := _with_implied_sizes(conversion)) != dims:
                     conversion = Conversion(call, narrower, self.supplied)
                 returned = conversion.first_call(call)
-            except (Refused, UnsupportedOp):
+            except Refused:
                 raise
             except Error as error:
                 failure = error

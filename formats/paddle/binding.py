@@ -108,6 +108,9 @@ def _results(op: Schema, record: Record, args: Arguments) -> list[Value]:
         return _gradients(op, record, args)
     assert isinstance(op, Op)
     results = op(**args)
+    if op is pd.rnn:  # Paddle's has the state of its dropout between the output and the list of last states
+        output, *states = flatten([results])
+        return [output, None, states]
     return list(results) if isinstance(results, tuple) else [results]
 
 

@@ -1,5 +1,6 @@
 """The types that a file declares: ours are held against them, and they settle what our shape analysis cannot."""
 
+from ...dialects import pd
 from ...dialects.core.context import current
 from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import Schema
@@ -21,6 +22,8 @@ def as_declared(record: Record, op: Schema | None, result: Result, ours: Tensor,
     """
     if result.shape is None or record.base_name in MISDECLARED:
         return ours
+    if record.name == "pd_op.full" and result.shape and not ours.ndim:
+        return placeholder(result)  # for a variable that is first set inside a loop or a branch
     ids = (id for id in record.operands if id is not None)
     operands = [(value, values.declared[id]) for id in ids if isinstance(value := values[id], Tensor)]
     is_after_list = any(isinstance(values[id], list) for id in record.operands)
@@ -38,6 +41,11 @@ def as_declared(record: Record, op: Schema | None, result: Result, ours: Tensor,
             if isinstance(size, int) and declared >= 0 and size != declared:
                 raise Error(f"its result is {ours}, but the file says {result}")
     return ours
+
+
+def placeholder(declared: Result) -> Tensor:
+    """Zeros, for a value that is never read."""
+    return pd.full([1 if size < 0 else size for size in declared.shape or ()], 0, declared.dtype)
 
 
 def _same_sizes(tensor: Tensor, declared: Result) -> bool:

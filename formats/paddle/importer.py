@@ -13,14 +13,16 @@ from ...dialects.ir.signature import Argument, Role, Signature
 from .binding import schemas
 from .notes import from_notes
 from .op_forms import REWRITTEN
-from .records import NOTES, Record, Region
+from .records import NOTES, Record, Region, all_records
+from .regions import REGION_OPS
 from .supplied import Supplied, bare_name, refuse_unsupported
-from .walk import ARGUMENTS, STRUCTURAL, Walk
+from .tensor_arrays import ARRAY_OPS
+from .walk import ARGUMENTS, STRUCTURAL, Walk, is_scratch
 
 
 def loadable() -> dict[str, Schema | None]:
     """Every Paddle name that loads, with the op that it becomes."""
-    return dict.fromkeys(REWRITTEN) | schemas()
+    return dict.fromkeys([*REWRITTEN, *REGION_OPS, *ARRAY_OPS]) | schemas()
 
 
 def build_module(
@@ -38,11 +40,12 @@ def build_module(
         records = with_flags(records, is_test=False, use_global_stats=False)
     supplied, known = supplied or {}, loadable()
     refuse_unsupported(records, lambda r: r.name in STRUCTURAL or r.base_name in known or bare_name(r.name) in supplied)
+    if any(record.name == "pd_op.pylayer" for record in all_records(records)):
+        warnings.warn("a PyLayer's own backward is not saved, so its forward is what is differentiated", stacklevel=2)
     declared = declared_arguments(records, sort_weights=notes is None)
     signature = Signature(declared) if notes is None else _noted(notes, declared, records)
     with Tracer(signature.with_dims(dims or {})) as tracer:
-        walk = Walk(dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
-        walk.run(records)
+        walk = Walk(records, dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
         need(walk.outputs, "the program has no outputs")
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
         names = {old.name: new.name for old, new in zip(declared, signature.arguments, strict=True) if old.is_weight}
@@ -81,7 +84,7 @@ def warn_of_stale_weights(records: list[Record]) -> None:
 
 def _role(record: Record) -> Role:
     if record.name == "pd_op.data":
-        return "input"
+        return "buffer" if record.attributes.get("persistable") is True else "input"
     return "parameter" if record.attributes["trainable"] else "buffer"
 
 
@@ -90,7 +93,7 @@ def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> l
     inputs: list[Argument] = []
     weights: dict[str, Argument] = {}
     for record in records:
-        if record.name not in ARGUMENTS:
+        if record.name not in ARGUMENTS or is_scratch(record):
             continue
         need(len(record.results) == 1, f"{record.name} must have one result")
         (result,) = record.results

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.core.schema import Arguments
 from ...dialects.errors import Error, need
-from .records import NOTES, Record, Result
+from .records import NOTES, Record, Region, Result
 
 Json: TypeAlias = Any  # what `json` reads and writes
 NEWEST_VERSION = 4
@@ -74,19 +74,31 @@ def _expect(kind: type, value: Json) -> Json:
 
 
 def _parameter(op: Json) -> Record:
-    _, stop_gradient, trainable = op.get("OA", (1, 0, 1))
-    attributes = {"name": _expect(str, op["A"][3]), "trainable": bool(trainable and not stop_gradient)}
+    persistable, stop_gradient, trainable = op.get("OA", (1, 0, 1))
+    is_trainable = bool(trainable and not stop_gradient)
+    attributes = {"name": _expect(str, op["A"][3]), "trainable": is_trainable, "persistable": bool(persistable)}
     return Record("builtin.parameter", [], [_result(op["O"], bool(stop_gradient))], attributes)
 
 
 def _record(op: Json) -> Record:
     dialect, _, name = op["#"].partition(".")
     name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
-    flags = list(_attributes(name, op.get("OA", [])).get("stop_gradient", []))
-    flags += [False] * len(op["O"])
+    marks = _attributes(name, op.get("OA", []))
+    flags = [*marks.get("stop_gradient", []), *[False] * len(op["O"])]
     results = [_result(result, bool(flag)) for result, flag in zip(op["O"], flags, strict=False)]
     operands = [_expect(int, operand["%"]) or None for operand in op["I"]]
-    return Record(name, operands, results, _attributes(name, op.get("A", [])))
+    attributes = _attributes(name, op.get("A", []))
+    if name == "pd_op.data" and marks.get("persistable") == [True]:
+        attributes["persistable"] = True
+    return Record(name, operands, results, attributes, list(map(_region, op.get("regions", []))))
+
+
+def _region(region: Json) -> Region:
+    if not region["blocks"]:  # an `if` with no `else`
+        return Region([], [])
+    (block,) = region["blocks"]
+    arguments = [_result({"%": argument["#"], "TT": argument["TT"]}, False) for argument in block["args"]]
+    return Region(arguments, list(map(_record, block["ops"])))
 
 
 def _result(result: Json, stop_gradient: bool) -> Result:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ...dialects import pd
+from ...dialects.core.context import current
 from ...dialects.core.schema import Arguments
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
@@ -38,6 +39,8 @@ OPERANDS = {
         for suffix, cotangent in (("", ""), ("_grad", "g"))
     },
     "bilinear_grad": "x y weight g",
+    "rnn": "x pre_state weight_list sequence_length _",
+    "rnn_grad": "x pre_state weight_list sequence_length _ _ _ g state_grad",
 }
 
 # Ops that are simply another call: (operands, attributes) -> results.
@@ -46,6 +49,8 @@ REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = 
     "share_data": lambda operands, _: pd.share_data(operands[0]),  # which does not write in place
     "assign_out": lambda operands, _: operands[0],
     "assign_value": lambda _, attributes: pd.assign_value(**attributes),
+    "increment": lambda operands, attributes: pd.scale(operands[0], 1, attributes["value"]),
+    "sequence_mask": lambda operands, attributes: _sequence_mask(*operands, **attributes),
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
@@ -67,7 +72,7 @@ OWN_SEED = "xdsl_paddle_seed"
 ECHOES = {"einsum": 2}
 
 # In-place ops overwrite their first operand, except these, and those with results such as `mean_out`.
-OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1}
+OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1, "array_pop": 0}
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
 MISDECLARED = frozenset({"all", "any"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
@@ -76,6 +81,14 @@ RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_
 def _untransposed(g: Tensor, perm: list[int]) -> Tensor:
     order = [axis % len(perm) for axis in perm]
     return pd.transpose(g, [order.index(axis) for axis in range(len(order))])
+
+
+def _sequence_mask(lengths: Tensor, width: Tensor, out_dtype: str) -> Tensor:
+    """A negative `width` stands for the longest of the lengths."""
+    width, lengths = width.astype("int64").reshape([]), lengths.astype("int64")
+    if width.elements is None or not current().facts.at_most(0, width.elements.item()):
+        width = pd.where(width < 0, pd.max(lengths), width)
+    return (pd.arange(0, width) < lengths.reshape([*lengths.shape, 1])).astype(out_dtype)
 
 
 def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
@@ -91,6 +104,9 @@ def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "rnn_grad":
+        need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
+        args["g"] = [args["g"], *args.pop("state_grad")]
     if name == "unfold":
         args["x"] = padded_as_paddle_unfolds(**args)
     if name == "set_value_grad":

@@ -8,27 +8,37 @@ That form has no weights, rounds its floats, and need not name its outputs.
 import math
 import re
 import warnings
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 from ...dialects.core.schema import Arguments, flatten
 from ...dialects.errors import Error, need, plain, within
-from .records import Record, Result
+from .records import Record, Region, Result, all_records
 
-_START = re.compile(r'\s*+(?:\{\s*+)*+\([%\d, ]*+\) *= *"\w+\.\w+"')
+_START = re.compile(r'\s*+(?:\{\s*+)*+(?:\^kw:|\([%\d, ]*+\) *= *"\w+\.\w+")')
+_KEYWORD = re.compile(r"%kwarg_(?P<name>\S+) \{.*\}")
+_WHILE = re.compile(
+    r'\((?P<results>[^()]*+)\) = "pd_op\.while" \(cond=(?P<condition>%\S+), inputs=(?P<operands>[^()]*+)\) \{'
+)
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _OP = re.compile(
     rf"""\((?P<results>[^()]*+)\) \s*=\s* "(?P<name>[\w.]++)" \s* \((?P<operands>[^()]*+)\) \s*
-    \{{ (?P<attributes>(?:{_STRING}|[^"{{}}])*+) \}} \s* : \s* \([^()]*+\) \s* -> (?P<types>.*)""",
+    \{{ (?P<attributes>(?:{_STRING}|[^"{{}}])*+) \}} \s*
+    (?: : \s* \((?P<operand_types>[^()]*+)\) \s* )? (?: -> (?P<types>.*) | \{{ )""",
     re.VERBOSE,
 )
 _TOKEN = re.compile(rf"{_STRING}|Place\([^()]*+\)|[^\s,:\[\]\"]++|\S")
-_TYPE = re.compile(r"<<NULL TYPE>>|vec\[[^\[\]]*+\]|tensor<(?P<dims>(?:-?\d{1,19}x)*+)(?P<element>\w++)>|[^\s,]++")
+_TYPE = re.compile(
+    r"<<NULL TYPE>>|vec\[[^\[\]]*+\]|pd_op\.tensor_array<[^<>]*+>|tensor<(?P<dims>(?:-?\d{1,19}x)*+)(?P<element>\w++)>|[^\s,]++"
+)
 _NUMBER = re.compile(r"-?(?:\d++(?:\.\d*+)?(?:e[-+]\d++)?|inf|nan)")
 _WORDS = {"true": True, "false": False, "Undefined": None}
 _ELEMENTS = {"b": "bool", "u8": "ui8"}
 _NOTES = {"comp_op_name", "origin_id"}  # which op this one came from
 _OUTPUTS = {"pd_op.fetch", "builtin.shadow_output"}
+_CUT_SHORT = "its braces do not match, so the text may be cut short"
 _REMEDY = "load the .json from paddle.jit.save instead"
 
 
@@ -37,42 +47,98 @@ def is_printed(text: str) -> bool:
 
 
 def read_printed(text: str) -> list[Record]:
-    records: list[Record] = []
-    depth, ended = 0, False
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if line.endswith("{") and (name := re.search(r'"([\w.]+)"', line)):
-            return [*records, Record(name[1], [], [])]  # an op with regions, which the importer refuses by name
-        depth += (line == "{") - (line == "}")
-        ended |= line == "}" and not depth
-        if line not in ("", "{", "}"):
-            with within(f"line {number}"):
-                need(not ended, "there is more text after the program's end")
-                records.append(_record(line))
-    need(depth == 0, "its braces do not match, so the text may be cut short")
+    records = _Reader(text).program()
     _report_rounding(records)
     return records if any(record.name in _OUTPUTS for record in records) else [*records, *_guess_outputs(records)]
 
 
-def _record(line: str) -> Record:
-    if not (op := _OP.fullmatch(line)):
-        raise Error(f"`{plain(line, 80)}` is not a whole op; it may be cut short or wrapped")
-    attributes = _attributes(op["attributes"])
-    ids, types = _ids(op["results"]), list(_TYPE.finditer(op["types"]))
-    need(len(ids) == len(types) and None not in ids, f"{op['name']} has {len(ids)} results and {len(types)} types")
-    flags = attributes.get("stop_gradient", [])
-    need(type(flags) is list, "stop_gradient must be a list")
-    results = list(map(_result, cast(list[int], ids), types, [*flags, *[False] * len(ids)]))
-    if op["name"] == "builtin.parameter":
-        trainable = attributes.get("trainable") != [False] and flags != [True]
-        attributes = {"name": attributes.get("parameter_name"), "trainable": trainable}
-    return Record(op["name"], _ids(op["operands"]), results, attributes)
+class _Reader:
+    """Block arguments, such as `%arg_0` and `%kwarg_x`, get negative ids. The text gives their types where it uses them."""
 
+    def __init__(self, text: str):
+        numbered = enumerate(map(str.strip, text.split("\n")), 1)
+        self.lines = deque((number, line) for number, line in numbered if line)
+        self.ids: dict[str, int] = {}
+        self.types: dict[int | None, re.Match[str]] = {}
 
-def _ids(text: str) -> list[int | None]:
-    words = [word.strip() for word in text.split(",")] if text.strip() else []
-    for word in words:
-        need(re.fullmatch(r"%\d{1,18}|<<NULL VALUE>>", word), f"{word:.40} is not a value that the text defines")
-    return [int(word[1:]) if word[0] == "%" else None for word in words]
+    def program(self) -> list[Record]:
+        depth = 0
+        while self._skip("{"):
+            depth += 1
+        keywords = self._keywords() if self._skip("^kw:") else {}
+        records = self._block()
+        need(all(self._skip("}") for _ in range(depth)), _CUT_SHORT)
+        if self.lines:
+            raise Error(f"line {self.lines[0][0]}: there is more text after the program's end")
+        inputs = [(name, _result(id, self.types[id], False)) for name, id in keywords.items() if id in self.types]
+        return [*(Record("pd_op.data", [], [result], {"name": name}) for name, result in inputs), *records]
+
+    def _skip(self, line: str) -> bool:
+        if found := bool(self.lines) and self.lines[0][1] == line:
+            self.lines.popleft()
+        return found
+
+    def _argument(self, name: str) -> int:
+        self.ids[name] = min(self.ids.values(), default=0) - 1
+        return self.ids[name]
+
+    def _keywords(self) -> dict[str, int]:
+        keywords: dict[str, int] = {}
+        while self.lines and (match := _KEYWORD.fullmatch(self.lines[0][1])):
+            keywords[match["name"]] = self._argument(f"%kwarg_{match['name']}")
+            self.lines.popleft()
+        return keywords
+
+    def _block(self) -> list[Record]:
+        records: list[Record] = []
+        while self.lines and not self.lines[0][1].startswith("}"):
+            number, line = self.lines.popleft()
+            with within(f"line {number}"):
+                record = self._record(line)
+            records.append(self._with_regions(record) if line.endswith("{") else record)
+        return records
+
+    def _with_regions(self, record: Record) -> Record:
+        arguments: list[Result] = []
+        if self.lines and self.lines[0][1].startswith("^"):
+            arguments = [Result(self._argument(name)) for name in re.findall(r"%\w+", self.lines.popleft()[1])]
+        regions = [Region(arguments, self._block())]
+        if self._skip("} else {"):
+            regions.append(Region([], self._block()))
+        need(self._skip("}"), _CUT_SHORT)
+        return replace(record, regions=regions)
+
+    def _record(self, line: str) -> Record:
+        if loop := _WHILE.fullmatch(line):  # which shows no types
+            operands = self._ids(f"{loop['condition']}, {loop['operands']}".rstrip(", "))
+            return Record("pd_op.while", operands, [Result(id or 0) for id in self._ids(loop["results"])])
+        if not (op := _OP.fullmatch(line)):
+            raise Error(f"`{plain(line, 80)}` is not a whole op; it may be cut short or wrapped")
+        attributes, operands = _attributes(op["attributes"]), self._ids(op["operands"])
+        self.types.update(zip(operands, _TYPE.finditer(op["operand_types"] or ""), strict=False))
+        ids, types = self._ids(op["results"]), list(_TYPE.finditer((op["types"] or "").removesuffix("{")))
+        need(len(ids) == len(types) and None not in ids, f"{op['name']} has {len(ids)} results and {len(types)} types")
+        flags = attributes.get("stop_gradient", [])
+        need(type(flags) is list, "stop_gradient must be a list")
+        results = list(map(_result, cast(list[int], ids), types, [*flags, *[False] * len(ids)]))
+        if op["name"] == "builtin.parameter":
+            attributes = {
+                "name": attributes.get("parameter_name"),
+                "trainable": attributes.get("trainable") != [False] and flags != [True],
+                "persistable": attributes.get("persistable") != [False],
+            }
+        elif op["name"] == "pd_op.data":
+            attributes["persistable"] = attributes.get("persistable") == [True]
+        return Record(op["name"], operands, results, attributes)
+
+    def _ids(self, text: str) -> list[int | None]:
+        return [self._id(word.strip()) for word in text.split(",")] if text.strip() else []
+
+    def _id(self, word: str) -> int | None:
+        if word == "<<NULL VALUE>>":
+            return None
+        need(word in self.ids or re.fullmatch(r"%\d{1,18}", word), f"{word:.40} is not a value that the text defines")
+        return self.ids[word] if word in self.ids else int(word[1:])
 
 
 def _result(id: int, type: re.Match[str], stop_gradient: object) -> Result:
@@ -109,7 +175,7 @@ def _value(token: str, rest: Iterator[str]) -> object:
 def _report_rounding(records: list[Record]) -> None:
     """An integer that is slightly wrong is an error, and a float a warning."""
     doubtful: list[str] = []
-    for record in records:
+    for record in all_records(records):
         is_integer = any(result.element.startswith(("i", "ui")) for result in record.results[:1])
         for name, value in record.attributes.items():
             for number in (item for item in flatten([value]) if type(item) is float and math.isfinite(item)):
@@ -124,7 +190,7 @@ def _report_rounding(records: list[Record]) -> None:
 
 def _guess_outputs(records: list[Record]) -> list[Record]:
     """The gradients that nothing uses, and the first result of each other op that nothing uses."""
-    used = {id for record in records for id in record.operands}
+    used = {id for record in all_records(records) for id in record.operands}
     ids = [
         result.id
         for record in records

@@ -20,10 +20,6 @@ Ops: TypeAlias = Iterable[Function] | Supplied  # as users give them
 MOST_NAMED = 12  # unsupported ops, in one message
 
 
-class UnsupportedOp(Error):
-    pass
-
-
 def by_paddle_name(ops: Ops) -> dict[str, Function]:
     """A function, or an op from `pdx.op`, stands for the Paddle op of its name. A mapping gives the names itself."""
     need(isinstance(ops, Iterable) and not isinstance(ops, str), f"ops must be a list of functions, not {ops!r:.40}")
@@ -83,8 +79,8 @@ def refuse_unsupported(records: list[Record], is_known: Callable[[Record], bool]
         names += ", ..."
     first = unknown[min(unknown)]
     declared = {result.id: result for record in all_records(records) for result in record.results}
-    operands = ", ".join(_described(declared.get(id or 0)) for id in first.operands)
-    raise UnsupportedOp(
+    operands = ", ".join(_described(None if id is None else declared.get(id)) for id in first.operands)
+    raise Error(
         f"unsupported {'ops' if len(unknown) > 1 else 'op'}: {names}. To supply one, write "
         f"`{_heading(first)}` with pdx.ops, from ({plain(operands, 120)}) to "
         f"({plain(', '.join(map(_described, first.results)), 120)}), and pass it in `ops=`, or its file in `--ops`. "

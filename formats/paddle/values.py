@@ -8,7 +8,9 @@ from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import flatten
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
+from ...dialects.shapes.dims import Dim
 from .records import Result
+from .tensor_arrays import AnyArray
 
 
 class Unavailable(Enum):
@@ -18,7 +20,7 @@ class Unavailable(Enum):
         return self.value
 
 
-Value: TypeAlias = Tensor | list[Tensor] | Unavailable | None  # None is an operand that is left out
+Value: TypeAlias = Tensor | list[Tensor] | AnyArray | Unavailable | None  # None is an operand that is left out
 
 
 class Values:
@@ -30,9 +32,16 @@ class Values:
     def __init__(self) -> None:
         self.declared: dict[int, Result] = {}
         self.constants: dict[int, object] = {}  # as the file has them, not yet rounded to the tensor's dtype
+        self.comparisons: dict[Tensor, tuple[Dim, Dim]] = {}  # the sides of each `<` of known sizes
         self.written: dict[int, None] = {}  # the variables that have been overwritten, in order
         self._variables: dict[int, int] = {}  # for each id, the first id of its variable
         self._contents: dict[int, Value] = {}
+
+    def scope(self) -> "Values":
+        """For a region, whose writes are not seen out here."""
+        inner = Values()
+        vars(inner).update({name: dict(table) for name, table in vars(self).items()})
+        return inner
 
     def variable(self, id: int) -> int:
         need(id in self._variables, f"it uses the value %{id}, which no earlier op defines")

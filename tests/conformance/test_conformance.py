@@ -20,7 +20,7 @@ FOLDERS = {
     "paddle_backward": 4,
     "versions": 3,
     "faults": 4,
-    # "control_flow": 8,
+    "control_flow": 8,
     # "science": 13,
     # "detection": 6,
     # "training": 6,

@@ -58,8 +58,6 @@ def test_conversion_leaves_the_layer_alone(training):
 
 
 def test_what_cannot_be_converted_is_refused():
-    with pytest.raises(pdx.Error, match=r"pd_op\.rnn"):
-        converted(nn.LSTM(4, 3), [pdx.InputSpec([None, None, 4])])
     with pytest.raises(pdx.Error, match="Paddle could not trace it"):
         converted(nn.Linear(5, 3), ROWS)
     with pytest.raises(pdx.Error, match="or a function, not str"):

@@ -102,12 +102,28 @@ def test_a_transformer_trains(tmp_path):
     assert_trains_alike(LanguageModel(), [[paddle.randint(0, 11, size)] for size in ([1, 5], [3, 7], [2, 1])], tmp_path)
 
 
+class Recurrent(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.cell = nn.LSTM(3, 4, 2, direction="bidirect"), nn.RNN(nn.GRUCell(8, 2))
+
+    def forward(self, x, lengths):
+        out, (_, memory) = self.lstm(x, sequence_length=lengths)
+        out = self.cell(out)[0]
+        return (out.sin() if x.shape[1] > 4 else out), memory
+
+
+def test_an_lstm_trains(tmp_path):
+    batches = [[paddle.randn([len(n), max(n), 3]), paddle.to_tensor(n)] for n in ([3, 2], [1, 6, 4], [5])]
+    assert_trains_alike(Recurrent(), batches, tmp_path)
+
+
 class Stateful(nn.Layer):
     def __init__(self):
         super().__init__()
         self.first, self.second = nn.utils.weight_norm(nn.Linear(4, 4)), nn.utils.spectral_norm(nn.Linear(4, 4))
-        self.norm, self.frozen, self.unused = nn.BatchNorm1D(4, bias_attr=False), nn.Linear(4, 2), nn.Linear(4, 4)
-        self.frozen.weight.stop_gradient = True
+        self.norm, self.frozen, self.unused = nn.BatchNorm1D(4), nn.Linear(4, 2), nn.Linear(4, 4)
+        self.frozen.weight.trainable = False
         self.register_buffer("average", paddle.zeros([4]))
         self.first.weight = self.first.weight.detach()  # only a leaf can be copied
         self.second.weight = self.second.weight.detach()
@@ -123,7 +139,7 @@ def test_state_follows_eager_mode(tmp_path):
     ours, theirs = assert_trains_alike(Stateful(), batches, tmp_path, 1e-3)
     for layer in (ours, theirs):
         layer.eval()
-        layer.frozen.weight.stop_gradient = False
+        layer.frozen.weight.trainable = True
         layer(*batches[0]).sum().backward()
     assert_close(gradients(ours), gradients(theirs), 1e-3)
     with paddle.no_grad():
