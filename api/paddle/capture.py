@@ -7,7 +7,7 @@
 import inspect
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, replace
@@ -123,7 +123,7 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     for layer in layers:  # a buffer that is None stays readable
         vars(layer).update({name: None for name, old in layer._buffers.items() if old is None})
     try:
-        with paddle.enable_grad(), patch.object(paddle._C_ops, "unbind", _guarded(paddle._C_ops.unbind)):
+        with paddle.enable_grad(), _guarding_paddle():
             traced = paddle.jit.to_static(whole, input_spec=[list(specs)], full_graph=True).concrete_program
     except Exception as error:  # Paddle raises many kinds
         if refusals:
@@ -135,14 +135,21 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     return Captured(program.records, tensors, list(map(program.id_of, outputs)), assignments)
 
 
-def _guarded(unbind: Callable[[Value, int], list[Value]]) -> Callable[[Value, int], list[Value]]:
-    """Along a dynamic axis, Paddle's `unbind` aborts the process."""
+def _guarding_paddle() -> AbstractContextManager[object]:
+    """Two of Paddle's ops can abort the process while it traces them."""
+    unbind, array_to_tensor = paddle._C_ops.unbind, paddle._pir_ops.array_to_tensor
 
-    def guarded(x: Value, axis: int) -> list[Value]:
+    def static_unbind(x: Value, axis: int) -> list[Value]:
         need(x.shape[axis] >= 0, "unbind needs a static size along its axis")
         return unbind(x, axis)
 
-    return guarded
+    def counted_from_front(array: Value, axis: int, use_stack: bool) -> list[Value]:
+        return array_to_tensor(array, axis + len(array.shape) + use_stack if axis < 0 else axis, use_stack)
+
+    patches = ExitStack()
+    patches.enter_context(patch.object(paddle._C_ops, "unbind", static_unbind))
+    patches.enter_context(patch.object(paddle._pir_ops, "array_to_tensor", counted_from_front))
+    return patches
 
 
 class Serialized:

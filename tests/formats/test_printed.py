@@ -79,7 +79,7 @@ def test_with_no_fetch_the_unused_values_are_the_outputs():
         (text(X[:-3]), "not a whole type"),
         (text(X, output(7)), "%7, which no earlier op defines"),
         (text(X, output(0)) * 2, "more text after"),
-        (text(X, '(%1) = "pd_op.while" (cond=%0, inputs=%0) {', "^%arg_0 {}", "}"), "control flow"),
+        (text(X, '(%1) = "pd_op.while" (cond=%0, inputs=%0) {', "^%arg_0 {}", "}"), "a condition must be one boolean"),
     ],
 )
 def test_what_is_lost_or_damaged_is_named(printed, reason):
