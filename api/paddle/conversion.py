@@ -178,7 +178,7 @@ def _refusing_python_state(layers: Sequence[Layer]) -> Generator[None]:
         return {name: x for name, x in items if name not in REGISTRIES and isinstance(x, (*PLAIN, list, tuple, dict))}
 
     def generators() -> object:
-        return random.getstate(), repr(np.random.get_state()[1:])  # noqa: NPY002
+        return random.getstate(), repr(np.random.get_state()[1:])
 
     before, drawn = {layer: attributes(layer) for layer in layers}, generators()
     for layer, values in before.items():

@@ -111,7 +111,7 @@ class StaticFunction(Wrapper):
             if sum(map(len, self.conversions.values())) == MOST_QUIET_CONVERSIONS:
                 warn(
                     f"{self.__qualname__} has been compiled {MOST_QUIET_CONVERSIONS} times. A Python number that "
-                    "changes, or a size that Paddle cannot trace as dynamic, compiles it again; pass numbers as tensors",
+                    "changes, or a size that Paddle cannot trace as dynamic, compiles it again",
                     stacklevel=3,
                 )
             return returned

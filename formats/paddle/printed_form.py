@@ -31,7 +31,8 @@ _OP = re.compile(
 )
 _TOKEN = re.compile(rf"{_STRING}|Place\([^()]*+\)|[^\s,:\[\]\"]++|\S")
 _TYPE = re.compile(
-    r"<<NULL TYPE>>|vec\[[^\[\]]*+\]|pd_op\.tensor_array<[^<>]*+>|tensor<(?P<dims>(?:-?\d{1,19}x)*+)(?P<element>\w++)>|[^\s,]++"
+    r"<<NULL TYPE>>|vec\[[^\[\]]*+\]|pd_op\.tensor_array<[^<>]*+>"
+    r"|tensor<(?P<dims>(?:-?\d{1,19}x)*+)(?P<element>\w++)>|[^\s,]++"
 )
 _NUMBER = re.compile(r"-?(?:\d++(?:\.\d*+)?(?:e[-+]\d++)?|inf|nan)")
 _WORDS = {"true": True, "false": False, "Undefined": None}
@@ -53,7 +54,7 @@ def read_printed(text: str) -> list[Record]:
 
 
 class _Reader:
-    """Block arguments, such as `%arg_0` and `%kwarg_x`, get negative ids. The text gives their types where it uses them."""
+    """Block arguments, such as `%arg_0` and `%kwarg_x`, get negative ids. Their types show where they are used."""
 
     def __init__(self, text: str):
         numbered = enumerate(map(str.strip, text.split("\n")), 1)

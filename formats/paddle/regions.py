@@ -186,9 +186,9 @@ class _Loop:
             condition, after, inner = self.trip(state)
         (first, bound), (next_value, next_bound) = start, inner.comparisons.get(condition, (None, None))
         for place, counter in enumerate(map(_known, state)):
-            if counter is not None and is_symbol(counter) and _known(self.initial[place]) == first:
-                if _known(after[place]) == next_value == counter + 1 and next_bound == bound:
-                    return _Count(place, first, current().facts.larger(bound - first, 0))
+            goes_up = counter is not None and is_symbol(counter) and _known(after[place]) == next_value == counter + 1
+            if goes_up and _known(self.initial[place]) == first and next_bound == bound:
+                return _Count(place, first, current().facts.larger(bound - first, 0))
         return None
 
     def with_tails(
