@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -100,6 +100,19 @@ class Store(Node):
 Fusible = Compute | Gather | Reduce | Store
 
 
+class Convolution(NamedTuple):
+    """A product as a float32 convolution with a dense 3x3 filter and stride 1, for which there is a faster way.
+
+    For the gradient of the input, `image` is the cotangent. For that of the filter, `result` is.
+    """
+
+    gives: Literal["result", "input", "filter"]
+    image: View
+    filter: View
+    result: View
+    padding: tuple[int, int]  # above and to the left
+
+
 @dataclass(eq=False)
 class Product(Node):
     """`x @ y`, summed to the shape of `out`. All three have one rank."""
@@ -108,6 +121,7 @@ class Product(Node):
     y: Operand
     out: Operand
     accumulates: bool = False  # whether it is added to what `out` holds
+    convolution: Convolution | None = None
 
     @property
     def reads(self) -> list[View]:

@@ -6,19 +6,21 @@ No columns are made. A product reads the windows where they lie, and a `fold` of
 from collections.abc import Sequence
 from itertools import product as combinations
 from math import gcd, prod
+from typing import Literal
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, widened
 from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides
-from ...dialects.shapes.dims import Shape
+from ...dialects.shapes.dims import Shape, bounds, static
 from .lowering import Factors, Lowering, lowers
-from .nodes import Constant, Depthwise, Load, Node, Product, Store
+from .nodes import Constant, Convolution, Depthwise, Load, Node, Product, Store
 from .operands import Operand, Windows
 from .views import Order, View
 
 CHANNELS_FIRST = (1, 0, 2, 3)  # each channel is then one stretch of memory, and one row of a product
+FEWEST_CHANNELS = 16  # with which Winograd's method could pay
 MOST_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
 
 
@@ -39,14 +41,55 @@ def multiply(low: Lowering, factors: Factors, out: View) -> Node:
     """Writes the product to `out`, summed to its shape."""
     if not (_depthwise(low, factors, out) or _depthwise_filter_gradient(low, factors, out)):
         x, y = _operand(low, factors.x), _operand(low, factors.y)
-        _add_product(low, x.mT if factors.transpose_x else x, y.mT if factors.transpose_y else y, Operand.of(out))
+        x, y = x.mT if factors.transpose_x else x, y.mT if factors.transpose_y else y
+        _add_product(low, x, y, Operand.of(out)).convolution = _as_convolution(low, factors, x.view, y, out)
     return Load.of(out)
 
 
-def _add_product(low: Lowering, x: Operand, y: Operand, out: Operand) -> None:
+def _add_product(low: Lowering, x: Operand, y: Operand, out: Operand) -> Product:
     rank = max(len(x.ranks), len(y.ranks))
-    low.add(
-        Product(out.view.shape, out.view.buffer.dtype, [], x.with_rank(rank), y.with_rank(rank), out.with_rank(rank))
+    x, y, out = x.with_rank(rank), y.with_rank(rank), out.with_rank(rank)
+    return low.add(Product(out.view.shape, out.view.buffer.dtype, [], x, y, out))
+
+
+def _as_convolution(low: Lowering, factors: Factors, x: View, y: Operand, out: View) -> Convolution | None:
+    """`[K, C * 9] @ [N, C * 9, windows]`, or `[N, K, windows] @ [N, C * 9, windows].mT` summed over N."""
+    windows = low.windows.get(low.before_reshape.get(factors.y, factors.y))
+    if not windows or y.image is None or factors.transpose_x or not _is_three_by_three(windows.slides):
+        return None
+    (images, channels, *_), count = windows.image.shape, prod(windows.counts)
+    outputs, (filter, result) = factors.x.shape[-2], (out, x) if factors.transpose_y else (x, out)
+    if factors.y.shape != (images, channels * 9, count) or prod(filter.shape) != outputs * channels * 9:
+        return None
+    if (out.shape if not factors.transpose_y else factors.x.shape) != (images, outputs, count):
+        return None
+    top, left = static(*(slide.before for slide in windows.slides))
+    views = (
+        windows.image,
+        filter.reshaped((outputs, channels, 3, 3)),
+        result.reshaped((images, outputs, *windows.counts)),
+    )
+    return _convolution("filter" if factors.transpose_y else "result", *views, (top, left))
+
+
+def _is_three_by_three(slides: Sequence[Slide]) -> bool:
+    return all((slide.kernel, slide.stride, slide.dilation) == (3, 1, 1) for slide in slides)
+
+
+def _convolution(
+    gives: Literal["result", "input", "filter"],
+    image: View,
+    filter: View | None,
+    result: View | None,
+    padding: tuple[int, int],
+) -> Convolution | None:
+    if not filter or not result or not filter.is_dense or image.buffer.dtype != FLOAT32 or min(padding) < 0:
+        return None
+    is_thin = any(bounds(size)[1] < FEWEST_CHANNELS for size in filter.shape[:2])
+    return (
+        Convolution(gives, image, filter, result, padding)
+        if image.strides[-1] == result.strides[-1] == 1 and not is_thin
+        else None
     )
 
 
@@ -236,4 +279,8 @@ def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> N
         columns = Windows(source, moves, counts).operand().grouped((images, groups, depth, prod(counts)))
         written = Operand.of(target).grouped((images, groups, inputs, prod(counts)))
         assert columns and written
-        _add_product(low, Operand(weights, (1, 1, 3)), columns, written)
+        product = _add_product(low, Operand(weights, (1, 1, 3)), columns, written)
+        if groups == 1 and _is_three_by_three(slides):
+            top, left = static(*(move.before for move in moves))
+            as_saved = filter.transposed((0, 2, 1, 3, 4)).reshaped((outputs, inputs, 3, 3))
+            product.convolution = _convolution("input", source, as_saved, out, (top, left))

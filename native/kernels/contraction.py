@@ -18,6 +18,7 @@ from .packing import SPELLING_WORDS, Packer, Spelling, stage_elements, write_spe
 T = TypeVar("T")
 TILE_ROWS = 6
 UNROLLED = 4
+TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
 AXES = 9  # the batch and the two axes of the matrices, for x, y and out
 IMAGE_WORDS = 5
 PACK, PACK_ONLY, PACKED = range(3)  # what is to be done about y
@@ -169,8 +170,9 @@ def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, wid
     (x, y, out, offsets), (pitch, depth, adds) = f.pointers, f.numbers
     targets = [out.at(offsets[row]) for row in range(height)]
     for target in targets:
-        for line in (*range(0, width * lanes, 64 // dtype.itemsize), width * lanes - 1):
+        for line in range(0, tiling.panel, 64 // dtype.itemsize):
             target.at(line).prefetch()
+            target.at(line + TILES_AHEAD * tiling.panel).prefetch()
     totals = [[Variable(f.number(0, dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
     rows = [x.at(pitch * row) for row in range(height)]
 

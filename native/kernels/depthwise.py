@@ -9,13 +9,14 @@ For the gradient of the input, the plane is spread out instead, with zeros betwe
 """
 
 import operator
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from ...dialects.core.dtypes import DType
 from ..codegen.floats import multiply_add
 from ..codegen.function import KernelFunction, Pointer
 from ..codegen.memory import Variable
-from ..codegen.values import Value, select, shuffled, smaller
+from ..codegen.values import Value, larger, select, shuffled, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Depthwise
 from .launch import Launch, Part, Routine, Setting, rounded_up
@@ -123,9 +124,11 @@ class _Writer(KernelFunction):
             target.vector(row * sizes.pitch + column, vector.lanes).store(vector)
 
         as_it_is, sorted_in_two = (sizes.remainders * sizes.spread == 1), sizes.remainders == 2
-        spread_by_two = sizes.spread == 2
-        with self.when(as_it_is), self.loop(0, sizes.height) as row, self.loop(0, sizes.width, lanes) as column:
-            store(row, column, load(row, column))
+        spread_by_two, whole = sizes.spread == 2, (sizes.width - 1) & -lanes
+        with self.when(as_it_is & (sizes.width > 0)), self.loop(0, sizes.height) as row:
+            with self.loop(0, whole, lanes) as column:
+                store(row, column, source.vector(row * sizes.x_row + column, lanes).load())
+            store(row, whole, load(row, whole))
         with (
             self.when(sorted_in_two),
             self.loop(0, sizes.height) as row,
@@ -143,6 +146,23 @@ class _Writer(KernelFunction):
             place = column % sizes.remainders * sizes.remainder_step + column / sizes.remainders * sizes.spread
             store(row, place, source[row * sizes.x_row + column])
 
+    def prefetcher(self, image: Value, channel: Value, calls: Value) -> Callable[[], None]:
+        """Its `calls` calls fetch the next plane, so that memory is busy while this one is computed."""
+        sizes, is_last = self.sizes, image + 1 == self.sizes.images
+        start = select(
+            is_last, (channel + 1) * sizes.x_channel, (image + 1) * sizes.x_image + channel * sizes.x_channel
+        )
+        line = 64 // self.x.dtype.itemsize
+        share = (sizes.height * sizes.x_row / larger(calls, 1) + line - 1) & -line
+        cursor = self.variable(start)
+
+        def prefetch() -> None:
+            with self.loop(0, share, line) as offset:
+                self.x.at(cursor.get() + offset).prefetch()
+            cursor.set(cursor.get() + share)
+
+        return prefetch
+
     def plane_of_y(self, image: Value, channel: Value) -> Pointer:
         return self.y.at(image * self.sizes.y_image + channel * self.sizes.y_channel)
 
@@ -156,7 +176,12 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
     with f.loop(sizes.first_channel, sizes.end_channel) as channel, f.loop(0, sizes.images) as image:
         f.copy_plane(image, channel)
         weights, out = f.filter.at(channel * sizes.filter_channel), f.plane_of_y(image, channel)
+        bands, vectors = (sizes.rows + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, last_vector / lanes + 1
+        prefetch = f.prefetcher(image, channel, bands * vectors)
         with f.loop(0, sizes.rows, ROWS_AT_ONCE) as band, f.loop(0, sizes.columns, lanes) as from_right:
+            prefetch()
+            for row in range(0, ROWS_AT_ONCE * lanes, 64 // dtype.itemsize):  # and the results of the next band
+                out.at((band + ROWS_AT_ONCE) * sizes.columns + from_right * ROWS_AT_ONCE + row).prefetch()
             column = last_vector - from_right
             totals = [Variable(f.zeros) for _ in range(ROWS_AT_ONCE)]
             windows = f.plane.at(band * sizes.window_step + column)
@@ -164,13 +189,17 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
                 weight, source = weights[f.taps[2 * tap + 1]], windows.at(f.taps[2 * tap])
                 for row, total in enumerate(totals):
                     total.set(multiply_add(source.vector(sizes.window_step * row, lanes).load(), weight, total.get()))
-            for row, total in enumerate(totals):
-                start = (band + row) * sizes.columns + column
-                with f.either(start + lanes <= area) as (inside, at_the_end):
-                    with inside:
+            starts = [(band + row) * sizes.columns + column for row in range(ROWS_AT_ONCE)]
+            with f.either(starts[-1] + lanes <= area) as (inside, near_the_end):
+                with inside:
+                    for start, total in zip(starts, totals, strict=True):
                         out.vector(start, lanes).store(total.get())
-                    with at_the_end, f.when(start < area):
-                        out.vector(start, lanes).store(total.get(), f.first_lanes(area - start, lanes))
+                with near_the_end:
+                    for start, total in zip(starts, totals, strict=True):
+                        with f.when(start + lanes <= area):
+                            out.vector(start, lanes).store(total.get())
+                        with f.when((start < area) & (start + lanes > area)):
+                            out.vector(start, lanes).store(total.get(), f.first_lanes(area - start, lanes))
     return f.source()
 
 
@@ -185,13 +214,18 @@ def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
         with f.loop(0, sizes.images) as image:
             f.copy_plane(image, channel)
             cotangent = f.plane_of_y(image, channel)
+            prefetch = f.prefetcher(image, channel, (sizes.columns + lanes - 1) / lanes)
+            ahead = f.variable(sizes.y_image)
             with f.loop(0, sizes.taps, TAPS_AT_ONCE) as first, f.loop(0, sizes.columns, lanes) as column:
                 mask, totals = (
                     f.first_lanes(sizes.columns - column, lanes),
                     [Variable(f.zeros) for _ in range(TAPS_AT_ONCE)],
                 )
                 offsets = [f.taps[2 * smaller(first + tap, sizes.taps - 1)] for tap in range(TAPS_AT_ONCE)]
+                prefetch()
                 with f.loop(0, sizes.rows) as row:
+                    cotangent.at(ahead.get()).prefetch()
+                    ahead.set(ahead.get() + lanes)
                     factor = cotangent.vector(row * sizes.y_row + column, lanes).load(mask, f.zeros)
                     windows = f.plane.at(row * sizes.window_step + column)
                     for offset, total in zip(offsets, totals, strict=True):

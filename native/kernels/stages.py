@@ -2,10 +2,10 @@
 
 from ..graph.nodes import Depthwise, Node, Product, Sequential
 from ..schedule.loops import Nest
-from . import depthwise, fused, products, sequences
+from . import depthwise, fused, sequences, winograd
 from .launch import Launch, Routine, Setting
 
-_MODULES = {Nest: fused, Product: products, Depthwise: depthwise, Sequential: sequences}
+_MODULES = {Nest: fused, Product: winograd, Depthwise: depthwise, Sequential: sequences}
 
 
 def routines(stage: Node) -> list[Routine]:
