@@ -59,7 +59,8 @@ def asinh(x: Tensor) -> Tensor:
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
     x = as_float(x)
-    return where(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+    below, above = sqrt(x - 1), sqrt(x + 1)
+    return where(x > _LARGE, 2 * log(below + above) - math.log(2), log1p(x - 1 + below * above))
 
 
 @op

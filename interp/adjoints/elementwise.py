@@ -23,7 +23,8 @@ def atan2_adjoint(x: Array, y: Array, g: Array) -> tuple[Array, Array]:
 
 @adjoint(pd.bce_loss)
 def bce_loss_adjoint(input: Array, label: Array, g: Array) -> tuple[Array, Array]:
-    slope = np.where((input == 0) | (input == 1), (input - label) * 1e12, (1 - label) / (1 - input) - label / input)
+    of_yes = np.where(np.log(input) <= -100, 0, label / input)  # the logarithm has a floor
+    slope = np.where((input == 0) | (input == 1), (input - label) * 1e12, (1 - label) / (1 - input) - of_yes)
     return slope * g, (np.maximum(np.log1p(-input), -100) - np.maximum(np.log(input), -100)) * g
 
 

@@ -55,3 +55,10 @@ def test_nll_loss_does_not_read_an_ignored_row(label, value, slope):
 
 def test_rms_norm_of_large_numbers():
     assert_value_and_slope(lambda x: ops.rms_norm(x)[0], [[1e30, -1e30]], [1, -1], [1e-30, 1e-30])
+
+
+def test_bce_loss_is_flat_in_its_label_term_below_the_floor():
+    """At 1e-50 the logarithm is held at -100, so the loss is 100 * label + (1 - label) * input."""
+    program = pdx.trace(lambda x: ops.bce_loss(x, [0.75]), [pdx.InputSpec([1], "float64")])
+    for gradient in (pdx.vjp(program), pdx.decompose(pdx.vjp(program))):
+        assert [x.tolist() for x in gradient([1e-50], [1.0])] == [[75], [0.25]]
