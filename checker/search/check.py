@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -11,9 +10,10 @@ from ...dialects.core.dtypes import Array, describe, read_type
 from ...dialects.errors import Error, need
 from ...dialects.ir.functions import drop_cotangents, keep_results
 from ...dialects.ir.signature import main_function
-from .comparison import mismatches
+from .comparison import Difference, mismatches
 from .report import Counterexample, Report
-from .trials import Search
+from .shapes import class_of
+from .trials import Run, Search, Trial
 from .witness import Witness, epsilon
 
 Trail = Mapping[SSAValue, SSAValue]  # for each value of the reference, the one that stands for it in the other
@@ -25,45 +25,46 @@ def check_witnesses(
     trail: Trail | None,
     budget: int,
     seed: int,
-    progress: Callable[..., Iterable[Any]],
+    progress: Callable[[list[Run]], Iterable[Run]],
 ) -> Report:
     """Without a `trail`, the two are separate programs, and neither is the decomposition of the other."""
-    _need_same_signature(reference, other)
-    search = Search(reference, other, _forward_part(reference), seed, as_equals=trail is None)
+    need_same_signature(reference, other)
+    search = Search(reference, other, forward_part(reference), seed, as_equals=trail is None)
     classes, exhaustive = search.space.classes(budget, search.rng)
     valid: set[tuple[int, ...]] = set()
     failure = None
     with np.errstate(all="ignore"):
         for sizes, regime in progress(search.plan(classes)):
             if verdict := search.run(sizes, regime):
-                valid.add(tuple(size if size < 2 else 2 + list(sizes.values()).index(size) for size in sizes.values()))
+                valid.add(class_of(sizes))
                 if verdict[1] is not None:
                     failure = verdict[0], verdict[1]
                     break
         need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
         need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
         counts = len(valid), search.runs, search.rejected, search.differenced
-        counterexample = None
-        if failure:
-            trial, found = search.shrink(*failure)
-            gradients = reference.signature.gradients
-            counterexample = Counterexample(
-                dict(zip((argument.name for argument in search.arguments), trial.inputs, strict=True)),
-                ("finite differences" if found.by_differences else reference.name, other.name),
-                f"out{found.result}"
-                + (f" (the gradient of {gradients[found.result]})" if found.result in gradients else ""),
-                found.index,
-                np.array(found.expected),
-                None if found.actual is None else np.array(found.actual),
-                found.error,
-                None if found.by_differences else _first_parting(reference, other, trail, trial.inputs),
-            )
+        counterexample = counterexample_of(search, *search.shrink(*failure), trail) if failure else None
     names = (reference.name, other.name, *(["finite differences"] if search.differenced else []))
     return Report(names, exhaustive, *counts, budget, seed, counterexample)
 
 
-def _need_same_signature(first: Witness, second: Witness) -> None:
-    def types(witness: Witness) -> tuple[list[Any], list[Any]]:
+def counterexample_of(search: Search, trial: Trial, found: Difference, trail: Trail | None) -> Counterexample:
+    reference, other, gradients = search.reference, search.other, search.reference.signature.gradients
+    meaning = f" (the gradient of {gradients[found.result]})" if found.result in gradients else ""
+    return Counterexample(
+        dict(zip((argument.name for argument in search.arguments), trial.inputs, strict=True)),
+        ("finite differences" if found.by_differences else reference.name, other.name),
+        f"out{found.result}{meaning}",
+        found.index,
+        np.array(found.expected),
+        None if found.actual is None else np.array(found.actual),
+        found.error,
+        None if found.by_differences else _first_parting(reference, other, trail, trial.inputs),
+    )
+
+
+def need_same_signature(first: Witness, second: Witness) -> None:
+    def types(witness: Witness) -> tuple[list[str], list[str]]:
         results = map(read_type, witness.func.function_type.outputs)
         inputs = map(read_type, witness.func.function_type.inputs.data[: len(witness.signature.inputs)])
         # One program may know a result's size where the other does not.
@@ -76,7 +77,7 @@ def _need_same_signature(first: Witness, second: Witness) -> None:
         )
 
 
-def _forward_part(witness: Witness) -> Witness | None:
+def forward_part(witness: Witness) -> Witness | None:
     """The outputs of a gradient program, without its gradients."""
     gradients = witness.signature.gradients
     outputs = [index for index in range(len(witness.func.function_type.outputs)) if index not in gradients]
@@ -84,6 +85,9 @@ def _forward_part(witness: Witness) -> Witness | None:
         return None
     module = witness.module.clone()
     keep_results(func := main_function(module), outputs)
+    roles = (argument.role for argument in witness.signature.arguments)
+    read = any(role == "cotangent" and value.first_use for role, value in zip(roles, func.args, strict=True))
+    need(not read, "its outputs depend on its cotangents, so it is no gradient program")
     drop_cotangents(func)
     return Witness("forward", module, witness.parameters)
 

@@ -7,7 +7,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from ...dialects.core.dtypes import FLOATS, Array
+from ...dialects.core.dtypes import FLOATS, HALVES, Array
 from ...dialects.errors import Error
 from .witness import Shaken, Witness, epsilon
 
@@ -30,13 +30,16 @@ def mismatches(expected: Array, actual: Array, allowance: Array | float = 0.0) -
     if expected.dtype not in FLOATS:
         return np.asarray(expected != actual)
     want, got = expected.astype(float), actual.astype(float)
-    floor = float(ml_dtypes.finfo(expected.dtype).smallest_normal) / epsilon(expected) ** (expected.itemsize > 2)
+    floor = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
+    if expected.dtype not in HALVES:  # whose range is too narrow to give any of it up
+        floor /= epsilon(expected)
     close = np.abs(want - got) <= MARGIN * epsilon(expected) * np.abs(want) + floor + allowance
     return np.asarray(~np.where(np.isfinite(want), close, (want == got) | (np.isnan(want) & np.isnan(got))))
 
 
-def _all_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)
+def _all_finite(arrays: Sequence[Array], *, masked: bool) -> bool:
+    """Where an input is masked with -inf, a result may be too."""
+    return all((np.isfinite(array) | (masked and array == -np.inf)).all() for array in arrays)
 
 
 def compare(
@@ -48,7 +51,8 @@ def compare(
     except Error as error:
         return Difference(0, None, expected[0], None, str(error))
     # Outside a function's domain, which elements a NaN reaches is a matter of how it is written.
-    in_domain = _all_finite(expected) or (as_equals and _all_finite(actual))
+    masked = any(np.isinf(x).any() for x in inputs)
+    in_domain = _all_finite(expected, masked=masked) or (as_equals and not masked and _all_finite(actual, masked=False))
 
     @cache
     def shaken(witness: Witness, salt: int) -> list[Array] | None:

@@ -1,6 +1,7 @@
 """What `check` returns."""
 
 from dataclasses import asdict, dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ class Counterexample:
     error: str | None = None  # what the second witness raised instead
     op: str | None = None  # where the two first part, if that is known
 
-    def save(self, path: Any) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         """Write the inputs as an `.npz` that `xdsl-paddle run` replays."""
         write_arrays(Path(path), self.inputs)
 
@@ -57,6 +58,7 @@ class Report:
     budget: int
     seed: int
     counterexample: Counterexample | None = None
+    unused_rules: tuple[str, ...] = ()  # those that were given, and of which the report says nothing
 
     @property
     def ok(self) -> bool:
@@ -66,27 +68,30 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
+        return "\n".join([self._verdict(), *(f"never used: the rule {name}" for name in self.unused_rules)])
+
+    def _verdict(self) -> str:
         ran = f"{self.runs} inputs in {self.shapes} classes of shapes"
         if self.counterexample:
             return f"FAILED after {ran} (seed {self.seed}), and shrunk,\n{self.counterexample}"
         extent = "exhaustive" if self.exhaustive else f"a covering sample, under a budget of {self.budget} classes"
-        differences = f"; {self.differenced} with finite differences" * bool(self.differenced)
+        differences = f"; {self.differenced} with finite differences" if self.differenced else ""
         return (
             f"ok: {' and '.join(self.witnesses[:2])} agree\n"
             f"ran {ran} ({extent}){differences}; the reference refused {self.rejected} more; seed {self.seed}"
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """Plain data. Floats that JSON lacks are the strings "nan", "inf" and "-inf"."""
-        return _plain({"ok": self.ok, **asdict(self)})
+        return as_plain_data({"ok": self.ok, **asdict(self)})
 
 
-def _plain(value: Any) -> Any:
+def as_plain_data(value: object) -> Any:
     if isinstance(value, np.ndarray):
         values = value.astype(float) if value.dtype.kind == "V" else value
-        return {"dtype": str(value.dtype), "shape": list(value.shape), "values": _plain(values.tolist())}
+        return {"dtype": str(value.dtype), "shape": list(value.shape), "values": as_plain_data(values.tolist())}
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: as_plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_plain_data(item) for item in value]
     return str(value) if isinstance(value, float) and not np.isfinite(value) else value

@@ -5,9 +5,8 @@ every pattern of equality and of broadcasting. A class counts if some sizes for 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -110,12 +109,26 @@ class ShapeSpace:
             classes.insert(1, larger)
         return classes, exhaustive
 
+    def lengthened(self, sizes: Sizes, length: int) -> Iterator[Sizes]:
+        """For each free dim, the sizes with that one long. If it cannot be so alone, all dims of its size are."""
+        for name in self.free:
+            alike = [other for other in sizes if sizes[other] == sizes[name]]
+            for group, size in product([[name], alike], [length, length // sizes[name] * sizes[name]]):
+                if self.complete(longer := sizes | dict.fromkeys(group, size)) is not None:
+                    yield longer
+                    break
+
+
+def class_of(sizes: Sizes) -> Pattern:
+    listed = list(sizes.values())
+    return tuple(size if size < 2 else 2 + listed.index(size) for size in listed)
+
 
 def _specialness(pattern: Pattern) -> tuple[int, int, int]:
     return pattern.count(0), pattern.count(1), -len(set(pattern))
 
 
-def _features(pattern: Pattern) -> Iterator[tuple[Any, ...]]:
+def _features(pattern: Pattern) -> Iterator[tuple[int, ...]]:
     """What each pair of dims is in this class. Beside an empty dim nothing else shows, so that counts apart."""
     for (i, a), (j, b) in combinations(enumerate(pattern), 2):
         yield i, j, min(a, 2), min(b, 2), a == b, 0 in pattern
@@ -127,7 +140,7 @@ def _covering(patterns: Sequence[Pattern], budget: int, rng: np.random.Generator
         min(patterns, key=_specialness),
         *sorted((patterns[i] for i in rng.permutation(len(patterns))), key=lambda p: 0 in p),
     ]
-    seen: set[tuple[Any, ...]] = set()
+    seen: set[tuple[int, ...]] = set()
     novel: dict[Pattern, bool] = {}
     for pattern in dict.fromkeys(order):
         features = set(_features(pattern))

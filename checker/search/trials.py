@@ -1,10 +1,12 @@
 """The search: draw inputs for each class of shapes, judge them, and shrink the first that fails."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle, islice
-from math import prod
-from typing import Any, NamedTuple
+from math import inf, prod
+from types import EllipsisType
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,16 +14,21 @@ from ...dialects.core.dtypes import FLOATS, Array
 from ...dialects.errors import Error
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.signature import main_function
-from ...dialects.shapes.dims import evaluate
+from ...dialects.shapes.dims import evaluate, symbols
 from ...lowering.decompose import decompose
 from .comparison import Difference, compare
 from .differences import NotSmooth, compare_with_differences
 from .shapes import ShapeSpace, Sizes
+from .special import SpecialValues
 from .values import ATTEMPTS, REGIMES, SMOOTH, draw_cotangent, draw_floats, draw_others, index_limits, plainer
 from .witness import Witness
 
 MOST_SHRINKS = 400
 LARGE = 2**20  # elements, above which a program gets fewer runs
+LONG_AXES = (1100, 140)  # the first that keeps the tensors below LARGE is taken
+MOST_LONG_AXES = 4
+CONSTANT_RUNS = 4
+Run: TypeAlias = tuple[Sizes, str]  # the sizes of the free dims, and a regime
 
 
 class Trial(NamedTuple):
@@ -41,26 +48,49 @@ class Search:
         inner = Analysis(primitives)
         limits = index_limits(inner.inputs, inner.steps)
         self.limits = dict(zip((argument.name for argument in inner.signature.arguments), limits, strict=True))
+        self.special = SpecialValues(inner, [reference.module, other.module, primitives])
         analysis = Analysis(main_function(reference.module))
         analysis.tensors |= inner.tensors
         self.space = ShapeSpace(analysis)
+        self.tensors = list(analysis.tensors.values())
         self.runs = self.rejected = self.differenced = 0
         self.gave_numbers: set[bool] = set()  # for the inputs with no empty dim, whether any result was not NaN
         self.refusal = "no sizes were found that meet the program's requirements"
 
-    def plan(self, classes: list[Sizes]) -> list[tuple[Sizes, str]]:
+    def plan(self, classes: list[Sizes]) -> list[Run]:
         """The general classes meet every kind of value, and the others take turns at them."""
         filled = [sizes for sizes in classes if 0 not in sizes.values()]
         weights = sum(np.size(array) for array in self.reference.parameters.values())
-        large = filled and weights + sum(map(prod, self._shapes(filled[0]).values())) > LARGE
+        large = filled and weights + sum(map(prod, self.shapes(filled[0]).values())) > LARGE
         thorough = list(islice(cycle(filled[:4]), 1 if large else 4))
-        turns = cycle(list(REGIMES)[1:])
+        regimes = [regime for regime in REGIMES if regime != "masked" or self.special.masked]
+        turns = cycle(regimes[1:])
         # An empty output cannot show that a value is outside the domain, as a negative variance is.
         runs = [(sizes, "positive" if 0 in sizes.values() else "random") for sizes in classes]
-        runs[1:1] = [(sizes, regime) for sizes in thorough for regime in REGIMES]
-        return runs + [(sizes, next(turns)) for sizes in filled[4:] if not large]
+        runs[1:1] = [(sizes, regime) for sizes in thorough for regime in regimes]
+        if filled and not large:
+            runs += [(sizes, next(turns)) for sizes in filled[4:]]
+            runs += [
+                (sizes, regime) for sizes in thorough[:2] for regime in ("constants", "near constants")
+            ] * CONSTANT_RUNS
+            runs += [(sizes, regime) for sizes in self._with_long_axes(filled[0]) for regime in ("random", "positive")]
+        return runs
 
-    def _shapes(self, free: Sizes) -> dict[int, tuple[int, ...]]:
+    def _with_long_axes(self, general: Sizes) -> list[Sizes]:
+        """Some faults begin only past a block size or a bound."""
+        found: dict[tuple[str, ...], Sizes] = {}
+        for length in LONG_AXES:
+            for sizes in self.space.lengthened(general, length):
+                if self._elements(sizes) < LARGE:
+                    found.setdefault(tuple(name for name in sizes if sizes[name] != general[name]), sizes)
+        return list(found.values())[:MOST_LONG_AXES]
+
+    def _elements(self, free: Sizes) -> int:
+        """In all the tensors of a run whose sizes do not depend on data."""
+        sizes = self.space.complete(free) or {}
+        return sum(evaluate(x.size, sizes) for x in self.tensors if symbols(*x.shape) <= sizes.keys())
+
+    def shapes(self, free: Sizes) -> dict[int, tuple[int, ...]]:
         """Of the inputs that are not cotangents."""
         sizes = self.space.complete(free) or {}
         chosen = ((i, a) for i, a in enumerate(self.arguments) if a.role != "cotangent" or not self.forward)
@@ -71,7 +101,7 @@ class Search:
 
     def draw(self, free: Sizes, regime: str) -> Iterator[Trial]:
         """Ever tamer inputs, to try until the reference accepts one."""
-        shapes, sizes = self._shapes(free), self.space.complete(free) or {}
+        shapes, sizes = self.shapes(free), self.space.complete(free) or {}
         floats = [index for index in shapes if self.arguments[index].dtype in FLOATS]
         for attempt in range(ATTEMPTS if len(floats) < len(shapes) else 1):
             drawn = draw_floats(
@@ -86,22 +116,30 @@ class Search:
                     inputs[index] = draw_others(
                         self.rng, shape, argument.dtype, self._limit(argument.name, sizes), attempt
                     )
+            for index in (index for index in shapes if self.arguments[index].elements is None):
+                inputs[index] = self.special.planted(
+                    self.rng, regime, self.arguments[index].name, inputs[index], attempt
+                )
             yield Trial(free, regime, [inputs[index] for index in shapes])
+
+    def with_cotangents(self, inputs: list[Array], regime: str = "random") -> list[Array]:
+        """Those that `inputs` has already are kept, as far as they fit the outputs."""
+        if self.forward is None:
+            return inputs
+        count, updates = len(self.forward.signature.inputs), self.forward.signature.updates
+        outputs = self.forward(inputs[:count])
+        losses = [y for place, y in enumerate(outputs) if y.dtype in FLOATS and place not in updates]
+        cotangents: list[Array] = []
+        for place, y in enumerate(losses[: len(self.arguments) - count], count):
+            if place < len(inputs) and inputs[place].size:
+                cotangents.append(np.resize(inputs[place], y.shape))
+            else:
+                cotangents.append(draw_cotangent(self.rng, y.shape, y.dtype, regime))
+        return inputs[:count] + cotangents
 
     def judge(self, trial: Trial) -> tuple[Trial, Difference | None]:
         """The trial with cotangents that fit, and what differs on it. Raises if the reference refuses it."""
-        inputs = trial.inputs
-        if self.forward:
-            count = len(self.forward.signature.inputs)
-            outputs = self.forward(inputs[:count])
-            losses = (y for i, y in enumerate(outputs) if y.dtype in FLOATS and i not in self.forward.signature.updates)
-            given = dict(enumerate(inputs[count:]))
-            inputs = inputs[:count] + [
-                np.resize(given[i], y.shape)
-                if i in given and given[i].size
-                else draw_cotangent(self.rng, y.shape, y.dtype)
-                for i, y in enumerate(islice(losses, len(self.arguments) - count))
-            ]
+        inputs = self.with_cotangents(trial.inputs, trial.regime)
         expected = self.reference(inputs)
         if 0 not in trial.sizes.values() and any(x.size for x in expected):
             self.gave_numbers.add(not all(np.isnan(x).all() for x in expected))
@@ -124,14 +162,14 @@ class Search:
         self.rejected += 1
         return None
 
-    def shrink(self, trial: Trial, difference: Difference) -> tuple[Trial, Difference]:
+    def shrink(self, trial: Trial, difference: Difference, deadline: float = inf) -> tuple[Trial, Difference]:
         """Takes each smaller or plainer trial that still fails in the same way."""
         tries = iter(range(MOST_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else 20))
 
         def adopt(candidate: Trial) -> bool:
             nonlocal trial, difference
             with suppress(Error):
-                if next(tries, None) is not None:
+                if next(tries, None) is not None and time.monotonic() < deadline:
                     candidate, found = self.judge(candidate)
                     if found and found.by_differences == difference.by_differences:
                         trial, difference = candidate, found
@@ -152,11 +190,12 @@ class Search:
             for new in sorted(size for size in {1, 2, 3, old // 2, old - 1} if 0 < size < old):
                 smaller = sizes | dict.fromkeys(group, new)
                 if self.space.complete(smaller) is not None:
-                    shapes = self._shapes(smaller)
+                    shapes = self.shapes(smaller)
                     for offset in range(min(old - new + 1, 4)):
                         cut = [_cropped(x, shapes[i], offset) if i in shapes else x for i, x in enumerate(trial.inputs)]
                         yield Trial(smaller, trial.regime, cut)
-                    yield from islice(self.draw(smaller, trial.regime), 2)
+                    if trial.regime in REGIMES:
+                        yield from islice(self.draw(smaller, trial.regime), 2)
 
 
 def _cropped(array: Array, shape: Sequence[int], offset: int) -> Array:
@@ -167,7 +206,7 @@ def _cropped(array: Array, shape: Sequence[int], offset: int) -> Array:
 def _make_plain(current: Callable[[], list[Array]], index: int, adopt: Callable[[list[Array]], bool]) -> None:
     """Tries the whole input at once, and then each element of a small one."""
     shape = current()[index].shape
-    places: list[Any] = [..., *(np.ndindex(shape) if 1 < prod(shape) <= 16 else ())]
+    places: list[EllipsisType | tuple[int, ...]] = [..., *(np.ndindex(shape) if 1 < prod(shape) <= 16 else ())]
     for place in places:
         for value in plainer(np.asarray(current()[index][place])):
             changed = current()[index].copy()

@@ -1,12 +1,11 @@
 """Values that break rules, and integers that are valid for their use."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ...dialects.core.dtypes import BOOL, FLOATS, Array, DType
+from ...dialects.core.dtypes import BOOL, FLOAT16, FLOATS, Array, DType
 from ...dialects.core.params import INDICES
 from ...dialects.core.schema import Step
 from ...dialects.core.tensor import Tensor
@@ -39,6 +38,12 @@ def _scaled(factor: Callable[[float], float]) -> Draw:
     return lambda rng, shape, dtype: _signed(rng, shape, dtype) * factor(float(ml_dtypes.finfo(dtype).max))
 
 
+def _small(rng: Rng, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Of one magnitude, about that of the epsilons that are added to divisors or that clamp them."""
+    digits = rng.integers(2, 4) if dtype == FLOAT16 else rng.integers(4, 10)
+    return (_signed if rng.random() < 0.5 else _positive)(rng, shape, dtype) * 10.0**-digits
+
+
 # How the floats of a run are drawn. The first three lie away from kinks, and so suit finite differences.
 REGIMES: dict[str, Draw] = {
     "random": _signed,
@@ -51,9 +56,20 @@ REGIMES: dict[str, Draw] = {
     "signed zeros": _with_zeros(_signed),
     "exp overflows": _scaled(np.log),
     "square overflows": _scaled(lambda largest: 4 * largest**0.5),
+    "one small": _small,
+    "all small": _small,
+    "one tiny": _scaled(lambda largest: largest**-0.4),
+    "constants": _positive,  # and among those, the programs' own constants
+    "near constants": _signed,  # and the neighbours of those
+    "masked": _signed,  # and -inf in the inputs that a mask would be added to
+    "zero cotangents": _signed,
+    "large cotangents": _signed,
+    "small cotangents": _signed,
 }
 SMOOTH = ("random", "positive", "wide")
-EXTREME = ("exp overflows", "square overflows")
+EXTREME = ("exp overflows", "square overflows", "one small", "one tiny")
+# Those in which a difference is not a matter of rounding or of overflow.
+EXACT = (*SMOOTH, "ties", "zeros", "whole", "natural", "signed zeros", "constants", "near constants")
 
 
 def draw_floats(rng: Rng, regime: str, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[DType]) -> list[Array]:
@@ -65,9 +81,12 @@ def draw_floats(rng: Rng, regime: str, shapes: Sequence[tuple[int, ...]], dtypes
     ]
 
 
-def draw_cotangent(rng: Rng, shape: tuple[int, ...], dtype: DType) -> Array:
-    """Never near 0, so that no element's gradient hides."""
-    return np.asarray(rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape), dtype)
+def draw_cotangent(rng: Rng, shape: tuple[int, ...], dtype: DType, regime: str) -> Array:
+    """In most regimes never near 0, so that no element's gradient hides."""
+    values = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
+    far = float(ml_dtypes.finfo(dtype).max) ** 0.25
+    factors = {"zero cotangents": rng.random(shape) < 0.5, "large cotangents": far, "small cotangents": 1 / far}
+    return np.asarray(values * factors.get(regime, 1), dtype)
 
 
 def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[Dim]]:
@@ -91,7 +110,8 @@ def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | Non
     if dtype == BOOL:
         return np.asarray(rng.random(shape) < 0.5)
     high = 4 if limit is None else max(1, min(limit, np.iinfo(dtype).max))
-    low, high = [(-high * (dtype.kind == "i"), high), (0, high), (1, 3), (0, 1), (1, 2), (2, 3), (1, 2)][attempt]
+    lowest = -high if dtype.kind == "i" else 0
+    low, high = [(lowest, high), (0, high), (1, 3), (0, 1), (1, 2), (2, 3), (1, 2)][attempt]
     # Drawing from a few values makes repeats likely even on a long axis.
     values = np.asarray(rng.choice(rng.integers(low, high, 1 + rng.integers(1, 8)), shape), dtype)
     if attempt == ATTEMPTS - 1 and dtype.kind == "i":
@@ -99,7 +119,7 @@ def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | Non
     return values
 
 
-def plainer(array: Array) -> Iterator[Any]:
+def plainer(array: Array) -> Iterator[Array | int]:
     """Values to try in place of an array or an element, the plainest first."""
     yield from (1, 0, 2, -1) if array.dtype.kind not in "bu" else (1, 0)
     if array.dtype in FLOATS:

@@ -93,6 +93,7 @@ def assert_caught(name, rules=()):
     assert sum(math.prod(x.shape) for x in report.counterexample.inputs.values()) <= 32, "it is not shrunk"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_false_alarm(name):
     report = pdx.check(program(name))
@@ -146,3 +147,60 @@ def test_a_mean_in_place_of_the_reduction(monkeypatch):
 def test_a_slice_in_place_of_the_reduction(monkeypatch):
     monkeypatch.setattr(GradientRule, "_fit", lambda self, name, grad, primal: grad[: primal.shape[0]])
     assert_caught("subtract")
+
+
+def masked_log_softmax(x, mask):
+    return ops.log_softmax(x + mask, -1)
+
+
+# Each is right at ordinary values and small sizes: (the op, the program, its inputs, the rule).
+SUBTLE_FAULTS = {
+    "an epsilon in a divisor": ("log", ops.log, [VECTOR], lambda x, g: g / (x + 1e-9)),
+    "a clamped divisor": ("sqrt", ops.sqrt, [VECTOR], lambda out, g: g / ops.maximum(2 * out, 1e-4)),
+    "a clip's bound is left out": (
+        "clip",
+        lambda x: ops.clip(x, -0.37, 11.3),
+        [VECTOR],
+        lambda x, g: (ops.where((x >= -0.37) & (x < 11.3), g, 0), None, None),
+    ),
+    "padding_idx is ignored": (
+        "embedding",
+        lambda ids, table: ops.embedding(ids, table, padding_idx=777),
+        [INDEX, pdx.InputSpec([1000, 2])],
+        lambda x, weight, g: ops.index_add(zeros(weight, g), x, g, 0),
+    ),
+    "ignore_index is ignored": (
+        "sigmoid_cross_entropy_with_logits",
+        ops.sigmoid_cross_entropy_with_logits,
+        [pdx.InputSpec(["n"]), pdx.InputSpec(["n"])],
+        lambda x, label, g: (g * (ops.sigmoid(x) - label), -g * x, None),
+    ),
+    "a cotangent is divided out": ("exp", ops.exp, [VECTOR], lambda out, g: g * g * out / g),
+    "a cotangent is clipped": ("exp", ops.exp, [VECTOR], lambda out, g: ops.clip(g, -1e3, 1e3) * out),
+    "a small cotangent is dropped": ("exp", ops.exp, [VECTOR], lambda out, g: ops.where(abs(g) < 1e-6, 0, g * out)),
+    "wrong past element 100": (
+        "exp",
+        ops.exp,
+        [VECTOR],
+        lambda out, g: ops.where(ops.arange(0, g.shape[0]) < 100, g * out, 0),
+    ),
+    "a masked score gives NaN": (
+        "log_softmax",
+        masked_log_softmax,
+        [ROWS, ROWS],
+        lambda out, g: g - ops.exp(out) * g.sum(-1, keepdim=True) + 0 * out,
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "function", "inputs", "rule"), SUBTLE_FAULTS.values(), ids=SUBTLE_FAULTS)
+def test_a_subtle_fault(name, function, inputs, rule):
+    program = pdx.trace(function, inputs)
+    assert not pdx.check(program, rules=[pdx.rule(getattr(ops, name).grad)(rule)]).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", SUBTLE_FAULTS.values(), ids=SUBTLE_FAULTS)
+def test_no_false_alarm_without_the_subtle_fault(row):
+    report = pdx.check(pdx.trace(row[1], row[2]), budget=4)
+    assert report.ok, report
