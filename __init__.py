@@ -7,6 +7,7 @@ from .api.drawing import draw
 from .api.loading import load, parse
 from .api.paddle_layers import from_paddle, to_static
 from .api.program import Program
+from .api.proving import prove
 from .api.saving import save
 from .api.tracing import InputSpec, trace
 from .api.transforms import decompose, grad, jacobian, jvp, split, value_and_grad, vjp, vmap
@@ -38,6 +39,7 @@ __all__ = [
     "op",
     "ops",
     "parse",
+    "prove",
     "rule",
     "save",
     "split",

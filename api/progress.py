@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def progress_bar(description: str, total: int, unit: str, *, shown: bool = True) -> Any:
+def progress_bar(description: str, total: int | None, unit: str, *, shown: bool = True) -> Any:
     from tqdm import tqdm  # slow to import
 
     pause = 0.1 if sys.stderr and sys.stderr.isatty() else 5  # a log gets few lines

@@ -7,7 +7,7 @@ import warnings
 import click
 
 from ...dialects.errors import Error, plain
-from . import check, draw, grad, ops, run
+from . import check, draw, grad, ops, prove, run
 from .common import BAD_INPUT, LONGEST_LINE
 
 
@@ -24,7 +24,7 @@ class _Commands(click.Group):
             ctx.exit(BAD_INPUT)
 
 
-COMMANDS = [check.check, draw.draw, grad.grad, run.kernels, ops.ops, run.run]
+COMMANDS = [check.check, draw.draw, grad.grad, run.kernels, ops.ops, prove.prove, run.run]
 
 
 @click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
@@ -33,5 +33,5 @@ def main() -> None:
     """Paddle programs in, gradients made of a few primitive ops out.
 
     MODEL is a .json that paddle.jit.save wrote, its folder or prefix, a .mlir file, or Paddle's printed form.
-    The exit status is 0 if all is well, 1 if check found a difference, and 2 on bad input.
+    The exit status is 0 if all is well, 1 if a difference was found, 2 on bad input, and 3 if prove cannot decide.
     """

@@ -1,0 +1,72 @@
+"""`prove`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..checker.proving.proof import Proof
+from ..checker.search.check import need_same_signature
+from ..checker.search.rule_use import RuleUse
+from ..checker.search.witness import Witness
+from ..dialects.core.grad_op import GradOp
+from ..dialects.core.user_code import ours
+from ..dialects.errors import need
+from ..lowering.rule import Rule
+from .program import Program
+from .progress import progress_bar
+from .transforms import Names, decompose, rule_list, vjp
+
+DEFAULT_TIMEOUT = 60
+
+
+@ours
+def prove(
+    program: Program,
+    against: Program | None = None,
+    wrt: Names | None = None,
+    rules: Sequence[Rule] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Proof:
+    """Prove that the gradient of `program`, decomposed with `rules`, is its derivative at every size. Needs z3.
+
+    A program that already holds gradients is not differentiated again, unless `wrt` is given. With `against`, the
+    claim is that the two programs are equal. The result's `status` is "proved", "refuted" or, within about `timeout`
+    seconds, "unknown".
+    """
+    for each in (program, program if against is None else against):
+        need(isinstance(each, Program), f"prove takes a Program, not {type(each).__name__}")
+    need(isinstance(timeout, int | float) and timeout > 0, "timeout must be a positive number of seconds")
+    need(against is None or (wrt is None and not rules), "against compares two programs as they are: no wrt or rules")
+    need(find_spec("z3"), 'prove needs z3: pip install "xdsl-paddle[prove]"')
+    from ..checker.proofs.programs import is_core
+    from ..checker.proving.attempts import Attempts
+
+    use = RuleUse(rule_list(rules))
+
+    def lowered(module: ModuleOp, rules: Sequence[Rule] = ()) -> ModuleOp:
+        """A program of primitives is taken exactly as it stands."""
+        return module if is_core(module) and not rules else decompose(Program(module), rules=rules).module
+
+    with progress_bar("prove", None, "case") as bar:
+        attempts = Attempts(timeout, lowered, lambda module: lowered(module, use.rules), bar.update)
+        if against is not None:
+            pair = _witness("program", program), _witness("against", against)
+            need_same_signature(*pair)
+            return attempts.equality(*pair)
+        if wrt is None and _holds_gradients(program):
+            proof = attempts.given_gradient(_witness("grad ops", program))
+        else:
+            gradient = _witness("grad ops", vjp(program, wrt, rules=use.rules))
+            forward_rules = any(not isinstance(rule.op, GradOp) for rule in use.rules)
+            proof = attempts.gradient(program.module, gradient, forward_rules=forward_rules)
+    return replace(proof, unused_rules=use.warn_of_unused())
+
+
+def _witness(name: str, program: Program) -> Witness:
+    return Witness(name, program.module, program.parameters)
+
+
+def _holds_gradients(program: Program) -> bool:
+    return bool(program._signature.gradients) or any(op.name.endswith("_grad") for op in program.module.walk())

@@ -1,0 +1,64 @@
+"""Partial derivatives of terms. They are the true ones wherever no bracket, floor or choice is about to change."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from .algebra import alias, cos, exp, odd, power, raised, same_index, substituted, total, variable
+from .terms import ONE, ZERO, Atom, Kind, Rational, Term, added
+from .world import world
+
+
+class Derivative:
+    """With respect to the element `name[index]`. That of `sum over k of x[k] ** 2` by `x[j]` is `2 * x[j]`."""
+
+    def __init__(self, name: str, index: Sequence[Term]):
+        self.name, self.index = name, index
+        self.done: dict[Atom, Term] = {}
+
+    def __call__(self, term: Term) -> Term:
+        summands: list[Term] = []
+        for each in term.atoms:
+            if each not in self.done:
+                self.done[each] = self._of_atom(each)
+            if self.done[each] != 0:
+                groups = term.by_power(each).items()
+                outer = added(factor * _slope(each, exponent) for exponent, factor in groups if exponent)
+                summands.append(outer * self.done[each])
+        return added(summands)
+
+    def _of_atom(self, x: Atom) -> Term:
+        if x.is_integer or x.kind in (Kind.PI, Kind.INFINITY):
+            return ZERO
+        if x.kind is Kind.ELEMENT:
+            return same_index(x.args, self.index) if x.label[0] == self.name else ZERO
+        if x.kind is Kind.SUM:
+            over = variable(x.bound[0].range)
+            return total(over, self(substituted(x.args[0], {x.bound[0]: over.term})))
+        a, da = x.args[0], self(x.args[0])
+        match x.kind:
+            case Kind.GROUP:
+                return da
+            case Kind.ALIAS:
+                return alias(da)
+            case Kind.EXP:
+                return x.term * da
+            case Kind.LOG:
+                return power(a, -1) * da
+            case Kind.SIN:
+                return cos(a) * da
+            case Kind.COS:
+                return -odd(Kind.SIN, a) * da
+            case Kind.ERF:
+                return 2 * root_of_pi(-1) * exp(-a * a) * da
+            case Kind.ATAN2:
+                b = x.args[1]
+                return (b * da - a * self(b)) * power(a * a + b * b, -1)
+        raise NotImplementedError(x.kind)
+
+
+def _slope(base: Atom, exponent: Rational) -> Term:
+    return ONE if exponent == 1 else exponent * raised(base, exponent - 1)
+
+
+def root_of_pi(exponent: int) -> Term:
+    return raised(world().intern(Kind.PI), Fraction(exponent, 2))

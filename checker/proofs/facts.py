@@ -1,0 +1,69 @@
+"""Facts that hold for all indices, and the choice of the indices at which z3 is told of them."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice, product
+
+from .algebra import in_range, is_zero, substituted
+from .calculus import Derivative
+from .terms import Atom, Kind, Term, multiplied
+from .values import Need, Role
+from .world import world
+
+MOST_INSTANCES = 12  # of one fact
+MOST_SLOPES = 3  # of one comparison
+
+
+def away_from(kink: Need, moving: Collection[str]) -> Need:
+    """What is known of a comparison whose outcome stays the same while the `moving` inputs move a little.
+
+    Either its sides differ, or they move together. For `x[i] == x[k]` that means `x[i] != x[k]` or `i == k`.
+    """
+    elements = [each for each in sorted(kink.claim.parts) if each.kind is Kind.ELEMENT and each.label[0] in moving]
+    slopes = (Derivative(each.label[0], each.args)(kink.claim) for each in elements[:MOST_SLOPES])
+    flat = multiplied(map(is_zero, slopes))
+    return kink._replace(role=Role.LEMMA, claim=flat, guards=(*kink.guards, is_zero(kink.claim)))
+
+
+def instantiate(facts: Iterable[Need], goal: Sequence[Term]) -> None:
+    """Assume each fact at the indices that the goal mentions. Any choice of them is sound."""
+    atoms = sorted(frozenset[Atom]().union(*(term.parts for term in goal)))
+    memo = world().scope.memo
+    instances: list[tuple[Term, list[Term]]] = []
+    with world().asking(always=False):
+        for fact in facts:
+            for places in islice(_instances(fact, atoms), MOST_INSTANCES):
+                if (fact, places) not in memo:
+                    memo[fact, places] = True
+                    mapping = dict(zip(fact.variables, places, strict=True))
+                    guards = [in_range(place, over.range) for over, place in mapping.items()]
+                    guards += (substituted(guard, mapping, everywhere=True) for guard in fact.guards)
+                    if 0 not in guards:
+                        instances.append(
+                            (
+                                substituted(fact.claim, mapping, everywhere=True),
+                                [guard for guard in guards if guard != 1],
+                            )
+                        )
+    for claim, guards in instances:
+        world().assume(claim, guards)
+
+
+def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
+    """First those that make an element in the fact one of the goal's, and then the indices of the same ranges."""
+    own = sorted(frozenset[Atom]().union(*(term.parts for term in (fact.claim, *fact.guards))))
+    elements = [each for each in atoms if each.kind is Kind.ELEMENT]
+    matches: list[dict[Atom | None, Term]] = [
+        {mine.atom: theirs for mine, theirs in zip(pattern.args, element.args, strict=True)}
+        for pattern in own
+        for element in elements
+        if pattern.kind is Kind.ELEMENT and pattern.label == element.label and pattern.variables & set(fact.variables)
+    ]
+    indices = [each for each in atoms if each.kind in (Kind.INDEX, Kind.CHOICE)]
+    found: dict[tuple[Term, ...], None] = {}
+    for match in [*matches, {}]:
+        options = (
+            [match[over]] if over in match else [each.term for each in indices if each.range == over.range]
+            for over in fact.variables
+        )
+        found.update(dict.fromkeys(islice(product(*options), MOST_INSTANCES)))
+    return iter(found)

@@ -1,0 +1,1 @@
+"""What `prove` does around the proofs: it chooses them, words their conditions, and replays counterexamples."""

@@ -1,0 +1,257 @@
+"""`prove` as its users meet it. `test_proof_soundness.py` tries to make it prove what is false."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from compare import assert_close, listed
+from support import CONFORMANCE, MLP, lowered, traced
+
+import xdsl_paddle as pdx
+from xdsl_paddle import ops
+from xdsl_paddle.api.cli import main
+from xdsl_paddle.dialects.shapes.dims import provably_differ
+from xdsl_paddle.lowering import folds
+
+VECTOR, MATRIX = [None], [None, None]
+
+
+def indices(*shape):
+    return pdx.InputSpec(shape, "int64")
+
+
+def assert_proved(program, **options):
+    proof = pdx.prove(program, **options)
+    assert proof.status == "proved", str(proof)
+    return proof
+
+
+def assert_refuted(program, rules=()):
+    """The counterexample must show in the interpreter, between the grad ops and their decomposition."""
+    proof = pdx.prove(program, rules=rules)
+    assert proof.status == "refuted", str(proof)
+    inputs = list(proof.counterexample.inputs.values())
+    with pytest.raises((AssertionError, pdx.Error)):
+        assert_close(lowered(program, rules=rules)(*inputs), pdx.vjp(program)(*inputs), 1e-6, 1e-9)
+    return proof.counterexample
+
+
+def every_rank():
+    for rank in range(5):
+        shape, marks = [None] * rank, [pytest.mark.slow] if rank > 2 else []
+        programs = {
+            "add": (ops.add, shape, shape),
+            "pow": (lambda x: x**2.5, shape),
+            "elementwise_pow": (ops.elementwise_pow, shape, shape),
+            "reduce_as": (lambda x, target: ops.reduce_as(x, target), shape, shape),
+            "take_along_axis": (lambda x, at: ops.take_along_axis(x, at, -1), shape, indices(*shape)),
+        }
+        if rank:
+            programs["matmul"] = (ops.matmul, shape, shape)
+        for name, program in programs.items():
+            yield pytest.param(program, marks=marks, id=f"{name}-{rank}")
+
+
+@pytest.mark.parametrize("program", list(every_rank()))
+def test_the_core_rules_with_every_dim_dynamic(program):
+    assert_proved(traced(*program))
+
+
+@pytest.mark.parametrize(
+    ("function", "conditions", "kinks"),
+    [
+        (lambda x, y: ops.exp(x) * y, [], []),
+        (lambda x, y: ops.log(x) / y, ["x0 > 0 (pd.log)", "x1 != 0 (pd.divide)"], []),
+        (lambda x, y: ops.relu(x - 2) + y, [], ["x0 == 2 (pd.relu)"]),
+        (lambda x, y: ops.log(1 + x * x) * ops.softmax(y).sum(), [], ["ties and thresholds within pd.softmax"]),
+        (lambda x, y: x.mean() + y, ["x0.0 != 0 (pd.mean)"], []),
+    ],
+)
+def test_side_conditions(function, conditions, kinks):
+    proof = assert_proved(traced(function, VECTOR, VECTOR))
+    assert (sorted(proof.conditions), list(proof.kinks)) == (conditions, kinks)
+    assert all(text in str(proof) for text in (*conditions, *kinks, "rounding"))
+
+
+def test_a_pass_through_when_shapes_are_merely_compatible(monkeypatch):
+    right = folds.FOLDS[ops.reduce_as]
+
+    def wrong(out, x, target):
+        compatible = x.ndim == len(target) and not any(map(provably_differ, x.shape, target))
+        return x if compatible else right(out, x, target)
+
+    monkeypatch.setitem(folds.FOLDS, ops.reduce_as, wrong)
+    found = assert_refuted(traced(ops.add, VECTOR, VECTOR))
+    assert 1 in (len(found.inputs["x0"]), len(found.inputs["x1"]))
+
+
+def test_a_scatter_that_overwrites():
+    @pdx.rule(ops.take_along_axis.grad)
+    def overwriting(arr, indices, g):
+        return ops.put_along_axis(ops.full(arr, 0, g.dtype), indices, g, 0)
+
+    found = assert_refuted(traced(lambda x, at: ops.take_along_axis(x, at, 0), VECTOR, indices(None)), [overwriting])
+    places = found.inputs["x1"] % len(found.inputs["x0"])
+    assert len(set(places)) < len(places)
+
+
+def test_fmax_reducing_to_the_wrong_operand():
+    @pdx.rule(ops.fmax.grad)
+    def wrong(x, y, g):
+        return ops.reduce_as(ops.where(x >= y, g, 0), x), ops.reduce_as(ops.where(x >= y, 0, g), x)
+
+    found = assert_refuted(traced(ops.fmax, VECTOR, VECTOR), [wrong])
+    assert found.inputs["x0"].shape != found.inputs["x1"].shape
+
+
+@pytest.mark.slow
+def test_a_rule_that_is_wrong_at_one_large_index():
+    rule = pdx.rule(ops.exp.grad)(lambda out, g: ops.where(ops.arange(0, g.shape[0]) == 12345, 0, g * out))
+    assert pdx.check(traced(ops.exp, VECTOR), rules=[rule]).ok
+    assert assert_refuted(traced(ops.exp, VECTOR), [rule]).index == (12345,)
+
+
+def test_a_rule_that_is_wrong_at_one_value():
+    rule = pdx.rule(ops.sin.grad)(lambda x, g: ops.where(x * 4 == 777, 0, g * ops.cos(x)))
+    assert assert_refuted(traced(ops.sin, VECTOR), [rule]).inputs["x0"].tolist() == [194.25]
+
+
+def test_a_nan_where_the_function_is_smooth():
+    assert_refuted(traced(lambda x: x**3, VECTOR), [pdx.rule(ops.pow.grad)(lambda x, g: g * 3 * x**3 / x)])
+    proof = pdx.prove(traced(lambda x: ops.where(x > 0, ops.sqrt(x), 0), VECTOR))
+    assert (proof.status, proof.counterexample.inputs["x0"].tolist()) == ("refuted", [-1])
+
+
+def test_a_convention_at_a_kink_is_outside_the_claim():
+    program, rule = traced(ops.abs, VECTOR), pdx.rule(ops.abs.grad)(lambda x, g: ops.where(x >= 0, g, -g))
+    assert assert_proved(program, rules=[rule]).kinks == ("x0 == 0 (pd.abs)",)
+    assert not pdx.check(program, rules=[rule])
+
+
+def test_a_program_that_holds_its_gradients():
+    loss = traced(lambda x, w: ops.tanh(x @ w).sum(), [None, 3], [3, 2])
+    assert_proved(lowered(loss))
+    assert_proved(pdx.decompose(pdx.value_and_grad(loss)))
+    wrong = pdx.rule(ops.tanh.grad)(lambda out, g: g * (1 - out))
+    assert pdx.prove(lowered(loss, rules=[wrong])).status == "refuted"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mlp_classifier", *(pytest.param(name, marks=pytest.mark.slow) for name in ("lenet", "transformer_encoder"))],
+)
+def test_models_by_composition(name):
+    proof = assert_proved(pdx.load(CONFORMANCE / "models" / f"{name}.json"), timeout=600)
+    assert proof.parts > 5
+    assert "the reverse walk" in str(proof)
+
+
+@pytest.mark.slow
+def test_a_wrong_rule_in_a_model():
+    rule = pdx.rule(ops.relu.grad)(lambda g: g)
+    assert_refuted(pdx.load(CONFORMANCE / "models" / "mlp_classifier.json"), [rule])
+
+
+def test_a_detached_value_is_a_stated_condition():
+    proof = assert_proved(traced(lambda x: ops.exp(x) * ops.share_data(x), VECTOR))
+    assert "the result of pd.share_data counts as a constant" in proof.conditions
+
+
+IDENTITIES = {
+    "tanh": (ops.tanh, lambda x: 2 * ops.sigmoid(2 * x) - 1),
+    "softmax": (ops.softmax, lambda x: ops.exp(x) / ops.exp(x).sum(-1, keepdim=True)),
+    "a flipped sum": (lambda x: x.sum(1), lambda x: ops.flip(x, 1).sum(1)),
+    "the order of sums": (lambda x: x.sum(0).sum(0), lambda x: x.sum(1).sum(0)),
+    "a transposed product": (lambda x: (x @ x.T).T, lambda x: x @ x.T),
+    "abs": (ops.abs, lambda x: ops.maximum(x, -x)),
+    "a circle": (lambda x: ops.sin(x) ** 2, lambda x: 1 - ops.cos(x) ** 2),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), IDENTITIES.values(), ids=IDENTITIES)
+def test_identities(first, second):
+    assert assert_proved(traced(first, MATRIX), against=traced(second, MATRIX)).conditions == ()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda x: x * x, lambda x: x * x * x / x),
+        (lambda x: x * 1, lambda x: ops.exp(ops.log(x))),
+        (lambda x: x.sum(), lambda x: x[:3000].sum()),
+        (lambda x: ops.where(x > 0, 1, x), lambda x: ops.where(x >= 0, 1, x)),  # equality has no kinks
+    ],
+)
+def test_programs_that_differ(first, second):
+    first, second = traced(first, VECTOR), traced(second, VECTOR)
+    proof = pdx.prove(first, second)
+    assert proof.status == "refuted", str(proof)
+    inputs = list(proof.counterexample.inputs.values())
+    assert not np.array_equal(*(listed(program(*inputs))[0] for program in (first, second)))
+
+
+def test_equal_programs_with_other_weights_differ():
+    model, retrained = pdx.load(MLP), pdx.load(MLP)
+    assert_proved(model, against=retrained)
+    retrained.parameters = {name: array * 2 for name, array in model.parameters.items()}
+    assert pdx.prove(model, retrained).status == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: ops.logcumsumexp(x, 0), "pd.logcumsumexp"),
+        (lambda x: ops.cond(x.sum() > 0, lambda: x * x, lambda: x * 3), "pd.if"),
+    ],
+)
+def test_an_op_without_a_meaning_is_named(function, name):
+    proof = pdx.prove(traced(function, VECTOR), timeout=1)
+    assert (proof.status, bool(proof), name in proof.reason) == ("unknown", False, True)
+
+
+def test_the_time_out():
+    proof = pdx.prove(traced(ops.add, [None] * 6, [None] * 6), timeout=1e-3)
+    assert (proof.status, "the time ran out" in proof.reason) == ("unknown", True)
+
+
+def test_a_rule_that_is_never_used_is_named():
+    @pdx.rule(ops.cos.grad)
+    def idle(g):
+        return g
+
+    with pytest.warns(UserWarning, match="idle.*never used"):
+        proof = assert_proved(traced(ops.sin, VECTOR), rules=[idle])
+    assert "never used: the rule idle (for pd.cos_grad)" in str(proof)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"timeout": 0}, "timeout must be"),
+        ({"against": "other.json"}, "takes a Program"),
+        ({"against": traced(ops.exp, MATRIX)}, "signatures differ"),
+        ({"against": traced(ops.exp, VECTOR), "wrt": "x0"}, "no wrt or rules"),
+        ({"wrt": "y"}, "no input or parameter named 'y'"),
+    ],
+)
+def test_bad_options(options, complaint):
+    with pytest.raises(pdx.Error, match=complaint):
+        pdx.prove(traced(ops.exp, VECTOR), **options)
+
+
+def test_the_command(tmp_path):
+    functions = {"square": lambda x: x * x, "holed": lambda x: x * x * x / x, "hard": lambda x: ops.logcumsumexp(x, 0)}
+    for name, function in functions.items():
+        pdx.save(traced(function, VECTOR), tmp_path / f"{name}.mlir")
+
+    def prove(name, *words):
+        result = CliRunner().invoke(main, ["prove", str(tmp_path / f"{name}.mlir"), *map(str, words)])
+        return result.exit_code, result.stdout
+
+    assert prove("square")[0] == 0
+    assert prove("absent")[0] == 2
+    status, text = prove("hard", "--timeout", 1)
+    assert (status, text.startswith("unknown: ")) == (3, True)
+    status, text = prove("square", "--against", tmp_path / "holed.mlir", "--json", "-o", tmp_path / "case.npz")
+    assert (status, json.loads(text)["status"], np.load(tmp_path / "case.npz")["x0"].tolist()) == (1, "refuted", [0])
