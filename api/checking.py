@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ..checker.search.check import check_witnesses
 from ..checker.search.report import Report
 from ..checker.search.witness import Witness
-from ..dialects.core.dtypes import FLOATS, read_type
+from ..dialects.core.dtypes import FLOATS, Array, read_type
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
+from ..dialects.shapes.dims import static
 from ..lowering.decompose import decompose
 from ..lowering.rule import Rule
 from .program import Program
@@ -36,11 +38,11 @@ def check(
 
     It compares the grad ops of `vjp(program, wrt)`, their decomposition with `rules` and `keep`, and finite
     differences. A program that already holds gradients is not differentiated again, unless `wrt` is given. With
-    `against`, it compares that program with `program` instead. At most `budget` classes of shapes run.
+    `against`, it compares that program with `program` instead, and a weight that one lacks is the other's, or else is
+    drawn at random. At most `budget` classes of shapes run.
     """
     for each in (program, program if against is None else against):
         need(isinstance(each, Program), f"check takes a Program, not {type(each).__name__}")
-        each._need_weights()
     need(isinstance(budget, int) and budget > 0, "budget must be a positive integer")
     need(isinstance(seed, int) and seed >= 0, "seed must be an integer that is not negative")
 
@@ -52,10 +54,12 @@ def check(
 
     if against is not None:
         need(wrt is None and not rules and not keep, "against compares two programs as they are: no wrt, rules or keep")
+        shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
         first, second = (
-            Witness(name, p.module, p.parameters) for name, p in (("program", program), ("against", against))
+            Witness(name, p.module, shared | p.parameters) for name, p in (("program", program), ("against", against))
         )
         return check_witnesses(first, second, None, budget, seed, progress)
+    program._need_weights()
     if wrt is not None or _is_forward(program):
         program = vjp(program, wrt, rules=rules)
     copies: dict[SSAValue, SSAValue] = {}
@@ -64,6 +68,17 @@ def check(
     trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
     reference = Witness("grad ops", program.module, program.parameters)
     return check_witnesses(reference, Witness("decomposition", low, program.parameters), trail, budget, seed, progress)
+
+
+def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
+    """For the weights that no program has. Buffers are positive, since they may be variances."""
+    rng, given = np.random.default_rng(seed), {name for program in programs for name in program.parameters}
+    drawn: dict[str, Array] = {}
+    for weight in (weight for program in programs for weight in program._signature.weights):
+        if weight.name not in given:
+            low, high = (-1, 1) if weight.role == "parameter" else (0.1, 0.9)
+            drawn[weight.name] = rng.uniform(low, high, static(*weight.shape)).astype(weight.dtype)
+    return drawn
 
 
 def _is_forward(program: Program) -> bool:

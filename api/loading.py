@@ -19,6 +19,7 @@ from ..formats.paddle.combined_weights import is_combined, read_combined
 from ..formats.paddle.importer import build_module, warn_of_stale_weights
 from ..formats.paddle.json_form import read_json
 from ..formats.paddle.printed_form import is_printed, read_printed
+from ..formats.paddle.supplied import Ops, by_paddle_name
 from ..formats.paddle.weights import read_weights
 from .paths import PathLike, as_path, program_file, rival_weights, weights_beside, weights_files
 from .program import Program
@@ -26,16 +27,19 @@ from .program import Program
 Dims = Mapping[str, Sequence[int | str | None]]
 
 
-def read_module(text: str, dims: Dims | None, training: bool, ops: Sequence[Op[object]], *, is_json: bool) -> ModuleOp:
+def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
+    supplied = by_paddle_name(ops)
     if is_json or re.match(r'\s*{\s*"', text):
         records = read_json(text)
         warn_of_stale_weights(records)
-        return build_module(records, dims, training=training)
+        return build_module(records, dims, training=training, supplied=supplied)
     if is_printed(text):
-        return build_module(read_printed(text), dims, training=training)
+        return build_module(read_printed(text), dims, training=training, supplied=supplied)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
-    return parse_module(text, ops, dims)
+    return parse_module(
+        text, [op for op in (ops.values() if isinstance(ops, Mapping) else ops) if isinstance(op, Op)], dims
+    )
 
 
 @ours
@@ -45,13 +49,14 @@ def load(
     *,
     weights: PathLike | None = None,
     training: bool = False,
-    ops: Sequence[Op[object]] = (),
+    ops: Ops = (),
 ) -> Program:
     """Read Paddle's `.json` or printed form, or our `.mlir`, and the weights beside it or in `weights`.
 
     `dims` names or fixes dynamic dims: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch norm in
-    training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold.
-    Without its weights file a program loads and transforms, but does not run.
+    training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold,
+    or functions under the names of Paddle ops that we lack. Without its weights file a program loads and transforms,
+    but does not run.
     """
     file = program_file(path)
     version = _version(file)
@@ -88,7 +93,7 @@ def _version(file: Path) -> tuple[int, int] | None:
 
 
 @ours
-def parse(text: str, parameters: Mapping[str, Array] | None = None, *, ops: Sequence[Op[object]] = ()) -> Program:
+def parse(text: str, parameters: Mapping[str, Array] | None = None, *, ops: Ops = ()) -> Program:
     """Read a program from text, such as `str(program)` gives."""
     need(isinstance(text, str), f"text is needed, not {type(text).__name__}")
     need(text.strip(), "the text is empty")

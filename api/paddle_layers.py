@@ -16,21 +16,34 @@ Converted = TypeVar("Converted", bound=Callable[..., object])
 
 
 def from_paddle(
-    layer: Callable[..., object],
-    input_spec: "Sequence[InputSpec | paddle.static.InputSpec]",
+    layer: "Callable[..., object] | paddle.static.Program",
+    input_spec: "Sequence[InputSpec | paddle.static.InputSpec]" = (),
     *,
     training: bool = False,
     ops: Ops = (),
+    outputs: Sequence[object] = (),
+    scope: object = None,
 ) -> Program:
     """The program of a `paddle.nn.Layer` or a function, with its weights. The specs are ours or Paddle's.
 
     `training` decides the mode whatever the layer's own is. Buffers that `forward` changes are in `updates`.
     `ops` are functions for Paddle ops that we lack. This needs Paddle.
+
+    A `paddle.static.Program` takes no specs. Its results are `outputs`, by default those that it fetches or else its
+    loss, and its weights are read from `scope`, by default the global one.
     """
     need(find_spec("paddle"), "from_paddle needs Paddle: pip install paddlepaddle")
-    from .paddle.programs import from_layer
+    import paddle
 
-    need(callable(layer), f"from_paddle takes a paddle.nn.Layer or a function, not {type(layer).__name__}")
+    from .paddle.programs import from_layer, from_static
+
+    if isinstance(layer, paddle.static.Program):
+        need(not input_spec and not training, "a static Program has its own inputs and mode; name results in `outputs`")
+        values = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+        need(all(isinstance(each, paddle.pir.Value) for each in values), "outputs must be values of the Program")  # pyright: ignore
+        return from_static(layer, values, scope, by_paddle_name(ops))  # pyright: ignore[reportArgumentType]
+    need(callable(layer), f"from_paddle takes a paddle.nn.Layer, a Program or a function, not {type(layer).__name__}")
+    need(not outputs and scope is None, "outputs and scope apply to a static Program")
     specs = list(input_spec) if isinstance(input_spec, Sequence) else [input_spec]
     need(all(hasattr(spec, "shape") for spec in specs), "from_paddle needs an InputSpec for each input")
     return from_layer(layer, specs, training=training, supplied=by_paddle_name(ops))

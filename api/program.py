@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 from warnings import warn
@@ -26,17 +26,9 @@ from ..interp.eager import Eager
 from ..interp.interpreter import Executable
 from .calling import call_in_trace
 from .dot import rendered
+from .weights import Weights
 
 MOST_DISPLAYED = 500  # ops
-
-
-@dataclass
-class Weights:
-    """A program's arrays. The halves of a split share one of these, as do a program and its compiled form."""
-
-    arrays: dict[str, Array]
-    missing_file: str | None = None  # where they should have been
-    known: set[str] = field(default_factory=set[str])  # the weights of the programs that these came from
 
 
 class Program:
@@ -57,7 +49,7 @@ class Program:
     @parameters.setter
     def parameters(self, arrays: dict[str, Array]) -> None:
         need(isinstance(arrays, Mapping), f"parameters must map names to arrays, and not be a {type(arrays).__name__}")
-        self._weights.arrays = arrays
+        self._weights.bind(arrays)
 
     @cached_property
     def _signature(self) -> Signature:
@@ -135,11 +127,11 @@ class Program:
         """Another module with the same weights. The arrays are shared, and the mapping is not."""
         program = Program(module)
         known = self._weights.known | self._weight_names
-        program._weights = Weights(dict(self.parameters), self._weights.missing_file, known)
+        program._weights = replace(self._weights.copy(), known=known)
         return program
 
     def __copy__(self) -> Self:
-        return self._with_weights(replace(self._weights, arrays=dict(self.parameters)))
+        return self._with_weights(self._weights.copy())
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self._with_weights(deepcopy(self._weights, memo))

@@ -67,8 +67,9 @@ def _function(function: Function, rules: Sequence[Rule] = ()) -> Function:
     return function
 
 
-def _names(wrt: object, what: str = "wrt") -> list[str] | None:
-    return None if wrt is None else name_list(wrt, what)
+def _names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None:
+    """With Paddle's names in place of those such as `fc.weight`."""
+    return None if wrt is None else [program._weights.aliases.get(name, name) for name in name_list(wrt, what)]
 
 
 @ours
@@ -94,7 +95,7 @@ def vjp(
     """
     if not isinstance(program, Program):
         return function_transforms.vjp(_function(program, rules), wrt)
-    return _transformed(program, lambda func: autodiff.differentiate(func, _names(wrt), rule_list(rules)))
+    return _transformed(program, lambda func: autodiff.differentiate(func, _names(program, wrt), rule_list(rules)))
 
 
 @overload
@@ -119,7 +120,8 @@ def value_and_grad(
     if not isinstance(program, Program):
         return function_transforms.value_and_grad(_function(program, rules), wrt, loss)
     return _transformed(
-        program, lambda func: autodiff.differentiate(func, _names(wrt), rule_list(rules), scalar_loss=True, loss=loss)
+        program,
+        lambda func: autodiff.differentiate(func, _names(program, wrt), rule_list(rules), scalar_loss=True, loss=loss),
     )
 
 
@@ -135,7 +137,7 @@ def grad(
         return function_transforms.value_and_grad(_function(program, rules), wrt, None, with_value=False)
 
     def gradients_only(func: FuncOp) -> None:
-        autodiff.differentiate(func, _names(wrt), rule_list(rules), scalar_loss=True)
+        autodiff.differentiate(func, _names(program, wrt), rule_list(rules), scalar_loss=True)
         keep_results(func, list(Signature.read(func).gradients))
 
     return _transformed(program, gradients_only)
@@ -149,7 +151,7 @@ def jvp(program: Program | Function, wrt: Names | Positions | None = None) -> Pr
     """`(*inputs, *tangents) -> (*outputs, *tangents)`: one in for each of `wrt`, and one out for each float output."""
     if not isinstance(program, Program):
         return function_transforms.jvp(_function(program), wrt)
-    return _rebuilt(program, lambda func: program_transforms.jvp(func, _names(wrt)))
+    return _rebuilt(program, lambda func: program_transforms.jvp(func, _names(program, wrt)))
 
 
 @overload
@@ -160,7 +162,7 @@ def jacobian(program: Program | Function, wrt: Names | Positions | None = None) 
     """`(*inputs) ->` for each floating-point output, and for each of `wrt`, a tensor `[*out.shape, *input.shape]`."""
     if not isinstance(program, Program):
         return function_transforms.jacobian(_function(program), wrt)
-    return _rebuilt(program, lambda func: program_transforms.jacobian(func, _names(wrt)))
+    return _rebuilt(program, lambda func: program_transforms.jacobian(func, _names(program, wrt)))
 
 
 @overload
@@ -171,7 +173,7 @@ def vmap(program: Program | Function, over: Names | Positions | None = None) -> 
     """The program for a batch of examples: the inputs `over`, by default all, and every output gain a leading axis."""
     if not isinstance(program, Program):
         return function_transforms.vmap(_function(program), over)
-    return _rebuilt(program, lambda func: program_transforms.vmap(func, _names(over, "over")))
+    return _rebuilt(program, lambda func: program_transforms.vmap(func, _names(program, over, "over")))
 
 
 def decompose(

@@ -11,7 +11,16 @@ import click
 from ...dialects.errors import need, within
 from .. import checking
 from ..loading import load
-from .common import DIFFERENCE, ModelOptions, as_plain_text, keep_option, load_model, model_options, wrt_option
+from .common import (
+    DIFFERENCE,
+    ModelOptions,
+    as_plain_text,
+    keep_option,
+    load_model,
+    model_options,
+    users_ops,
+    wrt_option,
+)
 
 
 @click.command()
@@ -39,7 +48,7 @@ def check(
     """Search for shapes and values at which a decomposition is wrong."""
     need(not output or output.suffix.lower() == ".npz", f"{output}: the name must end in .npz")
     program = load_model(model, **options)
-    other = load(against, training=options["training"]) if against else None
+    other = load(against, training=options["training"], ops=users_ops(options["ops"])) if against else None
     for each in (program, other or program):
         each._need_weights()
     with within(f"{model} against {against}" if against else model):

@@ -1,6 +1,7 @@
 """The options and conventions that commands share."""
 
 import os
+import runpy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import TypeAlias, TypedDict
 
 import click
 
-from ...dialects.errors import need, plain
+from ...dialects.errors import Error, need, plain
 from ...dialects.ir.signature import main_function
+from ...formats.files import reading
 from ..loading import load
 from ..paths import program_file
 from ..program import Program
+from ..user_ops import UserOp
 
 DIFFERENCE, BAD_INPUT = 1, 2  # exit statuses
 LONGEST_LINE = 2000
+OPS_MODULE = "users_ops"
 Command: TypeAlias = Callable[..., None]
 
 
@@ -25,6 +29,7 @@ class ModelOptions(TypedDict):
     dim: Sequence[str]
     weights: str | None
     training: bool
+    ops: str | None
 
 
 def as_plain_text(lines: Sequence[str]) -> str:
@@ -41,6 +46,7 @@ def spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None:
 def model_options(command: Command) -> Command:
     for option in (
         click.option("--training", is_flag=True, help="Put dropout and batch norm in training mode."),
+        click.option("--ops", metavar="FILE", help="A Python file to run, with functions for Paddle ops that we lack."),
         click.option("--weights", metavar="FILE", help="The .pdiparams file, if it is not beside the model."),
         click.option("--dim", multiple=True, metavar="INPUT=DIMS", help="Name or fix dims, as in x0=batch,?,16."),
         click.argument("model"),
@@ -60,14 +66,32 @@ wrt_option = list_option("--wrt", "The inputs and parameters to differentiate fo
 keep_option = list_option("--keep", "Ops to leave whole, with their grad ops.")
 
 
-def load_model(model: str, dim: Sequence[str], weights: str | None, training: bool) -> Program:
+def load_model(model: str, dim: Sequence[str], weights: str | None, training: bool, ops: str | None) -> Program:
     dims: dict[str, list[str]] = {}
     for text in dim:
         name, equals, listing = text.rpartition("=")
         need(equals and name not in dims, f"--dim {text}: write each input once, as in --dim x0=batch,?,16")
         parts = [part.strip() for part in listing.strip("[]").split(",")]
         dims[name] = ["?" if part in ("", "-1", "None") else part for part in parts]
-    return load(model, dims, weights=weights, training=training)
+    return load(model, dims, weights=weights, training=training, ops=users_ops(ops))
+
+
+def users_ops(file: str | None) -> dict[str, Callable[..., object]]:
+    """The public functions and ops that a Python file defines."""
+    if file is None:
+        return {}
+    with reading(file):
+        try:
+            names = runpy.run_path(file, run_name=OPS_MODULE)
+        except (OSError, Error):
+            raise
+        except Exception as error:  # it is the user's code
+            raise Error(f"{type(error).__name__}: {error}") from error
+    return {
+        name: value
+        for name, value in names.items()
+        if not name.startswith("_") and (isinstance(value, UserOp) or getattr(value, "__module__", "") == OPS_MODULE)
+    }
 
 
 def op_counts(program: Program) -> Counter[str]:

@@ -6,7 +6,7 @@
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
 import inspect
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -25,7 +25,7 @@ from ...dialects.errors import Error, need
 from ...dialects.ir.signature import unique
 from ...formats.files import read_text
 from ...formats.paddle.json_form import read_json
-from ...formats.paddle.records import Record, Result, all_records
+from ...formats.paddle.records import ELEMENT_NAMES, Record, Result, all_records
 
 # What `Layer.__setattr__` and Paddle's tracing change, besides the layer's own `__dict__`.
 REGISTRIES = ("_buffers", "_parameters", "_sub_layers", "_original_funcs", "_non_persistable_buffer_names_set")
@@ -137,7 +137,7 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
 
 def _guarding_paddle() -> AbstractContextManager[object]:
     """Two of Paddle's ops can abort the process while it traces them."""
-    unbind, array_to_tensor = paddle._C_ops.unbind, paddle._pir_ops.array_to_tensor
+    unbind, array_to_tensor = paddle._C_ops.unbind, paddle._C_ops.array_to_tensor
 
     def static_unbind(x: Value, axis: int) -> list[Value]:
         need(x.shape[axis] >= 0, "unbind needs a static size along its axis")
@@ -148,7 +148,7 @@ def _guarding_paddle() -> AbstractContextManager[object]:
 
     patches = ExitStack()
     patches.enter_context(patch.object(paddle._C_ops, "unbind", static_unbind))
-    patches.enter_context(patch.object(paddle._pir_ops, "array_to_tensor", counted_from_front))
+    patches.enter_context(patch.object(paddle._C_ops, "array_to_tensor", counted_from_front))
     return patches
 
 
@@ -167,6 +167,22 @@ class Serialized:
             raise Error("a tensor from inside a branch or a loop is used after it")
         return place
 
+    def keyword_inputs(self, block: paddle.pir.Block) -> list[Record]:
+        """The keyword arguments that are used, as `data` ops. Paddle's JSON has their ids, and nothing else."""
+        keywords, found = block.kwargs(), {}
+        for op, record in _with_records(block, self.records):
+            for value, id in zip(op.operands_source(), record.operands, strict=True):
+                if id is not None and id < 0:
+                    found.update((name, id) for name, keyword in keywords.items() if keyword.is_same(value))
+        elements = {name: element for element, name in ELEMENT_NAMES.items()}
+        return [
+            Record(
+                "pd_op.data", [], [Result(found[name], tuple(x.shape), elements[x.dtype.name.lower()])], {"name": name}
+            )
+            for name, x in keywords.items()
+            if name in found
+        ]
+
     def id_of(self, value: Value) -> int:
         return self.records[self._place(value)].results[value.index()].id
 
@@ -180,6 +196,13 @@ class Serialized:
             attributes = record.attributes | {"name": name, "trainable": not tensor.stop_gradient}
             self.records[self._place(value)] = replace(record, attributes=attributes)
         return tensors
+
+
+def _with_records(block: paddle.pir.Block, records: list[Record]) -> Iterator[tuple[paddle.pir.Operation, Record]]:
+    for op, record in zip(block.ops, records, strict=True):
+        yield op, record
+        for inner, region in zip(op.blocks(), record.regions, strict=False):
+            yield from _with_records(inner, region.records)
 
 
 def finished(records: list[Record], outputs: Sequence[int], writes: Sequence[tuple[int, int]] = ()) -> list[Record]:

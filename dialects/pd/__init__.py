@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # at run time, only the ops are taken from these
     from .loss import *
     from .movement import *
     from .normalization import *
+    from .optimizers import *
     from .order_statistics import *
     from .ordering import *
     from .pooling import *

@@ -12,6 +12,7 @@ from ...dialects.core.schema import Arguments, Schema, flatten
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import NotStatic, OpError, need
 from .declared_types import require_not_squeezed, with_declared_sizes, with_index_depth
+from .late_constants import for_each_value, late_constant
 from .op_forms import IGNORED, OPERANDS, RENAMED, REWRITTEN, adapt
 from .records import Record
 from .values import Unavailable, Value, Values
@@ -61,7 +62,7 @@ def state_of(op: Schema) -> dict[str, int]:
 def call(op: Schema, record: Record, values: Values) -> list[Value]:
     """The op's results, in Paddle's order. Those at the end that only Paddle's kernels use may be missing."""
     operands = named_operands(op, record)
-    args = attributes_of(record) | _operand_values(op, operands, values)
+    args = attributes_of(record) | operand_values(op, operands, values)
     adapt(op.name.removeprefix("pd."), args, op.names)
 
     def take_declared_sizes() -> None:
@@ -89,7 +90,7 @@ def call(op: Schema, record: Record, values: Values) -> list[Value]:
     return results
 
 
-def _operand_values(op: Schema, operands: Operands, values: Values) -> Arguments:
+def operand_values(op: Schema, operands: Operands, values: Values) -> Arguments:
     args: Arguments = {}
     for name, id in operands.items():
         param = op.names.get(name)
@@ -104,6 +105,8 @@ def _operand_values(op: Schema, operands: Operands, values: Values) -> Arguments
 
 
 def _results(op: Schema, record: Record, args: Arguments) -> list[Value]:
+    if name := late_constant(args):
+        return for_each_value(name, args, lambda args: _results(op, record, args), record.results[0])
     if isinstance(op, GradOp):
         return _gradients(op, record, args)
     assert isinstance(op, Op)

@@ -11,6 +11,7 @@ from ...dialects.errors import Error, need, plain
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.signature import Argument, Role, Signature
 from .binding import schemas
+from .higher_order import HIGHER_ORDER
 from .notes import from_notes
 from .op_forms import REWRITTEN
 from .records import NOTES, Record, Region, all_records
@@ -22,7 +23,7 @@ from .walk import ARGUMENTS, STRUCTURAL, Walk, is_scratch
 
 def loadable() -> dict[str, Schema | None]:
     """Every Paddle name that loads, with the op that it becomes."""
-    return dict.fromkeys([*REWRITTEN, *REGION_OPS, *ARRAY_OPS]) | schemas()
+    return dict.fromkeys([*REWRITTEN, *REGION_OPS, *ARRAY_OPS, *HIGHER_ORDER]) | schemas()
 
 
 def build_module(
@@ -46,13 +47,13 @@ def build_module(
     signature = Signature(declared) if notes is None else _noted(notes, declared, records)
     with Tracer(signature.with_dims(dims or {})) as tracer:
         walk = Walk(records, dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
-        need(walk.outputs, "the program has no outputs")
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
         names = {old.name: new.name for old, new in zip(declared, signature.arguments, strict=True) if old.is_weight}
         for name, value in walk.written_arguments().items():
             if name in names:
                 tracer.signature.updates[len(results)] = names[name]
                 results.append(value)
+        need(results, "the program has no outputs")
         tracer.finish(results)
     return tracer.module
 

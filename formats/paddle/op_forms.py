@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
+
 from ...dialects import pd
 from ...dialects.core.context import current
 from ...dialects.core.schema import Arguments
@@ -52,6 +54,9 @@ REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = 
     "increment": lambda operands, attributes: pd.scale(operands[0], 1, attributes["value"]),
     "sequence_mask": lambda operands, attributes: _sequence_mask(*operands, **attributes),
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "reshape_double_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "squeeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "unsqueeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
     "scale_grad": lambda operands, _: pd.scale(*operands),
@@ -73,8 +78,9 @@ ECHOES = {"einsum": 2}
 
 # In-place ops overwrite their first operand, except these, and those with results such as `mean_out`.
 OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1, "array_pop": 0}
+OPTIMIZERS = frozenset(op.name.removeprefix("pd.") for op in pd.OPS.values() if "param_out" in op.results)
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
-MISDECLARED = frozenset({"all", "any"})
+MISDECLARED = OPTIMIZERS | frozenset({"all", "any"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 
@@ -107,6 +113,10 @@ def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
     if name == "rnn_grad":
         need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
         args["g"] = [args["g"], *args.pop("state_grad")]
+    if name in ("adam", "adamw"):  # whose coefficients Paddle passes as float32 tensors
+        del args["lazy_mode"], args["min_row_size_to_use_multithread"]  # for sparse gradients
+        numbers = (key for key in ("beta1", "beta2", "epsilon") if isinstance(args.get(key), float))
+        args.update({key: float(np.float32(args[key])) for key in numbers})
     if name == "unfold":
         args["x"] = padded_as_paddle_unfolds(**args)
     if name == "set_value_grad":

@@ -50,7 +50,7 @@ def is_printed(text: str) -> bool:
 def read_printed(text: str) -> list[Record]:
     records = _Reader(text).program()
     _report_rounding(records)
-    return records if any(record.name in _OUTPUTS for record in records) else [*records, *_guess_outputs(records)]
+    return records if any(record.name in _OUTPUTS for record in records) else [*records, *guess_outputs(records)]
 
 
 class _Reader:
@@ -189,7 +189,7 @@ def _report_rounding(records: list[Record]) -> None:
         warnings.warn(f"Paddle prints six digits, so {plain(which)} may be rounded; {_REMEDY}", stacklevel=2)
 
 
-def _guess_outputs(records: list[Record]) -> list[Record]:
+def guess_outputs(records: list[Record]) -> list[Record]:
     """The gradients that nothing uses, and the first result of each other op that nothing uses."""
     used = {id for record in all_records(records) for id in record.operands}
     ids = [

@@ -2,7 +2,7 @@
 
 import inspect
 import keyword
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 from ...dialects.core.op import Op
@@ -16,13 +16,13 @@ from .values import Unavailable, Value, Values
 
 Function: TypeAlias = Callable[..., object]
 Supplied: TypeAlias = Mapping[str, Function]  # by Paddle's name, such as "lgamma"
-Ops: TypeAlias = Iterable[Function] | Supplied  # as users give them
+Ops: TypeAlias = Collection[Function] | Supplied  # as users give them
 MOST_NAMED = 12  # unsupported ops, in one message
 
 
 def by_paddle_name(ops: Ops) -> dict[str, Function]:
     """A function, or an op from `pdx.op`, stands for the Paddle op of its name. A mapping gives the names itself."""
-    need(isinstance(ops, Iterable) and not isinstance(ops, str), f"ops must be a list of functions, not {ops!r:.40}")
+    need(isinstance(ops, Collection) and not isinstance(ops, str), f"ops must be a list of functions, not {ops!r:.40}")
     pairs = ops.items() if isinstance(ops, Mapping) else ((_name_of(each), each) for each in ops)
     supplied: dict[str, Function] = {}
     for name, function in pairs:

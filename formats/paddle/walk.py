@@ -10,6 +10,7 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
 from .binding import attributes_of, call, named_operands, rewritten, schemas, state_of
 from .declared_types import as_declared, placeholder
+from .higher_order import HIGHER_ORDER, derived
 from .op_forms import ECHOES, OVERWRITES, REWRITTEN
 from .records import Record, Region, Result, all_records
 from .regions import REGION_OPS, Site
@@ -85,6 +86,8 @@ class Walk:
             return call_supplied(function, record, values)
         if name in REGION_OPS:
             return REGION_OPS[name](Site(record, values, self._run_region, _written_within(record, values), self._used))
+        if name in HIGHER_ORDER:
+            return derived(record, values)
         if name in ARRAY_OPS:
             return ARRAY_OPS[name](*operands, **attributes_of(record))
         return rewritten(record, values)
@@ -122,6 +125,8 @@ class Walk:
             value = by_place.get(place)
             if place == main and isinstance(value, Tensor) and record.name not in ARGUMENTS:
                 value = as_declared(record, op, result, value, values)
+            if place in state and place in overwritten and isinstance(value, Tensor):
+                value = value.astype(values.tensor(overwritten[place]).dtype)
             if result.stop_gradient and may_detach and place not in state:
                 value = detached(value)
                 if isinstance(value, Tensor) and place in overwritten:

@@ -23,7 +23,7 @@ FOLDERS = {
     "control_flow": 8,
     # "science": 13,
     # "detection": 6,
-    # "training": 6,
+    "training": 6,
 }
 MAY_USE_LIBRARY_OPS = ("science", "detection")
 CONTROL_FLOW = {"pd.if", "pd.while", "pd.scan", "pd.yield", "pd.condition"}

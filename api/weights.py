@@ -1,0 +1,63 @@
+"""A program's arrays, by Paddle's names and by those of the layer that they came from."""
+
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ..dialects.core.dtypes import Array
+
+
+class Aliased(dict[str, Array]):
+    """Lists `linear_0.w_0`, and also answers to `fc.weight`."""
+
+    def __init__(self, arrays: Mapping[str, Array], aliases: Mapping[str, str]):
+        self.aliases = aliases
+        self.update(arrays)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Aliased, (dict(self), self.aliases)
+
+    def __missing__(self, name: str) -> Array:
+        if name not in self.aliases:
+            raise KeyError(name)
+        return self[self.aliases[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(self.aliases.get(str(name), name))
+
+    def __setitem__(self, name: str, array: Array) -> None:
+        super().__setitem__(self.aliases.get(name, name), array)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(self.aliases.get(name, name))
+
+    def pop(self, name: str, *default: Array) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return super().pop(self.aliases.get(name, name), *default)
+
+    def __ior__(self, arrays: Mapping[str, Array]) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
+        self.update(arrays)
+        return self
+
+    # Those of `dict` would go around the methods above.
+    get = MutableMapping.get  # pyright: ignore[reportAssignmentType]
+    update, setdefault = MutableMapping.update, MutableMapping.setdefault  # pyright: ignore[reportAssignmentType]
+
+
+@dataclass
+class Weights:
+    """The halves of a split share one of these, as do a program and its compiled form."""
+
+    arrays: dict[str, Array]
+    missing_file: str | None = None  # where they should have been
+    known: set[str] = field(default_factory=set[str])  # the weights of the programs that these came from
+    aliases: dict[str, str] = field(default_factory=dict[str, str])
+
+    def __post_init__(self) -> None:
+        self.bind(self.arrays)
+
+    def bind(self, arrays: dict[str, Array]) -> None:
+        self.arrays = Aliased(arrays, self.aliases) if self.aliases else arrays
+
+    def copy(self) -> "Weights":
+        """The arrays are shared, and the mapping is not."""
+        return replace(self, arrays=dict(self.arrays))
