@@ -1,10 +1,10 @@
 """`compile`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -24,6 +24,8 @@ from .transforms import decompose, no_garbage_collection
 
 if TYPE_CHECKING:
     from ..native.runtime.profile import Profile
+
+MOST_SHORTCUTS = 32
 
 
 class CompiledProgram(Program):
@@ -48,6 +50,8 @@ class CompiledProgram(Program):
         self._native = compiler.Executable(self._compilation, threads)
         requirements = self._signature.requirements | self._compilation.requirements
         self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
+        self._weight_order = [weight.name for weight in self._signature.weights]
+        self._shortcuts: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
 
     @cached_property
     def module(self) -> ModuleOp:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -74,6 +78,33 @@ class CompiledProgram(Program):
     def numpy_ops(self) -> list[str]:
         """The names of the primitives that call their NumPy kernel somewhere in this program."""
         return self._compilation.numpy_ops
+
+    def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
+        """Arrays that are laid out as those of an earlier call were need no checks, and go straight to its plan."""
+        parameters = self._weights.arrays
+        if named or type(seed) is not int or len(parameters) != len(self._weight_order):
+            return super().__call__(*args, seed=seed, **named)
+        arrays: list[Any] = [*args, *map(parameters.get, self._weight_order)]
+        layouts = tuple([(x.shape, x.strides, x.dtype) if type(x) is np.ndarray else None for x in arrays])
+        if run := self._shortcuts.get(layouts):
+            try:
+                results = run([*arrays, _as_word(seed)])
+                return results[0] if len(results) == 1 else tuple(results)
+            except (NeedsInterpreter, MemoryError):
+                pass  # the long way explains it
+        returned = super().__call__(*args, seed=seed)
+        if None not in layouts:
+            self._remember(layouts, arrays)
+        return returned
+
+    def _remember(self, layouts: Hashable, arrays: list[Array]) -> None:
+        checked, sizes = self._checker(arrays[: len(self._checker.inputs)], self.parameters)
+        as_given = all(x is given and x.flags.c_contiguous for x, given in zip(checked, arrays, strict=True))
+        if as_given and not any(argument.elements for argument in self._signature.arguments):
+            if len(self._shortcuts) >= MOST_SHORTCUTS:
+                self._shortcuts.clear()
+            with suppress(NeedsInterpreter):
+                self._shortcuts[layouts] = self._native.at_sizes(sizes)
 
     @ours
     def profile(self, /, *args: object, seed: int = 0, **named: object) -> "Profile":

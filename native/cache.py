@@ -90,7 +90,7 @@ def cached(key: Callable[[], str], build: Callable[[], T]) -> T:
                 path.touch()  # those that were used least recently go first
             return _Unpickler(io.BytesIO(data)).load()
     value = build()
-    with suppress(OSError, _NotStorable):
+    with suppress(OSError, RecursionError, _NotStorable):
         _Pickler(written := io.BytesIO()).dump(value)
         _write(path, _seal(name, written.getvalue()) + written.getvalue())
         _evict(place)

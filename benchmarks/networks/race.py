@@ -129,6 +129,7 @@ def race(name, args, scratch):
     env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     env |= dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"], str(args.t))
     env |= {"TORCHINDUCTOR_CACHE_DIR": args.cache or scratch, "PYTHONDONTWRITEBYTECODE": "1"}
+    env |= {"XDSL_PADDLE_CACHE": "off"}
     # Freed memory stays mapped while timing, so that page faults do not decide the ranking.
     mapped = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
     pythons, rows, workers = dict(pair.split("=") for pair in args.python), {}, {}
@@ -197,6 +198,10 @@ def main():
     print(
         "fastest peer / ours:", *(f"{name} {lead:.2f}," for name, lead in leads.items()), f"geometric mean {mean:.2f}"
     )
+    if "torch" in args.c.split(","):
+        peaks = {name: rows["ours"]["peak"] / rows["torch"]["peak"] for name, rows in table.items()}
+        mean = math.prod(peaks.values()) ** (1 / len(peaks))
+        print("our peak / torch's:", *(f"{name} {x:.2f}," for name, x in peaks.items()), f"geometric mean {mean:.2f}")
 
 
 if __name__ == "__main__":

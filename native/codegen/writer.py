@@ -98,6 +98,8 @@ class KernelWriter(KernelFunction):
             for node in nest.spilled:
                 if nest.stage[node] < nest.stage[nodes[0]]:  # LLVM drops the loads that are not used
                     scope.values[node] = from_memory(spill(node).load(), widened(node.dtype))
+            if nest.vector in loops and scope.mask is None:
+                self.prefetch(nest.stage[nodes[0]], scope)
             for node in nodes:
                 if isinstance(node, Reduce):
                     total, term = totals[node].get(), self.value(node.operands[0], scope)
@@ -113,6 +115,21 @@ class KernelWriter(KernelFunction):
         for node, total in totals.items():
             result = total.get().across(COMBINE[node.op]) if nest.vector in loops else total.get()
             outer.values[node] = result.astype(widened(node.dtype))
+
+    def prefetch(self, stage: int, scope: Scope) -> None:
+        """The stages between a row's first and its last would leave memory idle. So they fetch what comes next."""
+        nest, outer = self.nest, [index for index, loop in enumerate(self.nest.loops) if not loop.in_row]
+        last = max(nest.stage.values())
+        for access in nest.accesses if outer and last else ():
+            if isinstance(access, Gather) or access.view.buffer.is_positions or nest.is_per_row(access):
+                continue
+            is_store, index = isinstance(access, Store), nest.accesses.index(access)
+            if stage == (nest.stage[access] - 1 if is_store else 1) and nest.loops[outer[-1]].strides[index] != 0:
+                place = self.place(access, scope)
+                if place.is_dense:
+                    ahead = 0 if is_store else self.entry(nest.row_of(access) + STRIDES + outer[-1])
+                    for line in range(0, scope.lanes, 64 // place.dtype.itemsize):
+                        self.operands[index].at(place.offset + ahead + line).prefetch()
 
     def identity(self, op: Schema, dtype: DType) -> Value:
         return self.number(0 if op is pd.sum else lowest(dtype), dtype)

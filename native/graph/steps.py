@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies
 from ...dialects.errors import Error, need
 from ...dialects.ir.analysis import Symbolic
-from ...dialects.shapes.dims import Dim, Expr, Shape, evaluate, is_symbol, symbols
+from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, apply_function, evaluate, is_symbol, static, symbols
 from ...dialects.shapes.facts import Facts
 
 
@@ -137,6 +138,28 @@ def learn(declared: Sequence[Shape], shapes: Sequence[Shape], sizes: dict[str, i
         raise NeedsInterpreter
 
 
+class Sizes(dict[Dim, int]):
+    """The value of any dim, worked out once."""
+
+    def __init__(self, symbols: Mapping[str, int]):
+        self.symbols = symbols
+
+    def __missing__(self, dim: Dim) -> int:
+        if isinstance(dim, int):
+            value = dim
+        elif dim.atom is None:
+            value = sum(prod(map(self._atom, monomial), start=factor) for monomial, factor in dim.terms.items())
+        else:
+            value = self._atom(dim.atom)
+        self[dim] = value
+        return value
+
+    def _atom(self, atom: Atom) -> int:
+        if not atom.args:
+            return self.symbols[atom.text]
+        return static(apply_function(atom.function, map(self.__getitem__, atom.args)))[0]
+
+
 @dataclass
 class Sizing:
     """What a plan does first. Nothing could be required on entry of a size that depends on data, or of one inside a
@@ -145,7 +168,8 @@ class Sizing:
     inferred: list[Template] = field(default_factory=list)
     computed: set[tuple[Dim, DType]] = field(default_factory=set)  # which a plan works out, in place of their ops
 
-    def apply(self, sizes: dict[str, int]) -> None:
+    def apply(self, given: Mapping[str, int]) -> Sizes:
+        sizes = dict(given)
         with Context(Facts()) as context:
             for template in self.inferred:
                 try:
@@ -153,7 +177,9 @@ class Sizing:
                 except Error:
                     raise NeedsInterpreter from None
                 learn(template.shapes, [result.shape for result in results], sizes)
+        known = Sizes(sizes)
         for dim, dtype in self.computed:
             # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
-            size, limits = evaluate(dim, sizes), np.iinfo(dtype)
+            size, limits = known[dim], np.iinfo(dtype)
             need(limits.min <= size <= limits.max, f"the size {dim} is {size}, which overflows {dtype}")
+        return known

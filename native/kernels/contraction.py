@@ -19,6 +19,8 @@ T = TypeVar("T")
 TILE_ROWS = 6
 UNROLLED = 4
 TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
+CROWDED_PITCH = 1024  # bytes; rows that are a multiple of it apart compete for the same sets of a cache
+FEWEST_TO_REPAY_PACKING = 256  # columns
 AXES = 9  # the batch and the two axes of the matrices, for x, y and out
 IMAGE_WORDS = 5
 PACK, PACK_ONLY, PACKED = range(3)  # what is to be done about y
@@ -74,7 +76,9 @@ def write_contraction(cpu: Cpu, dtype: DType) -> str:
     stage = f.scratch.at(7 * SPELLING_WORDS * 8).of(dtype)
     blocks = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
     spell, pack = write_spell(f), Packer(f, dtype, tiling.lanes, tiling.panel).pack
-    multiply = _write_block(f, dtype, tiling)
+    multiply = _write_block(f, cpu, dtype)
+
+    is_wide = table.end_column - table.first_column >= FEWEST_TO_REPAY_PACKING
 
     def matrix_of(operand: Pointer, axis: Pointer, index: Value) -> Pointer:
         f.call(spell, matrix.words, axis, index, 1)
@@ -91,7 +95,8 @@ def write_contraction(cpu: Cpu, dtype: DType) -> str:
                 depth = smaller(table.depth - start, table.block_depth)
                 f.call(spell, x_depth.words, axes[2], start, depth)
                 f.call(spell, y_depth.words, axes[4], start, depth)
-                as_it_lies = x_rows.is_regular & x_depth.is_dense & (x_image[0] == 0)
+                crowds_the_cache = (x_rows.step * dtype.itemsize % CROWDED_PITCH == 0) & is_wide
+                as_it_lies = x_rows.is_regular & x_depth.is_dense & (x_image[0] == 0) & ~crowds_the_cache
                 left = blocks.at(table.x_start)
                 with f.when(~as_it_lies & (table.mode != PACK_ONLY)):
                     f.call(pack, left, x, x_rows.words, x_depth.words, x_image, stage, table.x_pitch, tiling.panel)
@@ -127,14 +132,16 @@ def _chosen(f: Function, condition: Value, a: Pointer, b: Pointer) -> Pointer:
     return Pointer(f.builder, f.builder.select(condition.raw, a.raw, b.raw), a.dtype)
 
 
-def _write_block(parent: Function, dtype: DType, tiling: Tiling) -> Function:
+def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     """Every tile of a block. One whose columns are not whole dense vectors in `out` goes by way of the stack."""
+    tiling = Tiling.of(cpu, dtype)
     lanes, panel = tiling.lanes, tiling.panel
     tiles = [
         _write_tile(parent, dtype, tiling, height, width)
         for height in range(1, TILE_ROWS + 1)
         for width in range(1, tiling.vectors + 1)
     ]
+    scatter = _write_scatter(parent, cpu, dtype)
     f = parent.helper("block", [dtype, dtype, dtype, INT64, INT64], 4)
     (x, y, out, row_words, column_words), (pitch, panel_step, depth, adds) = f.pointers, f.numbers
     rows, columns = Spelling(row_words), Spelling(column_words)
@@ -156,11 +163,43 @@ def _write_block(parent: Function, dtype: DType, tiling: Tiling) -> Function:
                     f.call(tile, left, right, out.at(places[0]), offsets, pitch, depth, adds)
                 with indirectly:
                     f.call(tile, left, right, spare, spare_rows, pitch, depth, 0)
-                    with f.loop(0, height) as i, f.loop(0, width) as j:
-                        place, term = out.at(offsets[i] + places[j]), f.variable(spare[i * panel + j])
-                        with f.when(adds != 0):
-                            term.set(term.get() + place[0])
-                        place[0] = term.get()
+                    with f.loop(0, width, lanes) as first:
+                        count = smaller(width - first, lanes)
+                        f.call(
+                            scatter, spare.at(first), out, offsets, places.at(first), height, count, columns.step, adds
+                        )
+    return f.finish()
+
+
+def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
+    """Moves one vector of each row of a tile to its place: whole, or a run of lanes at a time, or lane by lane."""
+    f, tiling = parent.helper("scatter", [dtype, dtype, INT64, INT64], 4), Tiling.of(cpu, dtype)
+    (tile, out, rows, places), (height, count, step, adds) = f.pointers, f.numbers
+
+    def move(lane: Value | int, offset: Value, lanes: int, mask: Value | None = None) -> None:
+        with f.loop(0, height) as row:
+            place, terms = (
+                out.vector(rows[row] + offset, lanes),
+                Variable(tile.vector(row * tiling.panel + lane, lanes).load()),
+            )
+            with f.when(adds != 0):
+                terms.set(terms.get() + place.load(mask))
+            place.store(terms.get(), mask)
+
+    origins = places.vector(0, tiling.lanes).load() - f.number(range(tiling.lanes))
+    with f.when((count == tiling.lanes) & ~(origins != places[0]).any()):
+        move(0, places[0], tiling.lanes)
+        f.finish()
+    if cpu.has_cheap_masks:
+        with f.when(step == 1):
+            left_over = f.variable(f.first_lanes(count, tiling.lanes))
+            with f.as_long_as(lambda: left_over.get().any()):
+                origin = places[first := left_over.get().first_true()] - first
+                move(0, origin, tiling.lanes, run := left_over.get() & (origins == origin))
+                left_over.set(left_over.get() & ~run)
+            f.finish()
+    with f.loop(0, count) as lane:
+        move(lane, places[lane], 1)
     return f.finish()
 
 

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from math import prod
 from typing import NamedTuple, TypeAlias
 
-from ...dialects.shapes.dims import Atom, Dim, apply_function, static
+from ...dialects.shapes.dims import Dim
 from ..cpu import Cpu
+from ..graph.steps import Sizes
 from ..graph.views import Buffer, View
 
 LEAST_WORK = 2**15  # for a thread, in cycles; handing it a part takes a small fraction of that
@@ -37,28 +37,6 @@ class Launch(NamedTuple):
     work: int  # roughly, in cycles
     scratch: int = 0  # the bytes that each thread needs for itself
     overwrites: Mapping[Buffer, Sequence[Buffer]] = {}  # buffers that one may replace, if they die here
-
-
-class Sizes(dict[Dim, int]):
-    """The value of any dim, worked out once."""
-
-    def __init__(self, symbols: Mapping[str, int]):
-        self.symbols = symbols
-
-    def __missing__(self, dim: Dim) -> int:
-        if isinstance(dim, int):
-            value = dim
-        elif dim.atom is None:
-            value = sum(prod(map(self._atom, monomial), start=factor) for monomial, factor in dim.terms.items())
-        else:
-            value = self._atom(dim.atom)
-        self[dim] = value
-        return value
-
-    def _atom(self, atom: Atom) -> int:
-        if not atom.args:
-            return self.symbols[atom.text]
-        return static(apply_function(atom.function, map(self.__getitem__, atom.args)))[0]
 
 
 class Setting(NamedTuple):

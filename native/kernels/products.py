@@ -23,7 +23,7 @@ from .launch import Launch, Part, Place, Routine, Setting, place, rounded_up
 from .packing import LONGEST_BLOCK
 
 DEEPEST_BLOCK = 2048  # bytes of a row of x; six of them leave most of the first-level cache to y
-Y_BLOCK = 2**18  # bytes; half of the smallest second-level cache in use
+Y_BLOCK = 2**15  # bytes for each lane: half of the second-level cache, which CPUs with wider vectors have more of
 NO_IMAGE = (0,) * IMAGE_WORDS
 
 Loop = tuple[int, int, int, int]  # size, stride, and the steps down and across the image
@@ -166,7 +166,7 @@ class _Blocking:
         else:
             columns = setting.ranges(self.columns, work, tiling.panel)
         depth = _evenly(self.depth, DEEPEST_BLOCK // itemsize, tiling.lanes)
-        widest = min(Y_BLOCK // itemsize // depth, LONGEST_BLOCK - tiling.panel)
+        widest = min(Y_BLOCK * setting.cpu.lanes // itemsize // depth, LONGEST_BLOCK - tiling.panel)
         block_columns = _evenly(max(end - first for first, end in columns), widest, tiling.panel)
         block_rows = _evenly(max(end - first for first, end in rows), LONGEST_BLOCK, TILE_ROWS)
         x_pitch = rounded_up(depth * itemsize, 128) // itemsize + 64 // itemsize  # an odd number of cache lines

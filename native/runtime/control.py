@@ -52,7 +52,7 @@ def steps_of(stages: Sequence[Node], setting: Setting, hoisting: Hoisting | None
 def _inner(stage: Nesting, block: Block, setting: Setting, hoisting: Hoisting | None = None) -> Planned:
     """A block whose sizes do not fit is an error only if it runs."""
     try:
-        block.sizing.apply(dict(setting.sizes.symbols))
+        block.sizing.apply(setting.sizes.symbols)
         steps = steps_of(block.nodes, setting, hoisting)
     except (NeedsInterpreter, Error):
         steps = [Step(stage, (), lambda _: instruction(Op.FAIL), 0)]

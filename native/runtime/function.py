@@ -11,9 +11,9 @@ from ...dialects.shapes.dims import Dim
 from ...interp.eager import Eager
 from ..cpu import Cpu
 from ..graph.nodes import Block, Cut, Hosted, Interpreted, Measure, Node
-from ..graph.steps import NeedsInterpreter, learn
+from ..graph.steps import NeedsInterpreter, Sizes, learn
 from ..graph.views import Buffer, View
-from ..kernels.launch import Routine, Sizes
+from ..kernels.launch import Routine
 from .arena import Arenas
 from .hosted import run_hosted
 from .plan import Pauses, Plan, Segment
@@ -80,16 +80,22 @@ class NativeFunction:
         first = self.segments[0]
         self._is_one_plan = not first.cut and list(first.made.values()) == block.results
 
+    def at_sizes(self, sizes: dict[str, int]) -> Callable[[list[Array]], list[Array]]:
+        """The quickest way to call it on dense arrays of these sizes."""
+        if not self._is_one_plan:
+            return partial(self, sizes=sizes)
+        return partial(self._planners[0](tuple(sizes.items())).run, self._arenas)
+
     def __call__(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None = None) -> list[Array]:
         """The last array is the seed."""
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
-            return self._planners[0](tuple(sizes.items())).run(arrays, self._arenas, pauses)
+            return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
         memory = dict(zip(self.segments[0].given, arrays, strict=True))
         for segment, planner in zip(self.segments, self._planners, strict=True):
             plan = planner(tuple(sizes.items()))
             given = [memory[buffer] for buffer in segment.given]
-            memory.update(zip(segment.made, plan.run(given, self._arenas, pauses), strict=True))
+            memory.update(zip(segment.made, plan.run(self._arenas, given, pauses), strict=True))
             sizes = plan.sizes
             if cut := segment.cut:
                 sizes = dict(sizes)

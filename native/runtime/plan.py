@@ -14,7 +14,7 @@ from ..cpu import Cpu
 from ..graph.nodes import Cut, Node
 from ..graph.steps import NeedsInterpreter, Sizing
 from ..graph.views import POSITIONS, Buffer, View
-from ..kernels.launch import Routine, Setting, Sizes
+from ..kernels.launch import Routine, Setting
 from .arena import MOST_BYTES, Arenas, aligned_bytes, whole_lines
 from .assembly import Assembler, Planned
 from .control import steps_of
@@ -44,9 +44,8 @@ class Plan:
     def __init__(
         self, segment: Segment, sizes: Mapping[str, int], cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]
     ):
-        self.sizes = dict(sizes)
-        segment.sizing.apply(self.sizes)
-        setting = Setting(Sizes(self.sizes), cpu, threads)
+        setting = Setting(segment.sizing.apply(sizes), cpu, threads)
+        self.sizes = dict(setting.sizes.symbols)
         self.size_of, self.cut = setting.size_of, segment.cut
         size_of = setting.size_of
         made = {buffer: size_of(buffer.size) * buffer.dtype.itemsize for buffer in segment.made}
@@ -88,7 +87,7 @@ class Plan:
             contents = np.array(list(map(self.size_of, contents.flat)), np.int64)
         return np.ascontiguousarray(contents, dtype)
 
-    def run(self, given: Sequence[Array], arenas: Arenas, pauses: "Pauses | None" = None) -> list[Array]:
+    def run(self, arenas: Arenas, given: Sequence[Array], pauses: "Pauses | None" = None) -> list[Array]:
         """The arrays that it makes. `pauses` is told after each launch which step that was."""
         results = [
             np.empty(shape, dtype) if size < SMALL else np.ndarray(shape, dtype, aligned_bytes(size))

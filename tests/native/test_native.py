@@ -311,3 +311,14 @@ def test_a_profile_names_the_source_ops_and_the_memory():
     rows = [(kernel.name, kernel.sources, kernel.shape, kernel.peak_bytes) for kernel in profile.kernels]
     assert rows == [("product", ("pd.matmul",), (100, 16), 12800), ("kernel0", ("pd.softmax",), (100, 16), 25600)]
     assert profile.seconds > 0 and "kernel0 [100, 16] from pd.softmax" in str(profile)
+
+
+def test_a_call_like_an_earlier_one_is_still_checked():
+    fast = pdx.compile(traced(lambda x, i: ops.index_select(x, i, 0), [None, None], pdx.InputSpec([None], "int64")))
+    x = np.arange(4.0).reshape(2, 2)
+    for given in (x, x, x.T, x.T, x.astype(">f8"), x.astype(">f8")):
+        assert fast(given, np.array([1])).tolist() == [given[1].tolist()]
+    with pytest.raises(pdx.Error, match="index 2 is out of range"):
+        fast(x, np.array([2]))
+    with pytest.raises(pdx.Error, match="is given int64"):
+        fast(x.view("int64"), np.array([1]))

@@ -26,7 +26,7 @@ def check(request, monkeypatch, eager_threads):
     wide, dtype, threads = request.param
     use_cpu(monkeypatch, wide=wide)
     monkeypatch.setattr(products, "DEEPEST_BLOCK", 256)
-    monkeypatch.setattr(products, "Y_BLOCK", 2**14)
+    monkeypatch.setattr(products, "Y_BLOCK", 2**11)
     monkeypatch.setattr(control, "BAND_BYTES", 1)
 
     def check(function, specs, shape_lists):
