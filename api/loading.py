@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
@@ -37,9 +38,7 @@ def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_js
     if is_printed(text):
         return build_module(read_printed(text), dims, training=training, supplied=supplied)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
-    return parse_module(
-        text, [op for op in (ops.values() if isinstance(ops, Mapping) else ops) if isinstance(op, Op)], dims
-    )
+    return parse_module(text, cast(list[Op[object]], list(ops)), dims)
 
 
 @ours

@@ -143,8 +143,9 @@ def _guarding_paddle() -> AbstractContextManager[object]:
         need(x.shape[axis] >= 0, "unbind needs a static size along its axis")
         return unbind(x, axis)
 
-    def counted_from_front(array: Value, axis: int, use_stack: bool) -> list[Value]:
-        return array_to_tensor(array, axis + len(array.shape) + use_stack if axis < 0 else axis, use_stack)
+    def counted_from_front(array: Value | list[Value], axis: int, use_stack: bool) -> list[Value]:
+        rank = len((array[0] if isinstance(array, list) else array).shape) + use_stack
+        return array_to_tensor(array, axis + rank if axis < 0 else axis, use_stack)
 
     patches = ExitStack()
     patches.enter_context(patch.object(paddle._C_ops, "unbind", static_unbind))

@@ -110,6 +110,8 @@ def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
     if name == "dropout":
         need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
         args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
+    if name == "rnn" and len(weights := args["weight_list"]) == 2 * args["num_layers"] * (1 + args["is_bidirec"]):
+        args["weight_list"] = weights + [pd.full(w.shape[:1], 0, w.dtype) for w in weights]  # it has no biases
     if name == "rnn_grad":
         need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
         args["g"] = [args["g"], *args.pop("state_grad")]

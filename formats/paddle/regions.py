@@ -126,6 +126,7 @@ class _Loop:
     """Its state is the carried values that something uses, and then the outer variables that it overwrites."""
 
     def __init__(self, site: Site):
+        need(len(site.record.regions) == 1, "it needs one region")
         self.site, (self.region,) = site, site.record.regions
         condition, *self.operands = site.record.operands
         arguments, results = self.region.arguments, site.record.results

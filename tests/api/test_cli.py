@@ -61,7 +61,7 @@ def test_only_running_needs_the_weights(tmp_path):
         (lambda text: '{"name": "a package"}', "not a program that Paddle saved"),
         (lambda text: "", "empty"),
         (lambda text: text.replace("1.tanh", "1.frobnicate"), "unsupported op: pd_op.frobnicate"),
-        (lambda text: text.replace("1.tanh", "1.while"), "control flow"),
+        (lambda text: text.replace("1.tanh", "1.while"), "one region"),
         (lambda text: text.replace("[8,2]", "[7,2]"), "sizes 8 and 7 must be equal"),
         (lambda text: text.replace("transpose_x", "conjugate_x"), "no parameter 'conjugate_x'"),
     ],

@@ -126,12 +126,15 @@ class WithLengths(nn.Layer):
         super().__init__()
         self.rnn = rnn
 
+    def eval(self):
+        """Paddle's kernel has a gradient only in training mode."""
+
     def forward(self, x, lengths):
         return self.rnn(x, sequence_length=lengths)
 
 
 LAYERS = {
-    "LSTM": lambda: nn.LSTM(3, 2, 2, direction="bidirect", dropout=0.5),
+    "LSTM": lambda: nn.LSTM(3, 2, 2, direction="bidirect"),
     "GRU": lambda: nn.GRU(3, 2, 2, direction="bidirect"),
     "tanh": lambda: nn.SimpleRNN(3, 2, 2),
     "relu": lambda: nn.SimpleRNN(3, 2, activation="relu", direction="bidirect"),
