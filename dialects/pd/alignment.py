@@ -84,7 +84,7 @@ def warprnnt(
 ) -> Tensor:
     """The transducer loss of log-probabilities `[batch, steps, labels + 1, classes]`.
 
-    As in Paddle, `fastemit_lambda` scales the loss and the gradient of the labels' scores by `1 + lambda`.
+    As in Paddle, `fastemit_lambda` scales only the gradient of the labels' scores by `1 + lambda`.
     """
     require_rank(input, 4)
     batch, steps, places, _ = input.shape
@@ -104,5 +104,4 @@ def warprnnt(
 
     start = where(positions(places) == 0, full([batch, 1], 0, input.dtype), -math.inf)
     (paths,) = emit_scan(step, [start], [move_axis(x, 1, 0) for x in (emitted, blanks, running)])
-    loss = -take_along_axis(paths, lengths, 1).reshape([batch])
-    return loss + share_data(loss) * fastemit_lambda if fastemit_lambda else loss
+    return -take_along_axis(paths, lengths, 1).reshape([batch])

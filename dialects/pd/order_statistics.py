@@ -1,5 +1,6 @@
 """Running extremes, medians, modes, searches and distinct values. All of them come from sorting."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from .logic import mirror, where
 from .movement import concat
 from .ordering import argmax, argmin, argsort
 from .ranges import positions
-from .reduction import as_rows, reduced
+from .reduction import amax, as_rows, reduced
 from .scans import cumsum, logcumsumexp
 from .slicing import narrow, roll
 from .sources import full
@@ -81,14 +82,20 @@ def _middle(x: Tensor, axes: Axes, keepdim: bool, mode: str, *, skips_nan: bool)
     pair = take_along_axis(rows, indices, -1)
     if mode == "min":
         return pair[..., 0].reshape(shape), indices[..., 0].reshape(shape)
-    return (as_float(pair) * 0.5).sum(-1).reshape(shape), indices.reshape([*shape, 2])
+    # `amax` finds each of the pair again, and shares its gradient among the elements that equal it.
+    rows, pair = as_float(rows)[..., None, :], as_float(pair)
+    pair = where(pair == pair, amax(where(rows == pair[..., None], rows, -math.inf), -1), pair)
+    return (pair * 0.5).sum(-1).reshape(shape), indices.reshape([*shape, 2])
 
 
 @op(results=["out", "indices"])
 def median(
     x: Tensor, axis: Axes = (), keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
 ) -> tuple[Tensor, Tensor]:
-    """The mean of the two middle elements and both their indices, or with "min" the lower one. NaN wins."""
+    """The mean of the two middle elements and both their indices, or with "min" the lower one. NaN wins.
+
+    Elements that equal a middle one share its gradient, except with "min".
+    """
     return _middle(x, axis, keepdim, mode, skips_nan=False)
 
 

@@ -13,8 +13,9 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.errors import NotStatic, OpError, need
 from .declared_types import require_not_squeezed, with_declared_sizes, with_index_depth
 from .late_constants import for_each_value, late_constant
-from .op_forms import IGNORED, OPERANDS, RENAMED, REWRITTEN, adapt
+from .op_forms import IGNORED, OPERANDS, READ_ONE_TRIANGLE, RENAMED, REWRITTEN, adapt, symmetric_part
 from .records import Record
+from .result_forms import REGROUPED
 from .values import Unavailable, Value, Values
 
 Operands: TypeAlias = Mapping[str, int | None]  # ids, by the name of the parameter
@@ -111,9 +112,8 @@ def _results(op: Schema, record: Record, args: Arguments) -> list[Value]:
         return _gradients(op, record, args)
     assert isinstance(op, Op)
     results = op(**args)
-    if op is pd.rnn:  # Paddle's has the state of its dropout between the output and the list of last states
-        output, *states = flatten([results])
-        return [output, None, states]
+    if op in REGROUPED:
+        return REGROUPED[op](flatten([list(results) if isinstance(results, tuple) else results]), args)
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -132,6 +132,8 @@ def _gradients(op: GradOp, record: Record, args: Arguments) -> list[Value]:
     if not wanted:
         return []
     grads = iter(op(**args, wrt=None if wanted == floating else wanted))
+    if record.base_name.removesuffix("_grad") in READ_ONE_TRIANGLE:
+        return [symmetric_part(next(grads))]
     taken: dict[str, Value] = {}
     for name in wanted:
         taken[name] = [next(grads) for _ in primals[name]] if type(primals[name]) is list else next(grads)

@@ -1,6 +1,7 @@
 """The types that a file declares: ours are held against them, and they settle what our shape analysis cannot."""
 
 from ...dialects import pd
+from ...dialects.core.complex import Complex
 from ...dialects.core.context import current
 from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import Schema
@@ -20,7 +21,7 @@ def as_declared(record: Record, op: Schema | None, result: Result, ours: Tensor,
     Paddle infers a result's type from the declared types of the operands. Where it has one of those wrong, as it has
     after the ops in `MISDECLARED`, the result's says nothing.
     """
-    if result.shape is None or record.base_name in MISDECLARED:
+    if result.shape is None or record.base_name in MISDECLARED or isinstance(ours, Complex):
         return ours
     if record.name == "pd_op.full" and result.shape and not ours.ndim:
         return placeholder(result)  # for a variable that is first set inside a loop or a branch

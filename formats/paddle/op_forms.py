@@ -10,6 +10,7 @@ from ...dialects.core.context import current
 from ...dialects.core.schema import Arguments
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
+from ...dialects.pd.factorizations import transposed
 from ...dialects.pd.windows import padded_as_paddle_unfolds
 
 # Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
@@ -41,9 +42,29 @@ OPERANDS = {
         for suffix, cotangent in (("", ""), ("_grad", "g"))
     },
     "bilinear_grad": "x y weight g",
+    **{f"{name}_grad": "out g" for name in ("cholesky", "inverse", "erfinv", "soft_relu", "gumbel_softmax")},
+    **{f"{name}_grad": "x _ g" for name in ("slogdet", "matrix_power", "i0e", "i1", "i1e", "norm")},
+    **{f"{name}_grad": "x _ g" for name in ("cummax", "cummin", "mode")},
+    **{f"{name}_grad": "x _ _ g" for name in ("median", "nanmedian", "lrn")},
+    "cholesky_solve_grad": "x y _ g",
+    "slogdet_v2_grad": "x _ _ sign_grad g",
+    "lu_unpack_grad": "x y _ _ _ l_grad u_grad",
+    "qr_grad": "x q r q_grad r_grad",
+    "eigh_grad": "values vectors values_grad vectors_grad",
+    "svd_grad": "x u vh s u_grad vh_grad s_grad",
+    "segment_pool_grad": "x segment_ids _ _ g",
+    "send_u_recv_grad": "x src_index dst_index out _ g",
+    "send_ue_recv_grad": "x y src_index dst_index out _ g",
+    "warpctc_grad": "logits logits_length saved_gradient g",
+    "warprnnt_grad": "input input_lengths saved_gradient g",
+    "crop_grad": "x g offsets",
+    "roi_pool_grad": "x boxes boxes_num _ g",
+    "flash_attn": "q k v fixed_seed_offset attn_mask",
     "rnn": "x pre_state weight_list sequence_length _",
     "rnn_grad": "x pre_state weight_list sequence_length _ _ _ g state_grad",
 }
+
+DEBUGGING_AIDS = ("print", "enable_check_model_nan_inf", "disable_check_model_nan_inf")
 
 # Ops that are simply another call: (operands, attributes) -> results.
 REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = {
@@ -53,12 +74,19 @@ REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = 
     "assign_value": lambda _, attributes: pd.assign_value(**attributes),
     "increment": lambda operands, attributes: pd.scale(operands[0], 1, attributes["value"]),
     "sequence_mask": lambda operands, attributes: _sequence_mask(*operands, **attributes),
+    **dict.fromkeys(DEBUGGING_AIDS, lambda operands, _: operands[0]),
+    **{
+        name: lambda operands, attributes, function=function: function(*operands, **attributes)
+        for name, function in pd.COMPLEX_FUNCTIONS.items()
+    },
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "reshape_double_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "squeeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "unsqueeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
+    "eigvalsh_grad": lambda operands, _: (operands[0] * operands[1][..., None, :]) @ transposed(operands[0]),
+    "gammaincc_grad": lambda operands, _: pd.gammaincc.grad(*operands, wrt=["y"])[0],  # Paddle's has none for x
     "scale_grad": lambda operands, _: pd.scale(*operands),
     "label_smooth_grad": lambda operands, attributes: operands[0] * (1 - attributes["epsilon"]),
     "cast_grad": lambda operands, _: pd.cast(operands[1], operands[0].dtype),
@@ -80,7 +108,9 @@ ECHOES = {"einsum": 2}
 OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1, "array_pop": 0}
 OPTIMIZERS = frozenset(op.name.removeprefix("pd.") for op in pd.OPS.values() if "param_out" in op.results)
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
-MISDECLARED = OPTIMIZERS | frozenset({"all", "any"})
+MISDECLARED = OPTIMIZERS | frozenset({"all", "any", "slogdet", "unique", "overlap_add"})
+# Ours give their gradient to the triangle that they read, and Paddle's share it between the two.
+READ_ONE_TRIANGLE = frozenset({"cholesky", "eigh", "eigvalsh"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 
@@ -95,6 +125,10 @@ def _sequence_mask(lengths: Tensor, width: Tensor, out_dtype: str) -> Tensor:
     if width.elements is None or not current().facts.at_most(0, width.elements.item()):
         width = pd.where(width < 0, pd.max(lengths), width)
     return (pd.arange(0, width) < lengths.reshape([*lengths.shape, 1])).astype(out_dtype)
+
+
+def symmetric_part(x: Tensor) -> Tensor:
+    return (x + transposed(x)) * 0.5
 
 
 def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
@@ -114,7 +148,19 @@ def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
         args["weight_list"] = weights + [pd.full(w.shape[:1], 0, w.dtype) for w in weights]  # it has no biases
     if name == "rnn_grad":
         need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
-        args["g"] = [args["g"], *args.pop("state_grad")]
+        args.update({"g": [args["g"], *args.pop("state_grad")]})
+    if name == "flash_attn":
+        need(args.pop("fixed_seed_offset", None) is None, "attention with its seed in a tensor is not supported")
+    if name == "random":
+        args["low"], args["high"] = args.pop("from"), args.pop("to")
+    if name == "cholesky_grad":  # Paddle's receives only the factor
+        args["x"] = pd.matmul(args["out"], args["out"], args["upper"], not args["upper"])
+    if name == "eigh_grad":
+        args["x"] = (args["vectors"] * args["values"][..., None, :]) @ transposed(args["vectors"])
+    if name == "crop_grad":
+        args["shape"] = args["g"].shape
+    if name in READ_ONE_TRIANGLE:
+        args["x"] = pd.share_data(args["x"]) + symmetric_part(args["x"] - pd.share_data(args["x"]))
     if name in ("adam", "adamw"):  # whose coefficients Paddle passes as float32 tensors
         del args["lazy_mode"], args["min_row_size_to_use_multithread"]  # for sparse gradients
         numbers = (key for key in ("beta1", "beta2", "epsilon") if isinstance(args.get(key), float))

@@ -8,6 +8,7 @@ from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import flatten
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
+from ...dialects.pd.complex_numbers import real
 from ...dialects.shapes.dims import Dim
 from .records import Result
 from .tensor_arrays import AnyArray
@@ -75,7 +76,7 @@ class Values:
 
 
 def is_floating(value: Value) -> bool:
-    return any(isinstance(item, Tensor) and item.dtype in FLOATS for item in flatten([value]))
+    return any(isinstance(item, Tensor) and real(item).dtype in FLOATS for item in flatten([value]))
 
 
 def detached(value: Value) -> Value:

@@ -21,8 +21,8 @@ FOLDERS = {
     "versions": 3,
     "faults": 4,
     "control_flow": 8,
-    # "science": 13,
-    # "detection": 6,
+    "science": 13,
+    "detection": 6,
     "training": 6,
 }
 MAY_USE_LIBRARY_OPS = ("science", "detection")
