@@ -9,6 +9,7 @@ from .api.paddle_layers import from_paddle, to_static
 from .api.program import Program
 from .api.proving import prove
 from .api.saving import save
+from .api.specializing import specialize
 from .api.tracing import InputSpec, trace
 from .api.transforms import decompose, grad, jacobian, jvp, split, value_and_grad, vjp, vmap
 from .api.user_ops import op, rule
@@ -16,6 +17,7 @@ from .dialects.core.params import Axis
 from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
 from .dialects.pd import LIBRARY_OPS, PRIMITIVES
+from .lowering.target import Target
 
 __version__ = "0.2.0"
 
@@ -26,6 +28,7 @@ __all__ = [
     "Error",
     "InputSpec",
     "Program",
+    "Target",
     "Tensor",
     "check",
     "compile",
@@ -42,6 +45,7 @@ __all__ = [
     "prove",
     "rule",
     "save",
+    "specialize",
     "split",
     "to_static",
     "trace",

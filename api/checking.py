@@ -1,12 +1,17 @@
 """`check`."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..checker.search.check import check_witnesses
+from ..checker.kit.outside import Outside, Widened, first_wrong_op, first_wrong_result
+from ..checker.search.check import Trail, check_witnesses
 from ..checker.search.report import Report
 from ..checker.search.witness import Witness
 from ..dialects.core.dtypes import FLOATS, Array, read_type
@@ -16,6 +21,8 @@ from ..dialects.ir.signature import main_function
 from ..dialects.shapes.dims import static
 from ..lowering.decompose import decompose
 from ..lowering.rule import Rule
+from ..lowering.target import Target, TargetLike
+from . import transforms
 from .program import Program
 from .progress import progress_bar
 from .transforms import Names, target_for, vjp
@@ -26,22 +33,27 @@ DEFAULT_BUDGET = 200
 @ours
 def check(
     program: Program,
-    against: Program | None = None,
+    against: Program | Callable[..., object] | None = None,
     *,
     wrt: Names | None = None,
     rules: Sequence[Rule] = (),
     keep: Names = (),
+    target: TargetLike | None = None,
     budget: int = DEFAULT_BUDGET,
     seed: int = 0,
 ) -> Report:
     """Search for shapes and values at which a decomposition is wrong. The report is true if there are none.
 
-    It compares the grad ops of `vjp(program, wrt)`, their decomposition with `rules` and `keep`, and finite
-    differences. A program that already holds gradients is not differentiated again, unless `wrt` is given. With
-    `against`, it compares that program with `program` instead, and a weight that one lacks is the other's, or else is
-    drawn at random. At most `budget` classes of shapes run.
+    It compares the grad ops of `vjp(program, wrt)`, their decomposition with `rules`, `keep` and `target`, and finite
+    differences. A program that already holds gradients is not differentiated again, unless `wrt` is given. At most
+    `budget` classes of shapes run.
+
+    With `against`, it compares that with `program` instead. It is a program, or a function of the same arrays, or a
+    back end: a function whose first parameter is named `program`, and which is given a program and then its inputs.
+    Between two programs, a weight that one lacks is the other's, or else is drawn at random.
     """
-    for each in (program, program if against is None else against):
+    need(against is None or callable(against), f"against takes a Program or a function, not {type(against).__name__}")
+    for each in (program, against if isinstance(against, Program) else program):
         need(isinstance(each, Program), f"check takes a Program, not {type(each).__name__}")
     need(isinstance(budget, int) and budget > 0, "budget must be a positive integer")
     need(isinstance(seed, int) and seed >= 0, "seed must be an integer that is not negative")
@@ -52,22 +64,58 @@ def check(
                 yield run
                 bar.update()
 
+    def search(reference: Witness, other: Witness, trail: Trail | None = None) -> Report:
+        return check_witnesses(reference, other, trail, budget, seed, progress)
+
     if against is not None:
         need(wrt is None and not rules and not keep, "against compares two programs as they are: no wrt, rules or keep")
-        shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
-        first, second = (
-            Witness(name, p.module, shared | p.parameters) for name, p in (("program", program), ("against", against))
-        )
-        return check_witnesses(first, second, None, budget, seed, progress)
+        program = program if target is None else transforms.decompose(program, target=target)
+        if isinstance(against, Program):
+            shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
+            reference = Witness("program", program.module, shared)
+            return search(reference, Witness("against", against.module, shared | against.parameters))
+        program._need_weights()
+        return _against_function(program, Witness("program", program.module, program.parameters), against, search)
     program._need_weights()
-    if wrt is not None or _is_forward(program):
-        program = vjp(program, wrt, rules=rules)
+    program = with_gradients(program, wrt, rules)
+    chosen = _without_rounding(target_for(program, keep, rules, target), program)
     copies: dict[SSAValue, SSAValue] = {}
     low = program.module.clone(copies)
-    lowered = decompose(low, target_for(program, keep, rules))
+    lowered = decompose(low, chosen)
     trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
     reference = Witness("grad ops", program.module, program.parameters)
-    return check_witnesses(reference, Witness("decomposition", low, program.parameters), trail, budget, seed, progress)
+    return search(reference, Widened("decomposition", low, reference), trail)
+
+
+def _against_function(
+    program: Program, reference: Witness, function: Callable[..., object], search: Callable[[Witness, Witness], Report]
+) -> Report:
+    is_back_end = False
+    with suppress(ValueError, TypeError):  # a built-in function may have no signature
+        is_back_end = list(inspect.signature(function).parameters)[:1] == ["program"]
+    other = Outside(reference, partial(function, program) if is_back_end else function)
+    report = search(reference, other)
+    if report.counterexample is None:
+        return report
+    inputs = list(report.counterexample.inputs.values())
+    if is_back_end:
+        op = first_wrong_op(reference, lambda module, arrays: function(Program(module), *arrays), inputs)
+    else:
+        op = first_wrong_result(reference, other, inputs)
+    return replace(report, counterexample=replace(report.counterexample, op=op))
+
+
+def _without_rounding(target: Target, program: Program) -> Target:
+    """Rounding that a target asks for is no fault, so it is checked with the floating-point types of the program."""
+    if target.dtypes is None and not target.op_dtypes:
+        return target
+    types = (read_type(value.type)[1] for op in program.module.walk() for value in op.operands)
+    floats = {dtype.name for dtype in types if dtype in FLOATS}
+    return Target(target.ops, target.dtypes and target.dtypes | floats, target.rules)
+
+
+def with_gradients(program: Program, wrt: Names | None, rules: Sequence[Rule] = ()) -> Program:
+    return vjp(program, wrt, rules=rules) if wrt is not None or _is_forward(program) else program
 
 
 def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:

@@ -2,16 +2,25 @@
 
 import subprocess
 from collections import defaultdict
+from typing import cast
 
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Operation
+from xdsl.rewriter import Rewriter
 
 from ..dialects import pd
-from ..dialects.core.dtypes import FLOAT32
+from ..dialects.core.context import Context, Typed
+from ..dialects.core.control import bodies_of, own_arguments
+from ..dialects.core.dtypes import FLOAT32, read_type
+from ..dialects.core.params import BODY
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, plain
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.locations import origin
+from ..dialects.ir.replay import BlockBody
+from ..dialects.ir.signature import Argument, Signature
+from ..dialects.shapes.dims import depends_on_data, is_symbol
 from ..lowering.dataflow import downstream, needed, operands
 from ..lowering.saving import saved_tensors
 
@@ -66,7 +75,7 @@ def _attributes(call: Call) -> list[str]:
         if type(value) in (Tensor, list):
             if texts := [text for tensor in flatten([value]) if (text := _inlined(tensor))]:
                 lines.append(f"{param.name} = {', '.join(texts)}")
-        elif value is not None and repr(value) != repr(param.default):
+        elif param.kind is not BODY and value is not None and repr(value) != repr(param.default):
             lines.append(f"{param.name} = {list(value) if type(value) is tuple else value}")
     return lines
 
@@ -90,27 +99,56 @@ def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[
     return backward, (early & late) | {analysis.outputs[index] for index in signature.saved}
 
 
+def _as_function(call: Call, body: BlockBody, analysis: Analysis) -> FuncOp:
+    """A body, with its arguments named for where they come from. Dims that are plain names keep them."""
+    with Context(analysis.facts.scope()):
+        types = [*own_arguments(call), *map(Typed.of, call.args["captured"])]
+    groups = {"carried": "carried", "xs": "row", "captured": "captured"}
+    names = [f"{word}{index}" for key, word in groups.items() for index, _ in enumerate(call.args.get(key, ()))]
+    region = body.region.clone()
+    end = cast(Operation, region.block.last_op)
+    results = list(end.operands)
+    Rewriter.replace_op(end, ReturnOp(*results))
+    func = FuncOp("main", (region.block.arg_types, [value.type for value in results]), region)
+    arguments: list[Argument] = []
+    for name, typed, value in zip(names, types, func.args, strict=True):
+        named = [dim if is_symbol(dim) and not depends_on_data(dim) else None for dim in typed.shape]
+        dims = [dim if size is None else size for dim, size in zip(named, read_type(value.type)[0], strict=True)]
+        arguments.append(Argument.declared(name, dims, typed.dtype))
+    Signature(arguments).write(func)
+    return func
+
+
 class _Picture:
-    def __init__(self, func: FuncOp):
+    """The nodes and edges of a function. Their ids start with `prefix`, which tells those of bodies apart."""
+
+    def __init__(self, func: FuncOp, prefix: str = ""):
+        self.prefix = prefix
         self.analysis = analysis = Analysis(func)
         self.signature, steps = analysis.signature, analysis.steps
         self.origins = {made[0]: origin(op) for op, (_, made) in zip(analysis.operations, steps, strict=True)}
         self.backward, self.saved = _passes(analysis, self.origins)
         inlined = {tensor for _, made in steps for tensor in made if _inlined(tensor)} - set(analysis.outputs)
         self.steps = needed(steps, analysis.outputs, inlined)
-        self.ids = {tensor: f"in{index}" for index, tensor in enumerate(analysis.inputs)}
+        self.ids = {tensor: f"{prefix}in{index}" for index, tensor in enumerate(analysis.inputs)}
         self.names = {tensor: each.name for each, tensor in zip(self.signature.arguments, analysis.inputs, strict=True)}
         self.places = {tensor: index for index, (_, made) in enumerate(self.steps) for tensor in made}
-        self.ids |= {tensor: f"op{index}" for tensor, index in self.places.items()}
+        self.ids |= {tensor: f"{prefix}op{index}" for tensor, index in self.places.items()}
         self.groups: dict[str | None, list[str]] = defaultdict(list)
         self.edges: list[str] = []
 
     def text(self) -> str:
+        lines = self.lines()
+        if self.backward or self.saved:
+            lines.append('label="blue: forward    orange: backward    green outline: saved for the backward pass";')
+        return "\n".join(["digraph program {", _STYLE, *(f"  {line}" for line in lines), "}\n"])
+
+    def lines(self) -> list[str]:
         for index, (call, _) in enumerate(self.steps):
             used = [(name, x) for name, value in call.args.items() for x in flatten([value]) if type(x) is Tensor]
             used = [(name, x) for name, x in used if x in self.ids and operands(call)]
             for name, x in used:
-                self.edge(self.source(x, index), f"op{index}", x, f"{name}: " if len(used) > 1 else "")
+                self.edge(self.source(x, index), f"{self.prefix}op{index}", x, f"{name}: " if len(used) > 1 else "")
         for argument, x in zip(self.signature.arguments, self.analysis.inputs, strict=True):
             self.node(self.ids[x], [argument.name], [x], "cylinder" if argument.is_weight else "ellipse")
         for call, made in self.steps:
@@ -122,24 +160,38 @@ class _Picture:
             if of:
                 label = f"gradient of {of}"
             colour = BACKWARD if of or x in self.backward else FORWARD
-            self.groups[None].append(f'out{index} [label={_quoted(label)}, shape=ellipse, fillcolor="{colour}"];')
-            self.edge(self.ids[x], f"out{index}", x)
+            self.groups[None].append(
+                f'{self.prefix}out{index} [label={_quoted(label)}, shape=ellipse, fillcolor="{colour}"];'
+            )
+            self.edge(self.ids[x], f"{self.prefix}out{index}", x)
         lines = self.groups.pop(None, [])
         for index, (name, nodes) in enumerate(self.groups.items()):
             title = _quoted(str(name).partition("#")[0].removeprefix("pd."))
-            header = f'subgraph cluster{index} {{ label={title}; style="rounded,dashed"; color="#909090";'
+            header = f'subgraph cluster{self.prefix}{index} {{ label={title}; style="rounded,dashed"; color="#909090";'
             lines += [header, *(f"  {node}" for node in nodes), "}"]
-        lines += self.edges
-        if self.backward or self.saved:
-            lines.append('label="blue: forward    orange: backward    green outline: saved for the backward pass";')
-        return "\n".join(["digraph program {", _STYLE, *(f"  {line}" for line in lines), "}\n"])
+        for call, made in self.steps:
+            for name, body in bodies_of(call).items():
+                lines += self.body(call, name, cast(BlockBody, body), made[0])
+        return lines + self.edges
+
+    def body(self, call: Call, name: str, body: BlockBody, result: Tensor) -> list[str]:
+        """A frame of its own, which a dashed line ties to its op."""
+        inner = _Picture(_as_function(call, body, self.analysis), f"{self.ids[result]}_{name}_")
+        if result in self.backward:
+            inner.backward = set(inner.ids)
+        title = _quoted(f"{name} of {call.op.name.removeprefix('pd.')}")
+        header = f'subgraph cluster_{inner.prefix} {{ label={title}; style="rounded"; color="#607080";'
+        tie = f"{self.ids[result]} -> {inner.prefix}out0 [style=dashed, arrowhead=none, constraint=false];"
+        return [header, *(f"  {line}" for line in inner.lines()), "}", tie]
 
     def source(self, tensor: Tensor, user: int) -> str:
         """A value from far away is shown again by name, since long edges are slow to lay out and hard to follow."""
         if user - self.places.setdefault(tensor, user) <= LONGEST_EDGE:
             return self.ids[tensor]
         name = self.names.setdefault(tensor, f"#{len(self.names) - len(self.analysis.inputs) + 1}")
-        self.node(id := f"again{len(self.edges)}", [name], [tensor], "cds", self.origins[self.steps[user][1][0]])
+        self.node(
+            id := f"{self.prefix}again{len(self.edges)}", [name], [tensor], "cds", self.origins[self.steps[user][1][0]]
+        )
         return id
 
     def node(self, id: str, label: list[str], values: list[Tensor], shape: str, group: str | None = None) -> None:
@@ -147,6 +199,6 @@ class _Picture:
         mark = "" if self.saved.isdisjoint(values) else f', color="{SAVED}", penwidth=2.5, class=saved'
         self.groups[group].append(f'{id} [label={_quoted(*label)}, shape={shape}, fillcolor="{colour}"{mark}];')
 
-    def edge(self, source: str, target: str, tensor: Tensor, prefix: str = "") -> None:
+    def edge(self, source: str, target: str, tensor: Tensor, role: str = "") -> None:
         dtype = "" if tensor.dtype == FLOAT32 else tensor.dtype.name
-        self.edges.append(f"{source} -> {target} [label={_quoted(f' {prefix}{dtype}{list(tensor.shape)} ')}];")
+        self.edges.append(f"{source} -> {target} [label={_quoted(f' {role}{dtype}{list(tensor.shape)} ')}];")

@@ -1,6 +1,7 @@
 """What stock `xdsl-opt` finds through the `xdsl.universe` entry point."""
 
 import os
+from argparse import ArgumentParser
 from dataclasses import dataclass
 from typing import IO
 
@@ -11,7 +12,7 @@ from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
 from ..dialects import pd
-from ..dialects.errors import diagnostics
+from ..dialects.errors import Error, diagnostics
 from ..formats.files import read_stream, reading
 from ..lowering.passes import (
     AutodiffPass,
@@ -21,7 +22,10 @@ from ..lowering.passes import (
     PrintShapesPass,
     SplitPass,
 )
-from .loading import read_module
+from .loading import load, read_module
+from .onnx_files import onnx_text, save_onnx
+from .paths import as_path
+from .program import Program
 from .saving import export_module
 
 
@@ -34,9 +38,46 @@ class PaddleTarget(Target):
     model: str | None = None
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        source = module.location.desc.data if isinstance(module.location, NameLoc) else None
         with diagnostics():
-            output.write(export_module(module, self.weights, self.model or source))
+            output.write(export_module(module, self.weights, self.model or _source(module)))
+
+
+@dataclass(frozen=True)
+class OnnxTarget(Target):
+    """Writes an ONNX model to `file` or to an output named `.onnx`, and otherwise prints it as protobuf's text.
+
+    The weights are those of `model`, or of the `.json` that was read.
+    """
+
+    name = "onnx"
+    file: str | None = None
+    model: str | None = None
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        with diagnostics():
+            program = Program(module)
+            if program._signature.weights:
+                if not (model := self.model or _source(module)):
+                    raise Error(
+                        """MLIR holds no weights, so name the program that has them: -t 'onnx{model="m.mlir"}'"""
+                    )
+                program = load(model)._derive(module)
+            if file := self.file or _named_output():
+                save_onnx(program, as_path(file))
+            else:
+                output.write(onnx_text(program))
+
+
+def _named_output() -> str | None:
+    """A target is given a stream of text, which cannot carry ONNX's bytes. So this looks for the `-o x.onnx` itself."""
+    parser = ArgumentParser(add_help=False)
+    parser.add_argument("-o", "--output-file")
+    name = parser.parse_known_args()[0].output_file
+    return name if name and name.endswith(".onnx") else None
+
+
+def _source(module: ModuleOp) -> str | None:
+    return module.location.desc.data if isinstance(module.location, NameLoc) else None
 
 
 @dataclass(frozen=True)
@@ -60,6 +101,6 @@ UNIVERSE = Universe(
         each.name: (lambda each=each: each)
         for each in (InlinePass, AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
     },
-    all_targets={PaddleTarget.name: lambda: PaddleTarget},
+    all_targets={PaddleTarget.name: lambda: PaddleTarget, OnnxTarget.name: lambda: OnnxTarget},
     all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},
 )

@@ -24,6 +24,7 @@ from ..formats.mlir_text import parse_module
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
+from ..lowering.cost import Cost, cost
 from .calling import call_in_trace
 from .dot import rendered
 from .weights import Weights
@@ -79,6 +80,11 @@ class Program:
         return dict(self._signature.updates)
 
     @ours
+    def cost(self, sizes: Mapping[str, int] | None = None) -> Cost:
+        """Its arithmetic, its peak memory and a plan of its buffers. A dim that is not given takes its upper bound."""
+        return cost(main_function(self.module), {} if sizes is None else sizes)
+
+    @ours
     def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
         """Run the program, on arguments by position or by name.
 
@@ -122,6 +128,13 @@ class Program:
         module, names = self.module.clone(), {name: prefix + name for name in self._weight_names}
         self._signature.renamed(names).write(main_function(module))
         return Program(module, {names[name]: array for name, array in self.parameters.items() if name in names})
+
+    def _checked_weights(self) -> dict[str, Array]:
+        """The arrays of the weights, as a call would take them."""
+        self._need_weights()
+        weights = self._signature.weights
+        arrays, _ = ArgumentChecker(Signature(weights, dtypes=self._signature.dtypes))((), self.parameters)
+        return {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
 
     def _derive(self, module: ModuleOp) -> "Program":
         """Another module with the same weights. The arrays are shared, and the mapping is not."""

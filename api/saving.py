@@ -3,31 +3,38 @@
 import os
 import sys
 from pathlib import Path
+from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
-from ..dialects.ir.signature import Signature
 from ..formats.files import Writer, finish_pair, locked, real, write_file, write_pair
 from ..formats.paddle.exporter import export_json
 from ..formats.paddle.weights import holds_weights, write_weights
-from ..interp.arguments import ArgumentChecker
+from ..lowering.decompose import is_legal
+from ..lowering.target import PRIMITIVE, Target, TargetLike
+from ..lowering.to_paddle import paddle_target
 from .loading import load
+from .onnx_files import save_onnx
 from .paths import PathLike, as_path, rival_weights, weights_beside, weights_to_write
 from .program import Program
-from .transforms import in_primitives, no_garbage_collection
+from .transforms import decompose, no_garbage_collection
 
 
 @ours
-def save(program: Program, path: PathLike) -> None:
-    """Write `.mlir` or Paddle's `.json`, and the weights beside it. The files appear whole or not at all.
+def save(program: Program, path: PathLike, *, target: TargetLike | None = None) -> None:
+    """Write `.mlir` or Paddle's `.json` with the weights beside it, or `.onnx`. Files appear whole or not at all.
 
-    What is written as `.json` is decomposed first, if it is not yet.
+    With a `target`, the program is decomposed for it first. For `.json` and `.onnx`, so is what they cannot hold.
     """
     need(isinstance(program, Program), f"save takes a Program and then a path, not {type(program).__name__}")
     file = as_path(path)
-    need(file.suffix in (".mlir", ".json"), f"{file}: the name must end in .mlir or .json")
+    need(file.suffix in (".mlir", ".json", ".onnx"), f"{file}: the name must end in .mlir, .json or .onnx")
+    if target is not None:
+        program = decompose(program, target=target)
+    if file.suffix == ".onnx":
+        return save_onnx(program, file)
     text = _exported(program) if file.suffix == ".json" else f"{program}\n"
     with locked(file):
         _write_with_weights(program, file, lambda stream: stream.write(text.encode()))
@@ -72,10 +79,7 @@ def export_module(module: ModuleOp, weights: PathLike | None = None, model: Path
 
 def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Writer | None:
     """None if the file holds these weights already, and is not ours to replace."""
-    program._need_weights()
-    weights = program._signature.weights
-    arrays, _ = ArgumentChecker(Signature(weights))((), program.parameters)
-    named = {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
+    named = program._checked_weights()
     if may_replace or not os.path.exists(target):
         return lambda stream: write_weights(stream, named)
     if not holds_weights(target, named):
@@ -85,7 +89,16 @@ def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Wri
 
 @no_garbage_collection()
 def _exported(program: Program) -> str:
-    return export_json(in_primitives(program).module)
+    recorded = Target.recorded(program._signature)
+    target = paddle_target(recorded)
+    if not is_legal(program.module, target):
+        held = {op.name for op in program.module.walk()}
+        if lost := sorted(
+            name for name in held & (recorded.ops - target.ops) if name.startswith("pd.") and name not in PRIMITIVE.ops
+        ):
+            warn(f"{', '.join(lost)} cannot be written whole for Paddle, and will be decomposed", stacklevel=1)
+        program = decompose(program, target=target.changed(rules=()))
+    return export_json(program.module)
 
 
 def _is_only_owner(file: Path, weights: Path) -> bool:

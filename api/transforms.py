@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +16,7 @@ from ..lowering import autodiff, program_transforms
 from ..lowering import decompose as decomposition
 from ..lowering import split as splitting
 from ..lowering.rule import Rule
-from ..lowering.target import PRIMITIVE, Target
+from ..lowering.target import PRIMITIVE, Target, TargetLike, as_target
 from . import function_transforms
 from .function_transforms import Function
 from .program import Program
@@ -177,22 +176,31 @@ def vmap(program: Program | Function, over: Names | Positions | None = None) -> 
 
 
 def decompose(
-    program: Program, keep: Names = (), *, rules: Sequence[Rule] = (), assume_no_broadcast: bool = False
+    program: Program,
+    keep: Names = (),
+    *,
+    target: TargetLike | None = None,
+    rules: Sequence[Rule] = (),
+    assume_no_broadcast: bool = False,
 ) -> Program:
-    """The program in primitives, simplified. The ops in `keep` stay whole, and so do their grad ops.
+    """The program in the ops and dtypes of `target`, by default the primitives, simplified.
 
-    `rules` take the place of ours, for this call. With `assume_no_broadcast`, dynamic dims are taken never to
-    broadcast, and a call in which they do is an error.
+    The ops in `keep` stay whole too, and so do their grad ops. `rules` take the place of ours, for this call. With
+    `assume_no_broadcast`, dynamic dims are taken never to broadcast, and a call in which they do is an error.
     """
-    return _transformed(
-        program,
-        lambda func: decomposition.decompose(func, target_for(program, keep, rules), no_broadcast=assume_no_broadcast),
-    )
+
+    def change(func: FuncOp) -> None:
+        decomposition.decompose(func, target_for(program, keep, rules, target), no_broadcast=assume_no_broadcast)
+
+    return _transformed(program, change)
 
 
-def target_for(program: Program, keep: Names, rules: Sequence[Rule]) -> Target:
-    own_ops = (op.name for op in program.module.walk())
-    return replace(PRIMITIVE, rules=rule_list(rules)).keeping(name_list(keep, "keep"), own_ops)
+def target_for(program: Program, keep: Names, rules: Sequence[Rule], target: TargetLike | None = None) -> Target:
+    target = as_target(target)
+    if rules := rule_list(rules):
+        replaced = {rule.op for rule in rules}
+        target = target.changed(rules=[*(rule for rule in target.rules if rule.op not in replaced), *rules])
+    return target.keeping(name_list(keep, "keep"), (op.name for op in program.module.walk()))
 
 
 def in_primitives(program: Program) -> Program:
@@ -209,5 +217,8 @@ def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program
     modules: list[ModuleOp] = []
     forward = _transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
     backward = forward._derive(*modules)
+    if program._signature.lacks or program._signature.dtypes:  # the halves pass sizes, which takes some more ops
+        target = Target.recorded(program._signature)
+        forward, backward = decompose(forward, target=target), decompose(backward, target=target)
     backward._weights = forward._weights
     return forward, backward

@@ -11,13 +11,13 @@ from ..dialects.core.context import Context, Expansion, current
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
 from ..dialects.core.params import Param, Seed
-from ..dialects.core.schema import Call, Trait
+from ..dialects.core.schema import Call, Schema, Trait
 from ..dialects.core.streams import BODY_SEED, Streams, current_streams, is_unseeded
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts
 from ..dialects.core.user_code import ours, users
 from ..dialects.errors import Error, need, within
-from ..lowering.rule import GradientRule, Rule
+from ..lowering.rule import ForwardRule, GradientRule, Rule
 
 R = TypeVar("R")
 _WORD = "[A-Za-z_][A-Za-z0-9_]*"
@@ -115,18 +115,19 @@ def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -
         return made
 
 
-def rule(op: GradOp) -> Callable[[Callable[..., object]], Rule]:
-    """Make a function the rule of a grad op, such as `ops.softmax.grad`. Nothing is registered anywhere.
+def rule(op: Schema) -> Callable[[Callable[..., object]], Rule]:
+    """Make a function the rule of an op, such as `ops.gelu` or `ops.softmax.grad`. Nothing is registered anywhere.
 
-    The function names the grad op's parameters that it uses, and returns a gradient for each differentiable operand
-    of the forward op, with None for zeros. Returning `NotImplemented` leaves the case to the built-in rule, or
-    else to the forward body, and so does calling the grad op itself.
+    The function names the op's parameters that it uses. For a forward op or a primitive it returns the results. For a
+    grad op it returns a gradient for each differentiable operand of the forward op, with None for zeros. Returning
+    `NotImplemented` leaves the case to what would happen without the rule, and so does calling the op itself.
     """
-    need(isinstance(op, GradOp), f"a rule is for a grad op, such as ops.tanh.grad, not for {op}")
-    need(op.operands, f"{op.forward} has no operand to differentiate")
+    need(isinstance(op, Op | GradOp), f"a rule is for an op, such as ops.tanh or ops.tanh.grad, not for {op!r:.40}")
+    if isinstance(op, GradOp):
+        need(op.operands, f"{op.forward} has no operand to differentiate")
 
     def decorate(function: Callable[..., object]) -> Rule:
         need(callable(function), f"{function!r:.40} is not a plain function")
-        return GradientRule(op, users(function))
+        return GradientRule(op, users(function)) if isinstance(op, GradOp) else ForwardRule(op, users(function))
 
     return decorate

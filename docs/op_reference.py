@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xdsl_paddle.dialects.core.params import REQUIRED
 from xdsl_paddle.dialects.pd import COMPLEX_FUNCTIONS, LIBRARY_OPS, OPS, PRIMITIVES
+from xdsl_paddle.lowering.expansions import EXPANSIONS
 
 PAGE = Path(__file__).with_name("ops.md")
 INTRODUCTION = """# Op reference
@@ -26,6 +27,7 @@ the {library} [library ops](#library-ops) too. The {composites} [composites](#co
 - A parameter of kind *size*, *sizes*, *shape* or *scalar* is an attribute when it is constant, and otherwise an
   integer operand. An *axis* is never negative, and *axes* are sorted. An op with an *axis* never meets a 0-d tensor.
 - A negative index counts from the end, and an index out of range is an error.
+- For a [target](targets.md) without int64, ops that would give int64 are left in a form that gives int32.
 - An attribute that is left out has its default.
 """
 COMPLEX = """## Complex tensors
@@ -51,6 +53,8 @@ def entry(op):
     if op.differentiable:
         needs = [f"`{param.name}`" + " (its shape)" * (param.kind.name == "shape") for param in op.grad.needs]
         gradient = f"Its grad op receives {', '.join([*needs, 'the cotangent'])}."
+    if op in EXPANSIONS:
+        gradient += f"\n\nFor a target without it: {inspect.cleandoc(EXPANSIONS[op].function.__doc__)}"
     return f"#### {op.name.removeprefix('pd.')}\n\n`{signature(op)}`\n\n{inspect.cleandoc(op.__doc__)}\n{gradient}\n"
 
 

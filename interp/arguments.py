@@ -48,6 +48,8 @@ class ArgumentChecker:
             values = self._with_zeros(values)
         values = [*values, *(parameters[weight.name] for weight in self.weights)]
         arguments = self.signature.arguments
+        if self.signature.dtypes:
+            values = [_narrowed(*pair, self.signature.dtypes) for pair in zip(arguments, values, strict=True)]
         arrays = list(map(_as_array, arguments, values))
         held = tuple(tuple(x.ravel().tolist()) for a, x in zip(arguments, arrays, strict=True) if a.elements)
         return arrays, self.sizes(tuple(array.shape for array in arrays), held)
@@ -110,6 +112,21 @@ def _as_array(argument: Argument, value: object) -> Array:
     if array.dtype.newbyteorder("=") == argument.dtype or (not hasattr(value, "dtype") and _fits(array, argument)):
         return array.astype(argument.dtype)
     raise Error(f"the argument {argument} is given {describe(array.shape, array.dtype)}")
+
+
+def _narrowed(argument: Argument, value: object, dtypes: Collection[str]) -> object:
+    """A program for a target without some dtype still takes arrays of it, if their values fit."""
+    if not hasattr(value, "dtype") or (array := np.asarray(value)).dtype.name in dtypes:
+        return value
+    are_floats = array.dtype in FLOATS and argument.dtype in FLOATS
+    if not are_floats and not (array.dtype.kind in "iu" and argument.dtype.kind == "i"):
+        return value
+    with np.errstate(over="ignore"):
+        narrow = array.astype(argument.dtype)
+    overflows = np.isinf(narrow) & np.isfinite(array) if are_floats else narrow != array
+    if overflows.any():
+        raise Error(f"the argument {argument} is given {array[overflows][0]}, which overflows {argument.dtype}")
+    return narrow
 
 
 def _fits(array: Array, argument: Argument) -> bool:

@@ -17,7 +17,7 @@ from .autodiff import differentiate
 from .decompose import decompose
 from .inline import inline
 from .split import split
-from .target import PRIMITIVE
+from .target import as_target
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,17 @@ class AutodiffPass(ModulePass):
 
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
-    """Rewrites every op but those in `keep` to primitives, and simplifies."""
+    """Rewrites every op but those in `keep` for `target`, a TOML file, or else to primitives, and simplifies."""
 
     name = "pd-decompose"
     keep: tuple[str, ...] = ()
     assume_no_broadcast: bool = False
+    target: str | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with diagnostics():
             check_version(op)
-            target = PRIMITIVE.keeping(self.keep, (inner.name for inner in op.walk()))
+            target = as_target(self.target).keeping(self.keep, (inner.name for inner in op.walk()))
             decompose(op, target, no_broadcast=self.assume_no_broadcast)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..dialects.core.context import Typed
 from ..dialects.core.grad_op import GradOp
-from ..dialects.core.schema import Call
+from ..dialects.core.schema import Call, Schema
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import need
 from .rule import Rule
@@ -15,6 +15,7 @@ class Rulebook:
     def __init__(self, rules: Iterable[Rule] = ()):
         listed = list(rules)
         self.given = {rule.op: rule for rule in listed}
+        self.running: set[Schema] = set()
         for rule in listed:
             need(self.given[rule.op] is rule, f"rules holds two rules for {rule.op}: {rule} and {self.given[rule.op]}")
 
@@ -22,9 +23,11 @@ class Rulebook:
         """While a rule runs it is out of the book, so that inside it, its own op means what it would without it."""
         if (rule := self.given.pop(call.op, None)) is None:
             return None
+        self.running.add(call.op)
         try:
             return rule.apply(call, types)
         finally:
+            self.running.remove(call.op)
             self.given[call.op] = rule
 
     def gradients(self, op: GradOp, call: Call) -> list[Tensor]:

@@ -26,15 +26,18 @@ from .loops import tidy
 
 class Simplifier(Emitter):
     def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
-        simpler = folded(self, call, types[0]) if call.op.primitive and len(types) == 1 else None
+        simpler = self.fold(call, types[0]) if call.op.primitive and len(types) == 1 else None
         if simpler is not None:
             return [simpler]
-        if self.outer and self._is_same_on_every_trip(call):
+        if self.outer and self.is_same_on_every_trip(call):
             with self.outer:
                 return self.outer.run(call)
         return super().primitive(call, types)
 
-    def _is_same_on_every_trip(self, call: Call) -> bool:
+    def fold(self, call: Call, out: Typed) -> Tensor | None:
+        return folded(self, call, out)
+
+    def is_same_on_every_trip(self, call: Call) -> bool:
         """Whether it can move out of a loop: it needs nothing from inside, and cannot fail if the loop never runs."""
         needs_only_outer = all(map(self.is_outer, call.tensors()))
         if not (self.in_loop and call.op.primitive and needs_only_outer and is_static(dims_of(call))):

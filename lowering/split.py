@@ -126,7 +126,7 @@ class _Backward:
 
     def _call_again(self, call: Call, values: dict[Tensor, Tensor]) -> list[Tensor]:
         if call.op.has(ReadsShapeOnly):  # its operand need not be here
-            return [current().sizes(self._rename(tuple(dims_of(call))))]
+            return [current().sizes(self._rename(tuple(dims_of(call)))).astype(call.args["dtype"])]
         args = call.mapped(values.__getitem__).args
         for name, value in args.items():
             if type(value) is tuple:

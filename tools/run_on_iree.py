@@ -19,6 +19,7 @@ from xdsl_paddle.lowering.to_linalg import convert_to_linalg
 
 # docs/mlir.md explains the flags.
 EXACT = ["--iree-input-demote-f64-to-f32=false"]
+LOOPS = ["--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-top-level-scf-to-cfg))"]
 LOCAL = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
 CPU = [*EXACT, *LOCAL, "--iree-llvmcpu-target-cpu=host", "--iree-llvmcpu-link-embedded=false"]
 CUDA = [
@@ -37,6 +38,8 @@ class CompileError(Exception):
 
 def compile_program(program: pdx.Program, flags: Sequence[str]) -> bytes:
     module = program.module.clone()
+    if any(op.regions for op in main_function(module).body.ops):
+        flags = [*flags, *LOOPS]
     convert_to_linalg(module)
     try:
         return compiler.compile_str(str(module), extra_args=flags)

@@ -7,7 +7,7 @@ import warnings
 import click
 
 from ...dialects.errors import Error, plain
-from . import check, draw, grad, ops, prove, run
+from . import check, cost, draw, grad, kit, ops, prove, run
 from .common import BAD_INPUT, LONGEST_LINE
 
 
@@ -24,7 +24,18 @@ class _Commands(click.Group):
             ctx.exit(BAD_INPUT)
 
 
-COMMANDS = [check.check, draw.draw, grad.grad, run.kernels, ops.ops, prove.prove, run.run]
+COMMANDS = [
+    check.check,
+    cost.cost,
+    draw.draw,
+    grad.grad,
+    kit.qualify,
+    kit.vectors,
+    ops.ops,
+    prove.prove,
+    run.kernels,
+    run.run,
+]
 
 
 @click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

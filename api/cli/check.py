@@ -18,6 +18,7 @@ from .common import (
     keep_option,
     load_model,
     model_options,
+    target_option,
     users_ops,
     wrt_option,
 )
@@ -28,6 +29,7 @@ from .common import (
 @click.option("--against", metavar="OTHER", help="Compare MODEL with this program, which has the same signature.")
 @wrt_option
 @keep_option
+@target_option
 @click.option(
     "-o", "--output", type=Path, metavar="OUT.npz", help="Where to save a counterexample. Default: a temporary file."
 )
@@ -39,6 +41,7 @@ def check(
     against: str | None,
     wrt: list[str],
     keep: list[str],
+    target: str | None,
     output: Path | None,
     budget: int,
     seed: int,
@@ -52,7 +55,7 @@ def check(
     for each in (program, other or program):
         each._need_weights()
     with within(f"{model} against {against}" if against else model):
-        report = checking.check(program, other, wrt=wrt or None, keep=keep, budget=budget, seed=seed)
+        report = checking.check(program, other, wrt=wrt or None, keep=keep, target=target, budget=budget, seed=seed)
     if report.counterexample:
         output = output or Path(tempfile.mkdtemp(prefix="xdsl-paddle-")) / "counterexample.npz"
         report.counterexample.save(output)

@@ -1,20 +1,24 @@
 """The options and conventions that commands share."""
 
 import os
+import re
 import runpy
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypedDict
 
 import click
 
-from ...dialects.errors import Error, need, plain
+from ...dialects.errors import Error, need, plain, within
 from ...dialects.ir.signature import main_function
 from ...formats.files import reading
+from ...lowering.specialize import Bounds
 from ..loading import load
 from ..paths import program_file
 from ..program import Program
+from ..specializing import specialize
 from ..user_ops import UserOp
 
 DIFFERENCE, BAD_INPUT = 1, 2  # exit statuses
@@ -43,13 +47,18 @@ def spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None:
             need(not os.path.samefile(output, file), f"{output}: it is an input, so choose another name for the output")
 
 
-def model_options(command: Command) -> Command:
+def model_options(command: Command, *, required: bool = True) -> Command:
     for option in (
         click.option("--training", is_flag=True, help="Put dropout and batch norm in training mode."),
         click.option("--ops", metavar="FILE", help="A Python file to run, with functions for Paddle ops that we lack."),
         click.option("--weights", metavar="FILE", help="The .pdiparams file, if it is not beside the model."),
-        click.option("--dim", multiple=True, metavar="INPUT=DIMS", help="Name or fix dims, as in x0=batch,?,16."),
-        click.argument("model"),
+        click.option(
+            "--dim",
+            multiple=True,
+            metavar="NAME=DIMS",
+            help="Name or fix dims, as in x0=batch,?,16 or batch=4 or length=1..512.",
+        ),
+        click.argument("model", required=required),
     ):
         command = option(command)
     return command
@@ -66,14 +75,27 @@ wrt_option = list_option("--wrt", "The inputs and parameters to differentiate fo
 keep_option = list_option("--keep", "Ops to leave whole, with their grad ops.")
 
 
+target_option = click.option(
+    "--target", metavar="FILE", help='The ops and dtypes of your hardware: a TOML file, "minimal" or "primitives".'
+)
+
+
 def load_model(model: str, dim: Sequence[str], weights: str | None, training: bool, ops: str | None) -> Program:
+    """`--dim` gives the dims of an input, or else the size or the bounds of one dim."""
     dims: dict[str, list[str]] = {}
     for text in dim:
         name, equals, listing = text.rpartition("=")
-        need(equals and name not in dims, f"--dim {text}: write each input once, as in --dim x0=batch,?,16")
+        need(equals and name not in dims, f"--dim {text}: write each name once, as in --dim x0=batch,?,16")
         parts = [part.strip() for part in listing.strip("[]").split(",")]
         dims[name] = ["?" if part in ("", "-1", "None") else part for part in parts]
-    return load(model, dims, weights=weights, training=training, ops=users_ops(ops))
+    sizes = {name: size for name, parts in dims.items() if (size := _size_or_bounds(parts)) is not None}
+    read = partial(load, model, weights=weights, training=training, ops=users_ops(ops))
+    if sizes:
+        inputs = read().input_names
+        sizes = {name: size for name, size in sizes.items() if name not in inputs}
+    program = read({name: dims[name] for name in dims if name not in sizes})
+    with within(model):
+        return specialize(program, sizes) if sizes else program
 
 
 def users_ops(file: str | None) -> dict[str, Callable[..., object]]:
@@ -92,6 +114,14 @@ def users_ops(file: str | None) -> dict[str, Callable[..., object]]:
         for name, value in names.items()
         if not name.startswith("_") and (isinstance(value, UserOp) or getattr(value, "__module__", "") == OPS_MODULE)
     }
+
+
+def _size_or_bounds(parts: list[str]) -> int | Bounds | None:
+    """From "4", "1..512", "..512" or "2.."."""
+    if len(parts) == 1 and (match := re.fullmatch(r"([0-9]{0,20})(\.\.([0-9]{0,20}))?", parts[0])):
+        low, is_range, high = match.groups()
+        return (int(low or 0), int(high) if high else None) if is_range else int(low)
+    return None
 
 
 def op_counts(program: Program) -> Counter[str]:

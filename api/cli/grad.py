@@ -6,7 +6,10 @@ import click
 
 from ...dialects.errors import within
 from ...dialects.ir.signature import main_function
+from ...lowering.target import Target
+from ...lowering.to_onnx import onnx_target
 from ..explain import explain_reductions
+from ..program import Program
 from ..progress import progress_bar
 from ..saving import save
 from ..transforms import decompose, vjp
@@ -18,15 +21,17 @@ from .common import (
     model_options,
     op_counts,
     spare_inputs,
+    target_option,
     wrt_option,
 )
 
 
 @click.command()
 @model_options
-@click.option("-o", "--output", metavar="OUT", help="Where to write the program. Default: print it.")
+@click.option("-o", "--output", metavar="OUT", help="A .mlir, .json or .onnx file. Default: print the program.")
 @wrt_option
 @keep_option
+@target_option
 @click.option("--assume-no-broadcast", is_flag=True, help="Take it that dynamic dims never broadcast; runs check it.")
 @click.option("--explain", is_flag=True, help="Say why each reduce_as stayed, and which names would remove it.")
 def grad(
@@ -34,19 +39,23 @@ def grad(
     output: str | None,
     wrt: list[str],
     keep: list[str],
+    target: str | None,
     assume_no_broadcast: bool,
     explain: bool,
     **options: Unpack[ModelOptions],
 ) -> None:
     """Differentiate and decompose a model."""
     spare_inputs(output, model)
+    chosen = Target.load(target) if target else None
     with progress_bar("load, differentiate, decompose", 3, "step") as bar:
         program = load_model(model, **options)
         bar.update()
         with within(model):
             both = vjp(program, wrt or None)
             bar.update()
-            low = decompose(both, keep, assume_no_broadcast=assume_no_broadcast)
+            low = decompose(
+                both, keep, target=chosen or _default_target(both, output), assume_no_broadcast=assume_no_broadcast
+            )
     if output:
         save(low, output)
     else:
@@ -61,3 +70,7 @@ def grad(
         *(explain_reductions(main_function(low.module)) if explain else []),
     ]
     click.echo(as_plain_text(lines), err=not output)
+
+
+def _default_target(program: Program, output: str | None) -> Target | None:
+    return onnx_target(program._signature) if output and output.endswith(".onnx") else None

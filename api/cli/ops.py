@@ -1,17 +1,57 @@
 """`ops`."""
 
 import json
+import sys
+from dataclasses import asdict
+from functools import partial
+from typing import Unpack
 
 import click
 
+from ...dialects.errors import need, within
 from ...dialects.pd import LIBRARY_OPS, PRIMITIVES
 from ...formats.paddle.importer import loadable
+from ...lowering.needs import TYPICAL_SIZE, Needs, needs
+from ...lowering.target import as_target
+from ..checking import with_gradients
+from .common import DIFFERENCE, ModelOptions, as_plain_text, load_model, model_options, target_option, wrt_option
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="A list of objects: name, primitive, library, differentiable.")
-def ops(as_json: bool) -> None:
-    """List the Paddle ops that load."""
+@partial(model_options, required=False)
+@target_option
+@wrt_option
+@click.option("--forward", is_flag=True, help="Take MODEL as it is, without its gradient.")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+def ops(
+    model: str | None, target: str | None, wrt: list[str], forward: bool, as_json: bool, **options: Unpack[ModelOptions]
+) -> None:
+    """List the Paddle ops that load, or what training MODEL needs of a target.
+
+    With MODEL, the exit status is 1 if the target lacks an op for which there is no way.
+    """
+    if model is None:
+        need(not (target or wrt or forward or any(options.values())), "these options apply to a MODEL")
+        return _list_loadable(as_json)
+    chosen, program = as_target(target), load_model(model, **options)
+    with within(model):
+        found = needs((program if forward else with_gradients(program, wrt or None)).module, chosen)
+    click.echo(json.dumps(asdict(found), indent=1) if as_json else as_plain_text(_lines(found)).replace("pd.", ""))
+    sys.exit(DIFFERENCE if found.missing else 0)
+
+
+def _lines(found: Needs) -> list[str]:
+    lines = [f"uses      {', '.join(f'{name} ({count})' for name, count in found.uses.items())}"]
+    lines.append(f"expands   {', '.join(found.expanded) or 'nothing'}")
+    lines += [f"needs     {name}, for {' -> '.join(chain)}" for name, chain in found.missing.items()]
+    if not found.missing:
+        lines.append("needs     nothing more")
+    if found.savings:
+        lines.append(f"adding one op would save the most, with each dynamic dim at {TYPICAL_SIZE}:")
+    return lines + [f"  {each.op:36}{each.ops:>6} ops {each.elements:>15,} elements" for each in found.savings]
+
+
+def _list_loadable(as_json: bool) -> None:
     rows = [
         {
             "name": name,

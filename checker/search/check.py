@@ -1,6 +1,6 @@
 """Sets up the witnesses, runs the search, and says what it found."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -92,7 +92,7 @@ def forward_part(witness: Witness) -> Witness | None:
     return Witness("forward", module, witness.parameters)
 
 
-def _values(witness: Witness, inputs: list[Array]) -> dict[SSAValue, Array]:
+def values_of(witness: Witness, inputs: Sequence[Array]) -> dict[SSAValue, Array]:
     values = dict[SSAValue, Array](
         zip(witness.func.args, [*inputs, *(witness.parameters[w.name] for w in witness.signature.weights)], strict=True)
     )
@@ -102,7 +102,7 @@ def _values(witness: Witness, inputs: list[Array]) -> dict[SSAValue, Array]:
 
 
 def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inputs: list[Array]) -> str | None:
-    expected, actual = _values(reference, inputs), _values(other, inputs)
+    expected, actual = values_of(reference, inputs), values_of(other, inputs)
 
     def described(op: Operation, values: dict[SSAValue, Array]) -> str:
         return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"
@@ -110,7 +110,7 @@ def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inpu
     if trail is not None:
         for op in reference.func.body.ops:
             pairs = ((expected[value], actual[trail[value]]) for value in op.results if trail.get(value) in actual)
-            if any(_clearly_differ(*pair) for pair in pairs):
+            if any(clearly_differ(*pair) for pair in pairs):
                 return described(op, expected)
         return None
     # Separate programs have no values in common, but a NaN or an infinity that only one has starts somewhere.
@@ -121,7 +121,7 @@ def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inpu
     return None
 
 
-def _clearly_differ(expected: Array, actual: Array) -> bool:
+def clearly_differ(expected: Array, actual: Array) -> bool:
     if expected.shape != actual.shape:
         return True
     finite = np.isfinite(expected)

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import Error, NotStatic, need
 from ..shapes.dims import Dim, Expr, Shape
 from .context import current
-from .dtypes import BOOL, FLOAT32, FLOATS, INT64, DType, as_dtype
+from .dtypes import BOOL, FLOAT32, FLOATS, INT32, INT64, DType, as_dtype
 from .late import ops
 from .tensor import Tensor
 from .user_code import DynamicFloat
@@ -149,7 +149,7 @@ def _scalar(value: object, _: object) -> float | Tensor:
 def _seed(value: object, _: object) -> int | Tensor:
     if not isinstance(value, Tensor):
         return _int(value)
-    need((value.shape, value.dtype) == ((), INT64), f"an integer or a 0-d int64 tensor is needed, not {value}")
+    need(not value.ndim and value.dtype in (INT32, INT64), f"an integer or a 0-d integer tensor is needed, not {value}")
     return lift(value)
 
 

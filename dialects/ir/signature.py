@@ -13,7 +13,7 @@ from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, BlockArgument
 
 from ..core.context import MOST_AXES
-from ..core.dtypes import INT64, DType, as_dtype, describe, read_type
+from ..core.dtypes import INT32, INT64, DType, as_dtype, describe, read_type
 from ..core.user_code import from_user
 from ..errors import Error, need, plain, suggest
 from ..shapes.dims import Dim, Expr, Shape, is_symbol, substitute, symbol, symbols
@@ -25,6 +25,7 @@ from .foreign import Foreign
 from .operation import PdOperation
 
 FORMAT_VERSION = 1
+TARGET_FIELDS = ("keeps", "lacks", "dtypes")
 Role = Literal["input", "cotangent", "parameter", "buffer"]
 
 
@@ -127,7 +128,8 @@ class Argument:
             argument = argument.with_dims(entries["dims"])
         if "elements" in entries:
             elements = read_dims(argument.name, entries["elements"])
-            need((argument.shape, argument.dtype) == ((len(elements),), INT64), f"pd.elements does not fit {argument}")
+            holds_sizes = argument.shape == (len(elements),) and argument.dtype in (INT32, INT64)
+            need(holds_sizes, f"pd.elements does not fit {argument}")
             argument = replace(argument, elements=elements)
         return argument
 
@@ -148,6 +150,10 @@ class Signature:
     updates: dict[int, str] = field(default_factory=dict[int, str])  # results that are the new value of a buffer
     gradients: dict[int, str] = field(default_factory=dict[int, str])  # results that are the gradient of an argument
     saved: Collection[int] = ()  # results that a forward program passes to its backward one
+    # How the target that the function was decomposed for differs from the primitives in all dtypes.
+    keeps: Sequence[str] = ()
+    lacks: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         seen: set[str] = set()
@@ -212,7 +218,8 @@ class Signature:
         need(len(attributes) == len(names), "arg_attrs must have one entry for each argument")
         arguments = [Argument.read(*entry) for entry in zip(func.args, attributes, names, strict=True)]
         requirements: dict[Requirement, str] = {}
-        texts = _entries(func.attributes, ["requires", "shapes"]).get("requires", ())
+        entries = _entries(func.attributes, ["requires", "shapes", *TARGET_FIELDS])
+        texts = entries.get("requires", ())
         for text in texts if isinstance(texts, tuple) else [None]:
             match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text), re.DOTALL)
             if not match:
@@ -228,7 +235,11 @@ class Signature:
         weights = {argument.name for argument in arguments if argument.is_weight}
         for name in marked("updates").values():
             need(name in weights, f"pd.updates names {name!r}, which is not a weight")
-        return Signature(arguments, requirements, marked("updates"), marked("gradient_of"), list(marked("saved")))
+        target = {key: entries.get(key, ()) for key in TARGET_FIELDS}
+        for key, names in target.items():
+            need(isinstance(names, tuple) and all(type(name) is str for name in names), f"pd.{key} must list names")
+        updates, gradients, saved = marked("updates"), marked("gradient_of"), list(marked("saved"))
+        return Signature(arguments, requirements, updates, gradients, saved, **target)
 
     def write(self, func: FuncOp) -> None:
         func.update_function_type()
@@ -249,6 +260,10 @@ class Signature:
             for index in range(len(func.function_type.outputs))
         ]
         func.res_attrs = ArrayAttr(results) if any(marks.values()) else None
+        for key in TARGET_FIELDS:
+            func.attributes.pop(f"pd.{key}", None)
+            if names := getattr(self, key):
+                func.attributes[f"pd.{key}"] = encode(list(names))
         func.attributes.pop("pd.requires", None)
         if self.requirements:
             func.attributes["pd.requires"] = encode([f"{what}: {why}" for what, why in self.requirements.items()])

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..core.context import Typed, current
-from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, lowest
+from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, DType, lowest
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Ints, Mask, Size, Sizes, wrap_axis
@@ -113,10 +113,13 @@ def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> T
 
 
 @primitive(Exact, ShapeFromData, NoGradient)
-def nonzero(condition: Tensor) -> Tensor | Typed:
-    """The int64 coordinates of the elements that are not 0, one row each, in row-major order. Core form: booleans."""
-    if condition.dtype != BOOL:
-        return nonzero(condition.astype(BOOL))
+def nonzero(condition: Tensor, dtype: DType = INT64) -> Tensor | Typed:
+    """The coordinates of the elements that are not 0, one row each, in row-major order.
+
+    Core form: booleans, and int64 coordinates.
+    """
+    if (condition.dtype, dtype) != (BOOL, INT64):
+        return nonzero(condition.astype(BOOL)).astype(dtype)
     return Typed((current().facts.fresh(), condition.ndim), INT64)
 
 

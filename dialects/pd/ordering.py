@@ -16,11 +16,16 @@ from .slicing import narrow
 
 
 @primitive_of_several(Exact, KeepsHalves, saves=["indices", shape_of("x")], results=["out", "indices"])
-def argsort(x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False) -> tuple[Typed, Typed]:
-    """`x` sorted along `axis`, and the int64 indices that sort it.
+def argsort(
+    x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False, dtype: DType = INT64
+) -> tuple[Tensor | Typed, ...]:
+    """`x` sorted along `axis`, and the indices that sort it, of `dtype`. Core form: int64.
 
     NaN is the largest value. Equal elements keep their order in both directions, whatever `stable` says.
     """
+    if dtype != INT64:
+        values, indices = argsort(x, axis, descending)
+        return values, indices.astype(dtype)
     return Typed(x.shape, x.dtype), Typed(x.shape, INT64)
 
 

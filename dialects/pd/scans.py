@@ -3,7 +3,7 @@
 import math
 
 from ..core.context import Typed
-from ..core.dtypes import FLOATS, INT64
+from ..core.dtypes import FLOATS, INT64, DType
 from ..core.grad_op import shape_of
 from ..core.op import Op, primitive
 from ..core.params import wrap_axis
@@ -32,9 +32,19 @@ def _scan(
 
 @primitive(Accumulates, saves=[shape_of("x")])
 def cumsum(
-    x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+    x: Tensor,
+    axis: int = -1,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
+    dtype: DType | None = None,
 ) -> Tensor | Typed:
-    """Running sums along `axis`. Core form: floating point or int64, no flag set, and an axis that is not negative."""
+    """Running sums along `axis`.
+
+    Core form: floating point or int64, no `dtype`, no flag set, and an axis that is not negative.
+    """
+    if dtype is not None:
+        return cumsum(x.astype(dtype), axis, flatten, exclusive, reverse).astype(dtype)
     return _scan(cumsum, 0, x, axis, flatten, exclusive, reverse)
 
 

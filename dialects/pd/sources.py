@@ -49,8 +49,10 @@ def assign_value(shape: Ints, dtype: DType, values: Numbers) -> Tensor | Typed:
 
 
 @primitive(ReadsShapeOnly, NoGradient)
-def shape(input: Tensor) -> Tensor | Typed:
-    """The sizes of `input`, as an int64 vector. It reads no element."""
+def shape(input: Tensor, dtype: DType = INT64) -> Tensor | Typed:
+    """The sizes of `input`, as a vector. It reads no element. Core form: int64."""
+    if dtype != INT64:
+        return shape(input).astype(dtype)
     return Typed((input.ndim,), INT64, as_objects(input.shape, (input.ndim,)))
 
 

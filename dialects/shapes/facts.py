@@ -136,7 +136,7 @@ class Facts:
         if not self.can_require(left, right):
             self.left_to_run_time += 1
             return
-        if relation == "~" and provably_differ(left, 1) and provably_differ(right, 1):
+        if relation == "~" and self.is_never_one(left) and self.is_never_one(right):
             return self.require(left, "==", right)
         if relation == "~" and self.no_broadcast:
             with self.because(NO_BROADCAST):
@@ -162,7 +162,12 @@ class Facts:
             # being equal to it, since 512 is not 1.
             if full in (limits := members(short, "min")) and all(n == full or bounds(n)[0] > 1 for n in limits):
                 self.require(short, "==", full)
-        return bcast(self.resolve(a), self.resolve(b))
+        a, b = self.resolve(a), self.resolve(b)
+        either = bcast(a, b)
+        return next(filter(self.is_never_one, members(either, "bcast")), either)
+
+    def is_never_one(self, dim: Dim) -> bool:
+        return provably_differ(dim, 1) or self.at_most(2, dim)
 
     def can_broadcast(self, a: Dim, b: Dim) -> bool:
         """Whether that is proven: each size within `a` is known to broadcast with each size within `b`."""

@@ -1,11 +1,7 @@
-"""The `.json` program that `paddle.jit.save` writes and `paddle.jit.load` reads."""
+"""The `.json` program that `paddle.jit.save` writes."""
 
 import json
-from collections.abc import Iterable
-from math import isinf
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from ...dialects.core.schema import Arguments
 from ...dialects.errors import Error, need
@@ -13,30 +9,9 @@ from .records import NOTES, Record, Region, Result
 
 Json: TypeAlias = Any  # what `json` reads and writes
 NEWEST_VERSION = 4
-_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
+DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 _NOT_FINITE = {"INF": "inf", "-INF": "-inf", "NaN": "nan"}
 _PLAIN = {f"0.a_{kind}" for kind in ("bool", "i32", "i64", "str")} | {"1.a_intarray", "1.a_place"}
-
-
-class IntArray(tuple[int, ...]):
-    """An attribute of Paddle's kind for shapes. Any other sequence is written as an array of attributes."""
-
-
-class Place(NamedTuple):
-    kind: int
-    device: int = 0
-    name: str = ""
-
-
-ANYWHERE, ON_CPU = Place(0), Place(1)
-_KINDS = {
-    bool: "0.a_bool",
-    int: "0.a_i32",
-    float: "0.a_f64",
-    str: "0.a_str",
-    IntArray: "1.a_intarray",
-    Place: "1.a_place",
-}
 
 
 def read_json(text: str) -> list[Record]:
@@ -82,7 +57,7 @@ def _parameter(op: Json) -> Record:
 
 def _record(op: Json) -> Record:
     dialect, _, name = op["#"].partition(".")
-    name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
+    name = f"{DIALECTS.get(dialect, dialect)}.{name}"
     marks = _attributes(name, op.get("OA", []))
     flags = [*marks.get("stop_gradient", []), *[False] * len(op["O"])]
     results = [_result(result, bool(flag)) for result, flag in zip(op["O"], flags, strict=False)]
@@ -134,56 +109,3 @@ def _value(op: str, attribute: Json) -> Json:
 def _as_float(value: Json) -> Json:
     """Some pretty-printers write 1.0 as 1."""
     return float(value) if type(value) is int else value
-
-
-def write_json(records: Iterable[Record]) -> str:
-    """The reverse of `read_json`. An attribute that is an `int` is written in 32 bits, and an `np.int64` in 64."""
-    ops: list[Json] = []
-    types: dict[int | None, Json] = {}
-    document: Arguments = {
-        "base_code": {"magic": "pir", "trainable": True, "version": NEWEST_VERSION},
-        "program": {"regions": [{"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": ops}]}]},
-    }
-    for record in records:
-        if record.name == NOTES:  # a key that Paddle does not read
-            document[NOTES] = record.attributes
-            continue
-        for result in record.results:
-            types[result.id] = (
-                {"#": "0.t_vec", "D": [types[id] for id in record.operands]}
-                if result.shape is None
-                else {"#": "0.t_dtensor", "D": [{"#": f"0.t_{result.element}"}, result.shape, "NCHW", [], 0]}
-            )
-        ops.append(_written_op(record, [{"%": result.id, "TT": types[result.id]} for result in record.results]))
-    return json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n"
-
-
-def _written_op(record: Record, results: list[Json]) -> Json:
-    stopped = [result.stop_gradient for result in record.results]
-    if record.name == "builtin.parameter":
-        name, flags = record.attributes["name"], [1, int(stopped[0]), int(not stopped[0])]
-        return {"#": "p", "A": [0, 1, 1, name], "DA": [], "O": results[0], "OA": flags, "QA": []}
-    dialect, _, name = record.name.partition(".")
-    number = next(number for number, known in _DIALECTS.items() if known == dialect)
-    return {
-        "#": f"{number}.{name}",
-        "A": [{"N": key, "AT": _written_value(value)} for key, value in record.attributes.items()],
-        "I": [{"%": id} for id in record.operands],
-        "O": results,
-        "OA": [{"N": "stop_gradient", "AT": _written_value(stopped)}],
-    }
-
-
-def _written_value(value: Json) -> Json:
-    if value is None or isinstance(value, np.dtype):
-        return {"#": "1.a_dtype", "D": "Undefined(ALL_DTYPE)" if value is None else str(value)}
-    if type(value) in (list, tuple):
-        return {"#": "0.a_array", "D": list(map(_written_value, value))}
-    if isinstance(value, np.integer):
-        return {"#": "0.a_i64", "D": int(value)}
-    if type(value) is float and isinf(value):
-        return {"#": "0.a_f64", "VD": "INF" if value > 0 else "-INF"}
-    need(
-        type(value) is not int or -(2**31) <= value < 2**31, f"{value} does not fit the 32 bits that Paddle has for it"
-    )
-    return {"#": _KINDS[type(value)], "D": value}

@@ -1,5 +1,6 @@
 """The state that the conversion of one function shares. New operations go to xDSL's implicit builder."""
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TypeVar, cast
@@ -8,6 +9,7 @@ from xdsl.builder import ImplicitBuilder
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.core.context import Context, current
+from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, widened
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim
@@ -28,14 +30,22 @@ def converts(op: Schema, *leading: object) -> Callable[[Convert], Convert]:
 
 
 class Conversion(Context):
-    def __init__(self, facts: Facts, block: Block):
+    """Converts one block. That of a branch or a loop reads what its `outer` one has, and adds nothing to it."""
+
+    def __init__(self, facts: Facts, block: Block, outer: "Conversion | None" = None):
         super().__init__(facts)
         self.block = block
-        self.sources: dict[Dim, Callable[[], SSAValue]] = {}  # how to read each symbol at run time
-        self._shared: dict[Hashable, object] = {}
+        self.has_float64 = outer.has_float64 if outer else True
+        # How to read each symbol at run time.
+        self.sources: ChainMap[Dim, Callable[[], SSAValue]] = outer.sources.new_child() if outer else ChainMap()
+        self._shared: ChainMap[Hashable, object] = outer._shared.new_child() if outer else ChainMap()
+
+    def precise(self, dtype: DType) -> DType:
+        """The dtype for a long sum or product."""
+        return FLOAT64 if dtype in FLOATS and self.has_float64 else widened(dtype)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """A value at the top level of the function. Regions are built before their ops, so it precedes those too."""
+        """A value at the top level of the block. Regions are built before their ops, so it precedes those too."""
         if key not in self._shared:
             with ImplicitBuilder(self.block):
                 self._shared[key] = make()

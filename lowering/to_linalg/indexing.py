@@ -129,7 +129,7 @@ def _index_add(out: Typed, x: Tensor, index: Tensor, add_value: Tensor, axis: in
 
 
 @converts(pd.nonzero)
-def _nonzero(out: Typed, condition: Tensor) -> Tensor:
+def _nonzero(out: Typed, condition: Tensor, **_: object) -> Tensor:
     """Row `r` is the first place at which the running count exceeds `r`."""
     shape, total = condition.shape, condition.size
     flags = reshape(condition, (total,))

@@ -4,7 +4,6 @@ from functools import partial, reduce
 from operator import mul
 
 from xdsl.dialects import tensor
-from xdsl.ir import SSAValue
 
 from ...dialects import pd
 from ...dialects.core.context import Typed
@@ -18,7 +17,21 @@ from ...dialects.shapes.dims import Dim, Shape
 from .conversion import conversion, converts
 from .scalars import Scalar, constant, floor_divide, fold_range, guarded, select
 from .sizes import as_dim, is_known, size
-from .tensors import Access, at, broadcast, compute, empty, generic, moved, positions, reshape, stored, type_of, wrap
+from .tensors import (
+    Access,
+    at,
+    broadcast,
+    compute,
+    empty,
+    generic,
+    mixed_sizes,
+    moved,
+    positions,
+    reshape,
+    stored,
+    type_of,
+    wrap,
+)
 
 
 @converts(pd.share_data)
@@ -93,11 +106,8 @@ def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape
     if step != 1:
         return compute(out.shape, x.dtype, element)
 
-    def mixed(dims: Shape) -> list[int | SSAValue]:
-        return [dim if isinstance(dim, int) else size(dim).value for dim in dims]
-
-    offsets = mixed(replaced((0,) * x.ndim, axis, first))
-    cut = tensor.ExtractSliceOp(x.value, offsets, mixed(out.shape), [1] * x.ndim, type_of(out.shape, x.dtype))
+    offsets = mixed_sizes(replaced((0,) * x.ndim, axis, first))
+    cut = tensor.ExtractSliceOp(x.value, offsets, mixed_sizes(out.shape), [1] * x.ndim, type_of(out.shape, x.dtype))
     return wrap(cut, out.shape, x.dtype)
 
 

@@ -9,10 +9,10 @@ from xdsl.dialects import math
 
 from ...dialects import pd
 from ...dialects.core.context import Typed
-from ...dialects.core.dtypes import FLOAT64, FLOATS, LONGEST_PLAIN_SUM, DType, lowest, widened
+from ...dialects.core.dtypes import LONGEST_PLAIN_SUM, DType, lowest, widened
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim, Shape
-from .conversion import converts
+from .conversion import conversion, converts
 from .scalars import Scalar, constant, select
 from .sizes import as_dim, size
 from .tensors import (
@@ -46,7 +46,7 @@ def _reduce(x: Tensor, axes: Collection[int], combine: Combine, start: Scalar) -
 def accumulator(dtype: DType, count: Dim) -> DType:
     """The dtype in which `count` terms add up accurately."""
     short = isinstance(count, int) and count <= LONGEST_PLAIN_SUM
-    return widened(dtype) if short or dtype not in FLOATS else FLOAT64
+    return widened(dtype) if short else conversion().precise(dtype)
 
 
 def summed(x: Tensor, axes: Collection[int]) -> Tensor:
@@ -121,4 +121,4 @@ def _cumulative(combine: Combine, out: Typed, x: Tensor, axis: int, **_: object)
 @converts(pd.cumprod)
 def _cumprod(out: Typed, x: Tensor, dim: int, **_: object) -> Tensor:
     """In float64, since the product of a stretch can overflow where no running product does."""
-    return cast(scan(x, dim, operator.mul, FLOAT64 if x.dtype in FLOATS else x.dtype), x.dtype)
+    return cast(scan(x, dim, operator.mul, conversion().precise(x.dtype)), x.dtype)

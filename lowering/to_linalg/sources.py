@@ -15,7 +15,7 @@ from ...interp.kernels import sources as kernels
 from .conversion import converts
 from .scalars import UINT8, Scalar, constant
 from .sizes import size
-from .tensors import cast, compute, filled, from_elements, position, type_of, wrap
+from .tensors import at, cast, compute, filled, from_elements, position, type_of, wrap
 
 
 @converts(pd.full)
@@ -49,7 +49,7 @@ def _arange(out: Typed, **_: object) -> Tensor:
 
 
 @converts(pd.uniform)
-def _uniform(out: Typed, seed: int, **_: object) -> Tensor:
+def _uniform(out: Typed, seed: int | Tensor, **_: object) -> Tensor:
     """The interpreter's numbers, for a call with the seed 0."""
     digits = np.finfo(out.dtype).nmant + 1
 
@@ -57,9 +57,14 @@ def _uniform(out: Typed, seed: int, **_: object) -> Tensor:
         place = constant(0)
         for axis, dim in enumerate(out.shape):
             place = place * size(dim) + position(axis) if axis else position(0)
-        bits = (place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + kernels.stream_key(seed, 0)
-        for shift, factor in kernels.MIX_STEPS:
-            bits = (bits ^ (bits >> shift)) * factor
+        key = _mixed(_mixed(at(seed, []).astype(INT64))) if isinstance(seed, Tensor) else kernels.stream_key(seed, 0)
+        bits = _mixed((place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + key)
         return (bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits
 
     return compute(out.shape, out.dtype, draw)
+
+
+def _mixed(bits: Scalar) -> Scalar:
+    for shift, factor in kernels.MIX_STEPS:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits

@@ -32,12 +32,17 @@ def wrap(value: SSAValue | Operation, shape: Shape, dtype: DType) -> Tensor:
     return Tensor(shape, dtype, conversion().facts, value)
 
 
-def with_type(value: SSAValue, wanted: TensorType[Attribute]) -> SSAValue:
+def with_type(value: SSAValue, wanted: Attribute) -> SSAValue:
+    assert isinstance(wanted, TensorType)
     return value if value.type == wanted else tensor.CastOp(value, wanted).dest
 
 
 def dynamic_sizes(shape: Shape) -> list[SSAValue]:
     return [size(dim).value for dim in shape if isinstance(dim, Expr)]
+
+
+def mixed_sizes(shape: Shape) -> list[int | SSAValue]:
+    return [dim if isinstance(dim, int) else size(dim).value for dim in shape]
 
 
 def empty(shape: Shape, dtype: DType) -> Tensor:

@@ -102,7 +102,7 @@ def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool, *
 
 
 @lowers(pd.nonzero)
-def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
+def _nonzero(low: Lowering, out: Tensor, condition: Node, **_: object) -> Node:
     """The plan is cut once the elements are counted. Their flat positions are then taken apart into coordinates."""
     count, shape = out.shape[0], condition.shape
     total = reduce(low, pd.sum, low.cast(condition, INT64), range(len(shape)))

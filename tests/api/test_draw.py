@@ -74,3 +74,25 @@ def test_without_graphviz(tmp_path, monkeypatch):
         with pytest.raises(pdx.Error, match=reason):
             pdx.draw(pdx.load(MLP), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def looping():
+    def step(h, x):
+        return ops.cond(x.sum() > 0, lambda: ops.tanh(h + x), lambda: h), None
+
+    return traced(lambda xs: ops.scan(step, xs[0], xs)[0], ["t", "n"])
+
+
+def test_each_body_is_a_frame(dot):
+    text = dot(looping())
+    assert labels(text, "subgraph cluster_") == ["body of scan", "if_false of if", "if_true of if"]
+    assert {"carried0", "row0", "captured0"} <= set(labels(text, "shape=ellipse")) and "tanh" in labels(
+        text, "shape=box, fill"
+    )
+    assert "body of scan_grad" in labels(dot(pdx.vjp(looping())), "subgraph cluster_")
+
+
+@needs_graphviz
+def test_graphviz_lays_out_the_gradient_of_a_loop(tmp_path):
+    pdx.draw(lowered(looping()), tmp_path / "g.svg")
+    assert {"body of scan", "if_true of if", "tanh"} <= set(svg_texts((tmp_path / "g.svg").read_text()))

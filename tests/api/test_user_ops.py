@@ -137,7 +137,7 @@ def test_a_rule_that_keeps_a_tensor_is_refused():
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda: pdx.rule(ops.tanh), "a rule is for a grad op"),
+        (lambda: pdx.rule("tanh"), "a rule is for an op"),
         (lambda: pdx.rule(ops.tanh.grad)(lambda x, g: g), "no parameter 'x'; it has out, g"),
         (lambda: pdx.rule(ops.exp.grad)(times(2)), "not a plain function"),
         (lambda: lowered(ops.tanh, lambda g: g), "decorated with pdx.rule"),

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 from case import run
 from click.testing import CliRunner
 from compare import assert_close
+from other_systems import on_paddle
 from random_programs import RandomProgram
 from support import MLP, lowered, random_arrays, seeds, traced
 
@@ -37,19 +37,7 @@ def in_our_loader(program, name="m"):
 
 
 def in_paddle(program, name="m"):
-    paddle = pytest.importorskip("paddle")
-    pdx.save(program, f"{name}.json")
-    layer = paddle.jit.load(f"./{name}")
-
-    def call(*arrays):
-        # Paddle holds bfloat16 in NumPy as uint16.
-        tensors = [paddle.to_tensor(np.array(x.view("u2") if x.dtype.name == "bfloat16" else x)) for x in arrays]
-        results = layer(*tensors)
-        assert [x.numpy().tobytes() for x in tensors] == [x.tobytes() for x in arrays]
-        results = [x.numpy() for x in (results if isinstance(results, list | tuple) else [results])]
-        return [x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for x in results]
-
-    return call
+    return on_paddle(program, Path(), name)
 
 
 @pytest.fixture(params=[in_our_loader, pytest.param(in_paddle, marks=pytest.mark.peer)])
@@ -340,3 +328,62 @@ def test_exporting_does_not_import_paddle():
     code = f"import sys, xdsl_paddle as pdx; sys.modules['paddle'] = None; pdx.save(pdx.load({str(MLP)!r}), 'm.json')"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert pdx.load("m.json").input_names == ["x"]
+
+
+def paddle_ops(path="m.json"):
+    return {op["#"][2:] for op in json.loads(Path(path).read_text())["program"]["regions"][0]["blocks"][0]["ops"]}
+
+
+WHOLE = {
+    "conv2d": (lambda x, w: ops.conv2d(x, w, [2, 1], [1, 1]), (2, 2, 5, 4), (3, 2, 3, 3)),
+    "depthwise_conv2d": (lambda x, w: ops.depthwise_conv2d(x, w, groups=2), (2, 2, 5, 4), (2, 1, 3, 3)),
+    "conv3d": (ops.conv3d, (1, 2, 3, 5, 4), (3, 2, 2, 3, 3)),
+    "conv2d_transpose": (lambda x, w: ops.conv2d_transpose(x, w, [2, 1]), (2, 2, 5, 4), (2, 3, 3, 3)),
+    "pool2d": (lambda x: ops.pool2d(x, [2, 2], [2, 2]), (2, 2, 4, 6)),
+    "embedding": (lambda w: ops.embedding(np.array([2, 0, 2]), w), (3, 4)),
+    "matmul": (ops.matmul, (2, 3), (3, 4)),
+    "layer_norm": (lambda x, b: ops.layer_norm(x, None, b)[0], (2, 3), (3,)),
+} | {
+    name: (lambda x, name=name: getattr(ops, name)(x * 4 - 4), (2, 3))
+    for name in [
+        "relu",
+        "relu6",
+        "sigmoid",
+        "silu",
+        "gelu",
+        "hardswish",
+        "leaky_relu",
+        "elu",
+        "softplus",
+        "softmax",
+        "log_softmax",
+        "tanh",
+    ]
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_what_a_target_keeps_is_written_whole(exported, name):
+    function, *shapes = WHOLE[name]
+    names = {name} if name == "layer_norm" else {name, f"{name}_grad"}
+    program, inputs = traced(function, *shapes, dtype="float32"), random_arrays(*shapes, dtype="float32")
+    arrays = [*inputs, *random_arrays(program(*inputs).shape, dtype="float32", seed=1)]
+    for wrt in dict.fromkeys([None, "x0", program.input_names[-1]][: 2 * len(shapes) - 1]):
+        both = pdx.vjp(program, wrt)
+        call = exported(pdx.decompose(both, target=pdx.Target(pdx.PRIMITIVES | names)))
+        assert names <= paddle_ops()
+        assert_close(call(*arrays), run(both, *arrays), rtol=1e-4, atol=1e-5)
+
+
+def test_a_kept_op_that_cannot_be_written_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"pd\.celu cannot be written whole"):
+        pdx.save(pdx.decompose(traced(ops.celu, [3]), "celu"), "m.json")
+    assert_close(pdx.load("m.json")(np.array([-1.0, 0, 2])), np.array([np.expm1(-1), 0, 2]), rtol=1e-12)
+
+
+def test_an_export_holds_no_op_and_no_float64_that_the_target_lacks(exported):
+    program = traced(lambda x: (ops.sqrt(x).sum(0), ops.cumprod(x, 0), ops.tanh(x) == x), [None, 2], dtype="float32")
+    call = exported(pdx.decompose(program, target=pdx.Target(pdx.Target.MINIMAL.ops, ["float32", "int32", "bool"])))
+    assert "t_f64" not in Path("m.json").read_text() and not {"tanh", "cumprod", "less_equal"} & paddle_ops()
+    (x,) = random_arrays((5, 2), dtype="float32")
+    assert_close(call(x), run(program, x), rtol=1e-5)

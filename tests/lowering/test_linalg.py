@@ -329,3 +329,10 @@ def test_a_composite_is_refused_and_nothing_changes():
     with pytest.raises(pdx.Error, match=r"pd\.softmax in @main is not a primitive; run pd-decompose"):
         convert_to_linalg(module)
     assert str(module) == before
+
+
+def test_there_is_no_float64_for_a_target_without_it():
+    program = pdx.vjp(traced(lambda x: ops.cumprod(x, 0).sum(0), [None, 2], dtype="float32"))
+    assert "f64" in str(converted(pdx.decompose(program)))
+    target = pdx.Target(pdx.PRIMITIVES, ["float32", "int32", "bool"])
+    assert "f64" not in str(converted(pdx.parse(str(pdx.decompose(program, target=target)))))

@@ -1,0 +1,24 @@
+"""`specialize`."""
+
+from ..dialects.core.user_code import ours
+from ..dialects.errors import need
+from ..dialects.ir.signature import main_function
+from ..lowering import specialize as specializing
+from ..lowering.decompose import decompose
+from ..lowering.specialize import Sizes
+from ..lowering.target import Target
+from .program import Program
+
+
+@ours
+def specialize(program: Program, sizes: Sizes) -> Program:
+    """The program for fixed or bounded dims: `{"batch": 4, "length": (1, 512)}`. A `?` of `x` is named `x.0`, `x.1`...
+
+    Arithmetic on fixed sizes is folded away. Proofs use the bounds, which include both ends, and calls check them.
+    """
+    need(isinstance(program, Program), f"specialize takes a Program, not {type(program).__name__}")
+    module = specializing.specialize(main_function(program.module), sizes)
+    signature = program._signature
+    if signature.lacks or signature.dtypes:  # folds may have left the target that it was decomposed for
+        decompose(module, Target.recorded(signature))
+    return program._derive(module)
