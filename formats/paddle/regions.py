@@ -18,7 +18,7 @@ from ...dialects.errors import Error, need
 from ...dialects.pd.control import as_condition, emit_if, emit_scan, emit_while
 from ...dialects.pd.ranges import positions
 from ...dialects.pd.sources import full
-from ...dialects.shapes.dims import Dim, Shape, is_symbol
+from ...dialects.shapes.dims import Dim, Shape, bcast, is_symbol
 from .records import Record, Region
 from .tensor_arrays import NewArray, NotOnlyAppended, Tail, TensorArray, whole
 from .values import Value, Values
@@ -136,6 +136,7 @@ class _Loop:
         self.places = [i for i in range(len(results)) if not site.used.isdisjoint((arguments[i].id, results[i].id))]
         self.condition = site.values.tensor(condition)
         self.initial = [site.values[id] for id in (*(self.operands[place] for place in self.places), *site.written)]
+        self.given = list(self.initial)  # with all that is known of its arrays before the loop
 
     def trip(self, state: Sequence[Value]) -> tuple[Tensor, list[Value], Values]:
         """Whether to go on, the next state, and all the values of the body."""
@@ -203,25 +204,39 @@ class _Loop:
             state[place] = Tail(place, length, last, trial)
         return state
 
-    def appended_arrays(self, count: _Count) -> dict[int, Tensor | None]:
-        """The places of the arrays that each trip only appends one item to, with the last item before the loop."""
+    def appended_arrays(self, count: _Count) -> tuple[dict[int, Tensor | None], dict[int, Shape]]:
+        """The arrays to which each trip only appends one item: each one's last item so far, and the new ones' shape."""
         lasts: dict[int, Tensor | None] = {}
-        for place, array in enumerate(self.initial):
-            if isinstance(array, TensorArray) and array.item_shape is not None:
-                lasts[place] = array.read(full((), -1, INT64)) if current().facts.at_most(1, array.count) else None
+        for place, array in enumerate(self.given):
+            if isinstance(array, TensorArray) and current().facts.at_most(1, array.count):
+                lasts[place] = array.read(full((), -1, INT64))
+            elif isinstance(self.initial[place], TensorArray):
+                lasts[place] = None
         while lasts:
+            horizon = Horizon()
             try:
                 with self.any_trip() as state:
-                    after = self.trip(self.with_tails(state, count, lasts, True))[1]
-                for place, value in enumerate(after):
-                    if isinstance(value, Tail) and (value.variable, value.appended) != (place, 1):
-                        raise NotOnlyAppended(value.variable)
-                    if place in lasts and not isinstance(value, Tail):
+                    first = self._appended(state, count, lasts)
+                    # Reading an appended item in place of the initial one must not change the shapes again.
+                    second = self._appended(state, count, {p: None if lasts[p] is None else first[p] for p in lasts})
+                for place in lasts:
+                    if not _settles(horizon, first[place], second[place]):
                         raise NotOnlyAppended(place)
-                break
+                return lasts, {place: item.shape for place, item in first.items()}
             except NotOnlyAppended as other_use:
                 del lasts[other_use.variable]
-        return lasts
+        return {}, {}
+
+    def _appended(self, state: Sequence[Value], count: _Count, lasts: dict[int, Tensor | None]) -> dict[int, Tensor]:
+        items: dict[int, Tensor] = {}
+        for place, value in enumerate(self.trip(self.with_tails(state, count, lasts, True))[1]):
+            if isinstance(value, Tail):
+                if (value.variable, value.appended) != (place, 1) or value.last is None:
+                    raise NotOnlyAppended(value.variable)
+                items[place] = value.last
+            elif place in lasts:
+                raise NotOnlyAppended(place)
+        return items
 
     def as_while(self) -> list[Value]:
         def body(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -233,7 +248,7 @@ class _Loop:
 
     def as_scan(self, count: _Count) -> list[Value]:
         """Its trips are then a size that shapes can refer to, and the lists that it fills cost no copy on each trip."""
-        lasts = self.appended_arrays(count)
+        lasts, shapes = self.appended_arrays(count)
 
         def carried(state: Sequence[Value]) -> Iterator[Value]:
             for place, value in enumerate(state):
@@ -255,9 +270,24 @@ class _Loop:
         results = emit_scan(body, tensors := _tensors(initial), [positions(count.trips)])
         state = _like(initial, results)
         for place, rows in zip(lasts, results[len(tensors) :], strict=True):
-            array = whole(self.initial[place])
-            state[place] = array + TensorArray.of_rows(rows.reshape([count.trips, *(array.item_shape or ())]))
+            before = _typed_like(self.given[place], self.initial[place])
+            state[place] = whole(before) + TensorArray.of_rows(rows.reshape([count.trips, *shapes[place]]))
         return state
+
+
+def _settles(horizon: Horizon, first: Tensor, second: Tensor) -> bool:
+    """Whether the items of the first two trips have one shape. That a size does not broadcast up is required.
+
+    `nn.RNN` masks its state by the lengths, and nothing else says that there are as many lengths as samples.
+    """
+    facts, pairs = current().facts, list(zip(first.shape, second.shape, strict=True))
+    if not horizon.knows(*first.shape, *second.shape):
+        return False
+    if not all(a == b or (facts.can_require(a, b) and not isinstance(a, int) and bcast(a, b) == b) for a, b in pairs):
+        return False
+    for a, b in pairs:
+        facts.require(a, "==", b)
+    return True
 
 
 def _with_symbol(typed: Typed) -> Typed:

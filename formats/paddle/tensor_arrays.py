@@ -18,6 +18,11 @@ from ...dialects.pd.slicing import narrow
 from ...dialects.shapes.dims import Dim, Shape, largest, static
 
 
+def _as_size(count: Tensor) -> Dim:
+    """Told that it is not negative, the shape analysis has far less to do."""
+    return largest(current().elements(count)[0], 0)
+
+
 @dataclass(frozen=True, eq=False)
 class TensorArray:
     """Items of one rank and dtype: all their elements in one vector, and a row of sizes for each.
@@ -61,12 +66,13 @@ class TensorArray:
         """How many elements the first `count` items have."""
         if self.item_shape is not None:
             return count * math.prod(self.item_shape)
-        return largest(current().elements(pd.prod(self.sizes[:count], 1).sum())[0], 0)
+        return _as_size(pd.prod(self.sizes[:count], 1).sum())
 
     def read(self, index: Tensor) -> Tensor:
         if self.item_shape is not None:
             return self._rows()[index.reshape([])]
-        shape, (place,) = self._shape_of(self.sizes[index.reshape([])]), current().elements(index)
+        index = index.astype(INT64).reshape([])
+        shape, place = self._shape_of(self.sizes[index]), _as_size(pd.where(index < 0, index + self.count, index))
         return narrow(self.elements, 0, self._offset(place), math.prod(shape)).reshape(shape)
 
     def part(self, start: "Dim | None", end: "Dim | None") -> "TensorArray":
@@ -80,15 +86,15 @@ class TensorArray:
         if self.count == 0:
             return other
         need(self.rank == other.rank, f"the items of a list must have one rank, not {self.rank} and {other.rank}")
-        shape = self.item_shape if self.item_shape == other.item_shape else None
+        mine, theirs = (x.item_shape and tuple(map(current().facts.resolve, x.item_shape)) for x in (self, other))
+        shape = mine if mine == theirs else None
         return TensorArray(pd.concat([self.elements, other.elements]), pd.concat([self.sizes, other.sizes]), shape)
 
     def write(self, item: Tensor, index: Tensor) -> "TensorArray":
         (place,), new = current().elements(index), TensorArray.of_rows(item.reshape([1, *item.shape]))
         if place == self.count:
             return self + new
-        within = pd.asserted(index, (index >= 0) & (index <= self.count))
-        (place,) = current().elements(within)
+        place = _as_size(pd.asserted(index, (index >= 0) & (index <= self.count)))
         return self.part(None, place) + new + self.part(place + 1, None)
 
     def pop(self, index: int) -> tuple["TensorArray", Tensor]:

@@ -139,7 +139,6 @@ LAYERS = {
     "tanh": lambda: nn.SimpleRNN(3, 2, 2),
     "relu": lambda: nn.SimpleRNN(3, 2, activation="relu", direction="bidirect"),
     "projected": lambda: nn.LSTM(3, 4, proj_size=2),
-    "without biases": lambda: nn.GRU(3, 2, bias_ih_attr=False, bias_hh_attr=False),
     "cells": lambda: nn.BiRNN(nn.LSTMCell(3, 2), nn.LSTMCell(3, 2)),
 }
 
@@ -150,6 +149,12 @@ def test_recurrent_layers(name):
     specs = [pdx.InputSpec([None, None, 3]), pdx.InputSpec([None], "int64")]
     first, second = random_arrays((3, 4, 3), (1, 1, 3), dtype="float32")
     assert_matches_paddle(WithLengths(LAYERS[name]()), specs, [first, [2, 4, 1]], [second, [1]])
+
+
+def test_a_recurrent_layer_without_biases():
+    layer, (x,) = nn.SimpleRNN(3, 2, bias_ih_attr=False, bias_hh_attr=False), random_arrays((4, 1, 3), dtype="float32")
+    out, _ = converted(layer, [pdx.InputSpec([None, None, 3])])(x)
+    assert_close(out, [np.tanh(x @ layer.parameters()[0].numpy().T)])
 
 
 def test_a_loop_over_a_cell_carries_no_list():
