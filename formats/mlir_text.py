@@ -34,7 +34,7 @@ _HAZARDS = re.compile(
     | (?P<string>")
     | (?<![\w%@.$]) (?P<integer>[su]?i\d{4})
     | (?<![\w%@.$]) (?P<dense>dense\b
-        (?:<(?P<elements>[^<>]*+)> \s*+:\s*+ tensor<(?P<sizes>(?:\d{1,9}x){0,32}+)(?P<element>\w++)>)?)
+        (?:<(?P<elements>[^<>]*+)> \s*+:\s*+ tensor<(?P<sizes>(?:\d{1,9}x){0,32}+)(?P<element>[a-z]\w*+)>)?)
     | (?P<alias>[#!][\w.$-]++) (?:\s|//.*)*+ = (?!\s*loc\()
     """,
     re.VERBOSE,
