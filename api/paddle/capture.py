@@ -7,7 +7,7 @@
 import inspect
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, replace
@@ -90,6 +90,10 @@ def restored(layers: Sequence[Layer]) -> Generator[None]:
 
 def converted(function: Callable[..., object]) -> Callable[..., object]:
     """During a trace: the function, with its `if` and `while` on tensors turned into Paddle's ops."""
+    is_nested = inspect.isfunction(function) and "<locals>" in function.__qualname__
+    if is_nested and function.__name__ != "<lambda>":  # which Paddle would take to be converted already
+        with suppress(OSError):  # it has no source
+            return paddle.jit.dy2static.program_translator.convert_to_static(function)
     return paddle.jit.dy2static.Call(function)
 
 
@@ -107,8 +111,11 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
         before = {place: paddle.pir.core._convert_into_value(tensor) for place, tensor in buffers.items()}
         for layer in layers:
             layer._buffers.clear()
+            if not type(layer).__module__.startswith("paddle."):
+                converted(layer)  # in place, for a caller that is not converted, such as a lambda
         for (layer, name), value in before.items():
             vars(layer)[name] = value
+            value.stop_gradient = not buffers[layer, name].is_floating_point()  # a later value may want a gradient
         try:
             outputs.extend(run(inputs))
         except Error as error:

@@ -203,7 +203,7 @@ def _layer_key(layer: Layer) -> Hashable:
         layer,
         *[value for name, value in state.items() if type(value) in _PLAIN_TYPES and name != "_built"],
         *[(id(x), x.dtype, x.stop_gradient) for x in state["_parameters"].values() if x is not None],
-        *[(name, x.dtype, x.stop_gradient) for name, x in state["_buffers"].items() if x is not None],
+        *[(name, x.dtype) for name, x in state["_buffers"].items() if x is not None],
         *state["_forward_pre_hooks"],
         *state["_forward_post_hooks"],
     )

@@ -12,6 +12,7 @@ from ...dialects.ir.functions import Tracer
 from ...dialects.ir.signature import Argument, Role, Signature
 from .binding import schemas
 from .higher_order import HIGHER_ORDER
+from .keyword_arguments import with_keyword_inputs
 from .notes import from_notes
 from .op_forms import REWRITTEN
 from .records import NOTES, Record, Region, all_records
@@ -37,6 +38,7 @@ def build_module(
     notes = next((record.attributes for record in records if record.name == NOTES), None)
     if notes is not None:  # we exported it, and the notes hold what its assertion checks
         records = [record for record in records if record.name not in (NOTES, "pd_op.assert")]
+    records = with_keyword_inputs(records)
     if training:
         records = with_flags(records, is_test=False, use_global_stats=False)
     supplied, known = supplied or {}, loadable()

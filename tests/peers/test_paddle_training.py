@@ -90,6 +90,25 @@ def test_the_halves_of_paddles_to_static(route, tmp_path):
     assert_close([known["output_0"], known["input_grad_0"]], [each.numpy() for each in expected])
 
 
+def test_a_backward_program_as_json(tmp_path):
+    layer, x, g = (
+        nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1D(3), nn.Tanh()),
+        paddle.randn([4, 2]),
+        paddle.randn([4, 3]),
+    )
+    forward, backward = halves(layer, x)
+    for name, half in (("forward", forward), ("backward", backward)):
+        paddle.base.core.serialize_pir_program(half, str(tmp_path / f"{name}.json"))
+    first, second = pdx.load(tmp_path / "forward.json"), pdx.load(tmp_path / "backward.json")
+    first.parameters = {p.name: p.numpy() for p in layer.parameters()}
+    known = first.parameters | {first.input_names[0]: x.numpy(), "output_grad_0": g.numpy()}
+    known |= zip(output_names(forward), first(x.numpy()), strict=False)
+    names = list(backward.global_block().kwargs())
+    gradients = second(*(known[names[int(name.removeprefix("kwarg"))]] for name in second.input_names))
+    trainable = sorted((p for p in layer.parameters() if p.trainable), key=lambda p: p.name)
+    assert_close(gradients, [each.numpy() for each in paddle.grad(layer(x), trainable, g)])
+
+
 def vector(y):
     return y[0, :, 0, 0]
 

@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+import runpy
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections import namedtuple
 import compare
 import pytest
 from live_paddle import paddle
+from support import ROOT
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
@@ -369,3 +371,9 @@ def test_two_data_parallel_processes_give_the_gradients_of_one(tmp_path):
     finally:
         for worker in workers:
             worker.kill()
+
+
+@pytest.mark.slow
+def test_the_example_learns(capsys):
+    runpy.run_path(str(ROOT / "examples" / "train_in_paddle.py"), run_name="__main__")
+    assert "reversed: [5, 1, 4, 1, 3]" in capsys.readouterr().out
