@@ -6,16 +6,15 @@ import re
 
 import numpy as np
 from case import run
+from compare import assert_close
 
 import xdsl_paddle as pdx
 from xdsl_paddle.native import cpu
 
 
 def assert_same(actual, expected, tolerance=1e-9):
-    for got, want in zip(actual, expected, strict=True):
-        within = tolerance if want.dtype == np.float64 else max(tolerance, 2e-5)
-        largest = np.max(abs(want), initial=1, where=np.isfinite(want))
-        np.testing.assert_allclose(got, want, within, within * largest, strict=True)
+    tolerances = {"float64": tolerance, "float32": 2e-5, "float16": 2e-5}
+    assert_close(list(actual), list(expected), tolerances, tolerances, least_scale=1)
 
 
 def assert_as_interpreted(program, *arrays, **options):

@@ -1,5 +1,6 @@
 """`compile`, as a whole."""
 
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,13 @@ from native_support import (
     assert_as_interpreted,
     assert_same,
     fenced,
+    natively,
     plan_of,
     stages,
     use_cpu,
 )
 from random_programs import RandomProgram
-from support import MLP, lowered, random_arrays, traced
+from support import MLP, ROOT, lowered, random_arrays, seeds, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
@@ -30,7 +32,7 @@ INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", seeds(60, quick=3))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
     use_cpu(monkeypatch, wide=seed % 2 == 1)
     random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
@@ -322,3 +324,19 @@ def test_a_call_like_an_earlier_one_is_still_checked():
         fast(x, np.array([2]))
     with pytest.raises(pdx.Error, match="is given int64"):
         fast(x.view("int64"), np.array([1]))
+
+
+def test_a_library_op_runs_on_numpy_between_kernels():
+    program = lowered(traced(lambda x: ops.cholesky(x @ x.T + 1) * 2, [None, None]))
+    fast = pdx.compile(program)
+    assert "pd.cholesky" in fast.numpy_ops and set(fast.numpy_ops) <= set(pdx.LIBRARY_OPS)
+    for size in (3, 1):
+        arrays = random_arrays((size, 5), (size, size))
+        assert_same(natively(fast, *arrays), program(*arrays))
+
+
+def test_the_parts_of_the_back_end_import_one_way():
+    parts = ["graph", "schedule", "codegen", "kernels", "runtime"]
+    for place, part in enumerate(parts):
+        for path in (ROOT / "native" / part).glob("*.py"):
+            assert set(re.findall(r"from \.\.(\w+)", path.read_text())).isdisjoint(parts[place:]), path

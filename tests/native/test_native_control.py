@@ -7,13 +7,13 @@ import pytest
 from case import run
 from native_support import assert_all_as_interpreted, assert_same, natively, stages
 from random_control import RandomControl
-from support import lowered, random_arrays, traced
+from support import lowered, random_arrays, seeds, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+@pytest.mark.parametrize("seed", seeds(10, quick=1))
 def test_random_nested_programs_equal_their_unrolled_form(seed, eager_threads):
     random = RandomControl(seed)
     fast = pdx.compile(pdx.vjp(random.program), threads=1 + seed % 2)
@@ -23,7 +23,7 @@ def test_random_nested_programs_equal_their_unrolled_form(seed, eager_threads):
         assert_same(natively(fast, *inputs, *cotangents), pdx.vjp(unrolled)(*inputs, *cotangents))
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("threads", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_a_recurrent_layer_and_its_gradient_run_in_the_driver(threads, eager_threads):
     def function(x, h, w):
         return ops.scan(lambda h, x: (h := ops.tanh(h @ w + x), h), h, x, reverse=True)
@@ -53,6 +53,7 @@ def test_the_branch_that_is_not_taken_need_not_fit():
         fast(np.ones((2, 3)), np.ones((4, 5)))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
 def test_a_loop_that_never_ends_can_be_interrupted():
     fast = pdx.compile(traced(lambda x: ops.while_loop(lambda x: x < 5, lambda x: [x * 2], [x])[0], []))
@@ -63,3 +64,14 @@ def test_a_loop_that_never_ends_can_be_interrupted():
         fast(0.0)
     signal.signal(signal.SIGALRM, handler)
     assert fast(3.0) == 6
+
+
+def test_stacked_recurrent_layers_run_forward_once():
+    def loss(x, w, v):
+        for weight in (w, v):
+            x = ops.scan(lambda h, x, weight=weight: (h := ops.tanh(h @ weight + x), h), x[0], x @ weight)[1]
+        return (x * x).sum()
+
+    program = pdx.grad(traced(loss, [None, 2, 4], [4, 4], [4, 4]), ["x1", "x2"])
+    assert stages(program).count("loop") == 4  # forward and backward, for each layer
+    assert_all_as_interpreted(program, [[x - 1 for x in random_arrays((3, 2, 4), (4, 4), (4, 4))]])

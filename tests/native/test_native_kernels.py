@@ -61,6 +61,7 @@ def test_batches_that_broadcast_join_the_matrices(check):
     check(ops.matmul, [[None] * 4] * 2, [[(*a, 7, 5), (*b, 5, 20)] for a, b in batches])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int32", "float16", "bool"])
 def test_products_of_other_dtypes(dtype):
     x, y = (np.random.default_rng(0).integers(0, 3, shape).astype(dtype) for shape in ((7, 9), (9, 18)))
@@ -193,7 +194,9 @@ def test_cross_entropy_keeps_one_copy_of_its_logits():
     assert fast.profile(*random_arrays((500, 8), (8, 4096)), np.arange(500)).peak_bytes < 1.1 * 500 * 4096 * 8
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64", "float16"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", *(pytest.param(each, marks=pytest.mark.slow) for each in ("int64", "float16"))]
+)
 def test_scatters_scans_and_sorts(dtype, eager_threads):
     def function(x, index):
         wide = ops.expand(index.reshape([1, -1, 1]), [x.shape[0], index.shape[0], x.shape[2]])
