@@ -1,7 +1,8 @@
-"""Audit the installed Paddle's decompositions of its grad ops: python examples/audit_paddle.py [CASE...]
+"""Audit the installed Paddle's decompositions of its grad ops: python examples/audit_paddle.py [--prove] [CASE...]
 
 Each case is differentiated twice by Paddle with dynamic shapes, once into grad ops and once into primitives, and
-`pdx.check` compares the two programs. A difference counts only if Paddle's own executor shows it too.
+`pdx.check` compares the two programs. A difference counts only if Paddle's own executor shows it too. With `--prove`,
+`pdx.prove` is tried in its place.
 """
 
 import multiprocessing
@@ -133,7 +134,7 @@ def shown(results):
     return f"fails: {results}" if isinstance(results, str) else ", ".join(str(x.tolist()) for x in results)
 
 
-def audit(name):
+def audit(name, proving):
     """A verdict, and the evidence for it."""
     paddle.enable_static()
     whole = Gradient(name, decomposed=False)
@@ -145,6 +146,9 @@ def audit(name):
         return "not decomposed", ""
     try:
         reference = whole.loaded()
+        if proving:
+            proof = pdx.prove(reference, against=parts.loaded(), timeout=20)
+            return proof.status, "\n".join(proof.conditions) or proof.reason or str(proof.counterexample or "")
         found = pdx.check(reference, against=parts.loaded()).counterexample
     except pdx.Error as error:
         return "not checked", str(error)
@@ -160,21 +164,22 @@ def audit(name):
     return "shared with the kernel" if agree(kernels, primitives) else "WRONG", evidence
 
 
-def isolated(name):
+def isolated(name, proving):
     """Paddle's switches are global, and some inputs crash it, so each case gets a process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         try:
-            return pool.submit(audit, name).result()
+            return pool.submit(audit, name, proving).result()
         except BrokenProcessPool:
             return "crashes Paddle", ""
 
 
-def main(names):
+def main(words):
+    proving, names = "--prove" in words, [word for word in words if word != "--prove"]
     if unknown := [name for name in names if name not in CASES]:
         sys.exit(f"there is no case {unknown[0]}; the cases are {', '.join(sorted(CASES))}")
     verdicts = Counter()
     for name in names or sorted(CASES):
-        verdict, evidence = isolated(name)
+        verdict, evidence = isolated(name, proving)
         verdicts[verdict] += 1
         print(f"{name}: {verdict}", *(f"    {line}" for line in evidence.splitlines()), sep="\n", flush=True)
     print(f"Paddle {paddle.__version__}:", ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice, product
 
-from .algebra import in_range, is_zero, substituted
+from .algebra import in_range, is_zero, pinned, substituted
 from .calculus import Derivative
 from .terms import Atom, Kind, Term, multiplied
 from .values import Need, Role
 from .world import world
 
-MOST_INSTANCES = 12  # of one fact
+MOST_INSTANCES = 20  # of one fact
 MOST_SLOPES = 3  # of one comparison
 
 
@@ -49,7 +49,10 @@ def instantiate(facts: Iterable[Need], goal: Sequence[Term]) -> None:
 
 
 def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
-    """First those that make an element in the fact one of the goal's, and then the indices of the same ranges."""
+    """First those that make an element in the fact one of the goal's, or an equation in it true.
+
+    Then the goal's indices that have the same ranges.
+    """
     own = sorted(frozenset[Atom]().union(*(term.parts for term in (fact.claim, *fact.guards))))
     elements = [each for each in atoms if each.kind is Kind.ELEMENT]
     matches: list[dict[Atom | None, Term]] = [
@@ -58,6 +61,10 @@ def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
         for element in elements
         if pattern.kind is Kind.ELEMENT and pattern.label == element.label and pattern.variables & set(fact.variables)
     ]
+    equations = tuple((each, 1) for each in own if each.kind is Kind.IS_ZERO)
+    for over in fact.variables:
+        if (place := pinned(over, equations, avoiding=fact.variables)) is not None:
+            matches.append({over: place})
     indices = [each for each in atoms if each.kind in (Kind.INDEX, Kind.CHOICE)]
     found: dict[tuple[Term, ...], None] = {}
     for match in [*matches, {}]:

@@ -5,6 +5,7 @@ transcendental functions are unknowns to it, but for a few axioms.
 """
 
 import re
+import time
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -17,16 +18,12 @@ from .terms import Atom, Kind, Monomial, Rational, Term, Undecided
 
 SIZE_LIMIT = 2**31  # sizes are below it
 EFFORT = 40_000  # for one question, in z3's own units, which do not depend on the machine
-MOST_MILLISECONDS = 5000  # for one question, since some of z3's algorithms do not count their effort
-_CHECK = (
-    f"(set-option :rlimit {EFFORT}) (set-option :timeout {MOST_MILLISECONDS}) (check-sat)"
-    " (set-option :rlimit 0) (set-option :timeout 0)"
-)
+MOST_SECONDS = 5  # for one question, since some of z3's algorithms do not count their effort
 
 
 class Solver:
-    def __init__(self) -> None:
-        self._context = z3.Context()
+    def __init__(self, deadline: float):
+        self._deadline, self._context = deadline, z3.Context()
         self._pending = ["(set-option :smt.arith.nl.nra false)"]
         self._counter = count()
         # A `pop` takes back declarations too.
@@ -54,7 +51,7 @@ class Solver:
         return f"(assert (and {formula} {' '.join(self._axioms[atom] for atom in atoms)}))"
 
     def refutes(self, formula: str, terms: Iterable[Term]) -> bool:
-        return self._send(f"(push) {self._assertion(formula, terms)} {_CHECK} (pop)") == "unsat"
+        return self._send(f"(push) {self._assertion(formula, terms)} {self._check()} (pop)") == "unsat"
 
     def example(self, terms: Sequence[Term]) -> list[float] | None:
         """Values that the terms can have, as far as z3 knows."""
@@ -62,10 +59,17 @@ class Solver:
         self.add("true", terms)
         names = list(map(self.name, terms))
         texts = (
-            [self._send(f"(eval {name} :completion true)") for name in names] if self._send(_CHECK) == "sat" else None
+            [self._send(f"(eval {name} :completion true)") for name in names]
+            if self._send(self._check()) == "sat"
+            else None
         )
         self.pop()
         return None if texts is None else list(map(_read_number, texts))
+
+    def _check(self) -> str:
+        milliseconds = max(1, int(1000 * min(MOST_SECONDS, self._deadline - time.monotonic())))
+        limits = f"(set-option :rlimit {EFFORT}) (set-option :timeout {milliseconds})"
+        return f"{limits} (check-sat) (set-option :rlimit 0) (set-option :timeout 0)"
 
     def _send(self, command: str) -> str:
         script, self._pending = "\n".join([*self._pending, command]), []

@@ -18,7 +18,7 @@ from .algebra import (
     variable,
 )
 from .facts import instantiate
-from .terms import ONE, Atom, Kind, Label, Monomial, Term, added, multiplied
+from .terms import ONE, Atom, Kind, Label, Monomial, Term, added, as_term, multiplied
 from .values import Need
 from .world import world
 
@@ -26,6 +26,7 @@ MOST_NESTED = 3  # sums that are opened within one another
 MOST_STEPS = 150  # on the way to one case
 MOST_PASSES = 4
 MOST_PLACES = 8
+MOST_UNROLLED = 4
 
 
 class Vanishing:
@@ -64,8 +65,8 @@ class Vanishing:
         if steps < MOST_STEPS and next(self.budget, None) is not None:
             if (bracket := _next_bracket(term)) is not None:
                 return all(self._in_case(term, bracket, truth, steps + 1) for truth in (True, False))
-            if _open_aliases(term) or _merge_equal_atoms(term) or self._merge_sums(term):
-                instantiate(self.facts, [_simplest(term)])
+            if _open_aliases(term) or _merge_equal_atoms(term) or self._merge_sums(term) or _unroll(term):
+                instantiate(self.facts, [_simplest(term), *(each.term for each in self.indices)])
                 return self._by_cases(term, steps + 1)
             if world().shows_zero(term) or self._under_the_sum(_without_divisors(term)):
                 return True
@@ -256,6 +257,15 @@ def _open_aliases(term: Term) -> bool:
     for each in aliases:
         learn(each, each.args[0])
     return bool(aliases)
+
+
+def _unroll(term: Term) -> bool:
+    for each in sorted(term.parts):
+        count = each.bound[0].range.value if each.kind is Kind.SUM and _is_unknown(each) else None
+        if count is not None and count <= MOST_UNROLLED:
+            learn(each, added(_at(each, as_term(place)) for place in range(int(count))))
+            return True
+    return False
 
 
 def _merge_equal_atoms(term: Term) -> bool:

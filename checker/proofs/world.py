@@ -35,7 +35,7 @@ class Scope:
 
 class World:
     def __init__(self, deadline: float):
-        self.deadline, self.scope, self.counter, self.solver = deadline, Scope(), count(), Solver()
+        self.deadline, self.scope, self.counter, self.solver = deadline, Scope(), count(), Solver(deadline)
         self._atoms: dict[Hashable, Atom] = {}
         self._asks_about: Callable[[Atom], bool] = _is_about_indices
 
