@@ -5,6 +5,7 @@ from functools import reduce
 from itertools import combinations, islice, permutations, product
 
 from .algebra import (
+    at_most,
     in_range,
     index_of,
     is_zero,
@@ -53,6 +54,7 @@ class Vanishing:
                 term = simplified(term)
             instantiate(self.facts, [term, *map(simplified, about)])
             self.indices = _indices_in(term.parts)
+            _bound_counts(term)
             with world().asking(always=True):
                 return self._by_cases(term, 0)
 
@@ -96,9 +98,7 @@ class Vanishing:
         variables, body = _opened(sum_)
         if not any(each.is_bracket for each in body.atoms):
             return None
-        indices = dict.fromkeys(_indices_in(sum_.parts) + self.indices)
-        options = ([each.term for each in indices if each.range == over.range] for over in variables)
-        for place in islice(product(*options), MOST_PLACES):
+        for place in _places(variables, _indices_in(sum_.parts) + self.indices):
             if self._for_all(variables, body * (1 - same_index(index_of(variables), place))):
                 mapping = dict(zip(variables, place, strict=True))
                 return multiplied(in_range(at, over.range) for over, at in mapping.items()) * substituted(body, mapping)
@@ -156,6 +156,24 @@ def plainly_vanishes(term: Term) -> bool:
 
 def _indices_in(atoms: frozenset[Atom]) -> list[Atom]:
     return [each for each in sorted(atoms) if each.kind in (Kind.CHOICE, Kind.INDEX)]
+
+
+def _places(variables: Sequence[Atom], indices: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
+    options = ([each.term for each in dict.fromkeys(indices) if each.range == over.range] for over in variables)
+    return islice(product(*options), MOST_PLACES)
+
+
+def _bound_counts(term: Term) -> None:
+    """A count is at least each of its terms, so that of the largest elements is not 0."""
+    for sum_ in sorted(term.parts):
+        choices = [each for each in _indices_in(sum_.parts) if each.kind is Kind.CHOICE]
+        if sum_.kind is Kind.SUM and sum_.is_integer and choices:
+            variables, body = _opened(sum_)
+            is_count = all(each.is_bracket for each in body.atoms) and all(factor > 0 for _, factor in body)
+            for place in _places(variables, choices) if is_count else ():
+                mapping = dict(zip(variables, place, strict=True))
+                inside = [in_range(at, over.range) for over, at in mapping.items()]
+                world().assume(at_most(substituted(body, mapping), sum_.term), inside)
 
 
 def _reals_in(sum_: Atom) -> set[tuple[Kind, Label]]:

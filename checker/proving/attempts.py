@@ -25,7 +25,7 @@ from ..search.check import forward_part
 from ..search.witness import Witness
 from .proof import Proof
 from .refuting import Hint, hint_at, refute
-from .wording import condition_text, kink_text
+from .wording import Conditions, kink_text
 
 GRADIENT = "at every size, the decomposed gradient is the derivative of the forward program"
 EQUALITY = "at every size, the two programs give the same results"
@@ -42,7 +42,8 @@ Lower: TypeAlias = Callable[[ModuleOp], ModuleOp]  # gives a decomposed copy
 class _Notes(claims.Listener):
     def __init__(self, signature: Signature, moving: Collection[str], tick: Callable[[], object]):
         self.signature, self.moving, self.tick = signature, moving, tick
-        self.conditions: list[str] = []
+        self.conditions = Conditions()
+        self.refusals: list[str] = []
         self.kinks: list[str] = []
         self.hints: list[Hint] = []
 
@@ -50,16 +51,16 @@ class _Notes(claims.Listener):
         self.tick()
 
     def condition(self, need: Need, case: Sequence[Term]) -> None:
-        if need.claim == 0 and not need.guards and not case:
+        if need.claim == 0 and not need.guards and all(test == 1 for test in case):
             raise Undecided(f"{need.op} is never in its domain")
-        self.conditions.append(condition_text(need, case))
+        self.conditions.add(need, case)
 
     def kink(self, need: Need) -> None:
         if text := kink_text(need, self.moving):
             self.kinks.append(text)
 
     def refusal(self, op: str) -> None:
-        self.conditions.append(f"{op} accepts the sizes that it gets from the inputs")
+        self.refusals.append(f"{op} accepts the sizes that it gets from the inputs")
 
     def stuck(self, place: claims.Place) -> None:
         with suppress(Undecided):
@@ -89,7 +90,12 @@ class Attempts:
             return Proof(
                 "unknown", claim, reason=f"{reason}, in {self.timeout:g} s" if isinstance(error, OutOfTime) else reason
             )
-        return Proof("proved", claim, tuple(dict.fromkeys(notes.conditions)), tuple(dict.fromkeys(notes.kinks)))
+        return Proof(
+            "proved",
+            claim,
+            tuple(dict.fromkeys([*notes.conditions, *notes.refusals])),
+            tuple(dict.fromkeys(notes.kinks)),
+        )
 
     def _or_refuted(self, proof: Proof, reference: Witness, other: Witness, share: float = 1) -> Proof:
         missing = [w for each in (reference, other) for w in each.signature.weights if w.name not in each.parameters]

@@ -1,12 +1,13 @@
 """Terms and conditions as a user would write them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ...dialects.errors import plain
 from ..proofs.terms import Atom, Kind, Monomial, Rational, Term
 from ..proofs.values import Need
 
 LONGEST = 160  # characters of a formula, beyond which words say it better
+NEVER = "nothing is claimed"
 LETTERS = "ijklmnpqrstuvw"
 
 
@@ -104,14 +105,13 @@ def _reads_all(element: Atom) -> bool:
     return len(set(variables)) == len(variables) and all(each and each.kind is Kind.INDEX for each in variables)
 
 
-def condition_text(need: Need, case: Sequence[Term]) -> str:
+def _condition_text(need: Need) -> str:
     """Such as `x1 != 0 (pd.divide)`. It is for all indices."""
     guards = need.guards
     try:
         if need.claim == 0:
-            excluded = [*need.guards, *case]
-            writer = _Writer(*excluded)
-            text = f"not ({' and '.join(map(writer.condition, excluded)) or 'always'})"
+            writer = _Writer(*guards)
+            text = f"not ({' and '.join(map(writer.condition, guards))})" if guards else NEVER
         else:
             writer = _Writer(need.claim, *guards)
             text = writer.condition(need.claim)
@@ -125,6 +125,40 @@ def condition_text(need: Need, case: Sequence[Term]) -> str:
     if all(argument.is_integer for atom in need.claim.atoms for argument in atom.args):
         return f"the indices and counts that {need.op} gets from {source} are in its range"
     return f"what {need.op} gets from {source} is in its domain"
+
+
+class Conditions:
+    """One that arises in only some cases of the sizes is said with what tells those from the other cases."""
+
+    def __init__(self) -> None:
+        self.cases: dict[tuple[str, str], list[list[str]]] = {}  # by the op and the text
+
+    def add(self, need: Need, case: Sequence[Term]) -> None:
+        self.cases.setdefault((need.op, _condition_text(need)), []).append(
+            [_case_text(test) for test in case if test != 1]
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        for (op, text), cases in self.cases.items():
+            if text.startswith(NEVER):
+                yield from (f"{text} when {' and '.join(case)}" for case in cases)
+                continue
+            others = [
+                case for (other, _), each in self.cases.items() if other == op for case in each if case not in cases
+            ]
+            telling: list[str] = []
+            for test in cases[0]:
+                if all(test in case for case in cases) and not all(test in case for case in others):
+                    telling.append(test)
+                    others = [case for case in others if test in case]
+            yield f"{text} when {' and '.join(telling)}" if telling else text
+
+
+def _case_text(condition: Term) -> str:
+    try:
+        return _Writer(condition).condition(condition)
+    except TooLong:
+        return "the sizes are as in one of the cases"
 
 
 def kink_text(need: Need, moving: Collection[str]) -> str | None:

@@ -129,6 +129,19 @@ def test_a_convention_at_a_kink_is_outside_the_claim():
     assert not pdx.check(program, rules=[rule])
 
 
+def test_a_condition_that_holds_for_some_sizes_says_which():
+    conditions = assert_proved(traced(lambda x, y: ops.log(x + y), VECTOR, VECTOR)).conditions
+    assert "x0[i] + x1[i] > 0 (pd.log) when x0.0 == x1.0" in conditions
+    assert all(" when " in text for text in conditions)
+
+
+def test_ties_may_be_shared_in_any_way():
+    program = traced(lambda x: ops.max(x, 0), VECTOR)
+    shared = pdx.rule(ops.max.grad)(lambda x, out, g: ops.where(x == out, g / (x == out).astype(g.dtype).sum(), 0))
+    assert_proved(program, rules=[shared])
+    assert_proved(program, rules=[pdx.rule(ops.max.grad)(lambda x, out, g: ops.where(x == out, g, 0))])
+
+
 def test_a_program_that_holds_its_gradients():
     loss = traced(lambda x, w: ops.tanh(x @ w).sum(), [None, 3], [3, 2])
     assert_proved(lowered(loss))
