@@ -112,17 +112,19 @@ class Solver:
             )
             product = f"(* 1 {' '.join(factors)})" if monomial else "1"
             return product if sort == "Int" else f"(to_real {product})"
-        if len(monomial) <= 2 and all(abs(power) == 1 for _, power in monomial):
-            reals = [
-                (f"(to_real {self._atom(atom)})" if atom.is_integer else self._atom(atom), power)
-                for atom, power in monomial
-            ]
-            return f"(* 1.0 {' '.join(x if power > 0 else f'(ite (= {x} 0.0) 0.0 (/ 1.0 {x}))' for x, power in reals)})"
+        powers = [power for _, power in monomial]
+        if powers == [2] or (len(powers) <= 2 and set(powers) <= {1, -1}):
+            factors = (self._real_factor(atom, power) for atom, power in monomial for _ in range(abs(int(power))))
+            return f"(* 1.0 {' '.join(factors)})"
         unknown = self._declared(str([(atom.serial, str(power)) for atom, power in monomial]), [], "Real")
         zeros = " ".join(f"(= {self._atom(atom)} 0)" for atom, _ in monomial if not atom.is_positive)
         signs = " ".join(f"(< {self._atom(atom)} 0)" for atom, power in monomial if power % 2 and not atom.is_positive)
         size = f"(ite (> {unknown} 0.0) {unknown} 1.0)"
         return f"(ite (or false {zeros}) 0.0 (ite (xor false false {signs}) (- {size}) {size}))"
+
+    def _real_factor(self, atom: Atom, power: Rational) -> str:
+        x = f"(to_real {self._atom(atom)})" if atom.is_integer else self._atom(atom)
+        return x if power > 0 else f"(ite (= {x} 0.0) 0.0 (/ 1.0 {x}))"
 
     def _declared(self, key: str, takes: Sequence[str], sort: str) -> str:
         if key not in self._names:

@@ -48,13 +48,13 @@ class Vanishing:
         with world().supposing():
             if plainly_vanishes(term):
                 return True
+            _bound_counts(term := simplified(term))
             # Where a factor of the whole term is 0 there is nothing to prove, so each is taken to be 1.
             while (factor := _common_equation(term)) is not None:
                 _suppose(factor, truth=True)
                 term = simplified(term)
             instantiate(self.facts, [term, *map(simplified, about)])
             self.indices = _indices_in(term.parts)
-            _bound_counts(term)
             with world().asking(always=True):
                 return self._by_cases(term, 0)
 

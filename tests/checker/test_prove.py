@@ -131,7 +131,7 @@ def test_a_convention_at_a_kink_is_outside_the_claim():
 
 def test_a_condition_that_holds_for_some_sizes_says_which():
     conditions = assert_proved(traced(lambda x, y: ops.log(x + y), VECTOR, VECTOR)).conditions
-    assert "x0[i] + x1[i] > 0 (pd.log) when x0.0 == x1.0" in conditions
+    assert "x0[i] + x1[i] > 0 (pd.log) when x1.0 == x0.0" in conditions
     assert all(" when " in text for text in conditions)
 
 
