@@ -1,11 +1,10 @@
 """`check`."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -13,6 +12,8 @@ from xdsl.ir import SSAValue
 from ..checker.kit.outside import Outside, Widened, first_wrong_op, first_wrong_result
 from ..checker.search.check import Trail, check_witnesses
 from ..checker.search.report import Report
+from ..checker.search.rule_use import RuleUse
+from ..checker.search.trials import Run
 from ..checker.search.witness import Witness
 from ..dialects.core.dtypes import FLOATS, Array, read_type
 from ..dialects.core.user_code import ours
@@ -25,7 +26,7 @@ from ..lowering.target import Target, TargetLike
 from . import transforms
 from .program import Program
 from .progress import progress_bar
-from .transforms import Names, target_for, vjp
+from .transforms import Names, rule_list, target_for, vjp
 
 DEFAULT_BUDGET = 200
 
@@ -58,7 +59,7 @@ def check(
     need(isinstance(budget, int) and budget > 0, "budget must be a positive integer")
     need(isinstance(seed, int) and seed >= 0, "seed must be an integer that is not negative")
 
-    def progress(runs: list[Any]) -> Any:
+    def progress(runs: list[Run]) -> Iterator[Run]:
         with progress_bar("check", len(runs), "input") as bar:
             for run in runs:
                 yield run
@@ -77,14 +78,16 @@ def check(
         program._need_weights()
         return _against_function(program, Witness("program", program.module, program.parameters), against, search)
     program._need_weights()
-    program = with_gradients(program, wrt, rules)
-    chosen = _without_rounding(target_for(program, keep, rules, target), program)
+    use = RuleUse(rule_list(rules))
+    program = with_gradients(program, wrt, use.rules)
+    chosen = _without_rounding(target_for(program, keep, use.rules, target), program)
     copies: dict[SSAValue, SSAValue] = {}
     low = program.module.clone(copies)
     lowered = decompose(low, chosen)
     trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
     reference = Witness("grad ops", program.module, program.parameters)
-    return search(reference, Widened("decomposition", low, reference), trail)
+    unused = use.warn_of_unused()
+    return replace(search(reference, Widened("decomposition", low, reference), trail), unused_rules=unused)
 
 
 def _against_function(

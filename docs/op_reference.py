@@ -10,6 +10,7 @@ from xdsl_paddle.dialects.pd import COMPLEX_FUNCTIONS, LIBRARY_OPS, OPS, PRIMITI
 from xdsl_paddle.lowering.expansions import EXPANSIONS
 
 PAGE = Path(__file__).with_name("ops.md")
+PROVED = {line.split()[0] for line in PAGE.with_name("proved.txt").read_text().splitlines()}
 INTRODUCTION = """# Op reference
 
 <!-- Written by op_reference.py. Edit the ops' docstrings, not this page. -->
@@ -55,6 +56,8 @@ def entry(op):
         gradient = f"Its grad op receives {', '.join([*needs, 'the cotangent'])}."
     if op in EXPANSIONS:
         gradient += f"\n\nFor a target without it: {inspect.cleandoc(EXPANSIONS[op].function.__doc__)}"
+    if op.name.removeprefix("pd.") in PROVED:
+        gradient += " Its gradient is [proved](proving.md#what-is-proved)."
     return f"#### {op.name.removeprefix('pd.')}\n\n`{signature(op)}`\n\n{inspect.cleandoc(op.__doc__)}\n{gradient}\n"
 
 

@@ -53,7 +53,7 @@ class Vanishing:
             while (factor := _common_equation(term)) is not None:
                 _suppose(factor, truth=True)
                 term = simplified(term)
-            instantiate(self.facts, [term, *map(simplified, about)])
+            instantiate(self.facts, [term, *about, *map(simplified, about)])
             self.indices = _indices_in(term.parts)
             with world().asking(always=True):
                 return self._by_cases(term, 0)

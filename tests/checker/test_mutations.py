@@ -204,3 +204,14 @@ def test_a_subtle_fault(name, function, inputs, rule):
 def test_no_false_alarm_without_the_subtle_fault(row):
     report = pdx.check(pdx.trace(row[1], row[2]), budget=4)
     assert report.ok, report
+
+
+def test_a_rule_that_is_never_used_is_named():
+    @pdx.rule(ops.cos.grad)
+    def idle(g):
+        return g
+
+    with pytest.warns(UserWarning, match="idle.*never used"):
+        report = pdx.check(program("tanh"), rules=[idle])
+    assert report.unused_rules == ("idle (for pd.cos_grad)",)
+    assert "never used: the rule idle" in str(report)

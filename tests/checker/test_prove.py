@@ -150,6 +150,12 @@ def test_a_program_that_holds_its_gradients():
     assert pdx.prove(lowered(loss, rules=[wrong])).status == "refuted"
 
 
+def test_a_rule_for_a_forward_op():
+    program = traced(ops.silu, VECTOR)
+    assert_proved(program, rules=[pdx.rule(ops.silu)(lambda x: x / (1 + ops.exp(-x)))])
+    assert_refuted(program, [pdx.rule(ops.silu)(lambda x: x * ops.sigmoid(1.702 * x))])
+
+
 @pytest.mark.parametrize(
     "name",
     ["mlp_classifier", *(pytest.param(name, marks=pytest.mark.slow) for name in ("lenet", "transformer_encoder"))],
