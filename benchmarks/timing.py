@@ -8,6 +8,7 @@ from pathlib import Path
 THREADS = int(os.environ.setdefault("OMP_NUM_THREADS", "1"))
 for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = str(THREADS)
+os.environ["XDSL_PADDLE_CACHE"] = "off"  # so that every compilation is timed cold
 # These would hold NumPy's BLAS to another CPU's kernels, while the peers use this one's best.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)

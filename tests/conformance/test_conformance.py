@@ -63,7 +63,9 @@ def split(case):
 
 
 def native(case):
-    return pdx.compile(case.lowered)
+    fast = pdx.compile(case.lowered)
+    assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)
+    return fast
 
 
 @lru_cache(maxsize=1)  # the stages of a case follow one another
