@@ -1,6 +1,7 @@
 """A compiled program as one node of Paddle's autograd graph."""
 
-# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportIncompatibleMethodOverride=false
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
+# pyright: reportIncompatibleMethodOverride=false
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -88,6 +88,7 @@ def restored(layers: Sequence[Layer]) -> Generator[None]:
             vars(layer).update(state)
 
 
+@paddle.jit.not_to_static
 def converted(function: Callable[..., object]) -> Callable[..., object]:
     """During a trace: the function, with its `if` and `while` on tensors turned into Paddle's ops."""
     is_nested = inspect.isfunction(function) and "<locals>" in function.__qualname__
@@ -111,8 +112,6 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
         before = {place: paddle.pir.core._convert_into_value(tensor) for place, tensor in buffers.items()}
         for layer in layers:
             layer._buffers.clear()
-            if not type(layer).__module__.startswith("paddle."):
-                converted(layer)  # in place, for a caller that is not converted, such as a lambda
         for (layer, name), value in before.items():
             vars(layer)[name] = value
             value.stop_gradient = not buffers[layer, name].is_floating_point()  # a later value may want a gradient

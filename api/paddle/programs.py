@@ -91,9 +91,9 @@ def from_static(
     elif not any(record.name in OUTPUTS for record in records):
         records += _losses(records) or guess_outputs(records)
     program = Program(build_module(records, supplied=supplied))
-    scope = scope or paddle.static.global_scope()
+    variables = scope or paddle.static.global_scope()
     for weight in program._signature.weights:
-        variable = scope.find_var(weight.name)
+        variable = variables.find_var(weight.name)
         if variable is not None and (tensor := variable.get_tensor())._is_initialized():
             array = np.array(tensor)
             program.parameters[weight.name] = array.view(BFLOAT16) if weight.dtype == BFLOAT16 else array

@@ -118,18 +118,17 @@ class StaticFunction(Wrapper):
         raise failure or Error("there is nothing to trace")
 
     def _given_dims(self, call: Invocation) -> list[Dims]:
-        kinds = InputSpec | paddle.static.InputSpec
-        specs = _specs(self.input_spec, kinds)
+        specs = _specs(self.input_spec)
         count = len(call.tensors)
         need(len(specs) == count, f"input_spec describes {len(specs)} tensors, and the call has {count}")
         return [[None if dim == -1 else dim for dim in spec.shape] for spec in specs]
 
 
-def _specs(tree: object, kinds: type) -> list[InputSpec]:
-    if isinstance(tree, kinds):
+def _specs(tree: object) -> list[InputSpec | paddle.static.InputSpec]:
+    if isinstance(tree, InputSpec | paddle.static.InputSpec):
         return [tree]
     items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
-    return [spec for item in items for spec in _specs(item, kinds)]
+    return [spec for item in items for spec in _specs(item)]
 
 
 class _Methods(dict[StaticFunction, StaticFunction]):
@@ -172,7 +171,7 @@ def _is_layer(layer: Layer | None) -> bool:
 
 def _outer_values(function: Callable[..., object]) -> list[object]:
     """The instance of a method, and the variables and globals that the function names."""
-    values = [getattr(function, "__self__", function)]
+    values: list[object] = [getattr(function, "__self__", function)]
     plain = inspect.unwrap(getattr(function, "__func__", function))
     if inspect.isfunction(plain):
         values += (cell.cell_contents for cell in plain.__closure__ or ())

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import fields, is_dataclass
+from typing import Any
 
 
-def map_leaves(change: Callable[[object], object], tree: object) -> object:
+def map_leaves(change: Callable[[object], object], tree: object) -> Any:
     if isinstance(tree, list | tuple):
         items = [map_leaves(change, item) for item in tree]
-        is_named_tuple = hasattr(tree, "_fields")
-        return type(tree)(*items) if is_named_tuple else type(tree)(items)
+        return getattr(tree, "_make", type(tree))(items)  # a named tuple has `_make`
     if isinstance(tree, dict):
         twin = copy(tree)
         for key, item in tree.items():

@@ -26,7 +26,8 @@ def by_paddle_name(ops: Ops) -> dict[str, Function]:
     pairs = ops.items() if isinstance(ops, Mapping) else ((_name_of(each), each) for each in ops)
     supplied: dict[str, Function] = {}
     for name, function in pairs:
-        need(callable(function), f"ops must hold functions, not {function!r:.40}")
+        if not callable(function):
+            raise Error(f"ops must hold functions, not {function!r:.40}")
         supplied[bare_name(str(name))] = function
     return supplied
 

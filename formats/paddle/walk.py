@@ -154,6 +154,7 @@ def _output(record: Record, values: Values) -> Tensor:
         return placeholder(values.declared[id])  # for a backward program, which will not read it
     if not isinstance(output, Tensor):
         raise Error(f"an output must be a tensor, and this is {output}")
+    need(output.dtype.kind != "c", f"an output cannot be complex, and this is {output}; return its as_real")
     return pd.asserted(output, values.tensor(ASSERTIONS)) if ASSERTIONS in values.written else output
 
 
