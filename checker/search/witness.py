@@ -12,6 +12,7 @@ from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Accumulates, Elementwise, Exact
 from ...dialects.ir.signature import Signature, main_function
+from ...dialects.pd.casts import share_data
 from ...interp.arguments import ArgumentChecker
 from ...interp.eager import Eager
 from ...interp.interpreter import Executable, Watcher
@@ -68,11 +69,13 @@ class Precise(Eager):
         self.frozen, self.replayed = frozen, iter(list(frozen))
 
     def run(self, call: Call, how: Callable[[Call], list[Tensor]] | None = None) -> list[Tensor]:
-        stops = not self.facts.reason and not call.op.differentiable
+        is_outermost = not self.facts.reason
+        stops = call.op is share_data or (is_outermost and not call.op.differentiable)
         wide = {name: FLOAT64 for name, value in call.args.items() if isinstance(value, np.dtype) and value in FLOATS}
         results = super().run(Call(call.op, call.args | wide), how)
         if stops and results[0].dtype in FLOATS and not isinstance(call.op, GradOp):
-            if (earlier := next(self.replayed, None)) is not None:
+            # A step may change a branch or a count of trips, and then the earlier values no longer line up.
+            if (earlier := next(self.replayed, None)) is not None and earlier[0].shape == results[0].shape:
                 return list(map(self.wrap, earlier))
             self.frozen.append([result.value for result in results])
         return results

@@ -145,3 +145,15 @@ def test_check_finds_a_wrong_rule_inside_a_loop():
 def test_mistakes_are_explained(function, cause):
     with pytest.raises(pdx.Error, match=cause):
         traced(function, [3])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.scan(lambda carry, row: (carry * ops.share_data(carry) + row, carry), x[0], x)[0],
+        lambda x: ops.embedding_with_scaled_gradient(np.array([0, 0, 1]), x),
+    ],
+    ids=["in a loop", "in a composite"],
+)
+def test_check_lets_differences_stop_where_a_gradient_is_stopped(function):
+    assert pdx.check(pdx.trace(function, [pdx.InputSpec([3, 2])])).ok
