@@ -15,7 +15,6 @@ from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
-from ..dialects.pd.control import SCAN
 from ..interp.arguments import ArgumentChecker
 from ..lowering.decompose import is_legal
 from ..native.graph.steps import NeedsInterpreter
@@ -133,17 +132,7 @@ def _as_word(seed: int) -> Array:
 
 
 def _in_native_ops(program: Program) -> Program:
-    """Merging one layer's two scans can make the next layer's equal, so stacked scans are simplified repeatedly."""
-    low = program if is_legal(program.module, NATIVE) else decompose(program)
-    while sum(op.name == SCAN.name for op in low.module.walk()) > 2:
-        if _count_of_ops(again := decompose(low)) >= _count_of_ops(low):
-            break
-        low = again
-    return low
-
-
-def _count_of_ops(program: Program) -> int:
-    return sum(1 for _ in program.module.walk())
+    return program if is_legal(program.module, NATIVE) else decompose(program)
 
 
 @no_garbage_collection()

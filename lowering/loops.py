@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriterListener
 from xdsl.traits import is_side_effect_free
 
 from ..dialects.core.control import ControlOp
+from ..dialects.core.traits import Random
 from ..dialects.ir.emitter import remove_dead_code
 from ..dialects.ir.operation import PdOperation
 from ..dialects.pd.control import IF
@@ -32,12 +33,24 @@ def _tidy_once(block: Block, listener: PatternRewriterListener | None) -> bool:
     for place, control in enumerate(controls):
         changed |= any(control.replaces(earlier) or earlier.replaces(control) for earlier in controls[:place])
     if changed:
+        _reuse_equal_values(block)
         return True
     for control in reversed(controls):
         for body in control.blocks:
             changed |= tidy(body, listener)
         changed |= control.prune(listener)
     return changed
+
+
+def _reuse_equal_values(block: Block) -> None:
+    """After one layer's two loops have merged, what leads to the next layer's two is equal too."""
+    first: dict[object, Operation] = {}
+    for op in block.ops:
+        if isinstance(op, PdOperation) and not op.regions and not op.SCHEMA.has(Random):
+            key = op.name, tuple(op.operands), repr(sorted(op.properties.items())), tuple(op.result_types)
+            if (earlier := first.setdefault(key, op)) is not op:
+                for old, new in zip(op.results, earlier.results, strict=True):
+                    old.replace_all_uses_with(new)
 
 
 def _ending(block: Block) -> Operation:

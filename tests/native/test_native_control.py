@@ -67,11 +67,10 @@ def test_a_loop_that_never_ends_can_be_interrupted():
 
 
 def test_stacked_recurrent_layers_run_forward_once():
-    def loss(x, w, v):
-        for weight in (w, v):
-            x = ops.scan(lambda h, x, weight=weight: (h := ops.tanh(h @ weight + x), h), x[0], x @ weight)[1]
-        return (x * x).sum()
+    def loss(x, h, *weights):
+        return (ops.rnn(x, [h, h], list(weights), mode="LSTM", input_size=3, hidden_size=3, num_layers=2)[0] ** 2).sum()
 
-    program = pdx.grad(traced(loss, [None, 2, 4], [4, 4], [4, 4]), ["x1", "x2"])
+    shapes = [(2, 2, 3), *[(12, 3)] * 4, *[(12,)] * 4]
+    program = pdx.grad(traced(loss, [None, 2, 3], *shapes))
     assert stages(program).count("loop") == 4  # forward and backward, for each layer
-    assert_all_as_interpreted(program, [[x - 1 for x in random_arrays((3, 2, 4), (4, 4), (4, 4))]])
+    assert_all_as_interpreted(program, [[x - 1 for x in random_arrays((3, 2, 3), *shapes)]])
