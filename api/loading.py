@@ -19,6 +19,7 @@ from ..formats.mlir_text import parse_module
 from ..formats.paddle.combined_weights import is_combined, read_combined
 from ..formats.paddle.importer import build_module, warn_of_stale_weights
 from ..formats.paddle.json_form import read_json
+from ..formats.paddle.json_writer import written_source
 from ..formats.paddle.printed_form import is_printed, read_printed
 from ..formats.paddle.supplied import Ops, by_paddle_name
 from ..formats.paddle.weights import read_weights
@@ -31,6 +32,8 @@ Dims = Mapping[str, Sequence[int | str | None]]
 def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_json: bool) -> ModuleOp:
     dims = dict(dims) if isinstance(dims, Mapping) else dims
     supplied = by_paddle_name(ops)
+    if not training and (source := written_source(text)):
+        return parse_module(source, (), dims)
     if is_json or re.match(r'\s*{\s*"', text):
         records = read_json(text)
         warn_of_stale_weights(records)

@@ -7,13 +7,14 @@ from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects import pd
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
 from ..formats.files import Writer, finish_pair, locked, real, write_file, write_pair
 from ..formats.paddle.exporter import export_json
 from ..formats.paddle.weights import holds_weights, write_weights
 from ..lowering.decompose import is_legal
-from ..lowering.target import PRIMITIVE, Target, TargetLike
+from ..lowering.target import Target, TargetLike
 from ..lowering.to_paddle import paddle_target
 from .loading import load
 from .onnx_files import save_onnx
@@ -93,9 +94,7 @@ def _exported(program: Program) -> str:
     target = paddle_target(recorded)
     if not is_legal(program.module, target):
         held = {op.name for op in program.module.walk()}
-        if lost := sorted(
-            name for name in held & (recorded.ops - target.ops) if name.startswith("pd.") and name not in PRIMITIVE.ops
-        ):
+        if lost := sorted(held & (recorded.ops - target.ops) & pd.with_grad_ops(pd.OPS.values()).keys()):
             warn(f"{', '.join(lost)} cannot be written whole for Paddle, and will be decomposed", stacklevel=1)
         program = decompose(program, target=target.changed(rules=()))
     return export_json(program.module)

@@ -16,6 +16,7 @@ from ..dialects.core.params import BodyFunction, Seed
 from ..dialects.core.schema import Call
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import HasBodies, Random
+from ..dialects.errors import need
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.replay import replay
 from ..dialects.ir.signature import Signature, need_only_pd_ops
@@ -49,7 +50,7 @@ class Exporter(Legalizer):
 
     def emit(self, call: Call) -> list[Tensor]:
         if call.op is SCAN and call.args["body"] not in self.plain_scans:
-            return self._scan(call)
+            return self.scan(call)
         return super().emit(call)
 
     def legal(self, call: Call, types: list[Typed]) -> list[Tensor]:
@@ -71,7 +72,7 @@ class Exporter(Legalizer):
         (self.draws[seed],) = super().legal(call, types)
         return [self.draws[seed]]
 
-    def _scan(self, call: Call) -> list[Tensor]:
+    def scan(self, call: Call) -> list[Tensor]:
         """What is left runs forward, and at least once if it stacks anything: no rows would show no shape."""
         carried, xs = call.args["carried"], call.args["xs"]
         count, horizon = len(carried), Horizon()
@@ -101,6 +102,10 @@ class Exporter(Legalizer):
 def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
     """A copy of a function, in the ops that the system runs as we do."""
     need_only_pd_ops(func, "exported")
+    for op in func.walk():
+        need(
+            op.name not in pd.LIBRARY_OPS, f"{op.name} is a library op, and those cannot be exported; save it as .mlir"
+        )
     with Tracer(Signature.read(func), partial(exporter, target=target)) as tracer:
         emitter = cast(Exporter, tracer.emitter)
         if any(op.has_trait(Random) and op.parent_op() is not func for op in func.walk()):

@@ -53,9 +53,12 @@ class OnnxExporter(Exporter):
 
 
 def onnx_target(signature: Signature) -> Target:
-    """What a program is decomposed for. It has float64 unless the program was decomposed for a target without."""
+    """What a program is decomposed for. Library ops stay, to be refused by name.
+
+    It has float64 unless the program was decomposed for a target without.
+    """
     dtypes = {*signature.dtypes, "int64"} if signature.dtypes else None
-    return Target(OPS, dtypes, _GRADIENT_RULES)
+    return Target(OPS | pd.LIBRARY_OPS, dtypes, _GRADIENT_RULES)
 
 
 def for_onnx(func: FuncOp) -> FuncOp:

@@ -32,7 +32,7 @@ from .expansions import movement as expansions
 from .expansions.registry import precisely
 from .export import Exporter, amax_with_nan, exact_power, exported, four_bytes, max_of_something, nonzero_of_vector
 from .rule import Rule, rule
-from .target import Target
+from .target import PRIMITIVE, Target
 
 MOST_AXES, MOST_SLICED_AXES = 9, 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
@@ -60,6 +60,18 @@ class PaddleExporter(Exporter):
     def emit(self, call: Call) -> list[Tensor]:
         return self._if(call) if call.op is IF else super().emit(call)
 
+    def scan(self, call: Call) -> list[Tensor]:
+        """Paddle cannot stack empty rows. Those that may be empty are stacked flat, with a spare element."""
+        horizon, types = Horizon(), self.infer(call)
+        stacked = enumerate(types[len(call.args["carried"]) :], len(call.args["carried"]))
+        packed = {i for i, typed in stacked if horizon.knows(*typed.shape) and not _at_most(1, prod(typed.shape[1:]))}
+
+        def packing(values: Sequence[Tensor]) -> list[Tensor]:
+            return [_with_spare(x) if i in packed else x for i, x in enumerate(call.args["body"](values))]
+
+        results = super().scan(Call(call.op, call.args | {"body": packing}))
+        return [x[:, :-1].reshape(types[i].shape) if i in packed else x for i, x in enumerate(results)]
+
     def _if(self, call: Call) -> list[Tensor]:
         """Paddle's loses an empty result. One that may be empty comes out flat, with a spare element and its shape."""
         horizon, types = Horizon(), self.infer(call)
@@ -68,7 +80,7 @@ class PaddleExporter(Exporter):
         def packing(body: BodyFunction, captured: Sequence[Tensor]) -> list[Tensor]:
             results: list[Tensor] = []
             for x, is_packed in zip(body(captured), are_packed, strict=True):
-                results += [pd.pad(x.reshape([x.size]), [0, 1]), pd.shape(x)] if is_packed else [x]
+                results += [_with_spare(x), pd.shape(x)] if is_packed else [x]
             return results
 
         def unpacked(flat: Tensor, sizes: Tensor, typed: Typed) -> Tensor:
@@ -96,10 +108,14 @@ class PaddleExporter(Exporter):
         return four_bytes(x.dtype)
 
 
+def _with_spare(x: Tensor) -> Tensor:
+    return pd.pad(x.reshape([x.size]), [0, 1])
+
+
 def paddle_target(target: Target) -> Target:
     """What of a target Paddle's files can hold. Its shapes and indices are int64 whatever the target says."""
     dtypes = None if target.dtypes is None else {*target.dtypes, "int64"}
-    ops = target.ops & (pd.PRIMITIVES | WRITTEN_WHOLE)
+    ops = target.ops & (PRIMITIVE.ops | WRITTEN_WHOLE)
     return Target(ops, dtypes, [rule for rule in _RULES if rule.op.name in ops])
 
 

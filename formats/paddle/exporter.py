@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.core.dtypes import read_type
 from ...dialects.errors import need
 from ...dialects.ir.signature import Signature, main_function, returned
+from ...dialects.pd.control import SCAN
 from ...lowering.call_check import call_check
 from ...lowering.to_paddle import for_paddle
 from .json_writer import write_json
@@ -29,7 +30,9 @@ def export_json(module: ModuleOp) -> str:
         writer.add("assert", [allowed, writer.combine([])], [], {"summarize": np.int64(0)})
     for column, result in enumerate(writer.block(func.body.block, arguments)):
         writer.fetch(result, column)
-    return write_json(writer.records, as_notes(signature))
+    # Read back from Paddle's loops over tensor arrays, a scan would be slow to load and to run.
+    has_scans = any(op.name == SCAN.name for op in module.walk())
+    return write_json(writer.records, as_notes(signature), str(module) if has_scans else None)
 
 
 def _paddle_names(signature: Signature) -> list[str]:

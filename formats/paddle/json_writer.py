@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
 from itertools import count
 from math import isinf
 from typing import NamedTuple
@@ -11,6 +13,8 @@ import numpy as np
 from ...dialects.errors import need
 from .json_form import DIALECTS, NEWEST_VERSION, Json
 from .records import NOTES, Record, Region, Result
+
+SOURCE = "xdsl_paddle_source"
 
 
 class TensorArray(Result):
@@ -38,14 +42,30 @@ _KINDS = {
 }
 
 
-def write_json(records: Iterable[Record], notes: Json) -> str:
+def write_json(records: Iterable[Record], notes: Json, source: str | None = None) -> str:
     """The reverse of `read_json`. An attribute that is an `int` or a `float` is written as an int32 or a float64."""
     document = {
         "base_code": {"magic": "pir", "trainable": True, "version": NEWEST_VERSION},
         "program": {"regions": [_Document().region(Region([], list(records)))]},
         NOTES: notes,  # a key that Paddle does not read
     }
+    if source is not None:
+        document[SOURCE] = {"text": source, "digest": _digest(document["program"])}
     return json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def written_source(text: str) -> str | None:
+    """The MLIR that a file was written from, if it holds that and its program has not been changed since."""
+    if f'"{SOURCE}"' in text:
+        with suppress(ValueError, LookupError, TypeError, RecursionError):  # which the importer then explains
+            document = json.loads(text)
+            if document[SOURCE]["digest"] == _digest(document["program"]):
+                return str(document[SOURCE]["text"])
+    return None
+
+
+def _digest(program: Json) -> str:
+    return sha256(json.dumps(program, sort_keys=True).encode()).hexdigest()
 
 
 class _Document:

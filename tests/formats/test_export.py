@@ -387,3 +387,16 @@ def test_an_export_holds_no_op_and_no_float64_that_the_target_lacks(exported):
     assert "t_f64" not in Path("m.json").read_text() and not {"tanh", "cumprod", "less_equal"} & paddle_ops()
     (x,) = random_arrays((5, 2), dtype="float32")
     assert_close(call(x), run(program, x), rtol=1e-5)
+
+
+def test_a_scan_comes_back_as_a_scan_unless_the_file_was_edited():
+    pdx.save(traced(lambda xs: ops.scan(lambda h, x: (h + x, h * 2), xs[0], xs)[1], [3, 2]), "m.json")
+    program, ones = pdx.load("m.json"), np.ones((3, 2))
+    assert "pd.scan" in str(program) and program(ones)[:, 0].tolist() == [2, 4, 6]
+    Path("m.json").write_text(Path("m.json").read_text().replace('"0.a_f64","D":2.0', '"0.a_f64","D":5.0'))
+    assert pdx.load("m.json")(ones)[:, 0].tolist() == [5, 10, 15]
+
+
+def test_a_library_op_is_refused_by_name():
+    with pytest.raises(pdx.Error, match=r"pd\.cholesky is a library op"):
+        pdx.save(traced(ops.cholesky, [3, 3]), "m.json")

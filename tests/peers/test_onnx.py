@@ -24,7 +24,7 @@ import run_on_onnx  # noqa: E402
 from xdsl_paddle.formats.onnx import exporter  # noqa: E402
 
 CASES = [
-    *find_cases([CONFORMANCE / "models", CONFORMANCE / "edges"]),
+    *find_cases([CONFORMANCE / "models", CONFORMANCE / "edges", CONFORMANCE / "control_flow"]),
     *find_cases([CONFORMANCE / "core", CONFORMANCE / "ops"])[::8],
 ]
 GRADIENT = pdx.vjp(pdx.load(MLP, {"x": ["batch", 4]}))

@@ -7,7 +7,7 @@ from support import CONFORMANCE
 pytest.importorskip("paddle")
 import run_on_paddle
 
-CASES = find_cases([CONFORMANCE / "core", CONFORMANCE / "models"])
+CASES = find_cases([CONFORMANCE / "core", CONFORMANCE / "models", CONFORMANCE / "control_flow"])
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
