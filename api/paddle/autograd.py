@@ -21,7 +21,7 @@ from ...interp.arguments import detached
 from ..compiling import compile
 from ..program import Program
 from ..transforms import decompose, split, vjp
-from .tensors import as_array, as_tensor
+from .tensors import View, as_array, as_tensor
 
 
 def _run(program: Program, inputs: Sequence[Array], weights: dict[str, Array], seed: int) -> Sequence[Array]:
@@ -53,6 +53,7 @@ class Differentiable:
         for place in self.signature.updates:
             self.dependencies[place] = frozenset()
         self._reached = sorted(frozenset().union(*self.dependencies))
+        self._views = {weight.name: View() for weight in self.signature.weights}
         self._halves: dict[tuple[int, ...], Halves] = {}
 
     @cached_property
@@ -70,12 +71,9 @@ class Differentiable:
         return list(_Node.apply(_Call(self._halves[wrt], tuple(tensors), seed), [_Anchor.apply(*wanted), *wanted]))
 
     def arrays(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Array], dict[str, Array]]:
-        arrays, count = list(map(as_array, tensors)), len(tensors) - len(self._weight_names)
-        return arrays[:count], dict(zip(self._weight_names, arrays[count:], strict=True))
-
-    @cached_property
-    def _weight_names(self) -> list[str]:
-        return [weight.name for weight in self.signature.weights]
+        count = len(tensors) - len(self._views)
+        weights = {name: view(x) for (name, view), x in zip(self._views.items(), tensors[count:], strict=True)}
+        return list(map(as_array, tensors[:count])), weights
 
 
 class Halves:

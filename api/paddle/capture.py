@@ -13,10 +13,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from types import MethodType
 from typing import NamedTuple
 from unittest.mock import patch
 
 import paddle
+from paddle.jit.dy2static.program_translator import convert_to_static
 from paddle.nn import Layer
 from paddle.pir import Value
 from paddle.static import InputSpec
@@ -94,8 +96,23 @@ def converted(function: Callable[..., object]) -> Callable[..., object]:
     is_nested = inspect.isfunction(function) and "<locals>" in function.__qualname__
     if is_nested and function.__name__ != "<lambda>":  # which Paddle would take to be converted already
         with suppress(OSError):  # it has no source
-            return paddle.jit.dy2static.program_translator.convert_to_static(function)
+            return convert_to_static(function)
     return paddle.jit.dy2static.Call(function)
+
+
+def _convert_forward(layer: Layer) -> None:
+    """Paddle converts a layer only if its caller is converted, which a lambda or a nested function is not."""
+    method = layer.forward
+    if not inspect.ismethod(method) or method.__module__.startswith("paddle."):
+        return
+    with suppress(OSError):  # it has no source
+        static = convert_to_static(method.__func__)
+
+        def forward(self: Layer, *args: object, **kwargs: object) -> object:
+            """Paddle may convert this one, whereas it would bind `static` to the layer twice."""
+            return static(self, *args, **kwargs)
+
+        vars(layer)["forward"] = MethodType(forward, layer)
 
 
 def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec], layers: Sequence[Layer]) -> Captured:
@@ -112,6 +129,7 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
         before = {place: paddle.pir.core._convert_into_value(tensor) for place, tensor in buffers.items()}
         for layer in layers:
             layer._buffers.clear()
+            _convert_forward(layer)
         for (layer, name), value in before.items():
             vars(layer)[name] = value
             value.stop_gradient = not buffers[layer, name].is_floating_point()  # a later value may want a gradient

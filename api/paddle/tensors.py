@@ -36,10 +36,24 @@ def as_array(tensor: paddle.Tensor) -> Array:
     if not (tensor.is_dense() and tensor.place.is_cpu_place()):
         raise Error(f"the tensor {tensor.name} is not a dense tensor on the CPU")
     dtype = dtype_of(tensor)
-    if not tensor.size:
+    if 0 in tensor.shape:
         return np.empty(tensor.shape, dtype)
     array = np.asarray(_Memory(tensor if tensor.is_contiguous() else tensor.detach().contiguous(), dtype))
     return array.view(BFLOAT16) if dtype == BFLOAT16 else array
+
+
+class View:
+    """`as_array` for a weight. A view is slow to make, so it is kept while the tensor stays where it is."""
+
+    def __init__(self) -> None:
+        self._last: tuple[paddle.Tensor, int, Array] | None = None
+
+    def __call__(self, tensor: paddle.Tensor) -> Array:
+        if self._last and self._last[0] is tensor and self._last[1] == tensor.data_ptr():
+            return self._last[2]
+        array = as_array(tensor)
+        self._last = (tensor, array.ctypes.data, array) if array.size else None
+        return array
 
 
 def as_tensor(array: Array) -> paddle.Tensor:

@@ -121,6 +121,15 @@ def test_the_printed_form(function):
         assert_close(pdx.parse(str(program))(x), [function(paddle.to_tensor(x)).numpy()])
 
 
+def test_a_layer_that_a_lambda_calls_still_branches():
+    class Branches(nn.Layer):
+        def forward(self, x):
+            return x.sin() if x.shape[0] > 2 else x.cos()
+
+    layer = Branches()
+    assert_matches_paddle(lambda x: layer(x), [MATRIX], *([x] for x in random_arrays((4, 3), (1, 2))))
+
+
 class WithLengths(nn.Layer):
     def __init__(self, rnn):
         super().__init__()
