@@ -11,9 +11,10 @@ from ...dialects.core.params import SHAPE_OF
 from ...dialects.core.schema import Arguments, Schema, flatten
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import NotStatic, OpError, need
+from .argument_forms import READ_ONE_TRIANGLE, adapt, symmetric_part
 from .declared_types import require_not_squeezed, with_declared_sizes, with_index_depth
 from .late_constants import for_each_value, late_constant
-from .op_forms import IGNORED, OPERANDS, READ_ONE_TRIANGLE, RENAMED, REWRITTEN, adapt, symmetric_part
+from .op_forms import IGNORED, OPERANDS, RENAMED, REWRITTEN
 from .records import Record
 from .result_forms import REGROUPED
 from .values import Unavailable, Value, Values

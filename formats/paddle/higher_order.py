@@ -11,8 +11,8 @@ from ...dialects.core.tape import pull_back, zeros_like
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
 from ...lowering.autodiff import HigherOrderTape
+from .argument_forms import adapt
 from .binding import attributes_of, operand_values, schemas
-from .op_forms import adapt
 from .records import Record
 from .values import Value, Values
 

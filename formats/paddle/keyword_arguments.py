@@ -14,8 +14,8 @@ from ...dialects.core.schema import flatten
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
 from ...dialects.shapes.facts import Facts
+from .argument_forms import adapt
 from .binding import attributes_of, named_operands, schemas, state_of
-from .op_forms import adapt
 from .records import ELEMENT_NAMES, Record, Result, all_records
 
 _ELEMENTS = {name: element for element, name in ELEMENT_NAMES.items()}

@@ -1,17 +1,13 @@
 """Where Paddle's ops differ from the schema of ours. Everything not named here is bound by the schema alone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.context import current
 from ...dialects.core.schema import Arguments
 from ...dialects.core.tensor import Tensor
-from ...dialects.errors import need
 from ...dialects.pd.factorizations import transposed
-from ...dialects.pd.windows import padded_as_paddle_unfolds
 
 # Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
 IGNORED = frozenset(
@@ -109,8 +105,6 @@ OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1, "array
 OPTIMIZERS = frozenset(op.name.removeprefix("pd.") for op in pd.OPS.values() if "param_out" in op.results)
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
 MISDECLARED = OPTIMIZERS | frozenset({"all", "any", "slogdet", "unique", "overlap_add"})
-# Ours give their gradient to the triangle that they read, and Paddle's share it between the two.
-READ_ONE_TRIANGLE = frozenset({"cholesky", "eigh", "eigvalsh"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 
@@ -125,54 +119,3 @@ def _sequence_mask(lengths: Tensor, width: Tensor, out_dtype: str) -> Tensor:
     if width.elements is None or not current().facts.at_most(0, width.elements.item()):
         width = pd.where(width < 0, pd.max(lengths), width)
     return (pd.arange(0, width) < lengths.reshape([*lengths.shape, 1])).astype(out_dtype)
-
-
-def symmetric_part(x: Tensor) -> Tensor:
-    return (x + transposed(x)) * 0.5
-
-
-def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
-    """Bring Paddle's arguments to our schema, whose parameter names are `known`."""
-    if "reduce_all" not in known and args.pop("reduce_all", False):
-        args["axis"] = ()
-    if name.endswith("_grad") and "axis" not in known and args.get("axis") == -1:
-        del args["axis"]  # on add_grad and its kin, -1 means NumPy's broadcasting
-    if "lambda" in args:
-        args["threshold"] = args.pop("lambda")
-    if OWN_SEED in args:
-        args["seed"] = args.pop(OWN_SEED)
-    if name == "dropout":
-        need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
-        args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
-    if name == "rnn" and len(weights := args["weight_list"]) == 2 * args["num_layers"] * (1 + args["is_bidirec"]):
-        args["weight_list"] = weights + [pd.full(w.shape[:1], 0, w.dtype) for w in weights]  # it has no biases
-    if name == "rnn_grad":
-        need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
-        args.update({"g": [args["g"], *args.pop("state_grad")]})
-    if name == "flash_attn":
-        need(args.pop("fixed_seed_offset", None) is None, "attention with its seed in a tensor is not supported")
-    if name == "random":
-        args["low"], args["high"] = args.pop("from"), args.pop("to")
-    if name == "cholesky_grad":  # Paddle's receives only the factor
-        args["x"] = pd.matmul(args["out"], args["out"], args["upper"], not args["upper"])
-    if name == "eigh_grad":
-        args["x"] = (args["vectors"] * args["values"][..., None, :]) @ transposed(args["vectors"])
-    if name == "crop_grad":
-        args["shape"] = args["g"].shape
-    if name in READ_ONE_TRIANGLE:
-        args["x"] = pd.share_data(args["x"]) + symmetric_part(args["x"] - pd.share_data(args["x"]))
-    if name in ("adam", "adamw"):  # whose coefficients Paddle passes as float32 tensors
-        del args["lazy_mode"], args["min_row_size_to_use_multithread"]  # for sparse gradients
-        numbers = (key for key in ("beta1", "beta2", "epsilon") if isinstance(args.get(key), float))
-        args.update({key: float(np.float32(args[key])) for key in numbers})
-    if name == "unfold":
-        args["x"] = padded_as_paddle_unfolds(**args)
-    if name == "set_value_grad":
-        need(
-            "starts" in args,
-            "Paddle saves it without its slice, so its gradient is wrong; use vjp on the forward program",
-        )
-    if name == "bilinear_grad":  # the gradient of the bias does not depend on its values
-        args["bias"] = pd.full([1, args["weight"].shape[0]], 0, args["g"].dtype)
-    if name == "sum_grad" and args["g"].dtype != args["x"].dtype:
-        args["dtype"] = args["g"].dtype
