@@ -177,14 +177,24 @@ def _guarding_paddle() -> AbstractContextManager[object]:
     return patches
 
 
+def _uses_stack(op: paddle.pir.Operation) -> bool:
+    if op.name() in ("cf.tuple_pop", "cf.has_elements"):
+        return not all(result.use_empty() for result in op.results())
+    return any(_uses_stack(inner) for block in op.blocks() for inner in block.ops)
+
+
 class Serialized:
     """The records of a live program, in which its values can be found."""
 
     def __init__(self, program: paddle.static.Program):
+        if any(map(_uses_stack, program.global_block().ops)):  # on which Paddle's writer aborts the process
+            raise Error(
+                "Paddle's backward pass through a branch or loop cannot be read; use vjp on the forward program"
+            )
         with tempfile.TemporaryDirectory() as folder:
             paddle.base.core.serialize_pir_program(program, f"{folder}/program.json")
             self.records = read_json(read_text(Path(folder, "program.json")))
-        self._places = {op.id(): place for place, op in enumerate(program.global_block().ops)}
+        self._places = {op.id(): place for place, op in enumerate(_written_ops(program.global_block()))}
 
     def _place(self, value: Value) -> int:
         place = self._places.get(value.get_defining_op().id())
@@ -223,8 +233,13 @@ class Serialized:
         return tensors
 
 
+def _written_ops(block: paddle.pir.Block) -> list[paddle.pir.Operation]:
+    """Paddle's writer leaves out the stacks on which its backward pass saves values."""
+    return [op for op in block.ops if op.name() not in ("cf.stack_create", "cf.tuple_push", "cf.tuple_pop")]
+
+
 def _with_records(block: paddle.pir.Block, records: list[Record]) -> Iterator[tuple[paddle.pir.Operation, Record]]:
-    for op, record in zip(block.ops, records, strict=True):
+    for op, record in zip(_written_ops(block), records, strict=True):
         yield op, record
         for inner, region in zip(op.blocks(), record.regions, strict=False):
             yield from _with_records(inner, region.records)

@@ -56,6 +56,21 @@ def test_a_static_program_trains_as_in_paddles_executor(name):
     assert_close(list(program.parameters.values()), list(theirs.values()))
 
 
+@pytest.mark.parametrize("saves_a_value", [False, True])
+def test_paddles_backward_pass_through_a_branch(saves_a_value):
+    with static_programs() as (main, _):
+        x = paddle.static.data("x", [2])
+        x.stop_gradient = False
+        y = paddle.static.nn.cond(x.sum() > 0, lambda: x.sin().sin() if saves_a_value else x.sin(), x.cos)
+        gradients = paddle.static.gradients(y.sum(), x)
+    if saves_a_value:
+        with pytest.raises(pdx.Error, match="use vjp on the forward program"):
+            pdx.from_paddle(main, outputs=gradients)
+    else:
+        ones = np.ones(2, "float32")
+        assert_close(pdx.from_paddle(main, outputs=gradients)(ones), [np.cos(ones)])
+
+
 def halves(layer, x):
     static = paddle.jit.to_static(layer, full_graph=True, backend=None)
     programs = static.forward.get_concrete_program(x)[1].train_program
