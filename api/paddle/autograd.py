@@ -4,8 +4,10 @@
 # pyright: reportIncompatibleMethodOverride=false
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
+from weakref import ref
 
 import numpy as np
 import paddle
@@ -68,7 +70,12 @@ class Differentiable:
         if wrt not in self._halves:
             self._halves[wrt] = Halves(self, wrt)
         wanted = [tensors[place] for place in wrt]
-        return list(_Node.apply(_Call(self._halves[wrt], tuple(tensors), seed), [_Anchor.apply(*wanted), *wanted]))
+        call = _Call(self._halves[wrt], tuple(tensors), seed)
+        results, guard = list(_Node.apply(call, [_Anchor.apply(*wanted), *wanted])), partial(_need_alive, ref(call))
+        for result in results:
+            if not result.stop_gradient:
+                result._register_grad_hook(guard)
+        return results
 
     def arrays(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Array], dict[str, Array]]:
         count = len(tensors) - len(self._views)
@@ -90,10 +97,19 @@ class Halves:
         return Differentiable(self.both)
 
 
-class _Call(NamedTuple):
+@dataclass
+class _Call:
     halves: Halves
     tensors: tuple[paddle.Tensor, ...]
     seed: int
+
+
+def _need_alive(call: "ref[_Call]", _: paddle.Tensor | None) -> None:
+    """`backward()` frees a `PyLayer`'s context even with `retain_graph`, and Paddle crashes if it comes there again."""
+    need(
+        call() is not None,
+        "backward() can pass through a converted layer once for each call; add up the losses, or use paddle.grad",
+    )
 
 
 class _Saved(NamedTuple):
@@ -147,7 +163,7 @@ class _Node(PyLayer):
     @staticmethod
     def backward(ctx: PyLayerContext, *given: paddle.Tensor | None) -> tuple[list[paddle.Tensor | None]]:
         saved: _Saved = ctx.saved
-        halves, tensors, seed = saved.call
+        halves, tensors, seed = saved.call.halves, saved.call.tensors, saved.call.seed
         for place, version in saved.versions.items():
             is_intact = tensors[place].inplace_version == version
             need(is_intact, f"the tensor argument {place} was changed in place, and the backward pass needs it")
@@ -163,7 +179,7 @@ class _Node(PyLayer):
 
 def _with_graph(saved: _Saved, cotangents: list[paddle.Tensor]) -> list[paddle.Tensor]:
     """The gradients as the results of another node, whose program is the forward and backward pass together."""
-    halves, tensors, seed = saved.call
+    halves, tensors, seed = saved.call.halves, saved.call.tensors, saved.call.seed
     count, updated = len(tensors) - len(saved.weights), halves.whole.signature.updates.values()
     pairs = zip(saved.weights.items(), tensors[count:], strict=True)
     weights = [as_tensor(before) if name in updated else tensor for (name, before), tensor in pairs]

@@ -275,6 +275,16 @@ def test_a_tensor_that_the_backward_pass_needs_must_not_change():
         y.sum().backward()
 
 
+def test_a_second_backward_is_an_error_and_not_a_crash():
+    layer = pdx.to_static(nn.Linear(4, 2))
+    loss = layer(paddle.ones([3, 4])).sum()
+    for _ in range(2):
+        assert_close(paddle.grad(loss, layer.bias, retain_graph=True), paddle.full([2], 3.0))
+    loss.backward(retain_graph=True)
+    with pytest.raises(Exception, match="once for each call"):
+        loss.backward()
+
+
 class Reverses(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx, x):
