@@ -13,8 +13,8 @@ from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.traits import ReadsShapeOnly
 from .algebra import in_range, index_of, pinned, same_index, substituted, total, variable
 from .meaning import MEANINGS
+from .movement import reshaped
 from .programs import Run, Step, apply, filled
-from .structured import reshaped
 from .terms import ONE, Atom, Term, added, multiplied
 from .values import Index, Symbolic, Value
 

@@ -1,4 +1,4 @@
-"""How the meaning of a primitive is declared. `elementwise.py` and `structured.py` hold the meanings."""
+"""How the meaning of a primitive is declared. The meanings are in the modules that import this one."""
 
 from collections.abc import Callable, Sequence
 from inspect import signature

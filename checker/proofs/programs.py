@@ -16,7 +16,7 @@ from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Argument, Signature, main_function, returned
 from ...dialects.shapes.dims import is_symbol
-from . import elementwise, structured  # noqa: F401  (they fill MEANINGS)
+from . import elementwise, indexing, movement, reductions  # noqa: F401  (they fill MEANINGS)
 from .algebra import at_most, atom, is_positive
 from .constants import Constants
 from .meaning import MEANINGS, Result
@@ -218,7 +218,7 @@ def _any_input(argument: Argument, symbols: dict[str, Term]) -> Symbolic:
     if argument.elements is None:
         return unknown(argument.name, shape, argument.dtype)
     sizes = tuple(from_dim(dim, symbols) for dim in argument.elements)
-    return Symbolic(shape, INT64, structured.shape(filled(sizes, INT64)).element)
+    return Symbolic(shape, INT64, movement.shape(filled(sizes, INT64)).element)
 
 
 def admit(signature: Signature, inputs: Sequence[Symbolic]) -> None:
