@@ -81,6 +81,8 @@ CASES = {
     "var": (lambda x: paddle._C_ops.var(x, [1], False, True, 1.0), MATRIX),
     "where": (paddle.where, MASK, MATRIX, MATRIX),
 }
+# unsqueeze_grad loads as a reshape, which would also take a cotangent that does not fit the result.
+DIMS = {"unsqueeze": {"x0": ["rows", "columns"], "g0": ["rows", 1, "columns"]}}
 
 
 class Gradient:
@@ -102,7 +104,7 @@ class Gradient:
             cotangents = [paddle.static.data(f"g{i}", y.shape, y.dtype) for i, y in enumerate(outputs)]
             grads = paddle.autograd.ir_backward.grad(outputs, floating, cotangents)
             self.results = [*outputs, *(grad for grad in grads if grad is not None)]
-        self.program = program
+        self.program, self.dims = program, DIMS.get(name)
         self.has_grad_ops = any(op.name().endswith("_grad") for op in program.global_block().ops)
 
     def loaded(self):
@@ -112,7 +114,7 @@ class Gradient:
                 paddle._pir_ops.fetch(mapping.look_up(result), f"out{column}", column)
         with tempfile.TemporaryDirectory() as folder:
             core.serialize_pir_program(copy, path := str(Path(folder, "gradient.json")))
-            return pdx.load(path)
+            return pdx.load(path, self.dims)
 
     def run(self, inputs):
         """The results from Paddle's executor, or the end of its error message."""
