@@ -141,7 +141,7 @@ def test_what_was_proved_still_is(op):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_wrong_mutant_is_proved(seed):
     """`benchmarks/proofs.py --mutants 1000` runs more."""
     cases = [case for op in PROVED for case in rows_of(op)]

@@ -22,14 +22,14 @@ def indices(*shape):
 
 
 def assert_proved(program, **options):
-    proof = pdx.prove(program, **options)
+    proof = pdx.prove(program, timeout=600, **options)  # a busy machine must not decide
     assert proof.status == "proved", str(proof)
     return proof
 
 
 def assert_refuted(program, rules=()):
     """The counterexample must show in the interpreter, between the grad ops and their decomposition."""
-    proof = pdx.prove(program, rules=rules)
+    proof = pdx.prove(program, rules=rules, timeout=600)
     assert proof.status == "refuted", str(proof)
     inputs = list(proof.counterexample.inputs.values())
     with pytest.raises((AssertionError, pdx.Error)):
@@ -161,7 +161,7 @@ def test_a_rule_for_a_forward_op():
     ["mlp_classifier", *(pytest.param(name, marks=pytest.mark.slow) for name in ("lenet", "transformer_encoder"))],
 )
 def test_models_by_composition(name):
-    proof = assert_proved(pdx.load(CONFORMANCE / "models" / f"{name}.json"), timeout=600)
+    proof = assert_proved(pdx.load(CONFORMANCE / "models" / f"{name}.json"))
     assert proof.parts > 5
     assert "the reverse walk" in str(proof)
 

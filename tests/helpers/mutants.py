@@ -5,7 +5,7 @@ import time
 from itertools import count
 
 import numpy as np
-from case import cotangents, run
+from case import cotangents, floating, run
 
 import xdsl_paddle as pdx
 from xdsl_paddle.checker.proofs import claims
@@ -73,9 +73,11 @@ class Subject:
     def __init__(self, case):
         program = case.program()
         self.forward, self.gradient = pdx.decompose(program), pdx.decompose(pdx.vjp(program))
-        self.samples = []
+        self.samples, rng = [], np.random.default_rng(0)
         for sizes in [case.sizes(), *case.edge_sizes()]:
             inputs = case.arrays(sizes)
+            for x in floating(inputs):  # the claim is for real inputs
+                x[~np.isfinite(x)] = rng.uniform(1, 2, x.shape)[~np.isfinite(x)]
             inputs += cotangents(run(program, *inputs))
             results = run(self.gradient, *inputs)
             if all(np.isfinite(x).all() for x in results):
