@@ -28,7 +28,10 @@ CUDA = [
     "--iree-cuda-target=sm_80",
     "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false",
 ]
-KNOWN_ON_CPU: dict[str, str] = {}
+KNOWN_ON_CPU = {
+    f"control_flow/{name}": "IREE reads past a buffer in a loop whose carried tensor changes its size"
+    for name in ("for_zero_trips", "greedy_kv_cache")
+}
 KNOWN_ON_CUDA: dict[str, str] = {}
 
 

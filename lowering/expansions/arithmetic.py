@@ -8,7 +8,7 @@ from ...dialects import pd
 from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS
 from ...dialects.core.tensor import Tensor
-from .registry import current_target, expands, offered
+from .registry import current_target, expands, offered, precisely
 
 QUOTIENT_BITS = 28  # times a float32, such a quotient is exact in float64
 
@@ -94,10 +94,10 @@ def _swapped(x: Tensor) -> Tensor:
 
 @expands(pd.sum)
 def total(out: Typed, x: Tensor, axis: tuple[int, ...]) -> Tensor:
-    """A `matmul` with ones, which must then be accurate on long rows."""
+    """A `matmul` with ones, in float64 where the target has it, so that long sums stay accurate."""
     if not offered(pd.matmul):
         return NotImplemented
     kept = [place for place in range(x.ndim) if place not in axis]
     count = prod(x.shape[place] for place in axis)
-    rows = x.transpose([*kept, *axis]).reshape([prod(out.shape), count])
-    return (rows @ pd.full([count, 1], 1, x.dtype)).reshape(out.shape)
+    rows = precisely(x).transpose([*kept, *axis]).reshape([prod(out.shape), count])
+    return (rows @ pd.full([count, 1], 1, rows.dtype)).reshape(out.shape).astype(x.dtype)

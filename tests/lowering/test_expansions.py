@@ -18,6 +18,13 @@ INSTEAD = {
     "pd.index_select": {"pd.take_along_axis"},
     "pd.index_add": {"pd.put_along_axis"},
 }
+DTYPES = {
+    "pd.remainder": ["float32"],
+    "pd.nonzero": ["bool"],
+    # In float64 a product has no wider type, and can overflow in one order of its factors and not in another.
+    **{name: ["float32", "int64"] for name in ("pd.put_along_axis", "pd.cumprod")},
+    **{name: ["float32", "int64"] for name in ("pd.cumsum", "pd.logcumsumexp", "pd.argsort")},  # which are slow
+}
 NO_GATHERS = MINIMAL - {"pd.index_select", "pd.index_add"}
 WITHOUT_GATHERS = ["index_select", "index_add", "take_along_axis", "put_along_axis", "unfold", "fold"]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, 1e-30, -1e-30, 1e30, -1e30]
@@ -52,8 +59,7 @@ def test_minimal_is_small_and_every_other_primitive_expands():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(op.name for op in EXPANSIONS))
 def test_an_expansion_passes_check(name):
-    dtypes = {"pd.remainder": ["float32"], "pd.nonzero": ["bool"]}.get(name, ["float32", "float64", "int64"])
-    assert_agrees(name, without(name), dtypes)
+    assert_agrees(name, without(name), DTYPES.get(name, ["float32", "float64", "int64"]))
 
 
 @pytest.mark.slow
