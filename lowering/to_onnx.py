@@ -47,6 +47,8 @@ class OnnxExporter(Exporter):
     def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
         if any(x is call.args.get(name) for name in ("index", "indices")):
             return four_bytes(x.dtype)
+        if call.op is pd.cumsum and x.dtype in FLOATS and self.target.has(FLOAT64):
+            return FLOAT64  # a running sum in float32 drifts
         takes_any = call.op.has(MovesData) or call.op.has(Generates) or call.op in (pd.cast, pd.nonzero)
         takes_booleans = call.op in (pd.where, pd.equal)
         return x.dtype if takes_any or (takes_booleans and x.dtype == BOOL) else four_bytes(x.dtype)
