@@ -191,7 +191,7 @@ BROKEN = [
     ("m.mlir", MLIR[:-40], "line 8"),
     ("m.mlir", "<html>\x1b[2J</html>", "line 1"),
     ("m.mlir", function("45 stray words"), "line 2: unexpected text"),
-    ("m.mlir", MLIR.replace("@main", "@other"), "no func.func @main"),
+    ("m.mlir", "func.func @a() { func.return }\nfunc.func @b() { func.return }", "no func.func @main"),
     ("m.mlir", "builtin.module {" * 5000, "nested too deeply"),
     ("m.mlir", function('%0 = pd.exp %x, x = "' + "cut short " * 20), "line 2: a string is not closed"),
     ("m.mlir", MLIR.replace("version = 1", "version = 2").replace("pd.tanh", "pd.new"), "pd.version is 2"),
