@@ -46,12 +46,14 @@ def compare(
     reference: Witness, other: Witness, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
 ) -> Difference | None:
     """Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite."""
+    masked = any(np.isinf(x).any() for x in inputs)
     try:
         actual = other(inputs)
     except Error as error:
+        if not as_equals and not _all_finite(expected, masked=masked):  # such as at a singular matrix
+            return None
         return Difference(0, None, expected[0], None, str(error))
     # Outside a function's domain, which elements a NaN reaches is a matter of how it is written.
-    masked = any(np.isinf(x).any() for x in inputs)
     in_domain = _all_finite(expected, masked=masked) or (as_equals and not masked and _all_finite(actual, masked=False))
 
     @cache

@@ -58,7 +58,7 @@ REGIMES: dict[str, Draw] = {
     "square overflows": _scaled(lambda largest: 4 * largest**0.5),
     "one small": _small,
     "all small": _small,
-    "one tiny": _scaled(lambda largest: largest**-0.4),
+    "one tiny": _scaled(lambda largest: max(largest**-0.4, 1e-40)),
     "constants": _positive,  # and among those, the programs' own constants
     "near constants": _signed,  # and the neighbours of those
     "masked": _signed,  # and -inf in the inputs that a mask would be added to

@@ -10,7 +10,7 @@ from ...dialects.core.dtypes import FLOAT64, FLOATS, Array
 from ...dialects.core.grad_op import GradOp
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import Accumulates, Elementwise, Exact
+from ...dialects.core.traits import Accumulates, Elementwise, Exact, Library
 from ...dialects.ir.signature import Signature, main_function
 from ...dialects.pd.casts import share_data
 from ...interp.arguments import ArgumentChecker
@@ -45,7 +45,7 @@ class Shaken(Eager):
     def emit(self, call: Call) -> list[Tensor]:
         results = super().emit(call)
         op = call.op.forward if isinstance(call.op, GradOp) else call.op
-        if op.has(Accumulates) or (op.has(Elementwise) and not op.has(Exact)):
+        if op.has(Accumulates) or op.has(Library) or (op.has(Elementwise) and not op.has(Exact)):
             return [self.wrap(self._shake(r.value)) if r.dtype in FLOATS else r for r in results]
         return results
 

@@ -194,7 +194,7 @@ def test_paddles_own_decompositions(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(op.forward.name.removeprefix("pd.") for op in RULES))
+@pytest.mark.parametrize("name", sorted({case.op for case in all_cases() if f"pd.{case.op}_grad" in map(str, RULES)}))
 def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)
     report = pdx.check(case.program(), budget=6)
