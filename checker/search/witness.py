@@ -17,6 +17,8 @@ from ...interp.arguments import ArgumentChecker
 from ...interp.eager import Eager
 from ...interp.interpreter import Executable, Watcher
 
+LIBRARY_ULPS = 32
+
 
 class Witness:
     def __init__(self, name: str, module: ModuleOp, parameters: Mapping[str, Array]):
@@ -45,14 +47,19 @@ class Shaken(Eager):
     def emit(self, call: Call) -> list[Tensor]:
         results = super().emit(call)
         op = call.op.forward if isinstance(call.op, GradOp) else call.op
-        if op.has(Accumulates) or op.has(Library) or (op.has(Elementwise) and not op.has(Exact)):
+        if op.has(Library):
+            return [self.wrap(self._shake(r.value, as_a_whole=True)) if r.dtype in FLOATS else r for r in results]
+        if op.has(Accumulates) or (op.has(Elementwise) and not op.has(Exact)):
             return [self.wrap(self._shake(r.value)) if r.dtype in FLOATS else r for r in results]
         return results
 
-    def _shake(self, array: Array) -> Array:
+    def _shake(self, array: Array, *, as_a_whole: bool = False) -> Array:
         wide = array.astype(FLOAT64)
         bits = (np.abs(wide).view(np.uint64) ^ self.salt) * (0x9E3779B97F4A7C15 + 2 * self.salt)
         move = ((bits ^ bits >> 29) * 0xBF58476D1CE4E5B9 >> 61).astype(FLOAT64) / 1.75 - 2
+        if as_a_whole:  # the error of a factorisation goes by the largest element
+            largest = np.max(np.abs(wide), initial=0, where=np.isfinite(wide))
+            return np.asarray(wide + move * LIBRARY_ULPS * epsilon(array) * largest * (wide != 0), array.dtype)
         return np.asarray(wide * (1 + move * epsilon(array)), array.dtype)
 
 
