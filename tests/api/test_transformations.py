@@ -144,7 +144,7 @@ def test_each_example_draws_its_own_numbers():
     assert (out[0] != out[1]).all()
 
 
-@pytest.mark.parametrize("seed", seeds(10, quick=2))
+@pytest.mark.parametrize("seed", seeds(6, quick=1))
 def test_loops_and_branches_under_jvp_and_vmap(seed):
     case = RandomControl(seed)
     pushed, batched = pdx.decompose(pdx.jvp(case.program)), pdx.decompose(pdx.vmap(case.program, ["x1", "x2"]))

@@ -185,12 +185,18 @@ def test_the_gradient_of_the_decomposition(row):
 @pytest.mark.slow
 @on_rows()
 def test_native(row):
-    """Compiled against interpreted, in float64 and in one narrower dtype."""
+    """Compiled against interpreted."""
     programs = row.dynamic
     fast = pdx.compile(programs.low)
     assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)
     for (sizes, *_, arguments), results in zip(programs.samples, programs.expected, strict=True):
         assert_same(run(fast, *arguments), results, sizes)
+
+
+@pytest.mark.slow
+@on_rows(lambda case: f"pd.{case.op}" in pdx.PRIMITIVES or case.op.endswith(("conv2d", "_norm", "softmax")))
+def test_native_in_a_narrower_dtype(row):
+    """Composites hold only primitives, so just those that become kernels of their own are among the rows."""
     dtype = ("float32", "float16", "bfloat16")[row.place % 3]
     programs = Programs(row.case, dtype=dtype)
     arguments = row.case.arrays(dtype=dtype)

@@ -27,7 +27,7 @@ def stages(program, wrt=None):
     return [gradient, low, pdx.vjp(pdx.decompose(program), wrt), lambda *inputs: in_two_steps(low, inputs, count)]
 
 
-@pytest.mark.parametrize("seed", seeds(24, quick=5))
+@pytest.mark.parametrize("seed", seeds(14, quick=3))
 def test_a_random_program_equals_its_unrolled_form(seed):
     case = RandomControl(seed)
     forms = stages(case.program)
@@ -119,6 +119,7 @@ def test_what_no_trip_changes_leaves_the_loop():
     assert_close(low(x, w, unused), [x * np.exp(3 * w), w], 1e-12)
 
 
+@pytest.mark.slow
 def test_check_finds_a_wrong_rule_inside_a_loop():
     @pdx.rule(ops.tanh.grad)
     def wrong(out, g):

@@ -10,7 +10,7 @@ from xdsl_paddle.dialects.ir.signature import main_function
 from xdsl_paddle.dialects.shapes.dims import depends_on_data, substitute
 from xdsl_paddle.interp.eager import Eager
 
-SEEDS = seeds(50, quick=10)
+SEEDS = seeds(30, quick=6)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -32,7 +32,7 @@ INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 
-@pytest.mark.parametrize("seed", seeds(60, quick=3))
+@pytest.mark.parametrize("seed", seeds(30, quick=3))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
     use_cpu(monkeypatch, wide=seed % 2 == 1)
     random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")

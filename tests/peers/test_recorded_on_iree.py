@@ -8,9 +8,11 @@ pytest.importorskip("iree.compiler")
 import run_on_iree
 
 MLP, ENCODER = (CONFORMANCE / "models" / f"{name}.npz" for name in ("mlp_classifier", "transformer_encoder"))
+# Each takes IREE two seconds to compile. `tools/run_on_iree.py` runs whole folders.
+CASES = [*find_cases([CONFORMANCE / "core"])[::4], *find_cases([MLP, ENCODER])]
 
 
-@pytest.mark.parametrize("case", find_cases([CONFORMANCE / "core", MLP, ENCODER]), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_on_the_cpu(case):
     run_on_iree.check_on_cpu(case)
 
