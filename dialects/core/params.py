@@ -198,6 +198,7 @@ SHAPE_OF = Kind("shape", lambda value, _: value.shape if isinstance(value, Tenso
 SIZES = Kind("sizes", _sizes, "either")
 SIZE = Kind("size", _size, "either")
 SCALAR = Kind("scalar", _scalar, "either", differentiable=True)
+INT = Kind("int", _int)
 INTS = Kind("ints", lambda value, _: tuple(map(_int, _sizes(value))))
 NAMES = Kind("names", lambda value, _: tuple(_text(item, None) for item in _sequence(value)))
 
@@ -220,7 +221,7 @@ Numbers: TypeAlias = Annotated[tuple[float, ...], Kind("numbers", lambda v, _: t
 _PLAIN_KINDS: dict[object, Kind] = {
     Tensor: TENSOR,
     list[Tensor]: TENSORS,
-    int: Kind("int", _int),
+    int: INT,
     float: Kind("float", lambda value, _: float(_number(value))),
     bool: Kind("bool", _one_of(False, True)),
     str: Kind("string", _text),

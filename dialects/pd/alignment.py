@@ -8,7 +8,7 @@ from ..core.op import op
 from ..core.params import Indices
 from ..core.tensor import Tensor
 from .arithmetic import maximum
-from .casts import share_data
+from .casts import with_slope
 from .constraints import require_equal, require_rank, require_shape
 from .control import emit_scan
 from .indexing import from_front_only, take_along_axis
@@ -22,11 +22,6 @@ from .slicing import narrow, pad
 from .sources import full
 
 IMPOSSIBLE = -1e30  # in place of log(0), whose differences would be NaN
-
-
-def _with_slope(x: Tensor, slope: Tensor | float) -> Tensor:
-    """`x`, with its gradient scaled."""
-    return share_data(x) + (x - share_data(x)) * slope
 
 
 @op
@@ -70,7 +65,7 @@ def warpctc(
     is_end = (positions(states) <= 2 * lengths) & (positions(states) >= 2 * lengths - 1)
     total = logsumexp(where(is_end, paths, IMPOSSIBLE), 1, keepdim=True)
     loss = where(total < IMPOSSIBLE / 2, 0, -total)
-    return _with_slope(loss, 1 / maximum(times, 1).astype(loss.dtype)) if norm_by_times else loss
+    return with_slope(loss, 1 / maximum(times, 1).astype(loss.dtype)) if norm_by_times else loss
 
 
 @op
@@ -94,7 +89,9 @@ def warprnnt(
     has_label = positions(places - 1) < lengths
     chosen = expand(where(has_label, from_front_only(label), blank)[:, None, :, None], [batch, steps, places - 1, 1])
     emits = where(running & has_label[:, None], take_along_axis(input, chosen, 3)[..., 0], 0)
-    emitted = cumsum(pad(_with_slope(emits, 1 + fastemit_lambda) if fastemit_lambda else emits, [0, 0, 0, 0, 1, 0]), 2)
+    if fastemit_lambda:
+        emits = with_slope(emits, 1 + fastemit_lambda)
+    emitted = cumsum(pad(emits, [0, 0, 0, 0, 1, 0]), 2)
     blanks = where(running & (positions(places) <= lengths)[:, None], input[..., blank], 0)
 
     def step(values: Sequence[Tensor]) -> list[Tensor]:

@@ -7,6 +7,7 @@ from ..core.op import op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Elementwise, Exact, MovesData, NoGradient
 from .constraints import following
+from .logic import isinf, where
 
 
 @primitive(Elementwise, saves=[shape_of("x")])
@@ -25,3 +26,10 @@ def share_data(x: Tensor) -> Tensor | Typed:
 def assign(x: Tensor) -> Tensor:
     """A copy of `x`."""
     return x
+
+
+def with_slope(x: Tensor, slope: Tensor | float) -> Tensor:
+    """`x`, with its gradient scaled by a positive `slope`."""
+    # An infinity less itself would be NaN. Times the slope, it stays as it is.
+    held = share_data(where(isinf(x), 0, x))
+    return held + (x - held) * slope

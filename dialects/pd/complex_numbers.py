@@ -16,7 +16,7 @@ from ..core.tensor import Tensor
 from ..core.traits import MovesData
 from ..core.user_code import ours
 from ..errors import need
-from . import arithmetic, casts, indexing, linalg, logic, movement, reduction, scans, sources, unary
+from . import arithmetic, casts, indexing, linalg, logic, movement, reduction, scans, sources, unary, views
 from .constraints import as_float, require_equal
 from .contraction import einsum
 from .trigonometry import atan2, cos, sin
@@ -84,7 +84,7 @@ def _complex_form(*ops: Op[object]) -> Callable[[Callable[..., object]], None]:
     return register
 
 
-FILLERS = ("values", "pad_value", "padding_value")  # attributes that hold elements
+FILLERS = ("value", "values", "pad_value", "padding_value")  # attributes that hold elements
 LINEAR_OPS = [
     *(arithmetic.add, arithmetic.subtract, arithmetic.add_n, logic.where, casts.share_data, scans.cumsum),
     *(reduction.sum, reduction.mean, reduction.mean_all, reduction.reduce_as),
@@ -119,6 +119,11 @@ def _part_by_part(op: Op[object], *positional: object, **named: object) -> objec
         return list(map(Complex, first, second))
     need(isinstance(first, Tensor), f"{op} does not take complex tensors")
     return Complex(lift(first), lift(second))
+
+
+@_complex_form(views.as_strided)
+def _as_strided(input: Complex, dims: object, stride: object, offset: int = 0, itemsize: int = 0) -> object:
+    return _part_by_part(views.as_strided, input, dims, stride, offset, itemsize or input.dtype.itemsize)
 
 
 @_complex_form(arithmetic.multiply)

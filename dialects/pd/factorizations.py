@@ -10,7 +10,7 @@ from ..core.params import Indices
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Broadcasts, Library, MayFail
 from ..errors import need
-from ..shapes.dims import Dim, Shape, smallest
+from ..shapes.dims import Dim, Shape, provably_differ, smallest
 from .constraints import broadcast_shape, common_dtype, require_equal, require_float, require_shape
 from .control import emit_scan
 from .diagonals import tril, triu
@@ -70,10 +70,19 @@ def triangular_solve(
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
 def solve(x: Tensor, y: Tensor) -> Tensor | Typed:
-    """The solution of `x @ out == y`. Batches broadcast, and a singular `x` is an error. Core form: `y` is matrices."""
-    if y.ndim == 1 or (y.ndim == x.ndim - 1 and y.shape == x.shape[:-1]):
+    """The solution of `x @ out == y`. Batches broadcast, and a singular `x` is an error. Core form: `y` is matrices.
+
+    `y` may also be a vector, or have one for each matrix. Where dynamic sizes leave that open, it is taken for
+    matrices unless its last size is known to be that of `x`, and the one before is not.
+    """
+    if y.ndim == 1:
         return solve(x, y[..., None])[..., 0]
-    return _solution_type(x, y)
+    if y.ndim != x.ndim - 1 or any(map(provably_differ, y.shape, x.shape)):
+        return _solution_type(x, y)
+    if y.shape == x.shape[:-1] or y.shape[-1] == x.shape[-1] != y.shape[-2]:
+        require_shape(y, x.shape[:-1])
+        return solve(x, y[..., None])[..., 0]
+    return solve(x, y[None])  # which no size can make look like vectors
 
 
 @primitive(*LAPACK, saves=["x", "out"])
@@ -169,9 +178,10 @@ def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
 def matrix_power(x: Tensor, n: int) -> Tensor:
     """`x` to an integer power, by repeated squaring. A negative one inverts it."""
     _squares(x)
+    if n < 0:
+        return matrix_power(inverse(x), -n)
     if n < 2:
-        powers = {0: lambda: expand(identity_like(x), x.shape), 1: lambda: x}
-        return powers[n]() if n >= 0 else matrix_power(inverse(x), -n)
+        return x if n == 1 else expand(identity_like(x), x.shape)
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 

@@ -11,7 +11,7 @@ from ..core.grad_op import shape_of
 from ..core.op import op
 from ..core.params import Axis, Sizes
 from ..core.tensor import Tensor
-from ..core.traits import MovesData
+from ..core.traits import KeepsHalves, MovesData
 from ..errors import need
 from ..shapes.dims import Dim, largest, static
 from .arithmetic import clip
@@ -101,7 +101,7 @@ def channel_shuffle(x: Tensor, groups: int, data_format: PlaneLayout = "NCHW") -
     return in_format(grouped.transpose([0, 2, 1, 3, 4]).reshape(x.shape), data_format)
 
 
-@op(MovesData, saves=["x", "out"])
+@op(KeepsHalves, saves=["x", "out"])
 def maxout(x: Tensor, groups: int, axis: Axis = 1) -> Tensor:
     """The largest of each run of `groups` channels. Of tied ones, the first gets the gradient."""
     count = _parts(x.shape[axis], groups)

@@ -8,10 +8,12 @@ from ..core.params import wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Broadcasts, KeepsHalves
 from ..errors import need
+from ..shapes.dims import provably_differ
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
+from .logic import where
 from .movement import expand, interleaved, left_padded
 from .slicing import roll
-from .sources import full
+from .sources import full, size_tensor
 
 FIRST_OF_THREE = 9
 
@@ -109,6 +111,15 @@ def cross(x: Tensor, y: Tensor, axis: int = FIRST_OF_THREE) -> Tensor:
     """The cross product along an axis of size 3. Paddle's default of 9 means the first such axis."""
     shape = require_shape(y, x.shape)
     need(axis != FIRST_OF_THREE or 3 in shape, "no axis is known to have size 3; name one")
-    axis = shape.index(3) if axis == FIRST_OF_THREE else wrap_axis(axis, x.ndim)
-    require_equal(shape[axis], 3)
-    return roll(x, -1, axis) * roll(y, 1, axis) - roll(x, 1, axis) * roll(y, -1, axis)
+
+    def along(axis: int) -> Tensor:
+        return roll(x, -1, axis) * roll(y, 1, axis) - roll(x, 1, axis) * roll(y, -1, axis)
+
+    if axis != FIRST_OF_THREE:
+        require_equal(shape[wrap_axis(axis, x.ndim)], 3)
+        return along(axis)
+    product = along(shape.index(3))
+    for earlier in reversed(range(shape.index(3))):  # a dynamic one may turn out to be 3
+        if not provably_differ(shape[earlier], 3):
+            product = where(size_tensor(shape[earlier]) == 3, along(earlier), product)
+    return product

@@ -209,8 +209,10 @@ def spectral_norm(
 @op(results=["out", "length"])
 def norm(x: Tensor, axis: Axis = -1, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Tensor, Tensor]:
     """`x` over `length = sqrt(sum(x * x) + epsilon)` along `axis`."""
-    length = sqrt(sum(x * x, axis, keepdim=True) + epsilon)
-    return x / length, length
+    unit = magnitude(x, (axis,), 1)  # against overflow in the square
+    shrunk = x / unit
+    length = sqrt(sum(shrunk * shrunk, axis, keepdim=True) + epsilon / unit / unit)
+    return shrunk / length, length * unit
 
 
 @op

@@ -1,14 +1,16 @@
 """Paddle's views and fills. Here each gives a new tensor, as every op does."""
 
+from typing import Annotated, cast
+
 from ..core.dtypes import INT64
 from ..core.grad_op import shape_of
 from ..core.op import op
-from ..core.params import Axis, Indices, Ints, Reference, Scalar, Sizes
+from ..core.params import INT, Axis, Indices, Ints, Kind, Reference, Scalar, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import KeepsHalves, MovesData
 from ..errors import need
 from . import indexing
-from .casts import share_data
+from .casts import with_slope
 from .indexing import embedding, from_front_only, index_add, index_select, take_along_axis
 from .movement import expand, stack
 from .ranges import positions
@@ -16,17 +18,27 @@ from .slicing import flip, from_front, narrow
 from .sources import full, full_like
 
 
+def _itemsize(given: object, x: Tensor | None) -> int:
+    """It is written out, so that the op keeps its meaning where a target or `check` computes in another dtype."""
+    itemsize = cast(int, INT.coerce(given, x))
+    return itemsize if itemsize or x is None else x.dtype.itemsize
+
+
 @op(MovesData, saves=[shape_of("input")])
-def as_strided(input: Tensor, dims: Sizes, stride: Sizes, offset: int = 0) -> Tensor:
-    """The elements of `input`, in row-major order, at `offset + sum(index * stride)`. `offset` counts bytes."""
+def as_strided(
+    input: Tensor, dims: Sizes, stride: Sizes, offset: int = 0, itemsize: Annotated[int, Kind(INT.name, _itemsize)] = 0
+) -> Tensor:
+    """The elements of `input`, in row-major order, at `offset + sum(index * stride)`.
+
+    `offset` counts bytes, of which an element takes `itemsize`: by default, as many as its dtype has.
+    """
     need(len(dims) == len(stride), "dims and stride differ in length")
-    need(offset % input.dtype.itemsize == 0, "offset must be a whole number of elements, in bytes")
-    places = full(dims, offset // input.dtype.itemsize, INT64)
+    need(itemsize > 0 and offset % itemsize == 0, "offset must be a whole number of elements, in bytes")
+    places = full(dims, offset // itemsize, INT64)
     for axis, (size, step) in enumerate(zip(dims, stride, strict=True)):
         places = places + positions(size, axis, len(dims)) * step
-    return index_select(input.reshape([input.size]), from_front_only(places).reshape([places.size])).reshape(
-        places.shape
-    )
+    elements = index_select(input.reshape([input.size]), from_front_only(places).reshape([places.size]))
+    return elements.reshape(places.shape)
 
 
 @op(MovesData, saves=[shape_of("input")])
@@ -83,4 +95,4 @@ def embedding_with_scaled_gradient(x: Indices, weight: Tensor, padding_idx: int 
     """`embedding`, where the gradient of each row is divided by the number of times that it is read."""
     rows, ids = embedding(x, weight, padding_idx), x.reshape([x.size])
     reads = index_add(full(weight.shape[:1], 0, weight.dtype), ids, full(ids.shape, 1, weight.dtype))
-    return share_data(rows) + (rows - share_data(rows)) / index_select(reads, ids).reshape([*x.shape, 1])
+    return with_slope(rows, 1 / index_select(reads, ids).reshape([*x.shape, 1]))

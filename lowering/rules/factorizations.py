@@ -1,13 +1,18 @@
 """Each is in terms of library ops and products, so it differentiates again."""
 
 from collections.abc import Sequence
+from math import nan
+
+import numpy as np
 
 from ...dialects import pd
+from ...dialects.core.dtypes import FLOAT64
 from ...dialects.core.tape import zeros_like
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import emit_if
 from ...dialects.pd.factorizations import permutation
 from ...dialects.pd.factorizations import transposed as t
+from ...dialects.pd.ranges import positions
 from ...dialects.pd.slicing import narrow
 from ...dialects.shapes.dims import Dim, smallest
 from ..rule import rule
@@ -52,21 +57,27 @@ def triangular_solve_grad(x: Tensor, out: Tensor, g: Tensor, upper: bool, unitri
 
 @rule(pd.solve.grad)
 def solve_grad(x: Tensor, out: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    dy = pd.solve(t(x), g[None])[0]  # with one more axis, it cannot be taken for a batch of vectors
+    dy = pd.solve(t(x), g)
     return -(dy @ t(out)), dy
 
 
 @rule(pd.det.grad)
-def det_grad(x: Tensor, out: Tensor, g: Tensor) -> Tensor:
+def det_grad(x: Tensor, g: Tensor) -> Tensor:
+    """The cofactors. Those that a determinant of 0, or one out of range, cannot give come from the singular values."""
+    determinant = pd.det(x)  # not the result, which in half precision has less range
+
     def by_inverse(_: Sequence[Tensor]) -> list[Tensor]:
-        return [out[..., None, None] * t(pd.inverse(x))]
+        return [determinant[..., None, None] * t(pd.inverse(x))]
 
     def by_singular_values(_: Sequence[Tensor]) -> list[Tensor]:
-        u, s, vh = pd.svd(x)
+        is_finite = pd.all(pd.isfinite(x), (-2, -1), keepdim=True)
+        u, s, vh = pd.svd(pd.where(is_finite, x, 0).astype(FLOAT64))
         others = pd.cumprod(s, -1, exclusive=True) * pd.cumprod(s, -1, exclusive=True, reverse=True)
-        return [pd.sign(pd.det(u) * pd.det(vh))[..., None, None] * (u * others[..., None, :]) @ vh]
+        cofactors = pd.sign(pd.det(u) * pd.det(vh))[..., None, None] * (u * others[..., None, :]) @ vh
+        return [pd.where(is_finite, cofactors, nan).astype(x.dtype)]
 
-    (cofactors,) = emit_if(pd.all(out != 0), by_inverse, by_singular_values)
+    is_in_range = (abs(determinant) >= float(np.finfo(x.dtype).tiny)) & pd.isfinite(determinant)
+    (cofactors,) = emit_if(pd.all(is_in_range), by_inverse, by_singular_values)
     return g[..., None, None] * cofactors
 
 
@@ -88,8 +99,11 @@ def lu_grad(out: Tensor, pivots: Tensor, g: Tensor) -> Tensor:
     below, spare = _cut(below, -1, count)
     d_beside, d_below = over_lower(g_beside), _over_transpose(_cut(g_below, -1, count)[0], square)
     d_lower, d_upper = pd.tril(g_square - d_beside @ t(beside), -1), pd.triu(g_square - t(below) @ d_below)
-    inner = pd.tril(d_lower + t(pd.tril(square, -1)) @ d_lower, -1) + pd.triu(d_upper @ t(pd.triu(square)))
-    d_top = pd.concat([_over_transpose(over_lower(inner), square), d_beside], -1)
+    # The last column of `inner` is zeros, so the last pivot, which may be 0, need not divide anything.
+    inner = pd.tril(d_lower + t(pd.tril(square, -1)) @ d_lower - d_upper @ t(pd.triu(square)), -1)
+    is_last_pivot = positions(count, 0, 2) + positions(count) == 2 * (count - 1)
+    d_square = over_lower(d_upper + _over_transpose(inner, pd.where(is_last_pivot, 1, square)))
+    d_top = pd.concat([d_square, d_beside], -1)
     permuted = pd.concat([d_top, pd.concat([d_below, zeros_like(spare)], -1)], -2)
     return permutation(pivots, out.shape[-2], out.dtype) @ permuted
 

@@ -194,17 +194,10 @@ def test_paddles_own_decompositions(name):
 
 
 WITH_RULES = sorted({case.op for case in all_cases() if f"pd.{case.op}_grad" in map(str, RULES)})
-# docs/limits.md lists these, and `check` is right to find them.
-LIMITS = {"det": "the determinant underflows", "lu": "the last pivot is 0"}
-
-
-def marked(name):
-    limits = [pytest.mark.xfail(reason=LIMITS[name], strict=True)] if name in LIMITS else []
-    return pytest.param(name, marks=limits)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", list(map(marked, WITH_RULES)))
+@pytest.mark.parametrize("name", WITH_RULES)
 def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)
     report = pdx.check(case.program(), budget=6)

@@ -22,6 +22,8 @@ FUNCTIONS = {
     "sums": (lambda z: ops.cumsum(z, 1) - z.mean(0) + z.sum(), lambda z: z.cumsum(1) - z.mean(0) + z.sum()),
     "movement": (lambda z: ops.concat([z[::-1], ops.imag(z)]), lambda z: np.concatenate([z[::-1], z.imag])),
     "padding": (lambda z: ops.pad(z, [1, 0, 0, 1], 2.0), lambda z: np.pad(z, [(1, 0), (0, 1)], constant_values=2)),
+    "diagonal": (lambda z: ops.fill_diagonal(z, 2.0), lambda z: np.where(np.eye(3, 4), 2, z)),
+    "strides": (lambda z: ops.as_strided(z, [3], [2], 16), lambda z: z.ravel()[1:7:2]),
     "where": (lambda z: ops.where(ops.real(z) > 0, z, 1j), lambda z: np.where(z.real > 0, z, 1j)),
     "fft_c2c": (lambda z: ops.fft_c2c(z, [0, 1], "ortho", False), lambda z: np.fft.ifft2(z, norm="ortho")),
     "fft_r2c": (lambda z: ops.fft_r2c(ops.real(z), [1, 0]), lambda z: np.fft.rfftn(z.real, axes=[1, 0])),
@@ -54,7 +56,7 @@ def test_large_parts_do_not_overflow():
     assert_close(traced(lambda z: z / z * abs(z))(np.array([[[3e200, 4e200]]])), np.array([[[5e200, 0]]]), 1e-15, 1e-15)
 
 
-@pytest.mark.parametrize("function", [ops.tanh, ops.max, ops.det, lambda z: z < z])
+@pytest.mark.parametrize("function", [ops.tanh, ops.max, ops.det, lambda z: z < z, lambda z: ops.maxout(z[:, :2], 1)])
 def test_other_ops_refuse_them(function):
     with pytest.raises(pdx.Error, match="complex"):
         traced(function)

@@ -35,6 +35,18 @@ def test_the_gradient_of_a_determinant_of_zero_is_the_cofactors():
         assert_close(gradient(SINGULAR), np.array([[4.0, -2.0], [-2.0, 1.0]]), 1e-12, 1e-12)
 
 
+@pytest.mark.parametrize("size", [1e-160, 1e160])
+def test_a_determinant_out_of_range_leaves_its_cofactors_right(size):
+    for gradient in forms_of_gradient(ops.det):
+        assert_close(gradient(np.array([[1.0, 2.0], [3.0, 4.0]]) * size), np.array([[4, -3], [-2, 1]]) * size, 1e-12)
+
+
+def test_a_last_pivot_of_zero_has_a_gradient():
+    """With the rows swapped, the factors of [[a, b], [c, d]] are c, d, a / c and b - a * d / c."""
+    for gradient in forms_of_gradient(lambda x: ops.lu(x)[0]):
+        assert_close(gradient(SINGULAR), np.array([[-1.5, 1.0], [1.75, 0.5]]), 1e-12, 1e-12)
+
+
 @pytest.mark.parametrize("parts", [ops.eigh, lambda x: ops.svd(x)[1::-1]])
 def test_repeated_values_have_a_finite_gradient(parts):
     """Both the trace and the sum of squares of the vectors are smooth there."""

@@ -401,3 +401,16 @@ def test_adaptive_pooling_refuses_an_empty_image(route):
     program = traced(lambda x: ops.pool2d(x, [3, 3], pooling_type="avg", adaptive=True), x)
     with pytest.raises(pdx.Error, match="pool2d needs 1 to be at most"):
         route(program)(x, np.ones((1, 1, 3, 3)))
+
+
+@every_route
+def test_norm_of_large_elements(route):
+    check(route, lambda x: ops.norm(x)[0], [3e25, 4e25], [0.6, 0.8], [1.28e-26, -0.96e-26], g=[1, 0])
+
+
+@every_route
+def test_a_scaled_gradient_keeps_an_infinite_value(route):
+    def read(table):
+        return ops.embedding_with_scaled_gradient(TWICE, table)
+
+    check(route, read, [[2], [-inf]], [[-inf], [2], [-inf]], 1)
