@@ -5,6 +5,7 @@
 
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
 import inspect
+import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -152,7 +153,8 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     except Exception as error:  # Paddle raises many kinds
         if refusals:
             raise refusals[0] from None
-        raise Error(f"Paddle could not trace it: {str(error).strip()[-500:]}") from error
+        cause = re.split(r"\n\n\s*(?=\w+Error: )", str(error))[-1]  # what follows Paddle's own traceback
+        raise Error(f"Paddle could not trace it: {cause.strip()}") from error
     program = Serialized(traced.main_program)
     tensors = program.name_weights(zip(*traced.parameters, strict=True))
     assignments = [Assignment(*place, program.id_of(value), buffers.get(place)) for place, value in assigned.items()]

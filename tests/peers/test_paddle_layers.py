@@ -58,7 +58,7 @@ def test_conversion_leaves_the_layer_alone(training):
 
 
 def test_what_cannot_be_converted_is_refused():
-    with pytest.raises(pdx.Error, match="Paddle could not trace it"):
+    with pytest.raises(pdx.Error, match=r"Paddle could not trace it: ValueError: .* operator matmul"):
         converted(nn.Linear(5, 3), ROWS)
     with pytest.raises(pdx.Error, match="or a function, not str"):
         converted("model.json", ROWS)
