@@ -54,10 +54,10 @@ def entry(op):
     if op.differentiable:
         needs = [f"`{param.name}`" + " (its shape)" * (param.kind.name == "shape") for param in op.grad.needs]
         gradient = f"Its grad op receives {', '.join([*needs, 'the cotangent'])}."
-    if op in EXPANSIONS:
-        gradient += f"\n\nFor a target without it: {inspect.cleandoc(EXPANSIONS[op].function.__doc__)}"
     if op.name.removeprefix("pd.") in PROVED:
         gradient += " Its gradient is [proved](proving.md#what-is-proved)."
+    if op in EXPANSIONS:
+        gradient += f"\n\nFor a target without it: {inspect.cleandoc(EXPANSIONS[op].function.__doc__)}"
     return f"#### {op.name.removeprefix('pd.')}\n\n`{signature(op)}`\n\n{inspect.cleandoc(op.__doc__)}\n{gradient}\n"
 
 
