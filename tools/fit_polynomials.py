@@ -37,7 +37,7 @@ def table(name: str, meaning: str, function: Function, weight: Function, single:
 
 if __name__ == "__main__":
     print('"""Coefficients, from the constant term up. `tools/fit_polynomials.py` prints this file."""\n')
-    print("from ..dialects.dtypes import FLOAT32, FLOAT64")
+    print("from ...dialects.core.dtypes import FLOAT32, FLOAT64")
     # Each weight turns an error of the polynomial into a relative error of the function that uses it.
     table(
         "EXPM1",

@@ -12,10 +12,11 @@ from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, INT64, DType, read_type
 from ...dialects.core.grad_op import used_parameters
 from ...dialects.core.params import Ints
-from ...dialects.core.schema import Schema, flatten
+from ...dialects.core.schema import Arguments, Schema, flatten
 from ...dialects.ir.operation import PdOperation
 from ...dialects.pd.control import IF, SCAN, WHILE
 from ...lowering.to_onnx import CONVOLUTIONS, TRANSPOSED
+from ..translation import translate
 from .graph import Graph, Type, element_type
 
 Sizes: TypeAlias = str | Ints
@@ -47,25 +48,15 @@ _SAME_MEANING: dict[Schema, str] = {
 
 def write_block(graph: Graph, block: Block, arguments: Sequence[str]) -> list[str]:
     """Add the nodes of a block, and return the names of what its terminator takes."""
-    values: dict[SSAValue, str] = dict(zip(block.args, arguments, strict=True))
+    return translate(block, arguments, partial(_write_op, graph))
 
-    def named(given: object) -> object:
-        if isinstance(given, list):
-            return [values[value] for value in given]
-        return values[given] if isinstance(given, SSAValue) else given
 
-    *operations, terminator = block.ops
-    for op in operations:
-        assert isinstance(op, PdOperation)
-        if op.SCHEMA in _SAME_MEANING:
-            results = graph.node(_SAME_MEANING[op.SCHEMA], *(values[operand] for operand in op.operands))
-        else:
-            given, write = op.arguments(), WRITERS[op.SCHEMA]
-            available = {param.name: named(given.get(param.name, param.default)) for param in op.SCHEMA.params}
-            available |= {"graph": graph, "results": _types(op.results), "operands": _types(op.operands)}
-            results = write(**{name: available[name] for name in used_parameters(op.SCHEMA, write, available)})
-        values.update(zip(op.results, flatten([results]), strict=True))
-    return [values[value] for value in terminator.operands]
+def _write_op(graph: Graph, op: PdOperation, args: Arguments) -> list[str]:
+    if op.SCHEMA in _SAME_MEANING:
+        return [graph.node(_SAME_MEANING[op.SCHEMA], *(args[p.name] for p in op.SCHEMA.params if p.is_tensor))]
+    write = WRITERS[op.SCHEMA]
+    available = args | {"graph": graph, "results": _types(op.results), "operands": _types(op.operands)}
+    return flatten([write(**{name: available[name] for name in used_parameters(op.SCHEMA, write, available)})])
 
 
 def _types(values: Sequence[SSAValue]) -> list[Type]:

@@ -7,7 +7,7 @@ from ...dialects import pd
 from ...dialects.core.dtypes import BOOL
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
-from ...dialects.errors import Error, need
+from ...dialects.errors import Error, need, within
 from .binding import attributes_of, call, named_operands, rewritten, schemas, state_of
 from .declared_types import as_declared, placeholder
 from .higher_order import HIGHER_ORDER, derived
@@ -31,12 +31,12 @@ _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 @contextmanager
 def _blaming(index: int, record: Record) -> Generator[None]:
+    place = f"op {index} ({record.name})"
     try:
-        yield
-    except Error as error:
-        raise Error(f"op {index} ({record.name}): {error}") from error
+        with within(place):
+            yield
     except _DAMAGE as error:
-        raise Error(f"op {index} ({record.name}) is damaged ({type(error).__name__}: {error!s:.80})") from error
+        raise Error(f"{place} is damaged ({type(error).__name__}: {error!s:.80})") from error
 
 
 def is_scratch(record: Record) -> bool:
