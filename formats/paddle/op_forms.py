@@ -5,8 +5,10 @@ from typing import Any
 
 from ...dialects import pd
 from ...dialects.core.context import current
-from ...dialects.core.schema import Arguments
+from ...dialects.core.op import Op
+from ...dialects.core.schema import Arguments, flatten
 from ...dialects.core.tensor import Tensor
+from ...dialects.pd.constraints import require_shape
 from ...dialects.pd.factorizations import transposed
 
 # Attributes that say where or how fast an op runs, or what Paddle inferred, and not what it computes.
@@ -77,8 +79,8 @@ REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = 
     },
     "reshape_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "reshape_double_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
-    "squeeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
-    "unsqueeze_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
+    "squeeze_grad": lambda operands, _: _reshaped_back(pd.squeeze, *operands),
+    "unsqueeze_grad": lambda operands, _: _reshaped_back(pd.unsqueeze, *operands),
     "flatten_grad": lambda operands, _: pd.reshape(operands[1], operands[0].shape),
     "expand_as_grad": lambda operands, _: pd.reduce_as(operands[1], operands[0].shape),
     "eigvalsh_grad": lambda operands, _: (operands[0] * operands[1][..., None, :]) @ transposed(operands[0]),
@@ -106,6 +108,13 @@ OPTIMIZERS = frozenset(op.name.removeprefix("pd.") for op in pd.OPS.values() if 
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
 MISDECLARED = OPTIMIZERS | frozenset({"all", "any", "slogdet", "unique", "overlap_add"})
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
+
+
+def _reshaped_back(forward: Op[Tensor], x: Tensor, g: Tensor, axis: Tensor | list[Tensor]) -> Tensor:
+    """The gradient of `squeeze` or `unsqueeze`. Axes that come only at run time do not tell the cotangent's shape."""
+    if all(part.elements is not None or part.size == 0 for part in flatten([axis])):
+        require_shape(g, forward(x, axis).shape)
+    return pd.reshape(g, x.shape)
 
 
 def _untransposed(g: Tensor, perm: list[int]) -> Tensor:

@@ -95,3 +95,19 @@ def test_what_the_installed_paddle_prints():
         left, right = paddle.split(paddle.nn.functional.dropout(x, training=False), 2, 1)
         paddle._C_ops.fetch(paddle.where(left > 2, left, right * 0.5), "out", 0)
     assert pdx.parse(str(program))(np.array([[1, 3, 8, 6]], "float32")).tolist() == [[4, 3]]
+
+
+@pytest.mark.parametrize(
+    ("name", "x_shape", "g_shape"), [("squeeze", (2, 1, 3), (2, 3)), ("unsqueeze", (2, 3), (2, 1, 3))]
+)
+def test_a_cotangent_must_have_the_shape_that_the_axes_give(name, x_shape, g_shape):
+    def data(id, shape):
+        return f'(%{id}) = "pd_op.data" () {{name:"in{id}"}} : () -> tensor<{"-1x" * len(shape)}f64>'
+
+    axis = '(%2) = "pd_op.full_int_array" () {dtype:int64,value:[1]} : () -> tensor<1xi64>'
+    grad = f'(%3) = "pd_op.{name}_grad" (%0, %1, %2) {{}} -> tensor<{"-1x" * len(x_shape)}f64>'
+    program = pdx.parse(text(data(0, x_shape), data(1, g_shape), axis, grad, output(3)))
+    x, g = np.zeros(x_shape), np.arange(6.0).reshape(g_shape)
+    np.testing.assert_array_equal(program(x, g), g.reshape(x_shape))
+    with pytest.raises(pdx.Error, match=r"needs in1\.0 to equal in0\.0"):
+        program(x, g.T)
