@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import nan, prod
-from typing import cast
+from typing import ClassVar, cast
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block
@@ -16,7 +16,7 @@ from ..dialects.core.params import BodyFunction, Seed
 from ..dialects.core.schema import Call
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import HasBodies, Random
-from ..dialects.errors import need
+from ..dialects.errors import Error
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.replay import replay
 from ..dialects.ir.signature import Signature, need_only_pd_ops
@@ -24,7 +24,7 @@ from ..dialects.pd.control import IF, SCAN, trip_count
 from ..dialects.pd.ranges import positions
 from ..dialects.shapes.facts import Facts
 from .expansions.functions import integer_power
-from .legalize import Legalizer, need_legal
+from .legalize import WITHOUT_LIBRARY, Legalizer, need_legal
 from .rule import rule
 from .target import Target
 
@@ -37,6 +37,9 @@ class Exporter(Legalizer):
 
     A rule gives `NotImplemented` where the system's kernel will do. Inside the rule, its own op means that kernel.
     """
+
+    SYSTEM: ClassVar[str]
+    LIBRARY_OPS: ClassVar[frozenset[str]] = frozenset()  # those that it has
 
     def __init__(self, block: Block, facts: Facts, target: Target):
         super().__init__(block, facts, target)
@@ -103,9 +106,8 @@ def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
     """A copy of a function, in the ops that the system runs as we do."""
     need_only_pd_ops(func, "exported")
     for op in func.walk():
-        need(
-            op.name not in pd.LIBRARY_OPS, f"{op.name} is a library op, and those cannot be exported; save it as .mlir"
-        )
+        if op.name in pd.LIBRARY_OPS - exporter.LIBRARY_OPS:
+            raise Error(f"{op.name} is a library op that {exporter.SYSTEM} lacks; {WITHOUT_LIBRARY}")
     with Tracer(Signature.read(func), partial(exporter, target=target)) as tracer:
         emitter = cast(Exporter, tracer.emitter)
         if any(op.has_trait(Random) and op.parent_op() is not func for op in func.walk()):

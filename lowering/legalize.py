@@ -26,6 +26,9 @@ from .target import Target
 Chain = tuple[Schema, ...]  # an op of the program, the op that its rewrite called, and so on
 # An expansion may need a size, which is computed with the op that is being expanded. It never needs more.
 DEEPEST_EXPANSION = 2
+WITHOUT_LIBRARY = (
+    "write it in primitives with pdx.rule and decompose with that rule, or run the program with pdx.compile"
+)
 
 
 class Legalizer(Emitter):

@@ -40,6 +40,8 @@ OPS = (Target.MINIMAL.ops - {pd.index_add.name}) | {
 
 
 class OnnxExporter(Exporter):
+    SYSTEM = "ONNX"
+
     def keeps(self, call: Call) -> bool:
         """ONNX Runtime convolves only float32."""
         return super().keeps(call) and (call.op.has(HasBodies) or all(x.dtype == FLOAT32 for x in call.tensors()))

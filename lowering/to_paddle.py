@@ -26,6 +26,8 @@ from ..dialects.core.traits import HasBodies
 from ..dialects.errors import need
 from ..dialects.ir.signature import Signature
 from ..dialects.pd.control import IF
+from ..dialects.pd.factorizations import transposed
+from ..dialects.pd.ranges import positions
 from ..dialects.pd.windows import plane_slides
 from ..dialects.shapes.dims import Dim, Shape, is_static
 from .expansions import movement as expansions
@@ -47,11 +49,13 @@ _WITH_GRAD_OPS = (
 WRITTEN_WHOLE = frozenset(pd.with_grad_ops(_WITH_GRAD_OPS)) | {pd.layer_norm.name}
 
 
-def _rewrites(op: Schema) -> Callable[[Callable[..., Tensor]], None]:
+def _rewrites(op: Schema) -> Callable[[Callable[..., object]], None]:
     return lambda function: _RULES.append(rule(op)(function))
 
 
 class PaddleExporter(Exporter):
+    SYSTEM, LIBRARY_OPS = "Paddle", pd.LIBRARY_OPS - {pd.suppress.name}
+
     def keeps(self, call: Call) -> bool:
         """Paddle's composite kernels on a CPU take float32 and float64."""
         floats = [x.dtype for x in call.tensors() if x.dtype.kind not in "iu"]
@@ -259,3 +263,35 @@ def _fold(
     if fits and x.dtype in FLOATS and all(move.before == move.after for move in moves):
         return NotImplemented
     return expansions.fold(out, x, output_sizes, kernel_sizes, strides, paddings, dilations)
+
+
+def _mirrored(x: Tensor) -> Tensor:
+    """The symmetric matrix of a lower triangle. Paddle shares a gradient between the two, and this gathers it again."""
+    size = x.shape[-1]
+    return pd.where(positions(size, 0, 2) >= positions(size), x, transposed(x))
+
+
+@_rewrites(pd.cholesky)
+def _cholesky(x: Tensor) -> Tensor:
+    return pd.cholesky(_mirrored(x))
+
+
+@_rewrites(pd.eigh)
+def _eigh(x: Tensor) -> tuple[Tensor, ...]:
+    return pd.eigh(_mirrored(x))
+
+
+@_rewrites(pd.solve)
+def _solve(x: Tensor, y: Tensor) -> Tensor:
+    """Paddle takes a `y` with one axis fewer than `x` for vectors, if the sizes happen to allow that."""
+    return pd.solve(x, y[None]) if y.ndim == x.ndim - 1 else NotImplemented
+
+
+@_rewrites(pd.slogdet_v2)
+def _slogdet(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Paddle takes the logarithm of the determinant, which overflows. Each swap of two rows changes the sign."""
+    factors, pivots = pd.lu(x)
+    diagonal = pd.diagonal(factors, 0, -2, -1)
+    is_swap = pivots.astype(INT64) != positions(x.shape[-1]) + 1
+    signs = pd.where(is_swap, -pd.sign(diagonal), pd.sign(diagonal))
+    return pd.prod(signs, -1), pd.log(abs(diagonal)).sum(-1)

@@ -16,9 +16,8 @@ from ...dialects.errors import Error, need
 from ...dialects.shapes.facts import Facts
 from .argument_forms import adapt
 from .binding import attributes_of, named_operands, schemas, state_of
-from .records import ELEMENT_NAMES, Record, Result, all_records
+from .records import ELEMENTS, Record, Result, all_records
 
-_ELEMENTS = {name: element for element, name in ELEMENT_NAMES.items()}
 _INTEGERS = {"axis", "kernel_size", "shape", "starts", "ends", "index", "indices", "label"}
 
 
@@ -75,6 +74,5 @@ def _implied_types(op: GradOp, record: Record, types: dict[int, Result]) -> dict
 
 
 def _declared(tensor: Tensor) -> Result:
-    return Result(
-        0, tuple(size if isinstance(size, int) else -1 for size in tensor.shape), _ELEMENTS[tensor.dtype.name]
-    )
+    shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
+    return Result(0, shape, ELEMENTS[tensor.dtype.name])

@@ -9,9 +9,7 @@ from ...dialects.core.dtypes import FLOATS, INT64, DeclaredType, DType
 from ...dialects.core.schema import Arguments
 from ...dialects.ir.signature import Argument
 from .json_writer import ANYWHERE, ON_CPU, IntArray
-from .records import ELEMENT_NAMES, Record, Region, Result
-
-_ELEMENTS = {dtype: element for element, dtype in ELEMENT_NAMES.items()}
+from .records import ELEMENTS, Record, Region, Result
 
 
 def type_of(value: Result) -> DeclaredType:
@@ -28,7 +26,8 @@ class Recorder:
     def result(self, type: DeclaredType, stopped: bool = False, id: int | None = None) -> Result:
         sizes, dtype = type
         shape = tuple(-1 if size is None else size for size in sizes)
-        return Result(id or next(self.ids), shape, _ELEMENTS[str(dtype)], stop_gradient=stopped or dtype not in FLOATS)
+        has_gradient = not stopped and (dtype in FLOATS or dtype.kind == "c")
+        return Result(id or next(self.ids), shape, ELEMENTS[dtype.name], stop_gradient=not has_gradient)
 
     def add(
         self,

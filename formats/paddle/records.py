@@ -20,6 +20,7 @@ ELEMENT_NAMES = {
     "f32": "float32",
     "f64": "float64",
 }
+ELEMENTS = {name: element for element, name in ELEMENT_NAMES.items()} | {"complex64": "c64", "complex128": "c128"}
 
 
 @dataclass(frozen=True)

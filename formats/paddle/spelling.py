@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Region
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOATS, INT32, INT64, DeclaredType, DType, read_type
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.schema import Arguments, Schema
+from ...dialects.core.schema import Arguments
 from ...dialects.ir.operation import PdOperation
 from ...dialects.pd.control import IF, SCAN, WHILE
 from ...lowering.export import four_bytes
+from ..translation import translate
 from .json_writer import ANYWHERE, ON_CPU, IntArray, TensorArray
 from .op_forms import OWN_SEED
 from .recorder import Recorder, type_of
@@ -26,25 +27,13 @@ _COUNTER: DeclaredType = ((1,), INT64)
 class Speller(Recorder):
     def block(self, block: Block, arguments: Sequence[Result]) -> list[Result]:
         """Add the records of a block, and return what its terminator takes."""
-        values: dict[SSAValue, Result] = dict(zip(block.args, arguments, strict=True))
+        return translate(block, arguments, self._op)
 
-        def translated(given: object) -> object:
-            if isinstance(given, list):
-                return [values[value] for value in given]
-            return values[given] if isinstance(given, SSAValue) else given
-
-        *operations, terminator = block.ops
-        for op in operations:
-            assert isinstance(op, PdOperation)
-            given, types = op.arguments(), list(map(read_type, op.result_types))
-            args = {param.name: translated(given.get(param.name, param.default)) for param in op.SCHEMA.params}
-            values.update(zip(op.results, self._op(op.SCHEMA, args, types), strict=True))
-        return [values[value] for value in terminator.operands]
-
-    def _op(self, op: Schema, args: Arguments, types: list[DeclaredType]) -> list[Result]:
-        control = {IF: self._if, WHILE: self._while, SCAN: self._scan}
-        if op in control:
-            return control[op](types, **args)
+    def _op(self, operation: PdOperation, args: Arguments) -> list[Result]:
+        op, types = operation.SCHEMA, list(map(read_type, operation.result_types))
+        own_methods = {IF: self._if, WHILE: self._while, SCAN: self._scan, pd.lu: self._lu, pd.fft: self._fft}
+        if op in own_methods:
+            return own_methods[op](types, **args)
         args |= {name: self.combine(value) for name, value in args.items() if isinstance(value, list)}
         slots: list[DeclaredType | None] = list(types)
         if isinstance(op, GradOp):  # Paddle's has a result for every operand
@@ -123,6 +112,20 @@ class Speller(Recorder):
             last.append(stack if dtype == array.dtype else self.cast(stack, dtype))
         return last
 
+    def _lu(self, types: list[DeclaredType], x: Result, pivot: bool) -> list[Result]:
+        """Paddle's also gives LAPACK's `info` for each matrix."""
+        info = type_of(x)[0][:-2], INT32
+        return self.add("lu", [x], [*types, info], {"pivot": pivot})[:2]
+
+    def _fft(self, types: list[DeclaredType], real: Result, imag: Result, axis: int) -> list[Result]:
+        """Paddle's takes and gives a complex tensor."""
+        sizes, dtype = types[0]
+        complex_type = sizes, np.result_type(dtype, np.complex64)
+        signal = self.add("complex", [real, imag], [complex_type])
+        attributes = {"axes": [np.int64(axis)], "normalization": "backward", "forward": True}
+        spectrum = self.add("fft_c2c", signal, [complex_type], attributes)
+        return [self.add(part, spectrum, types[:1])[0] for part in ("real", "imag")]
+
     def _array(self, type: DeclaredType) -> TensorArray:
         array = TensorArray(**vars(self.result(type)))
         self.records.append(Record("pd_op.create_array", [], [array], {"dtype": None}))
@@ -148,6 +151,8 @@ class Speller(Recorder):
                 return "shape64", self.add("cast", [x], [(x.shape, INT32)], {"dtype": INT32}), {}
             case "shape":
                 return "shape64", [args["input"]], {}
+            case "qr" if args["mode"] == "r":  # in which Paddle leaves `q` empty
+                args["mode"] = "reduced"
             case "share_data":  # the flag on the result detaches it
                 return "assign", [args["x"]], {}
             case "reduce_as":

@@ -9,6 +9,7 @@ from ...dialects.errors import Error, need
 from ...dialects.ir.attributes import decode
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import need_version
+from ..legalize import WITHOUT_LIBRARY
 from .function import LINALG, converted
 
 
@@ -34,5 +35,5 @@ def _need_primitives(func: FuncOp) -> None:
         if not isinstance(op, PdOperation) and not op.has_trait(IsTerminator):
             raise Error(f"{op.name} in {name} is not a pd op, so it cannot be converted")
         if isinstance(op, PdOperation) and not LINALG.allows(op.SCHEMA):
-            why = "has no form in linalg" if op.SCHEMA.primitive else "is not a primitive; run pd-decompose first"
-            raise Error(f"{op.name} in {name} {why}")
+            need(op.SCHEMA.primitive, f"{op.name} in {name} is not a primitive; run pd-decompose first")
+            raise Error(f"{op.name} in {name} is a library op that linalg lacks; {WITHOUT_LIBRARY}")

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 from case import run
 from click.testing import CliRunner
-from compare import assert_close
+from compare import assert_close, listed
 from other_systems import on_paddle
 from random_programs import RandomProgram
 from support import MLP, lowered, random_arrays, seeds, traced
@@ -397,6 +398,65 @@ def test_a_scan_comes_back_as_a_scan_unless_the_file_was_edited():
     assert pdx.load("m.json")(ones)[:, 0].tolist() == [5, 10, 15]
 
 
-def test_a_library_op_is_refused_by_name():
-    with pytest.raises(pdx.Error, match=r"pd\.cholesky is a library op"):
-        pdx.save(traced(ops.cholesky, [3, 3]), "m.json")
+def skewed(*shape):
+    """Its lower triangle is that of a positive definite matrix, and its upper one is not."""
+    return np.random.default_rng(0).uniform(-1, 1, shape) + 4 * np.eye(*shape[-2:])
+
+
+def symmetric(x):
+    return np.tril(x) + np.tril(x, -1).swapaxes(-1, -2)
+
+
+def magnitudes(results):
+    """The signs of eigenvectors and singular vectors are not determined."""
+    return [abs(x) for x in results]
+
+
+def fourier(x, y):
+    spectrum = np.fft.fft(x + 1j * y, axis=1)
+    return spectrum.real, spectrum.imag
+
+
+SQUARES, OBLONGS = [[skewed(2, 3, 3)], [skewed(0, 2, 2)]], [[skewed(2, 4, 3)], [skewed(1, 2, 3)]]
+# A function, NumPy's or SciPy's for it, and the arguments of each call.
+LIBRARY_CALLS = {
+    "cholesky": (ops.cholesky, lambda x: np.linalg.cholesky(symmetric(x)), *SQUARES),
+    "det": (ops.det, np.linalg.det, *SQUARES),
+    "slogdet": (ops.slogdet_v2, np.linalg.slogdet, *SQUARES, [skewed(2, 2, 2)[:, ::-1] * 1e200], [np.ones((1, 2, 2))]),
+    "solve": (ops.solve, np.linalg.solve, [skewed(2, 3, 3), skewed(3, 1)], [skewed(3, 3, 3), skewed(3, 3)]),
+    "triangular_solve": (
+        ops.triangular_solve,
+        lambda x, y: np.linalg.solve(np.triu(x), y),
+        [skewed(2, 3, 3), skewed(1, 3, 2)],
+    ),
+    "lu": (
+        lambda x: (ops.lu(x)[0], ops.lu(x)[1] - 1),
+        scipy.linalg.lu_factor,
+        [skewed(3, 3)[::-1]],
+    ),
+    "qr": (ops.qr, np.linalg.qr, *OBLONGS),
+    "qr's r": (lambda x: ops.qr(x, "r"), np.linalg.qr, *OBLONGS),
+    "eigh": (lambda x: magnitudes(ops.eigh(x)), lambda x: magnitudes(np.linalg.eigh(symmetric(x))), *SQUARES),
+    "svd": (lambda x: magnitudes(ops.svd(x)), lambda x: magnitudes(np.linalg.svd(x, False)), *OBLONGS),
+    "fft": (lambda x, y: ops.fft(x, y, 1), fourier, [skewed(2, 5, 3), counting(2, 5, 3, dtype="float64")]),
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY_CALLS)
+def test_a_library_op(exported, name):
+    function, expected, *calls = LIBRARY_CALLS[name]
+    call = exported(dynamic(function, *calls[0]))
+    for arrays in calls:
+        assert_close(call(*arrays), listed(expected(*arrays)), 1e-12, 1e-12)
+
+
+def test_a_factorisation_that_is_read_back_has_the_gradient_of_one_triangle():
+    """`sqrt(a)` and `b / sqrt(a)` are the first column of the factor of `[[a, _], [b, c]]`."""
+    pdx.save(traced(lambda x: ops.cholesky(x)[1, 0], [2, 2]), "m.json")
+    assert_close(pdx.grad(pdx.load("m.json"))(np.array([[4.0, 7], [2, 5]])), [np.array([[-0.125, 0], [0.5, 0]])], 1e-12)
+
+
+def test_a_library_op_that_paddle_lacks_is_refused_by_name():
+    program = traced(lambda boxes: ops.suppress(boxes, boxes[:, 0] > 0, 0.5), [3, 4])
+    with pytest.raises(pdx.Error, match=r"pd\.suppress is a library op that Paddle lacks; write it in primitives"):
+        pdx.save(program, "m.json")
