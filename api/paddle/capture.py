@@ -8,7 +8,7 @@ import inspect
 import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, replace
@@ -16,7 +16,6 @@ from itertools import count
 from pathlib import Path
 from types import MethodType
 from typing import NamedTuple
-from unittest.mock import patch
 
 import paddle
 from paddle.jit.dy2static.program_translator import convert_to_static
@@ -24,11 +23,12 @@ from paddle.nn import Layer
 from paddle.pir import Value
 from paddle.static import InputSpec
 
-from ...dialects.errors import Error, need
+from ...dialects.errors import Error
 from ...dialects.ir.signature import unique
 from ...formats.files import read_text
 from ...formats.paddle.json_form import read_json
-from ...formats.paddle.records import ELEMENT_NAMES, Record, Result, all_records
+from ...formats.paddle.records import ELEMENTS, Record, Result, all_records
+from .guards import guarding_paddle
 
 # What `Layer.__setattr__` and Paddle's tracing change, besides the layer's own `__dict__`.
 REGISTRIES = ("_buffers", "_parameters", "_sub_layers", "_original_funcs", "_non_persistable_buffer_names_set")
@@ -148,7 +148,7 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     for layer in layers:  # a buffer that is None stays readable
         vars(layer).update({name: None for name, old in layer._buffers.items() if old is None})
     try:
-        with paddle.enable_grad(), _guarding_paddle():
+        with paddle.enable_grad(), guarding_paddle():
             traced = paddle.jit.to_static(whole, input_spec=[list(specs)], full_graph=True).concrete_program
     except Exception as error:  # Paddle raises many kinds
         if refusals:
@@ -159,24 +159,6 @@ def capture(run: Callable[[list[Value]], list[Value]], specs: Sequence[InputSpec
     tensors = program.name_weights(zip(*traced.parameters, strict=True))
     assignments = [Assignment(*place, program.id_of(value), buffers.get(place)) for place, value in assigned.items()]
     return Captured(program.records, tensors, list(map(program.id_of, outputs)), assignments)
-
-
-def _guarding_paddle() -> AbstractContextManager[object]:
-    """Two of Paddle's ops can abort the process while it traces them."""
-    unbind, array_to_tensor = paddle._C_ops.unbind, paddle._C_ops.array_to_tensor
-
-    def static_unbind(x: Value, axis: int) -> list[Value]:
-        need(x.shape[axis] >= 0, "unbind needs a static size along its axis")
-        return unbind(x, axis)
-
-    def counted_from_front(array: Value | list[Value], axis: int, use_stack: bool) -> list[Value]:
-        rank = len((array[0] if isinstance(array, list) else array).shape) + use_stack
-        return array_to_tensor(array, axis + rank if axis < 0 else axis, use_stack)
-
-    patches = ExitStack()
-    patches.enter_context(patch.object(paddle._C_ops, "unbind", static_unbind))
-    patches.enter_context(patch.object(paddle._C_ops, "array_to_tensor", counted_from_front))
-    return patches
 
 
 def _uses_stack(op: paddle.pir.Operation) -> bool:
@@ -211,14 +193,12 @@ class Serialized:
             for value, id in zip(op.operands_source(), record.operands, strict=True):
                 if id is not None and id < 0:
                     found.update((name, id) for name, keyword in keywords.items() if keyword.is_same(value))
-        elements = {name: element for element, name in ELEMENT_NAMES.items()}
-        return [
-            Record(
-                "pd_op.data", [], [Result(found[name], tuple(x.shape), elements[x.dtype.name.lower()])], {"name": name}
-            )
-            for name, x in keywords.items()
-            if name in found
-        ]
+        inputs: list[Record] = []
+        for name, x in keywords.items():
+            if name in found:
+                result = Result(found[name], tuple(x.shape), ELEMENTS[x.dtype.name.lower()])
+                inputs.append(Record("pd_op.data", [], [result], {"name": name}))
+        return inputs
 
     def id_of(self, value: Value) -> int:
         return self.records[self._place(value)].results[value.index()].id

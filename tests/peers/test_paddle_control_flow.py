@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from case import index, real
 from live_paddle import assert_close, assert_matches_paddle, converted, paddle
+from paddle_backward import assert_backward_loads
 from support import op_names, random_arrays
 
 import xdsl_paddle as pdx
+from xdsl_paddle.api.paddle.guards import guarding_paddle
 
 nn = paddle.nn
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -66,6 +69,14 @@ def overwritten_item(x):
     return paddle.stack(items)
 
 
+def sliced_lists(x):
+    rows, blocks = [x[0]], [x]
+    for i in range(x.shape[0]):
+        rows.append(x[i].sin())
+        blocks.append(x[: i + 1].exp())
+    return paddle.stack(rows[1:3]), paddle.concat(rows[-2:]), paddle.concat(blocks[1:9]), paddle.concat(blocks[:-1])
+
+
 def two_for_each_trip(x):
     items = []
     for i in range(1, x.shape[0] + 1):
@@ -101,7 +112,7 @@ def detached_inside(x):
 
 
 FUNCTIONS = [
-    *(early_return, set_in_one_branch, over_rows_backwards, detached_inside),
+    *(early_return, set_in_one_branch, over_rows_backwards, detached_inside, sliced_lists),
     *(ragged_rows, ragged_columns, kept_if_large, until_small, overwritten_item, two_for_each_trip, nested_lists),
 ]
 
@@ -114,11 +125,22 @@ def test_python_control_flow(function):
 @pytest.mark.parametrize("function", [early_return, overwritten_item, until_small])
 def test_the_printed_form(function):
     static = paddle.jit.to_static(function, [paddle.static.InputSpec([None, None], "float64")], full_graph=True)
-    program = static.concrete_program.main_program
+    with guarding_paddle():  # without which Paddle now and then crashes as it traces a loop
+        program = static.concrete_program.main_program
     with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program):
         paddle._pir_ops.fetch(static.concrete_program.outputs[0], "out", 0)
     for x in random_arrays((4, 3), (1, 2)):
         assert_close(pdx.parse(str(program))(x), [function(paddle.to_tensor(x)).numpy()])
+
+
+def test_a_loops_arguments_do_not_point_into_paddles_memory():
+    """pybind11 gives the same object for the same address, so only copies are distinct."""
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(program := paddle.static.Program()):
+        block = program.global_block()
+        block.add_arg(paddle.static.data("x", [1]).type())
+    with guarding_paddle():
+        (first,), (second,) = block.args(), block.args()
+    assert first is not second and first.is_same(second)
 
 
 def test_a_layer_that_a_lambda_calls_still_branches():
@@ -158,6 +180,14 @@ def test_recurrent_layers(name):
     specs = [pdx.InputSpec([None, None, 3]), pdx.InputSpec([None], "int64")]
     first, second = random_arrays((3, 4, 3), (1, 1, 3), dtype="float32")
     assert_matches_paddle(WithLengths(LAYERS[name]()), specs, [first, [2, 4, 1]], [second, [1]])
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "relu"])
+def test_paddles_own_rnn_grad(name, tmp_path):
+    paddle.seed(0)
+    arrays = [*random_arrays((3, 4, 3), dtype="float32"), np.array([2, 4, 1])]
+    assert_backward_loads(WithLengths(LAYERS[name]()), [real("n", 4, 3), index("n", into=4)], tmp_path, arrays)
+    assert '"1.rnn_grad"' in (tmp_path / "model.json").read_text()
 
 
 def test_a_recurrent_layer_without_biases():
