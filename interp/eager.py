@@ -9,7 +9,7 @@ from ..dialects.core.grad_op import GradOp
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts, HasBodies
-from ..dialects.errors import need
+from ..dialects.errors import Error
 from ..dialects.shapes.dims import Dim, Shape
 from ..dialects.shapes.facts import Facts
 from .adjoints.registry import ADJOINTS
@@ -51,7 +51,8 @@ class Eager(Context):
         return results
 
     def elements(self, tensor: Tensor) -> list[Dim]:
-        need(tensor.dtype not in FLOATS, f"sizes must be integers, not {tensor}")
+        if tensor.dtype in FLOATS:
+            raise Error(f"sizes must be integers, not {tensor}")
         return tensor.value.ravel().tolist()
 
     def sizes(self, dims: Shape) -> Tensor:

@@ -29,6 +29,7 @@ DEEPEST_EXPANSION = 2
 WITHOUT_LIBRARY = (
     "write it in primitives with pdx.rule and decompose with that rule, or run the program with pdx.compile"
 )
+_NO_CHILD = NoneAttr()
 
 
 class Legalizer(Emitter):
@@ -56,7 +57,7 @@ class Legalizer(Emitter):
         super().reach(operation)
         # The location tells which op each new operation came from.
         if isinstance(operation, PdOperation) and not operation.SCHEMA.primitive:
-            self.location = NameLoc(StringAttr(f"{operation.name}#{self.reached}"), NoneAttr())
+            self.location = NameLoc(StringAttr(f"{operation.name}#{self.reached}"), _NO_CHILD)
         self.reached += 1
 
     def emit(self, call: Call) -> list[Tensor]:

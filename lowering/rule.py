@@ -97,12 +97,14 @@ class GradientRule(Rule):
         if type(grad) is not Tensor or grad.dtype not in FLOATS:
             raise Error(f"its rule must return a floating-point tensor or None for {name}, not {grad!r:.40}")
         need(grad.facts.root is primal.facts.root, f"its rule returns a tensor from another trace for {name}")
+        if grad.shape == primal.shape:
+            return grad.astype(primal.dtype)
         if self.grad.forward.has(Broadcasts):
             try:
                 grad = pd.reduce_as(grad, primal.shape)
             except Error as error:
                 raise Error(f"its rule returns {grad} for {name}, which cannot be summed to {primal}") from error
-        elif grad.shape != primal.shape:
+        else:
             # Reducing here would hide a wrong shape. This only checks what could not be proven.
             need(not _cannot_have_shape(grad, primal), f"its rule returns {grad} for {name}, which is {primal}")
             grad = pd.reshape(grad, primal.shape)

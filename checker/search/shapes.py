@@ -50,7 +50,7 @@ class ShapeSpace:
     def realise(self, pattern: Pattern, least: int = 2) -> Sizes | None:
         """The smallest sizes in a class, for the first dims. If it can, it leaves no tensor empty."""
         names = self.free[: len(pattern)]
-        labels: dict[str, Dim] = {n: p if p < 2 else symbol(f"L{p}", 2) for n, p in zip(names, pattern, strict=True)}
+        labels: dict[str, Dim] = {n: p if p < 2 else symbol(f"#{p}", 2) for n, p in zip(names, pattern, strict=True)}
 
         def within(requirements: list[Requirement]) -> list[Requirement]:
             return [r for r in requirements if symbols(r.left, r.right) <= labels.keys()]

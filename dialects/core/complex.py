@@ -15,6 +15,7 @@ PART_DTYPES: dict[object, DType] = {
     "complex64": FLOAT32,
     "complex128": FLOAT64,
 }
+_PLAIN = frozenset({Tensor, int, float, bool, type(None)})
 
 
 class Complex(Tensor):
@@ -31,7 +32,7 @@ class Complex(Tensor):
 def involves_complex(arguments: Iterable[object]) -> bool:
     """Whether one is a complex tensor or number, or a list with one, or names a complex dtype."""
     for value in arguments:
-        if type(value) is Tensor:
+        if type(value) in _PLAIN:
             continue
         if isinstance(value, Complex | complex) or (isinstance(value, str | np.dtype) and value in PART_DTYPES):
             return True

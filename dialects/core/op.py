@@ -19,6 +19,7 @@ from .user_code import ours
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+_RESULT_TYPES = frozenset({Tensor, Typed})
 
 
 class Op(Schema, Generic[R]):
@@ -43,7 +44,7 @@ class Op(Schema, Generic[R]):
 
     @ours
     def __call__(self, *args: object, **kwargs: object) -> R:
-        if involves_complex(args) or involves_complex(kwargs.values()):
+        if involves_complex((*args, *kwargs.values())):
             if self.complex_form is None:
                 raise OpError(self.name, "it does not take complex tensors; use ops.real, ops.imag or ops.as_real")
             return cast(R, self.complex_form(*args, **kwargs))
@@ -81,7 +82,7 @@ class Op(Schema, Generic[R]):
     def _apply(self, call: Call) -> Expansion:
         returned = self.function(**call.args)
         results = [*returned] if type(returned) is tuple or type(returned) is list else [returned]
-        if not results or not all(type(result) in (Tensor, Typed) for result in results):
+        if not results or not _RESULT_TYPES.issuperset(map(type, results)):
             raise Error("an op's function must return tensors")
         if not self.returns_list and len(results) != len(self.results):
             raise Error(f"the function returns {len(results)} tensors, and `results` names {len(self.results)}")

@@ -50,18 +50,28 @@ def lift(value: object, like: Tensor | None = None) -> Tensor:
         if not current().facts.is_within(value.facts):
             raise Error("a tensor from another trace is used here")
         return value
+    if type(value) in (int, float) and like is not None and like.dtype in FLOATS:  # by far the commonest constant
+        return ops.full((), float(_number(value)), like.dtype)
     need(not isinstance(value, Tensor), "a complex tensor cannot stand here; ops.as_real gives its parts")
     if isinstance(value, DynamicFloat):
         return lift(value.tensor).astype(like.dtype if like is not None else FLOAT32)
     if isinstance(value, Expr):
-        dtype = like.dtype if like is not None else INT64
-        if dtype.kind in "iu" and dtype.itemsize < 4:  # ordinary sizes would wrap around
-            current().facts.require(np.iinfo(dtype).min, "<=", value)
-            current().facts.require(value, "<=", np.iinfo(dtype).max)
-        return current().sizes((value,)).reshape([]).astype(dtype)
+        return _lift_dim(value, like.dtype if like is not None else INT64)
+    return _lift_constant(value, like)
+
+
+def _lift_dim(dim: Expr, dtype: DType) -> Tensor:
+    if dtype.kind in "iu" and dtype.itemsize < 4:  # ordinary sizes would wrap around
+        current().facts.require(np.iinfo(dtype).min, "<=", dim)
+        current().facts.require(dim, "<=", np.iinfo(dtype).max)
+    return current().sizes((dim,)).reshape([]).astype(dtype)
+
+
+def _lift_constant(value: object, like: Tensor | None) -> Tensor:
     need(value is not None, "a tensor is needed, not None")
     array = np.asarray(value)
-    need(array.dtype.kind in "biuf" or array.dtype in FLOATS, f"a tensor or a number is needed, not {value!r:.40}")
+    if array.dtype.kind not in "biuf" and array.dtype not in FLOATS:
+        raise Error(f"a tensor or a number is needed, not {value!r:.40}")
     if isinstance(value, np.ndarray):
         dtype = array.dtype
     elif like is not None:
@@ -74,7 +84,8 @@ def lift(value: object, like: Tensor | None = None) -> Tensor:
     if dtype not in FLOATS:
         for number in numbers:
             fits = number in (0, 1) if dtype == BOOL else number % 1 == 0
-            need(fits, f"{number} is not a value of {dtype}; cast the tensor first")
+            if not fits:
+                raise Error(f"{number} is not a value of {dtype}; cast the tensor first")
     return ops.assign_value(array.shape, dtype, numbers) if array.ndim else ops.full((), numbers[0], dtype)
 
 
@@ -112,6 +123,8 @@ def _number(value: object, _: object = None) -> float:
 
 
 def _int(value: object, _: object = None) -> int:
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return value
     if isinstance(value, Tensor):
         value = _size(value)
     if isinstance(value, Expr):
@@ -123,10 +136,9 @@ def _int(value: object, _: object = None) -> int:
 
 def _sizes(value: object, _: object = None) -> Shape:
     dims: list[Dim] = []
-    context = current()
     for item in _sequence(value):
         if isinstance(item, Tensor):
-            dims += context.elements(item)
+            dims += current().elements(item)
         else:
             dims.append(item if isinstance(item, Expr) else _int(item))
     return tuple(dims)
@@ -141,7 +153,8 @@ def _size(value: object, _: object = None) -> Dim:
 def _scalar(value: object, _: object) -> float | Tensor:
     if isinstance(value, Tensor | Expr | DynamicFloat):
         tensor = lift(value)
-        need(tensor.size == 1, f"a single number is needed, not {tensor}")
+        if tensor.size != 1:
+            raise Error(f"a single number is needed, not {tensor}")
         return tensor
     return _number(value)
 
@@ -249,6 +262,14 @@ class Param:
     @property
     def is_single_operand(self) -> bool:
         return self.kind.stored == "operand" and not self.optional
+
+    def is_default(self, value: object) -> bool:
+        """Or else absent. By their text, 0 differs from 0.0 and from -0.0."""
+        return (
+            value is None
+            or value is self.default
+            or (self.default is not REQUIRED and repr(value) == repr(self.default))
+        )
 
     @staticmethod
     def declared(name: str, annotation: Any, default: object = REQUIRED) -> "Param":

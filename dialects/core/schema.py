@@ -37,7 +37,7 @@ class Call(NamedTuple):
     def given(self) -> Arguments:
         """The arguments that are not at their defaults."""
         pairs = ((param, self.args.get(param.name)) for param in self.op.params)
-        return {param.name: value for param, value in pairs if value is not None and repr(value) != repr(param.default)}
+        return {param.name: value for param, value in pairs if not param.is_default(value)}
 
     def __str__(self) -> str:
         shown = (f"{name}={list(value) if type(value) is tuple else value}" for name, value in self.given().items())
@@ -131,7 +131,9 @@ class Schema(ABC):
         """The operand that axes refer to, and whose dtype plain numbers take."""
         for name in self._value_operands:
             value = given.get(name)
-            for item in value if isinstance(value, list | tuple) else (value,):
+            if type(value) is Tensor:
+                return value
+            for item in value if isinstance(value, list | tuple) else ():
                 if type(item) is Tensor:
                     return item
         return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..errors import Error, need
+from ..errors import Error
 from ..shapes.dims import Dim, Expr, Shape, is_static, static
 from ..shapes.facts import Facts
 from .dtypes import INT32, INT64, Array, DType, describe
@@ -122,7 +122,8 @@ class Tensor:
         """Takes integers, which may be 0-d tensors, slices, None and an ellipsis."""
         items = list(key) if isinstance(key, tuple) else [key]
         used = sum(item is not None and item is not ... for item in items)
-        need(used <= self.ndim, f"too many indices for {self}")
+        if used > self.ndim:
+            raise Error(f"too many indices for {self}")
         x, axis, skipped = self, 0, self.ndim - used
         for item in items:
             if item is ...:

@@ -97,11 +97,12 @@ class Emitter(Symbolic):
                 continue
             if param.kind.stored != "attribute":
                 group = self._operands(param, value)
-                operands += (self.local(tensor).value for tensor in group)
+                for tensor in group:
+                    operands.append(self.local(tensor).value)
                 counts.append(len(group))
                 if group:
                     continue
-            if value is not None and repr(value) != repr(param.default):
+            if not param.is_default(value):
                 constants[param.name] = value
         layout = (call.op, *counts, repr(constants))  # by their text, 0 differs from 0.0 and from -0.0
         key = (layout, *operands, *regions)
@@ -135,15 +136,10 @@ class Emitter(Symbolic):
     ) -> Operation:
         result_types = tuple(tensor_type(typed.shape, typed.dtype) for typed in types)
         old = self.before
-        # The operation that is being rewritten may come out just as it is.
-        is_alike = type(old) is cls and (old.properties, old.result_types) == (properties, result_types)
-        if (
-            is_alike
-            and self.keeps_unchanged
-            and list(map(self._latest, old.operands)) == operands
-            and are_same(old.regions, regions)
-        ):
-            return old
+        if type(old) is cls and self.keeps_unchanged:  # the operation that is being rewritten may come out as it is
+            is_alike = (old.properties, old.result_types) == (properties, result_types)
+            if is_alike and list(map(self._latest, old.operands)) == operands and are_same(old.regions, regions):
+                return old
         new = cls.create(
             operands=operands, result_types=result_types, properties=properties, regions=regions, location=self.location
         )
@@ -286,10 +282,18 @@ def _pinned(call: Call) -> list[Tensor]:
     return call.args["captured"] if isinstance(call.op, GradOp) else []
 
 
+def _is_dead(operation: Operation) -> bool:
+    for result in operation.results:
+        if result.first_use is not None:
+            return False
+    has_no_effects = isinstance(operation, PdOperation) and not operation.regions
+    return has_no_effects or is_trivially_dead(operation)
+
+
 def remove_dead_code(block: Block, listener: PatternRewriterListener | None = None) -> None:
     """One pass from the end, which is all that a block needs."""
     for operation in list(reversed(block.ops)):
-        if is_trivially_dead(operation):
+        if _is_dead(operation):
             if listener:
                 listener.handle_operation_removal(operation)
             block.erase_op(operation, safe_erase=False)

@@ -88,6 +88,9 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         regions = [given[name] for name in self.BODIES]
         Operation.__init__(self, operands=values, result_types=types, properties=properties, regions=regions)
 
+    def __post_init__(self) -> None:
+        """No attribute has a default in the IR, so each new operation is spared xDSL's search for one."""
+
     @classmethod
     def from_arguments(
         cls, given: Arguments, types: Sequence[Attribute], attributes: dict[str, Attribute], location: LocationAttr

@@ -1,6 +1,7 @@
 """The one walk over a block. What it does is up to the current context: analyse, rewrite, copy, convert or run."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, Region, SSAValue
@@ -30,19 +31,22 @@ class BlockBody(Body):
         is_whole = len(region.blocks) == 1 and isinstance(region.block.last_op, ending)
         need(is_whole, f"{name} must be one block that ends in {ending.name}")
 
+    @cached_property
+    def argument_types(self) -> list[DeclaredType]:
+        return [read_type(value.type) for value in self.region.block.args]
+
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        declared = [read_type(value.type) for value in self.region.block.args]
-        if [len(sizes) for sizes, _ in declared] != [x.ndim for x in inputs] or not all(
-            map(_has_dtype, inputs, declared)
-        ):
+        declared = self.argument_types
+        if len(inputs) != len(declared) or not all(map(_fits, inputs, declared)):
             takes = ", ".join(describe(*type) for type in declared)
             raise Error(f"{self.name} takes ({takes}), and is given ({', '.join(map(str, inputs))})")
         return replay(self.region.block, inputs)
 
 
-def _has_dtype(x: Tensor, declared: DeclaredType) -> bool:
+def _fits(x: Tensor, declared: DeclaredType) -> bool:
     """A context that computes more precisely than the types say is at liberty to."""
-    return x.dtype == declared[1] or not current().keeps_types
+    sizes, dtype = declared
+    return x.ndim == len(sizes) and (x.dtype == dtype or not current().keeps_types)
 
 
 def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor] | None = None) -> list[Tensor]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Literal, SupportsIndex, cast, get_args
 
@@ -29,6 +30,7 @@ TARGET_FIELDS = ("keeps", "lacks", "dtypes")
 Role = Literal["input", "cotangent", "parameter", "buffer"]
 
 
+@lru_cache(maxsize=4096)
 def unnamed_dim(argument: str, axis: int) -> Expr:
     """The symbol of a `?` that has no name, such as `x0.1`. An odd or long name is replaced by its digest."""
     if not re.fullmatch(r"[^\W\d]\w{0,63}", argument):
@@ -95,11 +97,13 @@ class Argument:
     def with_dims(self, dims: Sequence[object]) -> "Argument":
         """Name or fix dynamic dims. An entry of None leaves a dim as it is."""
         new = read_dims(self.name, dims)
-        need(len(new) == len(self.shape), f"{list(dims)} has {len(new)} dims, and does not fit {self}")
+        if len(new) != len(self.shape):
+            raise Error(f"{list(dims)} has {len(new)} dims, and does not fit {self}")
         shape: list[Dim] = []
         for axis, (old, dim) in enumerate(zip(self.shape, new, strict=True)):
             dim = old if dim == unnamed_dim(self.name, axis) else dim
-            need(isinstance(old, Expr) or dim == old, f"{list(dims)} does not fit {self}: axis {axis} is {old}")
+            if isinstance(old, int) and dim != old:
+                raise Error(f"{list(dims)} does not fit {self}: axis {axis} is {old}")
             shape.append(dim)
         return replace(self, shape=tuple(shape))
 
@@ -122,7 +126,8 @@ class Argument:
     def read(value: BlockArgument, attributes: DictionaryAttr | None, default_name: str) -> "Argument":
         entries = _entries(attributes.data if attributes else {}, ["name", "dims", "role", "elements"])
         role = entries.get("role", "input")
-        need(isinstance(role, str) and role in get_args(Role), f"unknown pd.role; {suggest(role, get_args(Role))}")
+        if role not in get_args(Role):
+            raise Error(f"unknown pd.role; {suggest(role, get_args(Role))}")
         argument = Argument.declared(entries.get("name", default_name), *read_type(value.type), cast(Role, role))
         if "dims" in entries:
             argument = argument.with_dims(entries["dims"])
@@ -137,7 +142,8 @@ class Argument:
 def _entries(attributes: Mapping[str, Attribute], known: Sequence[str]) -> dict[str, Any]:
     entries = {key.removeprefix("pd."): decode(value) for key, value in attributes.items() if key.startswith("pd.")}
     for key in entries:
-        need(key in known, f"unknown attribute pd.{key}; {suggest(key, [f'pd.{name}' for name in known])}")
+        if key not in known:
+            raise Error(f"unknown attribute pd.{key}; {suggest(key, [f'pd.{name}' for name in known])}")
     return entries
 
 

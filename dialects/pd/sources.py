@@ -10,18 +10,22 @@ from ..core.op import op, primitive
 from ..core.params import Ints, Number, Numbers, Reference, Scalar, Sizes, wrap_axis
 from ..core.tensor import Tensor, as_objects
 from ..core.traits import Constant, KeepsHalves, NoGradient, ReadsShapeOnly
-from ..errors import need
+from ..errors import Error, need
 from ..shapes.dims import Dim
 from .constraints import following, replaced
 from .movement import expand
 
 
 def _as_element(value: float, dtype: DType) -> float:
-    if dtype in FLOATS or dtype == BOOL:
-        return float(value) if dtype in FLOATS else bool(value)
+    if dtype in FLOATS:
+        return float(value)
+    if dtype == BOOL:
+        return bool(value)
     if value == 2.0**63:  # Paddle saves the largest int64 as a double
         return 2**63 - 1
-    need(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"{value} is not a value of {dtype}")
+    limits = np.iinfo(dtype)
+    if not limits.min <= value <= limits.max:
+        raise Error(f"{value} is not a value of {dtype}")
     return int(value)
 
 

@@ -22,6 +22,9 @@ PROOF_BUDGET = 40  # the inequalities that one proof may try, after which it is 
 PROOF_DEPTH = 3
 LONGEST_QUOTIENT = 32  # in terms; a division that is not exact could run on for very long
 
+# A program asks about the same few dims again and again. They go by their text, so a name has one range everywhere.
+_remembered = lru_cache(maxsize=4096, typed=True)
+
 
 @dataclass(frozen=True, slots=True)
 class Atom:
@@ -68,19 +71,10 @@ class Expr:
         raise Error(f"the size {self} is known only at run time, so it has no truth value")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        return _collect([*self.terms.items(), *terms(other).items()])
+        return _sum(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        if other == 1:
-            return self
-        if len(self.terms) * len(terms(other)) > MOST_TERMS:
-            raise Error(f"a product of sizes would have more than {MOST_TERMS} terms")
-        pairs = ((m + n, a * b) for m, a in self.terms.items() for n, b in terms(other).items())
-        return _collect((tuple(sorted(m, key=lambda atom: atom.text)), factor) for m, factor in pairs)
+        return _product(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -105,6 +99,19 @@ class Expr:
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
+
+
+@_remembered
+def _sum(a: Expr, b: Dim) -> Dim:
+    return _collect([*a.terms.items(), *terms(b).items()])
+
+
+@_remembered
+def _product(a: Expr, b: Dim) -> Dim:
+    if len(a.terms) * len(terms(b)) > MOST_TERMS:
+        raise Error(f"a product of sizes would have more than {MOST_TERMS} terms")
+    pairs = ((m + n, p * q) for m, p in a.terms.items() for n, q in terms(b).items())
+    return _collect((tuple(sorted(m, key=lambda atom: atom.text)), factor) for m, factor in pairs)
 
 
 def _term_text(monomial: Monomial, factor: int) -> str:
@@ -135,6 +142,7 @@ def _apply(function: str, args: Iterable[Dim], low: float, high: float) -> Expr:
     return of_atom(Atom(f"{function}({', '.join(map(str, args))})", low, high, function, args))
 
 
+@_remembered
 def of_atom(atom: Atom) -> Expr:
     return Expr({(atom,): 1})
 
@@ -195,7 +203,7 @@ def linear_atoms(dim: Dim) -> Iterator[tuple[Atom, int, Dim]]:
             yield monomial[0], factor, _collect(term for term in terms(dim).items() if term[0] != monomial)
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def provably_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
     """By the ranges of its terms, or else by cases.
 
@@ -225,7 +233,7 @@ def provably_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
     return prove(dim, depth)
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def provably_differ(a: Dim, b: Dim) -> bool:
     difference = a - b
     low, high = bounds(difference)
@@ -257,6 +265,7 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
     return quotient
 
 
+@_remembered
 def floordiv(a: Dim, b: Dim) -> Dim:
     if b == 0:
         raise Error("a size is divided by zero")
@@ -290,7 +299,8 @@ def _candidates(dim: Dim, function: str) -> list[Dim]:
     return [dim]
 
 
-def _extreme(function: str, dims: Iterable[Dim]) -> Dim:
+@_remembered
+def _extreme(function: str, dims: Shape) -> Dim:
     pick, sign = (max, 1) if function == "max" else (min, -1)
     kept: list[Dim] = []
     for dim in sorted({candidate for each in dims for candidate in _candidates(each, function)}, key=str):
@@ -308,7 +318,7 @@ def smallest(*dims: Dim) -> Dim:
     return min(static(*dims)) if is_static(dims) else _extreme("min", dims)
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def bcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, provided that they do. It is not their maximum: 1 with 0 gives 0."""
     found = sorted({member for dim in dims for member in members(dim, "bcast")} - {1}, key=str)

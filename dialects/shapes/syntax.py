@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from ..errors import Error
 from .dims import FUNCTIONS, Dim, symbol
@@ -19,6 +20,7 @@ _OPERATORS: dict[type, Callable[..., Dim]] = {
 }
 
 
+@lru_cache(maxsize=4096)
 def parse_dim(text: str) -> Dim:
     def read(node: ast.expr) -> Dim:
         dim = combine(node)
