@@ -5,8 +5,16 @@ from functools import cache
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
-from xdsl.interpreters.func import FuncFunctions
+from xdsl.dialects.func import ReturnOp
+from xdsl.interpreter import (
+    Interpreter,
+    InterpreterFunctions,
+    PythonValues,
+    ReturnedValues,
+    impl,
+    impl_terminator,
+    register_impls,
+)
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import pd
@@ -49,6 +57,15 @@ def all_functions() -> type[OpFunctions]:
     return functions_for(cls for cls in pd.dialect().operations if issubclass(cls, PdOperation))
 
 
+@register_impls
+class _Returning(InterpreterFunctions):
+    """In place of xDSL's `FuncFunctions`, whose package imports every dialect that it can run, which is slow."""
+
+    @impl_terminator(ReturnOp)
+    def run_return(self, _: Interpreter, op: ReturnOp, arrays: PythonValues) -> tuple[ReturnedValues, PythonValues]:
+        return ReturnedValues(arrays), ()
+
+
 class Executable:
     """What is worked out once for all runs of a function."""
 
@@ -66,11 +83,11 @@ class Executable:
         functions = self.functions()
         functions.eager, functions.decoded = eager, self.decoded
         interpreter = Interpreter(self.module)
-        interpreter.register_implementations(FuncFunctions())
+        interpreter.register_implementations(_Returning())
         interpreter.register_implementations(functions)
         interpreter.listeners = (_Freeing(interpreter, self.dying, watch),)
         try:
-            return interpreter.call_op(self.func, tuple(arrays))
+            return interpreter.run_ssacfg_region(self.func.body, tuple(arrays))
         finally:
             interpreter.listeners = ()  # they refer to each other
 
