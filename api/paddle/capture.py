@@ -65,7 +65,9 @@ class Captured:
 
 def layers_of(function: object) -> list[Layer]:
     """The layers that a callable is or refers to, with their sublayers."""
-    reached = [function := function.function if isinstance(function, Wrapper) else function]
+    if isinstance(function, Wrapper):
+        function = function.function
+    reached = [function]
     if inspect.isfunction(function) or inspect.ismethod(function):
         names = inspect.getclosurevars(function)
         reached = [getattr(function, "__self__", None), *names.nonlocals.values(), *names.globals.values()]

@@ -4,7 +4,6 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from enum import Enum
 from functools import update_wrapper
 from warnings import warn
 
@@ -16,12 +15,12 @@ from ...dialects.errors import Error, need
 from ...formats.paddle.supplied import Supplied
 from ..tracing import InputSpec
 from .capture import Wrapper, converted
-from .conversion import PLAIN, Conversion, Dims, Invocation, Refused
+from .conversion import Conversion, Dims, Invocation, Refused
+from .situation import argument_key, layer_key, outer_values, setting_key
 from .trees import map_leaves, outline
 
 MOST_QUIET_CONVERSIONS = 16
 MOST_REMEMBERED_SHAPES = 4096
-_PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64, np.int64})
 Axis = tuple[int, int]  # (which tensor argument, which of its axes)
 
 
@@ -32,6 +31,7 @@ class StaticFunction(Wrapper):
         update_wrapper(self, function, updated=())
         self.__signature__ = inspect.signature(function)
         self.function, self.input_spec, self.supplied = function, input_spec, supplied
+        self.method_name: str = getattr(function, "__name__", "forward")
         self.conversions: dict[Hashable, list[Conversion]] = {}
         self._fitting: dict[Hashable, Conversion] = {}  # by situation and sizes
 
@@ -61,13 +61,13 @@ class StaticFunction(Wrapper):
             args, kwargs = map_leaves(lambda x: paddle.to_tensor(x) if isinstance(x, np.ndarray) else x, (args, kwargs))
             return self(*args, **kwargs)
         tensors = [leaf for leaf in leaves if isinstance(leaf, paddle.Tensor)]
-        outer = _outer_values(self.function)
+        outer, names = outer_values(self.function)
         layers = _with_sublayers([each for each in (*leaves, *outer) if isinstance(each, Layer)])
         situation = (
             structure,
-            tuple(map(_argument_key, leaves)),
-            tuple(map(_outer_key, outer)),
-            tuple(map(_layer_key, layers)),
+            tuple(map(argument_key, leaves)),
+            tuple([setting_key(value, names) for value in outer]),
+            tuple([layer_key(layer, self.method_name) for layer in layers]),
             paddle.base.core._get_amp_attrs()._amp_level,
         )
         buffers = [x for layer in layers for x in layer._buffers.values() if x is not None]
@@ -94,7 +94,8 @@ class StaticFunction(Wrapper):
     def _convert(self, situation: Hashable, call: Invocation) -> object:
         """Takes the first choice of dynamic sizes that Paddle can trace, and that gives eager mode's results."""
         failure = None
-        for dims in [self._given_dims(call)] if self.input_spec is not None else _choices_of_dims(call.tensors):
+        choices = _choices_of_dims(call.tensors) if self.input_spec is None else [self._given_dims(call)]
+        for dims in choices:
             try:
                 conversion = Conversion(call, dims, self.supplied)
                 conversion.need_fit(call.tensors)
@@ -110,7 +111,7 @@ class StaticFunction(Wrapper):
             self.conversions.setdefault(situation, []).append(conversion)
             if sum(map(len, self.conversions.values())) == MOST_QUIET_CONVERSIONS:
                 warn(
-                    f"{self.__qualname__} has been compiled {MOST_QUIET_CONVERSIONS} times. A Python number that "
+                    f"{self.__qualname__} has been compiled {MOST_QUIET_CONVERSIONS} times. A Python value that "
                     "changes, or a size that Paddle cannot trace as dynamic, compiles it again",
                     stacklevel=3,
                 )
@@ -127,8 +128,11 @@ class StaticFunction(Wrapper):
 def _specs(tree: object) -> list[InputSpec | paddle.static.InputSpec]:
     if isinstance(tree, InputSpec | paddle.static.InputSpec):
         return [tree]
-    items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
-    return [spec for item in items for spec in _specs(item)]
+    if isinstance(tree, dict):
+        return _specs(list(tree.values()))
+    if isinstance(tree, list | tuple):
+        return [spec for item in tree for spec in _specs(item)]
+    return []
 
 
 class _Methods(dict[StaticFunction, StaticFunction]):
@@ -160,49 +164,6 @@ def _with_implied_sizes(conversion: Conversion) -> list[Dims]:
 def _with_sublayers(roots: list[Layer]) -> list[Layer]:
     """`Layer.sublayers` is too slow for each call."""
     layers = list(roots)
-    for layer in layers:
-        layers += filter(_is_layer, layer._sub_layers.values())
+    for layer in layers:  # which grows meanwhile
+        layers += [each for each in layer._sub_layers.values() if each is not None]
     return list(dict.fromkeys(layers))
-
-
-def _is_layer(layer: Layer | None) -> bool:
-    return layer is not None
-
-
-def _outer_values(function: Callable[..., object]) -> list[object]:
-    """The instance of a method, and the variables and globals that the function names."""
-    values: list[object] = [getattr(function, "__self__", function)]
-    plain = inspect.unwrap(getattr(function, "__func__", function))
-    if inspect.isfunction(plain):
-        values += (cell.cell_contents for cell in plain.__closure__ or ())
-        values += (plain.__globals__[name] for name in plain.__code__.co_names if name in plain.__globals__)
-    return values
-
-
-def _argument_key(leaf: object) -> Hashable:
-    if isinstance(leaf, paddle.Tensor):
-        return leaf.dtype, leaf.ndim
-    if isinstance(leaf, PLAIN):
-        return type(leaf), repr(leaf)
-    if isinstance(leaf, Layer | Enum) or inspect.isroutine(leaf):
-        return leaf
-    raise Error(f"to_static cannot take a {type(leaf).__name__}; pass tensors and numbers, in lists or dicts")
-
-
-def _outer_key(value: object) -> Hashable:
-    if isinstance(value, paddle.Tensor):
-        return id(value), value.stop_gradient
-    return value if type(value) in _PLAIN_TYPES else None
-
-
-def _layer_key(layer: Layer) -> Hashable:
-    """Its mode and other settings, its hooks, and which of its weights are frozen."""
-    state = vars(layer)
-    return (
-        layer,
-        *[value for name, value in state.items() if type(value) in _PLAIN_TYPES and name != "_built"],
-        *[(id(x), x.dtype, x.stop_gradient) for x in state["_parameters"].values() if x is not None],
-        *[(name, x.dtype) for name, x in state["_buffers"].items() if x is not None],
-        *state["_forward_pre_hooks"],
-        *state["_forward_post_hooks"],
-    )

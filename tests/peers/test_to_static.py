@@ -8,8 +8,10 @@ import socket
 import subprocess
 import sys
 from collections import namedtuple
+from types import SimpleNamespace
 
 import compare
+import numpy as np
 import pytest
 from live_paddle import paddle
 from support import ROOT
@@ -387,3 +389,47 @@ def test_two_data_parallel_processes_give_the_gradients_of_one(tmp_path):
 def test_the_example_learns(capsys):
     runpy.run_path(str(ROOT / "examples" / "train_in_paddle.py"), run_name="__main__")
     assert "reversed: [5, 1, 4, 1, 3]" in capsys.readouterr().out
+
+
+class WithSettings(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.scales, self.terms, self.config = [1.0], {"a": 1.0}, SimpleNamespace(factor=1.0, steps=0)
+        self.table, self.activation, self.history = np.ones(1, "float32"), paddle.abs, []
+
+    def scale(self):
+        return self.scales[0] * self.terms["a"] * self.config.factor
+
+    def forward(self, x):
+        return self.activation(x * self.scale() * paddle.to_tensor(self.table))
+
+
+def test_a_setting_that_is_no_plain_number_is_seen_to_change():
+    layer, x = pdx.to_static(WithSettings()), paddle.ones([1])
+    assert layer(x).item() == 1
+    layer.history.append(0.5)  # neither of these is read
+    layer.config.steps += 1
+    assert layer(x).item() == 1 and len(layer.forward.conversions) == 1
+    layer.scales[0] = 2.0
+    assert layer(x).item() == 2
+    layer.terms["a"] = 3.0
+    assert layer(x).item() == 6
+    layer.config.factor = 5.0
+    assert layer(x).item() == 30
+    layer.table[0] = 7
+    assert layer(x).item() == 210
+    layer.activation = paddle.neg
+    assert layer(x).item() == -210
+
+
+def test_a_variable_that_the_function_names():
+    @pdx.to_static
+    def function(x):
+        return x * late[0]
+
+    with pytest.raises(pdx.Error, match="cannot convert"):  # it is not yet assigned
+        function(paddle.ones([1]))
+    late = [3.0]
+    assert function(paddle.ones([1])).item() == 3
+    late[0] = 4.0
+    assert function(paddle.ones([1])).item() == 4
