@@ -22,7 +22,7 @@ from ..dialects.ir.signature import main_function
 from ..dialects.shapes.dims import static
 from ..lowering.decompose import decompose
 from ..lowering.rule import Rule
-from ..lowering.target import Target, TargetLike
+from ..lowering.target import Target, TargetLike, as_target
 from . import transforms
 from .program import Program
 from .progress import progress_bar
@@ -80,13 +80,15 @@ def check(
     program._need_weights()
     use = RuleUse(rule_list(rules))
     program = with_gradients(program, wrt, use.rules)
-    chosen = _without_rounding(target_for(program, keep, use.rules, target), program)
+    target = as_target(target)
+    use_in_target = RuleUse(target.rules)
+    chosen = _without_rounding(target_for(program, keep, use.rules, target.changed(rules=use_in_target.rules)), program)
     copies: dict[SSAValue, SSAValue] = {}
     low = program.module.clone(copies)
     lowered = decompose(low, chosen)
     trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
     reference = Witness("grad ops", program.module, program.parameters)
-    unused = use.warn_of_unused()
+    unused = use.warn_of_unused() + use_in_target.warn_of_unused()
     return replace(search(reference, Widened("decomposition", low, reference), trail), unused_rules=unused)
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from math import inf, prod
 from types import EllipsisType
 from typing import NamedTuple, TypeAlias
@@ -23,7 +23,7 @@ from .special import SpecialValues
 from .values import ATTEMPTS, REGIMES, SMOOTH, draw_cotangent, draw_floats, draw_others, index_limits, plainer
 from .witness import Witness
 
-MOST_SHRINKS = 400
+MOST_SHRINKS, MOST_LARGE_SHRINKS = 400, 20
 LARGE = 2**20  # elements, above which a program gets fewer runs
 LONG_AXES = (1100, 140)  # the first that keeps the tensors below LARGE is taken
 MOST_LONG_AXES = 4
@@ -70,10 +70,12 @@ class Search:
         runs[1:1] = [(sizes, regime) for sizes in thorough for regime in regimes]
         if filled and not large:
             runs += [(sizes, next(turns)) for sizes in filled[4:]]
-            runs += [
-                (sizes, regime) for sizes in thorough[:2] for regime in ("constants", "near constants")
-            ] * CONSTANT_RUNS
-            runs += [(sizes, regime) for sizes in self._with_long_axes(filled[0]) for regime in ("random", "positive")]
+            long = self._with_long_axes(filled[0])
+            runs += list(product(thorough[:2], ("constants", "near constants"))) * CONSTANT_RUNS
+            runs += product(long, ("random", "positive"))
+            # A constant such as `padding_idx` is a valid index only into an axis that is long enough.
+            roomier = [sizes for sizes in long if self._index_limits(sizes) != self._index_limits(filled[0])]
+            runs += [(sizes, "constants") for sizes in roomier] * CONSTANT_RUNS
         return runs
 
     def _with_long_axes(self, general: Sizes) -> list[Sizes]:
@@ -96,30 +98,28 @@ class Search:
         chosen = ((i, a) for i, a in enumerate(self.arguments) if a.role != "cotangent" or not self.forward)
         return {index: tuple(evaluate(dim, sizes) for dim in argument.shape) for index, argument in chosen}
 
-    def _limit(self, name: str, sizes: Sizes) -> int | None:
-        return min((evaluate(dim, sizes) for dim in self.limits.get(name, ())), default=None)
+    def _index_limits(self, free: Sizes) -> dict[str, int]:
+        """For each input that is an index, the size of the shortest axis that it indexes."""
+        sizes = self.space.complete(free) or {}
+        return {name: min(evaluate(dim, sizes) for dim in dims) for name, dims in self.limits.items() if dims}
 
     def draw(self, free: Sizes, regime: str) -> Iterator[Trial]:
         """Ever tamer inputs, to try until the reference accepts one."""
-        shapes, sizes = self.shapes(free), self.space.complete(free) or {}
+        shapes, sizes, limits = self.shapes(free), self.space.complete(free) or {}, self._index_limits(free)
         floats = [index for index in shapes if self.arguments[index].dtype in FLOATS]
+        float_shapes, float_dtypes = [shapes[i] for i in floats], [self.arguments[i].dtype for i in floats]
         for attempt in range(ATTEMPTS if len(floats) < len(shapes) else 1):
-            drawn = draw_floats(
-                self.rng, regime, [shapes[i] for i in floats], [self.arguments[i].dtype for i in floats]
-            )
-            inputs = dict(zip(floats, drawn, strict=True))
+            inputs = dict(zip(floats, draw_floats(self.rng, regime, float_shapes, float_dtypes), strict=True))
             for index, shape in shapes.items():
                 argument = self.arguments[index]
                 if argument.elements is not None:
                     inputs[index] = np.array([evaluate(dim, sizes) for dim in argument.elements], argument.dtype)
                 elif index not in inputs:
-                    inputs[index] = draw_others(
-                        self.rng, shape, argument.dtype, self._limit(argument.name, sizes), attempt
-                    )
-            for index in (index for index in shapes if self.arguments[index].elements is None):
-                inputs[index] = self.special.planted(
-                    self.rng, regime, self.arguments[index].name, inputs[index], attempt
-                )
+                    inputs[index] = draw_others(self.rng, shape, argument.dtype, limits.get(argument.name), attempt)
+            for index in shapes:
+                argument = self.arguments[index]
+                if argument.elements is None:
+                    inputs[index] = self.special.planted(self.rng, regime, argument.name, inputs[index], attempt)
             yield Trial(free, regime, [inputs[index] for index in shapes])
 
     def with_cotangents(self, inputs: list[Array], regime: str = "random") -> list[Array]:
@@ -164,7 +164,7 @@ class Search:
 
     def shrink(self, trial: Trial, difference: Difference, deadline: float = inf) -> tuple[Trial, Difference]:
         """Takes each smaller or plainer trial that still fails in the same way."""
-        tries = iter(range(MOST_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else 20))
+        tries = iter(range(MOST_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else MOST_LARGE_SHRINKS))
 
         def adopt(candidate: Trial) -> bool:
             nonlocal trial, difference
@@ -184,7 +184,8 @@ class Search:
 
     def _smaller(self, trial: Trial) -> Iterator[Trial]:
         sizes = trial.sizes
-        groups = {tuple(name for name in sizes if sizes[name] == size) for size in sizes.values()} | set(zip(sizes))
+        alike = {tuple(name for name in sizes if sizes[name] == size) for size in sizes.values()}
+        groups = alike | {(name,) for name in sizes}
         for group in sorted(groups, key=lambda group: (-len(group), group)):
             old = sizes[group[0]]
             for new in sorted(size for size in {1, 2, 3, old // 2, old - 1} if 0 < size < old):

@@ -169,6 +169,12 @@ SUBTLE_FAULTS = {
         [INDEX, pdx.InputSpec([1000, 2])],
         lambda x, weight, g: ops.index_add(zeros(weight, g), x, g, 0),
     ),
+    "padding_idx is ignored in a table of any size": (
+        "embedding",
+        lambda ids, table: ops.embedding(ids, table, padding_idx=50),
+        [INDEX, pdx.InputSpec([None, 2])],
+        lambda x, weight, g: ops.index_add(zeros(weight, g), x, g, 0),
+    ),
     "ignore_index is ignored": (
         "sigmoid_cross_entropy_with_logits",
         ops.sigmoid_cross_entropy_with_logits,
@@ -206,12 +212,14 @@ def test_no_false_alarm_without_the_subtle_fault(row):
     assert report.ok, report
 
 
-def test_a_rule_that_is_never_used_is_named():
+@pytest.mark.parametrize("in_a_target", [False, True])
+def test_a_rule_that_is_never_used_is_named(in_a_target):
     @pdx.rule(ops.cos.grad)
     def idle(g):
         return g
 
+    options = {"target": pdx.Target(pdx.PRIMITIVES, rules=[idle])} if in_a_target else {"rules": [idle]}
     with pytest.warns(UserWarning, match="idle.*never used"):
-        report = pdx.check(program("tanh"), rules=[idle])
+        report = pdx.check(program("tanh"), budget=1, **options)
     assert report.unused_rules == ("idle (for pd.cos_grad)",)
     assert "never used: the rule idle" in str(report)
