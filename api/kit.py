@@ -5,7 +5,6 @@ inputs `ri.in0`, `ri.in1`..., the expected results `ri.out0`..., and for each el
 """
 
 import json
-import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
+from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -20,8 +20,11 @@ from ..checker.kit.outside import guarded
 from ..checker.kit.vectors import Vector, vectors
 from ..dialects.core.dtypes import Array, describe
 from ..dialects.errors import Error, need
+from ..dialects.pd import LIBRARY_OPS
 from ..formats.arrays import read_arrays, write_arrays
 from ..formats.files import read_text, reading, write_file
+from ..lowering.to_onnx import OnnxExporter
+from ..lowering.to_paddle import PaddleExporter
 from .loading import load
 from .program import Program
 from .progress import progress_bar
@@ -29,6 +32,7 @@ from .saving import save
 
 INDEX = "index.json"
 KINDS = ("in", "out", "tol")  # in the order of a vector's fields
+LACKING = {".json": LIBRARY_OPS - PaddleExporter.LIBRARY_OPS, ".onnx": LIBRARY_OPS - OnnxExporter.LIBRARY_OPS}
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,11 @@ def write_vectors(
             if runs := list(vectors(module, budget, seed)):
                 name = f"{op.removeprefix('pd.')}-{counts[op]}"
                 counts[op] += 1
-                for suffix in {".mlir", *suffixes}:
-                    save(Program(module), folder / f"{name}{suffix}")
+                for suffix in (".mlir", *suffixes):
+                    if op in LACKING.get(suffix, ()):
+                        warn(f"{op} cannot be written as {suffix}, so those files are left out", stacklevel=2)
+                    else:
+                        save(Program(module), folder / f"{name}{suffix}")
                 write_arrays(folder / f"{name}.npz", dict(_named_arrays(runs)))
                 cases.append(Case(name, op, len(runs)))
             bar.update()
@@ -91,8 +98,8 @@ def _vector(arrays: Mapping[str, Array], run: int) -> Vector:
         return [arrays[name] for name in takewhile(arrays.__contains__, (f"r{run}.{kind}{index}" for index in count()))]
 
     vector = Vector(*map(series, KINDS))
-    shapes = ([array.shape for array in group] for group in (vector.expected, vector.tolerances))
-    need(vector.expected and operator.eq(*shapes), f"run {run} lacks its expected values or their tolerances")
+    have_tolerances = [x.shape for x in vector.expected] == [x.shape for x in vector.tolerances]
+    need(vector.expected and have_tolerances, f"run {run} lacks its expected values or their tolerances")
     return vector
 
 

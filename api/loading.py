@@ -41,6 +41,8 @@ def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_js
     if is_printed(text):
         return build_module(read_printed(text), dims, training=training, supplied=supplied)
     need(not training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
+    if isinstance(ops, Mapping):  # as `--ops` gives all that a file defines, with its plain functions
+        ops = [each for each in ops.values() if isinstance(each, Op)]
     return parse_module(text, cast(list[Op[object]], list(ops)), dims)
 
 

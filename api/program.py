@@ -127,7 +127,13 @@ class Program:
         need(isinstance(prefix, str) and prefix, "the prefix must be a string that is not empty")
         module, names = self.module.clone(), {name: prefix + name for name in self._weight_names}
         self._signature.renamed(names).write(main_function(module))
-        return Program(module, {names[name]: array for name, array in self.parameters.items() if name in names})
+        program = Program(module)
+        program._weights = Weights(
+            {names[name]: array for name, array in self.parameters.items() if name in names},
+            self._weights.missing_file,
+            aliases={prefix + alias: prefix + name for alias, name in self._weights.aliases.items()},
+        )
+        return program
 
     def _checked_weights(self) -> dict[str, Array]:
         """The arrays of the weights, as a call would take them."""

@@ -1,7 +1,7 @@
 """Programs from Python functions."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
@@ -33,7 +33,7 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
 
     It may call programs, whose weights and updates then become those of the result.
     """
-    specs = [inputs] if isinstance(inputs, InputSpec) else list(inputs)
+    specs = list(inputs) if isinstance(inputs, Iterable) else [inputs]
     need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
     _need_arity(function, len(specs))
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))

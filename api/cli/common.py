@@ -1,8 +1,10 @@
 """The options and conventions that commands share."""
 
+import json
 import os
 import re
 import runpy
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +13,8 @@ from typing import TypeAlias, TypedDict
 
 import click
 
+from ...checker.proving.proof import Proof
+from ...checker.search.report import Report
 from ...dialects.errors import Error, need, plain, within
 from ...dialects.ir.signature import main_function
 from ...formats.files import reading
@@ -78,6 +82,36 @@ keep_option = list_option("--keep", "Ops to leave whole, with their grad ops.")
 target_option = click.option(
     "--target", metavar="FILE", help='The ops and dtypes of your hardware: a TOML file, "minimal" or "primitives".'
 )
+
+
+counterexample_option = click.option(
+    "-o", "--output", type=Path, metavar="OUT.npz", help="Where to save a counterexample. Default: a temporary file."
+)
+
+
+def need_npz(output: Path | None) -> None:
+    """Before a search, so that what it finds is not lost."""
+    need(not output or output.suffix.lower() == ".npz", f"{output}: the name must end in .npz")
+
+
+def load_other(against: str | None, options: ModelOptions) -> Program | None:
+    """The program of `--against`."""
+    return load(against, training=options["training"], ops=users_ops(options["ops"])) if against else None
+
+
+def print_verdict(verdict: Report | Proof, output: Path | None, *, as_json: bool) -> None:
+    """Also saves its counterexample, if it has one."""
+    saved = None
+    if verdict.counterexample:
+        saved = str(output or Path(tempfile.mkdtemp(prefix="xdsl-paddle-")) / "counterexample.npz")
+        verdict.counterexample.save(saved)
+    if as_json:
+        click.echo(json.dumps(verdict.to_json() | {"saved": saved}))
+        return
+    lines = str(verdict).split("\n")
+    if saved:
+        lines.append(f"saved the inputs, for `xdsl-paddle run`, in {saved}")
+    click.echo(as_plain_text(lines))
 
 
 def load_model(model: str, dim: Sequence[str], weights: str | None, training: bool, ops: str | None) -> Program:

@@ -66,9 +66,11 @@ def grad(
         f"takes      {', '.join(map(str, low._signature.inputs))}",
         f"gradients  {', '.join(low._signature.gradients.values())}",
         f"uses       {', '.join(f'{name} ({count})' for name, count in after.most_common())}",
-        *([f"wrote      {output}"] if output else []),
-        *(explain_reductions(main_function(low.module)) if explain else []),
     ]
+    if output:
+        lines.append(f"wrote      {output}")
+    if explain:
+        lines += explain_reductions(main_function(low.module))
     click.echo(as_plain_text(lines), err=not output)
 
 

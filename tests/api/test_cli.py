@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 
 import numpy as np
@@ -93,3 +94,24 @@ def test_run_native_and_its_kernels(tmp_path):
     assert "@kernel0(" in command("kernels", low, "--llvm").stdout
     assert_refused(command("run", low, inputs, "--native", "--threads", 0), "threads must be a positive")
     assert_refused(command("run", low, inputs, "--threads", 2), "--native")
+
+
+CUBE = """
+import xdsl_paddle as pdx
+
+def squared(x):
+    return x * x
+
+@pdx.op
+def cube(x: pdx.Tensor) -> pdx.Tensor:
+    return squared(x) * x
+"""
+
+
+def test_a_file_of_ops_serves_mlir_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(CUBE)
+    pdx.save(pdx.trace(runpy.run_path("mine.py")["cube"], [pdx.InputSpec([None], "float64")]), "m.mlir")
+    np.savez("in.npz", x0=[2.0])
+    result = CliRunner().invoke(main, ["run", "m.mlir", "in.npz", "--ops", "mine.py"])
+    assert result.exit_code == 0 and "[8.]" in result.output, result.output

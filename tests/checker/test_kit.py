@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import warnings
 
 import numpy as np
 import pytest
@@ -137,3 +138,23 @@ def test_check_takes_any_function():
     assert found.inputs["x0"].tolist() == [-1] and found.op.startswith("pd.add(")
     assert "ZeroDivisionError" in pdx.check(program, lambda x: 1 / 0).counterexample.error
     assert "1 results in place of 2" in pdx.check(program, np.exp).counterexample.error
+
+
+def test_a_format_that_lacks_an_op_costs_only_its_own_files(tmp_path):
+    (target := tmp_path / "target.toml").write_text('ops = ["det"]')
+    options = [
+        "--target",
+        str(target),
+        "-o",
+        str(tmp_path / "kit"),
+        "--also",
+        "onnx",
+        "--also",
+        "json",
+        "--budget",
+        "1",
+    ]
+    with warnings.catch_warnings(action="default"):
+        result = CliRunner().invoke(main, ["vectors", *options])
+    assert result.exit_code == 0 and "pd.det cannot be written as .onnx" in result.output, result.output
+    assert {file.suffix for file in (tmp_path / "kit").glob("det-0.*")} == {".mlir", ".json", ".npz"}

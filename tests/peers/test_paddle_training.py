@@ -229,3 +229,9 @@ def test_check_draws_the_weights_that_are_missing(tmp_path):
     program = pdx.load(tmp_path / "m.json")
     assert pdx.check(program, against=pdx.decompose(program))
     assert not pdx.check(program, against=pdx.parse(str(program).replace("pd.add", "pd.subtract")))
+
+
+def test_a_prefix_goes_before_a_layers_own_names_too():
+    layer = paddle.nn.Linear(3, 2)
+    program = pdx.from_paddle(layer, [pdx.InputSpec([None, 3])]).with_prefix("teacher.")
+    assert np.array_equal(program.parameters["teacher.weight"], layer.weight.numpy())
