@@ -47,7 +47,8 @@ class Trace:
             is_free = all(each.name != name for each in signature.inputs)
             need(is_free, f"an input and a weight are both named {plain(name)!r}; give the input another name")
             self.weights[name] = argument, self.tracer.add_argument(len(signature.arguments), argument)
-            self.arrays |= {} if array is None else {name: array}
+            if array is not None:
+                self.arrays[name] = array
         if self.weights[name][0] != argument or self.arrays.get(name) is not array:
             advice = 'rename those of one program, as in program.with_prefix("teacher.")'
             raise Error(f"two different weights are named {plain(name)!r}; {advice}")

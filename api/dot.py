@@ -88,7 +88,8 @@ def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[
     starts = analysis.with_role("cotangent")
     for call, made in steps:
         # Programs from Paddle mark no gradients, and those from `grad` have no outputs, so grad ops count too.
-        if "_grad#" in (origins[made[0]] or f"{call.op.name}#") or (outputs and made[0] not in forward):
+        op_name = (origins[made[0]] or call.op.name).partition("#")[0]
+        if op_name.endswith("_grad") or (outputs and made[0] not in forward):
             starts += made
     backward = downstream(steps, starts)
     if signature.gradients and backward.isdisjoint(outputs):
@@ -144,26 +145,13 @@ class _Picture:
         return "\n".join(["digraph program {", _STYLE, *(f"  {line}" for line in lines), "}\n"])
 
     def lines(self) -> list[str]:
-        for index, (call, _) in enumerate(self.steps):
-            used = [(name, x) for name, value in call.args.items() for x in flatten([value]) if type(x) is Tensor]
-            used = [(name, x) for name, x in used if x in self.ids and operands(call)]
-            for name, x in used:
-                self.edge(self.source(x, index), f"{self.prefix}op{index}", x, f"{name}: " if len(used) > 1 else "")
+        self.add_operand_edges()
         for argument, x in zip(self.signature.arguments, self.analysis.inputs, strict=True):
             self.node(self.ids[x], [argument.name], [x], "cylinder" if argument.is_weight else "ellipse")
         for call, made in self.steps:
             title = " ".join([call.op.name.removeprefix("pd."), *(self.names[x] for x in made if x in self.names)])
             self.node(self.ids[made[0]], [title, *_attributes(call)], made, "box", self.origins[made[0]])
-        for index, x in enumerate(self.analysis.outputs):
-            of = self.signature.gradients.get(index)
-            label = "saved" if index in self.signature.saved else f"out{index}"
-            if of:
-                label = f"gradient of {of}"
-            colour = BACKWARD if of or x in self.backward else FORWARD
-            self.groups[None].append(
-                f'{self.prefix}out{index} [label={_quoted(label)}, shape=ellipse, fillcolor="{colour}"];'
-            )
-            self.edge(self.ids[x], f"{self.prefix}out{index}", x)
+        self.add_outputs()
         lines = self.groups.pop(None, [])
         for index, (name, nodes) in enumerate(self.groups.items()):
             title = _quoted(str(name).partition("#")[0].removeprefix("pd."))
@@ -173,6 +161,23 @@ class _Picture:
             for name, body in bodies_of(call).items():
                 lines += self.body(call, name, cast(BlockBody, body), made[0])
         return lines + self.edges
+
+    def add_operand_edges(self) -> None:
+        for index, (call, _) in enumerate(self.steps):
+            used = [(name, x) for name, value in call.args.items() for x in flatten([value]) if type(x) is Tensor]
+            used = [(name, x) for name, x in used if x in self.ids and operands(call)]
+            for name, x in used:
+                self.edge(self.source(x, index), f"{self.prefix}op{index}", x, f"{name}: " if len(used) > 1 else "")
+
+    def add_outputs(self) -> None:
+        for index, x in enumerate(self.analysis.outputs):
+            id, of = f"{self.prefix}out{index}", self.signature.gradients.get(index)
+            label = "saved" if index in self.signature.saved else f"out{index}"
+            if of:
+                label = f"gradient of {of}"
+            colour = BACKWARD if of or x in self.backward else FORWARD
+            self.groups[None].append(f'{id} [label={_quoted(label)}, shape=ellipse, fillcolor="{colour}"];')
+            self.edge(self.ids[x], id, x)
 
     def body(self, call: Call, name: str, body: BlockBody, result: Tensor) -> list[str]:
         """A frame of its own, which a dashed line ties to its op."""
@@ -189,9 +194,8 @@ class _Picture:
         if user - self.places.setdefault(tensor, user) <= LONGEST_EDGE:
             return self.ids[tensor]
         name = self.names.setdefault(tensor, f"#{len(self.names) - len(self.analysis.inputs) + 1}")
-        self.node(
-            id := f"{self.prefix}again{len(self.edges)}", [name], [tensor], "cds", self.origins[self.steps[user][1][0]]
-        )
+        id, (_, made) = f"{self.prefix}again{len(self.edges)}", self.steps[user]
+        self.node(id, [name], [tensor], "cds", self.origins[made[0]])
         return id
 
     def node(self, id: str, label: list[str], values: list[Tensor], shape: str, group: str | None = None) -> None:

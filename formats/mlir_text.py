@@ -81,7 +81,8 @@ def _error_at(text: str, position: int, problem: str) -> Error:
     before, after = text[max(position - 60, 0) : position], text[position : position + 100]
     source = (before.rpartition("\n")[2] + after.partition("\n")[0]).strip()
     line = text.count("\n", 0, position) + 1
-    return Error(f"line {line}: {problem[:300]}" + f", near `{source}`" * bool(source))
+    near = f", near `{source}`" if source else ""
+    return Error(f"line {line}: {problem[:300]}{near}")
 
 
 def parse_module(
@@ -107,7 +108,8 @@ def parse_module(
         module.verify()
     except ParseError as error:
         is_fragment = error.msg.startswith(" ")  # some of xDSL's messages say only where, as " in block definition"
-        raise _error_at(text, error.span.start, "unexpected text" * is_fragment + error.msg) from None
+        problem = f"unexpected text{error.msg}" if is_fragment else error.msg
+        raise _error_at(text, error.span.start, problem) from None
     except DiagnosticException as error:
         raise Error(" ".join(str(error).split())) from None
     except (Error, RecursionError, MemoryError):

@@ -64,8 +64,11 @@ class Case:
         return [Run(i, self._series(i, "in", "ct"), self._series(i, "out", "grad")) for i in range(self.meta["runs"])]
 
     def _series(self, run: int, *kinds: str) -> list[np.ndarray]:
-        names = (takewhile(self._arrays.__contains__, map(f"r{run}.{kind}{{}}".format, count())) for kind in kinds)
-        return [self._arrays[name].copy() for group in names for name in group]
+        arrays: list[np.ndarray] = []
+        for kind in kinds:
+            names = (f"r{run}.{kind}{index}" for index in count())
+            arrays += [self._arrays[name].copy() for name in takewhile(self._arrays.__contains__, names)]
+        return arrays
 
     def compare(self, run: Run, results: Any) -> None:
         """Raise `Mismatch` unless `results`, one array or several, are within the case's own tolerances."""

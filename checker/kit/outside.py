@@ -6,15 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
 
-from ...dialects.core.dtypes import Array, describe, read_type
+from ...dialects.core.dtypes import Array, read_type
 from ...dialects.errors import Error, need, plain
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import returned
 from ...interp.eager import Eager
 from ...interp.interpreter import Watcher
-from ..search.check import clearly_differ, values_of
+from ..search.check import clearly_differ, described, values_of
 from ..search.witness import Witness
 from .one_op import alone
 from .vectors import as_arrays, vector_for
@@ -75,7 +74,7 @@ def first_wrong_op(reference: Witness, run: RunModule, inputs: Sequence[Array]) 
             except Error as error:
                 fault = str(error)
             if fault:
-                return f"{_described(op, values)}: {fault}"
+                return f"{described(op, values)}: {fault}"
     return None
 
 
@@ -87,9 +86,5 @@ def first_wrong_result(reference: Witness, other: Witness, inputs: Sequence[Arra
         wrong = {value.owner for value, got in pairs if clearly_differ(values[value], got)}
         for op in reference.func.body.ops:
             if op in wrong:
-                return f"{_described(op, values)} or before it: that is the first result to differ"
+                return f"{described(op, values)} or before it: that is the first result to differ"
     return None
-
-
-def _described(op: Operation, values: dict[SSAValue, Array]) -> str:
-    return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"

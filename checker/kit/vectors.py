@@ -40,9 +40,8 @@ class Vector(NamedTuple):
             right = (got == want) | np.isinf(tolerance)
             if want.dtype in FLOATS:
                 with np.errstate(all="ignore"):
-                    right |= (np.abs(got.astype(float) - want.astype(float)) <= tolerance) | (
-                        np.isnan(got) & np.isnan(want)
-                    )
+                    right |= np.abs(got.astype(float) - want.astype(float)) <= tolerance
+                right |= np.isnan(got) & np.isnan(want)
             if not right.all():
                 place = tuple(np.argwhere(~right)[0].tolist())
                 return f"{got[place]} in place of {want[place]} at {list(place)}"

@@ -37,8 +37,9 @@ def check_witnesses(
         for sizes, regime in progress(search.plan(classes)):
             if verdict := search.run(sizes, regime):
                 valid.add(class_of(sizes))
-                if verdict[1] is not None:
-                    failure = verdict[0], verdict[1]
+                trial, difference = verdict
+                if difference is not None:
+                    failure = trial, difference
                     break
         need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
         need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
@@ -101,11 +102,12 @@ def values_of(witness: Witness, inputs: Sequence[Array]) -> dict[SSAValue, Array
     return values
 
 
+def described(op: Operation, values: Mapping[SSAValue, Array]) -> str:
+    return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"
+
+
 def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inputs: list[Array]) -> str | None:
     expected, actual = values_of(reference, inputs), values_of(other, inputs)
-
-    def described(op: Operation, values: dict[SSAValue, Array]) -> str:
-        return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"
 
     if trail is not None:
         for op in reference.func.body.ops:
@@ -115,7 +117,9 @@ def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inpu
         return None
     # Separate programs have no values in common, but a NaN or an infinity that only one has starts somewhere.
     for witness, values, rival in ((other, actual, expected), (reference, expected, actual)):
-        for op in witness.func.body.ops if all(np.isfinite(x).all() for x in rival.values()) else ():
+        if not all(np.isfinite(x).all() for x in rival.values()):
+            continue
+        for op in witness.func.body.ops:
             if any(result in values and not np.isfinite(values[result]).all() for result in op.results):
                 return f"{described(op, values)} of {witness.name}, the first result that is not finite"
     return None

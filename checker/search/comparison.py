@@ -74,8 +74,8 @@ def compare(
         judged = True if in_domain else np.isfinite(want) & np.isfinite(got)
         wrong = mismatches(want, got) & judged
         # Shaking is slow, so it goes on only while a difference is unexplained.
-        for shakes in range(1, SHAKES + 1) if want.dtype in FLOATS else ():
-            if wrong.any():
+        for shakes in range(1, SHAKES + 1):
+            if want.dtype in FLOATS and wrong.any():
                 theirs, ours = rounding(reference, result, want, shakes), rounding(other, result, got, shakes)
                 wrong &= mismatches(want, got, _allowance(want, theirs, ours))
         if wrong.any():

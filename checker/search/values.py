@@ -97,8 +97,9 @@ def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[D
         index = next((call.args[param.name] for param in call.op.params if param.kind is INDICES), None)
         if type(index) is Tensor and "axis" in call.args:
             size = next(call.tensors()).shape[call.args["axis"]]
-            for origin in origins.get(index, ()) if not depends_on_data(size) else ():
-                limits[origin].append(size)
+            if not depends_on_data(size):
+                for origin in origins.get(index, ()):
+                    limits[origin].append(size)
         operands = (tensor for tensor in call.tensors() if tensor is not index)
         if not call.op.has(ReadsShapeOnly) and results[0].dtype.kind in "iu":
             origins[results[0]] = set[int]().union(*(origins.get(tensor, ()) for tensor in operands))

@@ -35,7 +35,7 @@ class Witness:
 
 
 class Shaken(Eager):
-    """Moves each rounded result by up to a unit in the last place, to show how much rounding matters.
+    """Moves each rounded result by a few units in the last place, to show how much rounding matters.
 
     The move is a function of the value, so values that tie still do.
     """
@@ -47,14 +47,14 @@ class Shaken(Eager):
     def emit(self, call: Call) -> list[Tensor]:
         results = super().emit(call)
         op = call.op.forward if isinstance(call.op, GradOp) else call.op
-        if op.has(Library):
-            return [self.wrap(self._shake(r.value, as_a_whole=True)) if r.dtype in FLOATS else r for r in results]
-        if op.has(Accumulates) or (op.has(Elementwise) and not op.has(Exact)):
-            return [self.wrap(self._shake(r.value)) if r.dtype in FLOATS else r for r in results]
-        return results
+        is_library = op.has(Library)
+        if not (is_library or op.has(Accumulates) or (op.has(Elementwise) and not op.has(Exact))):
+            return results
+        return [self.wrap(self._shake(r.value, as_a_whole=is_library)) if r.dtype in FLOATS else r for r in results]
 
-    def _shake(self, array: Array, *, as_a_whole: bool = False) -> Array:
+    def _shake(self, array: Array, *, as_a_whole: bool) -> Array:
         wide = array.astype(FLOAT64)
+        # The top three bits of a hash of the magnitude choose one of eight moves, from -2 to 2.
         bits = (np.abs(wide).view(np.uint64) ^ self.salt) * (0x9E3779B97F4A7C15 + 2 * self.salt)
         move = ((bits ^ bits >> 29) * 0xBF58476D1CE4E5B9 >> 61).astype(FLOAT64) / 1.75 - 2
         if as_a_whole:  # the error of a factorisation goes by the largest element

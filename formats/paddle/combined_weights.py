@@ -25,9 +25,8 @@ def read_combined(path: Path, weights: Sequence[Argument]) -> dict[str, Array]:
     known = {weight.name: weight for weight in weights}
     for method in sorted(path.parent.glob(f"{escape(path.stem)}.*.json")):
         with reading(method):
-            known = {
-                each.name: each for each in declared_arguments(read_json(read_text(method))) if each.is_weight
-            } | known
+            arguments = declared_arguments(read_json(read_text(method)))
+        known = {each.name: each for each in arguments if each.is_weight} | known
     ordered = [known[name] for name in sorted(known)]
     with reading(path):
         arrays = read_tensors(path)

@@ -90,9 +90,11 @@ def _completed(op: GradOp, args: Arguments) -> Arguments:
     assert isinstance(forward, Op)
     for name in op.operands:
         if forward.names[name].is_tensor and args.get(name) is None:
-            alike = (f"dd{name}", f"d{name}", *(() if forward.names[name].optional else ("out", "g", "ddx", "ddy")))
+            is_optional, alike = forward.names[name].optional, [f"dd{name}", f"d{name}"]
+            if not is_optional:
+                alike += ["out", "g", "ddx", "ddy"]
             model = next((args[key] for key in alike if args.get(key) is not None), None)
-            need(model is not None or forward.names[name].optional, f"nothing shows the type of {name}")
+            need(model is not None or is_optional, f"nothing shows the type of {name}")
             args[name] = None if model is None else zeros_like(model)
     if "out" not in args and ("out" in op.names or "g" not in args):
         out = forward(**_own(forward, args))

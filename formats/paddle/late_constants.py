@@ -65,8 +65,14 @@ def for_each_value(
             return emit_if(is_given(first), taken, lambda _: chosen(others))
         return [pd.asserted(x, is_given(first)) for x in taken(())]
 
-    tensors, like = iter(chosen(list(fitting))), next(iter(fitting.values()))
-    return [[next(tensors) for _ in x] if isinstance(x, list) else None if x is None else next(tensors) for x in like]
+    tensors = iter(chosen(list(fitting)))
+
+    def rebuilt(like: Value) -> Value:
+        if isinstance(like, list):
+            return [next(tensors) for _ in like]
+        return None if like is None else next(tensors)
+
+    return list(map(rebuilt, next(iter(fitting.values()))))
 
 
 def _may_be(result: Value, declared: Result) -> bool:

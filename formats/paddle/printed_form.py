@@ -192,13 +192,15 @@ def _report_rounding(records: list[Record]) -> None:
 def guess_outputs(records: list[Record]) -> list[Record]:
     """The gradients that nothing uses, and the first result of each other op that nothing uses."""
     used = {id for record in all_records(records) for id in record.operands}
-    ids = [
-        result.id
-        for record in records
-        if record.operands and (record.name.endswith("_grad") or used.isdisjoint(r.id for r in record.results))
-        for result in record.results[: None if record.name.endswith("_grad") else 1]
-        if result.shape is not None and result.id not in used
-    ]
+    ids: list[int] = []
+    for record in records:
+        if record.name.endswith("_grad"):
+            candidates = record.results
+        elif record.operands and used.isdisjoint(result.id for result in record.results):
+            candidates = record.results[:1]
+        else:
+            continue
+        ids += [result.id for result in candidates if result.shape is not None and result.id not in used]
     if ids:
         listing = plain(", ".join(f"%{id}" for id in ids))
         warnings.warn(f"the text fetches nothing, so the outputs are the unused values: {listing}", stacklevel=2)

@@ -115,9 +115,8 @@ class Walk:
             by_place[ECHOES[record.base_name]] = values[record.operands[0]]
         # Paddle spreads `stop_gradient` to all that depends on flagged values alone. It detaches only where it starts.
         # A loop's result has the flag of its initial value, which says nothing.
-        may_detach = any(map(values.passes_gradient, record.operands)) and not (
-            record.name in OUTPUTS or record.regions
-        )
+        has_own_flags = record.name not in OUTPUTS and not record.regions
+        may_detach = has_own_flags and any(map(values.passes_gradient, record.operands))
         overwritten, state = _overwritten(record, op), state_of(op).values() if op else ()
         main = op.results.index("out") if op and "out" in op.results else 0
         settled: list[Value] = []

@@ -20,8 +20,13 @@ from ..files import reading
 
 _HEADER = struct.Struct("<IQIi")
 _DTYPE_FIELD, _DIM_FIELD = 0x08, 0x10
-_NAMES = "bool int16 int32 int64 float16 float32 float64 uint8 int8 bfloat16"
-_DTYPES = dict(zip((*range(7), 20, 21, 22), map(as_dtype, _NAMES.split()), strict=True))
+_DTYPES = {
+    code: as_dtype(name)
+    for code, name in [
+        *enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]),
+        *enumerate(["uint8", "int8", "bfloat16"], start=20),
+    ]
+}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _LONGEST_DESCRIPTION = 512
 
