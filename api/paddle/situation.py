@@ -91,11 +91,13 @@ def _names_in(code: CodeType) -> Names:
 @cache
 def _names_in_methods(kind: type, method: str) -> Names:
     """The names that `forward` and `method` use, and those of the user's methods that they lead to."""
+    own_classes = [base for base in kind.__mro__ if not base.__module__.startswith("paddle.")]
     names = ["forward", method]
     for name in names:  # which grows meanwhile
-        for base in kind.__mro__:
+        for base in own_classes:
             found = vars(base).get(name)
-            function = inspect.unwrap(found.fget if isinstance(found, property) else found)
-            if inspect.isfunction(function) and not base.__module__.startswith("paddle."):
+            if isinstance(found, property):
+                found = found.fget
+            if callable(found) and inspect.isfunction(function := inspect.unwrap(found)):
                 names += [each for each in _names_in(function.__code__) if each not in names]
     return tuple(names[2:])
