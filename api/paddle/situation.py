@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from enum import Enum
 from functools import cache
-from types import CodeType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 import paddle
@@ -18,6 +18,7 @@ from .conversion import PLAIN
 
 DEEPEST_SETTING = 4  # containers and objects within each other
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64, np.int64})
+_TAKEN_WHOLE = (Layer, ModuleType, FunctionType, MethodType, BuiltinFunctionType, *PLAIN, Enum)
 Names = tuple[str, ...]
 
 
@@ -63,10 +64,10 @@ def setting_key(value: object, names: Names, depth: int = DEEPEST_SETTING) -> Ha
 
     For `self.config.scales[0]`, that is the whole list `scales`, and nothing else of `config`.
     """
+    if isinstance(value, _TAKEN_WHOLE):
+        return value
     if isinstance(value, paddle.Tensor):
         return id(value), value.stop_gradient
-    if isinstance(value, (*PLAIN, Layer, Enum)) or inspect.isroutine(value):
-        return value
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, hash(value.tobytes())
     if depth == 0:

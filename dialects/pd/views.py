@@ -1,6 +1,7 @@
 """Paddle's views and fills. Here each gives a new tensor, as every op does."""
 
-from typing import Annotated, cast
+import typing
+from typing import Annotated
 
 from ..core.dtypes import INT64
 from ..core.grad_op import shape_of
@@ -20,7 +21,7 @@ from .sources import full, full_like
 
 def _itemsize(given: object, x: Tensor | None) -> int:
     """It is written out, so that the op keeps its meaning where a target or `check` computes in another dtype."""
-    itemsize = cast(int, INT.coerce(given, x))
+    itemsize = typing.cast(int, INT.coerce(given, x))
     return itemsize if itemsize or x is None else x.dtype.itemsize
 
 

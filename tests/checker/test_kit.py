@@ -142,19 +142,8 @@ def test_check_takes_any_function():
 
 def test_a_format_that_lacks_an_op_costs_only_its_own_files(tmp_path):
     (target := tmp_path / "target.toml").write_text('ops = ["det"]')
-    options = [
-        "--target",
-        str(target),
-        "-o",
-        str(tmp_path / "kit"),
-        "--also",
-        "onnx",
-        "--also",
-        "json",
-        "--budget",
-        "1",
-    ]
+    formats = ["--also", "onnx", "--also", "json"]
     with warnings.catch_warnings(action="default"):
-        result = CliRunner().invoke(main, ["vectors", *options])
+        result = command("vectors", "--target", target, "-o", tmp_path / "kit", "--budget", 1, *formats)
     assert result.exit_code == 0 and "pd.det cannot be written as .onnx" in result.output, result.output
     assert {file.suffix for file in (tmp_path / "kit").glob("det-0.*")} == {".mlir", ".json", ".npz"}
