@@ -8,7 +8,7 @@ import numpy as np
 from ..dialects.core.dtypes import FLOATS, Array, describe
 from ..dialects.errors import Error, need, plain, suggest
 from ..dialects.ir.signature import Argument, Signature
-from ..dialects.shapes.dims import Dim, Expr, static, substitute, symbols
+from ..dialects.shapes.dims import Dim, Expr, is_symbol, static, substitute, symbols
 
 _RELATIONS = {"==": "to equal", "<=": "to be at most", "~": "to broadcast with"}
 
@@ -79,8 +79,8 @@ class ArgumentChecker:
         sizes: dict[str, int] = {}
         origins: dict[str, str] = {}
         for dim, size, place in places:
-            if isinstance(dim, Expr) and dim.symbols == {dim.text} and dim.text not in sizes:
-                sizes[dim.text], origins[dim.text] = size, place
+            if is_symbol(dim) and str(dim) not in sizes:
+                sizes[str(dim)], origins[str(dim)] = size, place
 
         def sources(*dims: Dim) -> str:
             return " and ".join(f"{name} is {sizes[name]} ({origins[name]})" for name in sorted(symbols(*dims)))

@@ -1,7 +1,6 @@
 """Reverse-mode differentiation: one walk back over the function, which adds a grad op for each op on the way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from xdsl.dialects.func import FuncOp
@@ -57,8 +56,7 @@ def differentiate(
         primals = {argument.name: x for argument, x in zip(signature.arguments, editor.inputs, strict=True)}
         with HigherOrderTape(editor.emitter, Rulebook(rules)) as tape:
             outputs = editor.emitter.rewrite(editor.inputs)
-        # What an earlier differentiation added is an input or an output like any other.
-        signature.arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
+        signature.arguments = [argument.for_next_transformation() for argument in signature.arguments]
         signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
         losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
         warn_if_cut_off(tape.steps, [primals[name] for name in names], losses.values())

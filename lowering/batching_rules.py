@@ -11,7 +11,7 @@ from ..dialects.core.schema import Call, Schema, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Elementwise
 from ..dialects.pd.constraints import replaced
-from ..dialects.pd.movement import left_padded, move_axis
+from ..dialects.pd.movement import is_as_asked, left_padded, move_axis
 from ..dialects.shapes.dims import Dim, Shape
 
 
@@ -99,8 +99,7 @@ def _reduce_as(x: Operand, target: Shape, batch: Dim) -> Tensor:
 
 @batches(pd.reshape)
 def _reshape(x: Operand, shape: Shape, out: Typed, batch: Dim) -> Tensor:
-    is_known = all(given in (-1, dim) for given, dim in zip(shape, out.shape, strict=True))
-    return x.stacked.reshape([batch, *(out.shape if is_known else shape)])
+    return x.stacked.reshape([batch, *(out.shape if is_as_asked(out.shape, shape) else shape)])
 
 
 @batches(pd.transpose)

@@ -9,7 +9,7 @@ from ..dialects import pd
 from ..dialects.core.tensor import Tensor
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
-from ..dialects.shapes.dims import Dim, Expr, substitute, symbol
+from ..dialects.shapes.dims import Dim, is_symbol, substitute, symbol
 from ..dialects.shapes.facts import Relation, Requirement
 
 
@@ -24,7 +24,7 @@ def call_check(signature: Signature) -> FuncOp | None:
         for declared, actual in zip(signature.inputs, unknown, strict=True)
         for pair in zip(declared.elements or declared.shape, actual.elements or actual.shape, strict=True)
     ]
-    sizes = {dim.text: size for dim, size in pairs[::-1] if isinstance(dim, Expr) and dim.symbols == {dim.text}}
+    sizes = {str(dim): size for dim, size in pairs[::-1] if is_symbol(dim)}
     wanted = [Requirement(substitute(dim, sizes), "==", size) for dim, size in pairs]
     wanted += [Requirement(substitute(a, sizes), how, substitute(b, sizes)) for a, how, b in signature.requirements]
     if not (wanted := [each for each in wanted if not each.proven]):
@@ -35,7 +35,7 @@ def call_check(signature: Signature) -> FuncOp | None:
             sides: list[tuple[Dim, Dim]] = [(left, right) for left, how, right in wanted if how == relation]
             if sides:
                 a, b = (pd.concat([builder.emitter.sizes((dim,)) for dim in side]) for side in zip(*sides, strict=True))
-                broken.append(_breaks(a, relation, b))
+                broken.append(breaks(a, relation, b))
         builder.finish([pd.concat(broken).sum() == 0])
     return builder.func
 
@@ -47,7 +47,10 @@ def _unknown(argument: Argument, index: int) -> Argument:
     return replace(argument, name=f"x{index}", elements=elements)
 
 
-def _breaks(a: Tensor, relation: Relation, b: Tensor) -> Tensor:
+def breaks(a: Tensor, relation: Relation, b: Tensor) -> Tensor:
+    """Where sizes are not in the relation."""
     if relation == "<=":
         return b < a
-    return a != b if relation == "==" else (a != b) & (a != 1) & (b != 1)
+    if relation == "==":
+        return a != b
+    return (a != b) & (a != 1) & (b != 1)

@@ -20,6 +20,7 @@ from ..dialects.ir.signature import Signature
 from ..dialects.pd.sources import size_tensor
 from ..dialects.shapes.dims import Dim, is_symbol, substitute
 from ..dialects.shapes.facts import Requirement
+from .call_check import breaks
 
 
 def call_function(func: FuncOp, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -86,7 +87,4 @@ def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tenso
 
 
 def _is_broken(requirement: Requirement) -> Tensor:
-    a, b = size_tensor(requirement.left), size_tensor(requirement.right)
-    if requirement.relation == "~":
-        return (a != b) & (a != 1) & (b != 1)
-    return a != b if requirement.relation == "==" else a > b
+    return breaks(size_tensor(requirement.left), requirement.relation, size_tensor(requirement.right))

@@ -8,7 +8,7 @@ from ..dialects.core.context import current
 from ..dialects.core.dtypes import FLOATS
 from ..dialects.core.grad_op import require_type
 from ..dialects.core.params import BodyFunction
-from ..dialects.core.tape import pull_back
+from ..dialects.core.tape import pull_back, reshaped, told_apart
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import need
 from .autodiff import HigherOrderTape
@@ -19,7 +19,7 @@ PullBack = Callable[[Sequence[Tensor | None]], list[Tensor]]
 
 def vjp(function: BodyFunction, inputs: Sequence[Tensor], wrt: Sequence[int]) -> tuple[list[Tensor], PullBack]:
     """The outputs, and a function from a cotangent or None for each of them to the gradients of the inputs `wrt`."""
-    inputs = [current().alias(x) if position in wrt else x for position, x in enumerate(inputs)]
+    inputs = told_apart(inputs, wrt)
     with HigherOrderTape(current()) as tape:
         outputs = function(inputs)
 
@@ -42,7 +42,7 @@ def _floating(outputs: Sequence[Tensor], passed: Collection[int]) -> list[int]:
 
 def _fitted(g: Tensor, primal: Tensor) -> Tensor:
     require_type(g, primal)
-    return g if g.shape == primal.shape else g.reshape(primal.shape)
+    return reshaped(g, primal.shape)
 
 
 def jvp(

@@ -13,6 +13,7 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Constant, Elementwise, Random
 from ..dialects.errors import Error
 from ..dialects.ir.emitter import Emitter
+from ..dialects.pd.movement import is_as_asked
 from ..dialects.shapes.dims import Shape, bounds, divide_exactly, is_static, static
 from ..interp.kernels.registry import run_kernel
 
@@ -177,16 +178,11 @@ def _refilled(x: Tensor, shape: Shape) -> Tensor | None:
     return pd.expand(source, shape) if x.ndim and not source.ndim else None
 
 
-def _is_known(out: Typed, shape: Shape) -> bool:
-    """Whether a shape operand is what the result has. One that depends on data may turn out to hold -1."""
-    return all(given in (-1, dim) for given, dim in zip(shape, out.shape, strict=True))
-
-
 @folds(pd.reshape)
 def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
-    if not _is_known(out, shape):
+    if not is_as_asked(out.shape, shape):
         return None
     # A reshape whose element count is not proven is a check, so it stays.
     if prod(out.shape) == x.size:
@@ -213,7 +209,7 @@ def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
 def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
-    if not _is_known(out, shape):
+    if not is_as_asked(out.shape, shape):
         return None
     if args := made_by(pd.full, x):
         return pd.full(shape, args["value"], x.dtype)

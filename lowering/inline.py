@@ -48,8 +48,10 @@ _ARITHMETIC: dict[str, Callable[..., object]] = {
     "arith.ori": operator.or_,
     "arith.xori": operator.xor,
     "arith.select": pd.where,
+    # Every result is then cast to its declared type.
+    **dict.fromkeys(["arith.index_cast", "arith.sitofp", "arith.fptosi", "arith.extf", "arith.truncf"], operator.pos),
 }
-_CASTS = {"arith.index_cast", "arith.sitofp", "arith.fptosi", "arith.extf", "arith.truncf"}
+_ON_BITS = {"arith.andi", "arith.ori", "arith.xori", "arith.select"}
 # By the number of the predicate. The unsigned and most unordered ones are left out.
 _COMPARISONS = {
     "arith.cmpi": dict(enumerate([operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge])),
@@ -116,17 +118,18 @@ class Inliner(Relay):
             return replay(region.block, inputs, dict(values))
 
     def _structure(self, op: Operation, operands: list[Tensor], values: dict[SSAValue, Tensor]) -> list[Tensor] | None:
-        first, second = [*(partial(self._region, region, values=values) for region in op.regions), list, list][:2]
         if isinstance(op, CallOp):
             return self._call(op, operands)
+        regions = [partial(self._region, region, values=values) for region in op.regions]
         if op.name == "scf.if":
-            return emit_if(operands[0], first, second)
+            return emit_if(operands[0], *regions)
         if op.name == "scf.for":
-            start, end, step, *carried = operands
+            (body,), (start, end, step, *carried) = regions, operands
             steps = pd.arange(start, end, step, start.dtype)
-            return emit_scan(lambda own: first([own[-1], *own[:-1]]), carried, [steps])
+            return emit_scan(lambda own: body([own[-1], *own[:-1]]), carried, [steps])
         if op.name == "scf.while":  # the condition is carried, since the region that gives it gives the values too
-            return emit_while(lambda own: [own[0]], lambda own: first(second(own[1:])), first(operands))[1:]
+            before, after = regions
+            return emit_while(lambda own: [own[0]], lambda own: before(after(own[1:])), before(operands))[1:]
         return _constant(op.properties["value"], op.results[0].type)
 
     def _call(self, op: CallOp, operands: list[Tensor]) -> list[Tensor] | None:
@@ -148,11 +151,9 @@ def _constant(value: Attribute, type: Attribute) -> list[Tensor] | None:
         return None
     shape, dtype = read_type(type)
     numbers = [bool(number) if dtype == BOOL else number for number in value.get_values()]
-    return [
-        pd.full(shape, numbers[0], dtype)
-        if len(set(map(repr, numbers))) == 1
-        else pd.assign_value(shape, dtype, numbers)
-    ]
+    if len(set(map(repr, numbers))) == 1:
+        return [pd.full(shape, numbers[0], dtype)]
+    return [pd.assign_value(shape, dtype, numbers)]
 
 
 def _on_scalars(op: Operation, operands: list[Tensor]) -> list[Tensor] | None:
@@ -167,10 +168,17 @@ def _on_scalars(op: Operation, operands: list[Tensor]) -> list[Tensor] | None:
     if op.name == "tensor.dim":
         x, axis = operands
         return [pd.gather(pd.shape(x), axis)]
-    if op.name in _CASTS:
-        return [operands[0].astype(dtype)]
+    if (function := _function_for(op)) is None:
+        return None
+    if op.name not in _ON_BITS:  # as a signed number, an `i1` that is set is -1
+        operands = [-x.astype(INT64) if x.dtype == BOOL else x for x in operands]
+    result = cast(Tensor, function(*operands))
+    if dtype == BOOL and result.dtype.kind == "i":  # only the lowest bit is kept
+        result = result % 2
+    return [result.astype(dtype)]
+
+
+def _function_for(op: Operation) -> Callable[..., object] | None:
     if op.name in _COMPARISONS:
-        function = _COMPARISONS[op.name].get(decode(op.properties["predicate"]))
-    else:
-        function = _ARITHMETIC.get(op.name)
-    return None if function is None else [cast(Tensor, function(*operands))]
+        return _COMPARISONS[op.name].get(decode(op.properties["predicate"]))
+    return _ARITHMETIC.get(op.name)

@@ -91,12 +91,9 @@ class Legalizer(Emitter):
         """A listed composite is still decomposed if it cannot but give int64, and the target has none."""
         if not self.target.allows(call.op):
             return False
-        if (
-            self.target.has(INT64)
-            or call.op.has(HasBodies)
-            or "dtype" in call.args
-            or any(x.dtype == INT64 for x in call.tensors())
-        ):
+        if self.target.has(INT64) or call.op.has(HasBodies):
+            return True
+        if "dtype" in call.args or any(x.dtype == INT64 for x in call.tensors()):  # narrowing will see to those
             return True
         return all(typed.dtype != INT64 for typed in self.infer(call))
 

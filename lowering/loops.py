@@ -70,9 +70,8 @@ class _Control:
 
     def replaces(self, other: "_Control") -> bool:
         """Take the place of a loop whose every result this one has too. Tells whether it did."""
-        is_alike = other.op.SCHEMA is self.op.SCHEMA is not IF and other.given.get("reverse") == self.given.get(
-            "reverse"
-        )
+        is_same_loop = other.op.SCHEMA is self.op.SCHEMA and self.op.SCHEMA is not IF
+        is_alike = is_same_loop and other.given.get("reverse") == self.given.get("reverse")
         same_start = other.carried == self.carried[: len(other.carried)] and other.xs[:1] == self.xs[:1]
         in_use = all(any(result.first_use for result in each.op.results) for each in (self, other))
         if not (is_alike and same_start and in_use and is_side_effect_free(other.op)):
@@ -107,13 +106,13 @@ class _Control:
             for result, y in list(zip(results, ending.operands, strict=True))[count:]:
                 result.replace_all_uses_with(stacks.setdefault(y, result))
         live = {place for place, result in enumerate(results) if result.first_use}
-        while (needed := live | (self._used_arguments(live) & set(range(count)) - set(fixed))) != live:
-            live = needed
+        changing = set(range(count)) - set(fixed)
+        while needed := (self._used_arguments(live) & changing) - live:
+            live |= needed
         used = self._used_arguments(live)
-        rows = [place for place in range(count, count + len(self.xs)) if place in used] or list(
-            range(count, count + len(self.xs))
-        )[:1]
-        captured = [place for place in (*range(count + len(self.xs), len(self.operands)), *fixed) if place in used]
+        all_rows = range(count, count + len(self.xs))
+        rows = [place for place in all_rows if place in used] or list(all_rows[:1])  # one must count the trips
+        captured = [place for place in (*range(all_rows.stop, len(self.operands)), *fixed) if place in used]
         carried = [place for place in range(count) if place in live]
         if len(live) == len(results) and [*carried, *rows, *captured] == list(range(len(self.operands))):
             return False

@@ -93,17 +93,15 @@ class Narrower(Decomposer):
         """Short integers that are held in longer ones must still wrap around."""
         operation, is_replayed = self.reached_last, self.is_replayed
         results = super().run(call, how)
-        if (
-            not is_replayed
-            or operation is None
-            or call.op.has(MovesData)
-            or call.op.has(Exact)
-            or call.op.has(Constant)
-        ):
-            return results
-        if call.op.has(HasBodies) or (call.op is pd.cast and call.args["x"].dtype == BOOL):
+        if not is_replayed or operation is None or not _may_wrap(call):
             return results
         return [_wrapped(x, read_type(kind)[1]) for x, kind in zip(results, operation.result_types, strict=True)]
+
+
+def _may_wrap(call: Call) -> bool:
+    if call.op is pd.cast:
+        return call.args["x"].dtype != BOOL
+    return not any(map(call.op.has, (MovesData, Exact, Constant, HasBodies)))
 
 
 def _wrapped(x: Tensor, dtype: DType) -> Tensor:

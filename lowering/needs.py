@@ -11,7 +11,7 @@ from ..dialects.core.schema import Schema
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import main_function
-from ..dialects.shapes.dims import Dim, evaluate, symbols
+from ..dialects.shapes.dims import typical
 from .decompose import decompose_as_far_as_possible
 from .legalize import Chain, missing_ops
 from .target import Target
@@ -42,12 +42,10 @@ class _Trial:
         self.module, self.chains = module.clone(), dict[SSAValue, Chain]()
         decompose_as_far_as_possible(self.module, target, self.chains)
         analysis = Analysis(main_function(self.module))
-        self.work = {made[0].value: sum(_typical(x.size) for x in made) for _, made in analysis.steps}
+        self.work = {
+            made[0].value: sum(max(typical(x.size, TYPICAL_SIZE), 0) for x in made) for _, made in analysis.steps
+        }
         self.counts = Counter(op.name for op in self.module.walk() if isinstance(op, PdOperation))
-
-
-def _typical(count: Dim) -> int:
-    return max(evaluate(count, dict.fromkeys(symbols(count), TYPICAL_SIZE)), 0)
 
 
 def needs(module: ModuleOp, target: Target) -> Needs:

@@ -21,7 +21,7 @@ from .calls import call_function
 
 def _plain(signature: Signature) -> Signature:
     """To another transformation, cotangents and gradients are inputs and outputs like any other."""
-    arguments = [replace(a, role="input") if a.role == "cotangent" else a for a in signature.arguments]
+    arguments = [argument.for_next_transformation() for argument in signature.arguments]
     return replace(signature, arguments=arguments, gradients={}, saved=())
 
 

@@ -9,12 +9,12 @@ from ..dialects.core.control import Horizon, with_captured
 from ..dialects.core.dtypes import FLOATS, HALVES
 from ..dialects.core.params import BodyFunction
 from ..dialects.core.schema import Call, Step
-from ..dialects.core.tape import Tape, active_tensors, pull_back, zeros_like
+from ..dialects.core.tape import Tape, active_tensors, pull_back, reshaped, told_apart, zeros_like
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Costly, Elementwise, Generates, MovesData
 from ..dialects.pd.control import emit_scan, scan_arguments
 from ..dialects.pd.sources import size_tensor
-from ..dialects.shapes.dims import Dim, Shape, largest
+from ..dialects.shapes.dims import Dim, largest
 from .batching_rules import Operand, batched_call
 from .dataflow import downstream, needed
 
@@ -51,24 +51,14 @@ def body_vjp(
     body: BodyFunction, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], wanted: Sequence[int]
 ) -> list[Tensor]:
     """The gradients of the inputs at the positions `wanted`, given the cotangents of some results."""
-    inputs = _told_apart(inputs, wanted)
+    inputs = told_apart(inputs, wanted)
     with Tape(current()) as tape:
         results = body(inputs)
     return pull_back(tape.steps, _seeds(results, cotangents), [inputs[position] for position in wanted])
 
 
-def _told_apart(inputs: Sequence[Tensor], wanted: Collection[int]) -> list[Tensor]:
-    """One tensor may stand at several positions, and each gets its own gradient."""
-    return [current().alias(x) if position in wanted else x for position, x in enumerate(inputs)]
-
-
 def _seeds(results: Sequence[Tensor], cotangents: Mapping[int, Tensor]) -> list[tuple[Tensor, Tensor]]:
     return [(results[position], reshaped(g, results[position].shape)) for position, g in cotangents.items()]
-
-
-def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    """`x` has this shape, though that may not be proven."""
-    return x if x.shape == shape else x.reshape(shape)
 
 
 class ScanGradient:
@@ -140,7 +130,8 @@ class ScanGradient:
             reads_once = len(others) + 1 == len(list(call.tensors())) and weight.dtype not in HALVES
             if call.op in (pd.matmul, pd.index_select) and reads_once and results[0] in useful:
                 keeps_shape = self.horizon.knows(*others[0].shape, *results[0].shape)
-                found += [number] if keeps_shape and others[0] in self.changing else []
+                if keeps_shape and others[0] in self.changing:
+                    found.append(number)
         return found
 
     def gradients(self) -> list[Tensor]:
@@ -163,7 +154,7 @@ class ScanGradient:
             totals = [next(remaining) for _ in summed]
             cotangents |= {position: next(remaining) for position in given_ys}
             xs = [next(remaining) for _ in self.xs]
-            inputs = _told_apart([*self._restored(remaining), *xs, *self.captured], [*flowing, *rows, *weights])
+            inputs = told_apart([*self._restored(remaining), *xs, *self.captured], [*flowing, *rows, *weights])
             saved = {number: [next(remaining) for _ in self.steps[number].results] for number in saving}
             steps, results = self._record(inputs, saved)
             factors: list[Tensor] = []

@@ -6,9 +6,9 @@ from ..dialects.core.schema import Call
 from ..dialects.core.streams import is_random
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Elementwise, Generates, MovesData, ShapeFromData
-from ..dialects.errors import Error, need
+from ..dialects.errors import need
 from ..dialects.ir.analysis import Analysis
-from ..dialects.shapes.dims import Dim, evaluate, holds_any_integer
+from ..dialects.shapes.dims import holds_any_integer, typical
 from .dataflow import dims_of, downstream, needed, operands
 from .min_cut import cheapest_to_save
 
@@ -54,13 +54,5 @@ def happens_once(call: Call) -> bool:
 
 
 def typical_bytes(tensor: Tensor) -> int:
-    return prod(map(_typical, tensor.shape)) * tensor.dtype.itemsize
-
-
-def _typical(dim: Dim) -> int:
-    if isinstance(dim, int):
-        return dim
-    try:
-        return max(evaluate(dim, dict.fromkeys(dim.symbols, TYPICAL_SIZE)), 1)
-    except Error:  # such as sizes that would not broadcast
-        return TYPICAL_SIZE
+    sizes = (dim if isinstance(dim, int) else max(typical(dim, TYPICAL_SIZE), 1) for dim in tensor.shape)
+    return prod(sizes) * tensor.dtype.itemsize

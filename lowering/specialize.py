@@ -54,7 +54,7 @@ def specialize(func: FuncOp, sizes: Sizes) -> ModuleOp:
 
 
 def dim_names(signature: Signature) -> list[str]:
-    return sorted(symbols(*(dim for each in signature.arguments for dim in (*each.shape, *(each.elements or ())))))
+    return sorted(symbols(*(dim for each in signature.arguments for dim in each.all_dims)))
 
 
 def _bounds(name: str, given: object) -> Bounds:

@@ -105,9 +105,8 @@ def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape
         return NotImplemented
     first, length = slice_extent(x.shape[axis], start, end, step)
     skipped = x.shape[axis] - 1 - first
-    return pd.strided_slice(
-        pd.strided_slice(x, axis, -1, -END, -1), axis, skipped, skipped - length * step, -step
-    ).reshape(out.shape)
+    backwards = pd.strided_slice(x, axis, -1, -END, -1)
+    return pd.strided_slice(backwards, axis, skipped, skipped - length * step, -step).reshape(out.shape)
 
 
 @rule(pd.expand)

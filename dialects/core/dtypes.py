@@ -68,10 +68,10 @@ def tensor_type(shape: Shape, dtype: DType) -> builtin.TensorType[Attribute]:
 
 
 def read_type(type: Attribute) -> DeclaredType:
-    is_plain_tensor = isinstance(type, builtin.TensorType) and isinstance(type.encoding, builtin.NoneAttr)
-    if is_plain_tensor and (dtype := DTYPES.get(type.element_type)) is not None:
+    if isinstance(type, builtin.TensorType) and isinstance(type.encoding, builtin.NoneAttr):
         sizes = tuple(None if size == builtin.DYNAMIC_INDEX else size for size in type.get_shape())
-        if all(size is None or size >= 0 for size in sizes):
+        dtype = DTYPES.get(type.element_type)
+        if dtype is not None and all(size is None or size >= 0 for size in sizes):
             return sizes, dtype
     raise Error(f"{type} is not a tensor type that pd ops take")
 

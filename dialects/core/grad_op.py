@@ -12,7 +12,7 @@ from .dtypes import FLOATS, DType, describe
 from .late import ops
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
-from .tape import Tape, pull_back, zeros_like
+from .tape import Tape, pull_back, reshaped, zeros_like
 from .tensor import Tensor
 from .traits import Random
 from .user_code import ours
@@ -165,7 +165,7 @@ class GradOp(Schema):
         given = flatten(call.args[name] for name in self.cotangents)
         # A size that depends on data gets a new symbol each time that the body runs.
         seeds = [
-            (out, g if g.shape == out.shape else g.reshape(out.shape))
+            (out, reshaped(g, out.shape))
             for out, g in zip(cast(list[Tensor], results), given, strict=True)
             if g is not None
         ]

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from .context import Context, Expansion, Relay
+from ..shapes.dims import Shape
+from .context import Context, Expansion, Relay, current
 from .late import ops
 from .params import TENSOR, Param
 from .schema import Call, Schema, Step
@@ -47,6 +48,16 @@ class Tape(Relay):
 
 def zeros_like(x: Tensor) -> Tensor:
     return ops.full(x.shape, 0, x.dtype)
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`x` has this shape, though that may not be proven."""
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def told_apart(inputs: Sequence[Tensor], wanted: Collection[int]) -> list[Tensor]:
+    """One tensor may stand at several positions, and each that is wanted gets its own gradient."""
+    return [current().alias(x) if position in wanted else x for position, x in enumerate(inputs)]
 
 
 def active_tensors(steps: Iterable[Step], wrt: Iterable[Tensor]) -> set[Tensor]:

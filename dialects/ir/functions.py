@@ -89,7 +89,7 @@ def drop_cotangents(func: FuncOp) -> None:
         if argument.role == "cotangent":
             func.body.block.erase_arg(value)
     arguments = [argument for argument in signature.arguments if argument.role != "cotangent"]
-    known = symbols(*(dim for argument in arguments for dim in (*argument.shape, *(argument.elements or ()))))
+    known = symbols(*(dim for argument in arguments for dim in argument.all_dims))
     requirements = {
         each: why for each, why in signature.requirements.items() if symbols(each.left, each.right) <= known
     }

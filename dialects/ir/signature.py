@@ -88,6 +88,15 @@ class Argument:
     def is_weight(self) -> bool:
         return self.role in ("parameter", "buffer")
 
+    @property
+    def all_dims(self) -> Shape:
+        """Those that it has, and those that it holds."""
+        return self.shape + (self.elements or ())
+
+    def for_next_transformation(self) -> "Argument":
+        """What an earlier differentiation added is an input like any other."""
+        return replace(self, role="input") if self.role == "cotangent" else self
+
     def __str__(self) -> str:
         return f"{plain(self.name)}: {describe(tuple(self._dims()), self.dtype)}"
 
@@ -168,7 +177,7 @@ class Signature:
             seen.add(argument.name)
         roles = [argument.is_weight for argument in self.arguments]
         need(roles == sorted(roles), "parameters and buffers must be the last arguments")
-        dims = [dim for argument in self.arguments for dim in (*argument.shape, *(argument.elements or ()))]
+        dims = [dim for argument in self.arguments for dim in argument.all_dims]
         used = symbols(*dims, *(side for left, _, right in self.requirements for side in (left, right)))
         if unbound := sorted(used - {dim.text for dim in dims if isinstance(dim, Expr)}):
             raise Error(f"no argument has {unbound[0]} alone as a dim, so its size cannot be known")
@@ -250,11 +259,7 @@ class Signature:
     def write(self, func: FuncOp) -> None:
         func.update_function_type()
         for value, argument in zip(func.args, self.arguments, strict=True):
-            # xDSL takes a trailing `_0` for a counter of its own, and drops it.
-            value.name_hint = (
-                re.sub(r"_+(?=\d)", "", re.sub(r"[^\w.]", "_", argument.name, flags=re.ASCII)).lstrip("0123456789.")
-                or None
-            )
+            value.name_hint = _name_hint(argument.name)
         func.arg_attrs = ArrayAttr(argument.attributes() for argument in self.arguments) if self.arguments else None
         marks = {
             "pd.updates": self.updates,
@@ -273,6 +278,13 @@ class Signature:
         func.attributes.pop("pd.requires", None)
         if self.requirements:
             func.attributes["pd.requires"] = encode([f"{what}: {why}" for what, why in self.requirements.items()])
+
+
+def _name_hint(name: str) -> str | None:
+    """The nearest name that an SSA value can have."""
+    hint = re.sub(r"[^\w.]", "_", name, flags=re.ASCII)
+    hint = re.sub(r"_+(?=\d)", "", hint)  # xDSL takes a trailing `_0` for a counter of its own, and drops it
+    return hint.lstrip("0123456789.") or None
 
 
 def need_version(version: object) -> None:

@@ -44,9 +44,8 @@ def warpctc(
     # A path runs through the labels, with a blank before, between and after them.
     labels = where(positions(longest) < lengths, from_front_only(label), blank)
     states = 2 * longest + 1
-    symbols = pad(
-        stack([labels, full(labels.shape, blank, INT64)], -1).reshape([batch, 2 * longest]), [0, 0, 1, 0], blank
-    )
+    pairs = stack([labels, full(labels.shape, blank, INT64)], -1)
+    symbols = pad(pairs.reshape([batch, 2 * longest]), [0, 0, 1, 0], blank)
 
     def shifted(x: Tensor, by: int, filler: float) -> Tensor:
         return narrow(pad(x, [0, 0, by, 0], filler), 1, 0, states)

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from ..core.context import Typed
-from ..core.dtypes import BOOL, FLOATS
+from ..core.dtypes import BOOL, FLOATS, DType
 from ..core.grad_op import shape_of
 from ..core.op import Op, op, primitive
 from ..core.params import Number, Scalar
@@ -122,12 +122,17 @@ def scale(x: Tensor, scale: Scalar = 1.0, bias: float = 0.0, bias_after_scale: b
 @op
 def clip(x: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Tensor:
     """`x`, held between the bounds. The slope is 1 at both."""
-    for bound, beyond in ((min, operator.lt), (max, operator.gt)):
-        if bound is not None:
-            if x.dtype.kind in "iu" and not isinstance(bound, Tensor):  # Paddle's "no bound" is the largest float
-                bound = sorted((np.iinfo(x.dtype).min, bound, np.iinfo(x.dtype).max))[1]
-            x = where(beyond(x, limit := scalar(bound, x.dtype)), limit, x)
+    if min is not None:
+        x = where(x < (low := _bound(min, x.dtype)), low, x)
+    if max is not None:
+        x = where(x > (high := _bound(max, x.dtype)), high, x)
     return x
+
+
+def _bound(bound: Scalar, dtype: DType) -> Tensor:
+    if dtype.kind in "iu" and not isinstance(bound, Tensor):  # Paddle's "no bound" is the largest float
+        bound = min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max)
+    return scalar(bound, dtype)
 
 
 @op

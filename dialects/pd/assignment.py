@@ -9,8 +9,7 @@ from ..core.tensor import Tensor
 from ..core.traits import MovesData
 from ..errors import need
 from .constraints import require_equal
-from .indexing import put_along_axis
-from .movement import expand
+from .indexing import put_at_places
 from .ranges import positions
 from .sources import assign_value
 
@@ -42,8 +41,7 @@ def set_value_with_tensor(
     if (extra := values.ndim - places.ndim) > 0:
         require_equal(1, *values.shape[:extra])
         values = values.reshape(values.shape[extra:])
-    updates = expand(values, places.shape).reshape([places.size])
-    return put_along_axis(x.reshape([x.size]), places.reshape([places.size]), updates, 0).reshape(x.shape)
+    return put_at_places(x, places, values)
 
 
 @op(MovesData, saves=[])

@@ -149,14 +149,11 @@ def emit_while(test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor]
     with Streams(0) as trial:
         types = carried_types(body, carried)
         infer_body(test, types)
-    if trial.count and current_streams():
-        test, body, carried = (
-            _with_own_draws(test, counts=False),
-            _with_own_draws(body),
-            [full((), 0, "int64"), *carried],
-        )
-        return _emit_while(test, body, carried, [Typed((), carried[0].dtype), *types])[1:]
-    return _emit_while(test, body, carried, types)
+    if not trial.count or not current_streams():
+        return _emit_while(test, body, carried, types)
+    counter = full((), 0, "int64")
+    test, body = _with_own_draws(test, counts=False), _with_own_draws(body)
+    return _emit_while(test, body, [counter, *carried], [Typed((), counter.dtype), *types])[1:]
 
 
 def _emit_while(test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor], types: list[Typed]) -> list[Tensor]:

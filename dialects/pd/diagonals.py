@@ -8,9 +8,8 @@ from ..core.traits import MovesData
 from ..errors import need
 from ..shapes.dims import largest, smallest
 from .constraints import require_rank
-from .indexing import index_select, put_along_axis
+from .indexing import index_select, put_at_places
 from .logic import where
-from .movement import expand
 from .ranges import positions
 from .slicing import pad
 from .sources import scalar
@@ -94,5 +93,4 @@ def fill_diagonal(x: Tensor, value: float = 0.0, offset: int = 0, wrap: bool = F
 def fill_diagonal_tensor(x: Tensor, y: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """`x` with `y` in place of its `diagonal`."""
     places = diagonal(positions(x.size).reshape(x.shape), offset, dim1, dim2)
-    updates = expand(y, places.shape).reshape([places.size])
-    return put_along_axis(x.reshape([x.size]), places.reshape([places.size]), updates, 0).reshape(x.shape)
+    return put_at_places(x, places, y)

@@ -87,7 +87,8 @@ def put_along_axis(
 def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
     if values.ndim == len(shape):
         for axis, size in enumerate(shape):
-            values = values if values.shape[axis] in (1, size) else strided_slice(values, axis, 0, size, 1)
+            if values.shape[axis] not in (1, size):
+                values = strided_slice(values, axis, 0, size, 1)
     return expand(values, shape)
 
 
@@ -158,6 +159,12 @@ def _columns(index: Tensor) -> list[Tensor]:
     return [index[..., column] for column in range(min(static(index.shape[-1])[0], 64))]
 
 
+def put_at_places(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    """`x`, with `values` at `places`, which count its elements in row-major order. `values` broadcasts to them."""
+    updates = expand(values, places.shape).reshape([places.size])
+    return put_along_axis(x.reshape([x.size]), places.reshape([places.size]), updates, 0).reshape(x.shape)
+
+
 def _put_rows(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     shape = (rows.size, *table.shape[1:])
     return put_along_axis(table, expand(rows.reshape([-1, *[1] * (table.ndim - 1)]), shape), values, 0)
@@ -203,7 +210,9 @@ def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool 
         need(index.dtype not in FLOATS, "indices must be integers or booleans")
         if index.dtype == BOOL:
             require_shape(index, x.shape[len(coordinates) :][: index.ndim])
-        coordinates += _columns(nonzero(index)) if index.dtype == BOOL else [index]
+            coordinates += _columns(nonzero(index))
+        else:
+            coordinates.append(index)
     coordinates = broadcast_tensors(coordinates) if len(coordinates) > 1 else coordinates
     table, rows = _as_table(x, coordinates)
     updates = expand(value, coordinates[0].shape + table.shape[1:]).reshape([rows.size, *table.shape[1:]])

@@ -109,10 +109,11 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         need(interp_method == method and align_mode in (0, 1), f"interp_method must be {method}, and align_mode 0 or 1")
         rank, first = x.ndim - 2, 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + rank]
-        factors: list[float | Tensor] = list(
-            scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64)
-        )
-        factors = [] if size_tensor else factors * rank if len(factors) == 1 else factors
+        factors: list[float | Tensor] = []
+        if not size_tensor:
+            factors += scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64)
+        if len(factors) == 1:
+            factors *= rank
         need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
         counts: Shape = size_tensor or out_size or tuple(map(_scaled, space, factors))
         if not counts:
@@ -126,9 +127,8 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
             if method in ("bilinear", "bicubic"):  # Paddle takes a lone pixel from the start, in these two only
                 step = where(_count(count) == 1, 0, step)
             if factors:  # a scale that changes no size leaves the image as it is
-                step = where(
-                    _count(sum(largest(a - b, b - a) for a, b in zip(space, counts, strict=True))) == 0, 1, step
-                )
+                change = sum(largest(a - b, b - a) for a, b in zip(space, counts, strict=True))
+                step = where(_count(change) == 0, 1, step)
             x = _resample(x, first + axis, _sources(count, step, method, align_corners, align_mode), method)
         return x
 

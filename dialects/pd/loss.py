@@ -107,7 +107,9 @@ def kldiv_loss(
     out = where(absent, 0, exp(label) * (label - x) if log_target else label * (log(label) - x))
     if reduction == "batchmean" and x.ndim:
         return out.sum() / x.shape[0]
-    return out if reduction == "none" else out.mean() if reduction == "mean" else out.sum()
+    if reduction == "none":
+        return out
+    return out.mean() if reduction == "mean" else out.sum()
 
 
 @op(ReturnsStatistics, results=["out", "total_weight"])

@@ -30,6 +30,11 @@ def _may_be_minus_one(dim: Dim) -> bool:
     return bounds(dim)[0] < 0 and holds_any_integer(dim)
 
 
+def is_as_asked(result: Shape, asked: Shape) -> bool:
+    """Whether a shape operand is what the result has. One that depends on data may turn out to hold -1."""
+    return all(given in (-1, dim) for given, dim in zip(asked, result, strict=True))
+
+
 @primitive(MovesData, saves=[shape_of("x")])
 def reshape(x: Tensor, shape: Sizes) -> Tensor | Typed:
     """The elements of `x`, in row-major order, in a new shape.
@@ -133,11 +138,10 @@ def squeeze(x: Tensor, axis: Annotated[tuple[int, ...], Kind(INTS.name, _squeeze
     for place in chosen:
         if not isinstance(x.shape[place], int):
             require_equal(x.shape[place], 1)
-    gone = [
-        dim == 1 or not isinstance(dim, int) if place in chosen else dim == 1 and not axis
-        for place, dim in enumerate(x.shape)
-    ]
-    return x.reshape([dim for dim, drop in zip(x.shape, gone, strict=True) if not drop])
+    if not axis:
+        return x.reshape([dim for dim in x.shape if dim != 1])
+    gone = {place for place in chosen if x.shape[place] == 1 or not isinstance(x.shape[place], int)}
+    return x.reshape([dim for place, dim in enumerate(x.shape) if place not in gone])
 
 
 @op(MovesData, saves=[shape_of("x"), "y"])

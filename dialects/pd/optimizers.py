@@ -41,9 +41,9 @@ def _average(old: Tensor, new: Tensor, decay: float | Tensor) -> Tensor:
 
 
 def _unless(skip: Tensor | None, olds: Results, news: Results) -> Results:
-    return (
-        news if skip is None else tuple(where(skip.reshape([]), old, new) for old, new in zip(olds, news, strict=True))
-    )
+    if skip is None:
+        return news
+    return tuple(where(skip.reshape([]), old, new) for old, new in zip(olds, news, strict=True))
 
 
 @op

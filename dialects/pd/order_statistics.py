@@ -116,9 +116,8 @@ def _starts_run(x: Tensor, axis: int) -> Tensor:
 def mode(x: Tensor, axis: Axis = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The commonest value along `axis`, or the smallest of several, and the index of its last occurrence."""
     values, order = argsort(x, axis)
-    run_so_far = positions(x.shape[axis], axis, x.ndim) - _running_largest(
-        _starts_run(values, axis).astype(INT64), axis
-    )
+    run_start = _running_largest(_starts_run(values, axis).astype(INT64), axis)
+    run_so_far = positions(x.shape[axis], axis, x.ndim) - run_start
     return _at_index(x, take_along_axis(order, argmax(run_so_far, axis, True), axis), axis, keepdim)
 
 
@@ -165,8 +164,8 @@ def unique(
     """
     values, order = argsort(_as_vector(x, axis))
     first, run, counts = _runs(values)
-    others = index_select(order, first), index_select(run, argsort(order)[1]), counts
-    return index_select(values, first), others[0].astype(dtype), others[1].astype(dtype), others[2].astype(dtype)
+    indices, inverse = index_select(order, first), index_select(run, argsort(order)[1])
+    return index_select(values, first), indices.astype(dtype), inverse.astype(dtype), counts.astype(dtype)
 
 
 @op(NoGradient, KeepsHalves, results=["out", "inverse", "counts"])

@@ -30,7 +30,7 @@ Cut = Callable[[Tensor, float], Tensor]  # (tensor, what lies outside it) -> [N,
 
 
 def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
-    """Window `i` of `count` runs from `floor(i * size / count)` to `math.ceil((i + 1) * size / count)`."""
+    """Window `i` of `count` runs from `floor(i * size / count)` to `ceil((i + 1) * size / count)`."""
     need(len(counts) == x.ndim - 2 and min(counts) > 0, "it needs a positive output size for each axis")
     for axis, count in reversed(list(enumerate(counts, 2))):
         size = x.shape[axis]
@@ -148,9 +148,8 @@ def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: I
     need(len(space) == x.ndim - 2, f"output_size must hold {x.ndim - 2} sizes")
     space, flat = current().facts.sizes(space), [*x.shape[:2], math.prod(x.shape[2:])]
     zeros = full([*x.shape[:2], math.prod(space)], 0, x.dtype)
-    return put_along_axis(zeros, from_front_only(indices).reshape(flat), x.reshape(flat), 2).reshape(
-        x.shape[:2] + space
-    )
+    image = put_along_axis(zeros, from_front_only(indices).reshape(flat), x.reshape(flat), 2)
+    return image.reshape(x.shape[:2] + space)
 
 
 @op(MovesData, saves=[shape_of("x"), "indices"])

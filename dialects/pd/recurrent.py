@@ -103,9 +103,8 @@ def rnn(
         outputs: list[Tensor] = []
         for index in range(layer * directions, (layer + 1) * directions):
             cell = _Cell(mode, *weight_list[2 * index :][:2], *weight_list[2 * (cells + index) :][:2])
-            for weight, shape in zip(
-                cell[1:], ([width, x.shape[2]], [width, hidden_size], [width], [width]), strict=True
-            ):
+            shapes = [width, x.shape[2]], [width, hidden_size], [width], [width]
+            for weight, shape in zip(cell[1:], shapes, strict=True):
                 require_shape(weight, shape)
             *state, output = cell.run(x, [each[index] for each in pre_state], running, reverse=index % directions == 1)
             last_states.append(state)

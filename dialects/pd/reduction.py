@@ -141,9 +141,8 @@ def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = F
         return size_tensor(math.prod(x.elements)).astype(x.dtype)
     rows = as_rows(x, axis)
     # The leading 1 is the product of an empty row.
-    return cumprod(pad(rows, [0, 0] * (rows.ndim - 1) + [1, 0], 1), -1)[..., -1].reshape(
-        reduced(x.shape, axis, keepdim)
-    )
+    products = cumprod(pad(rows, [0, 0] * (rows.ndim - 1) + [1, 0], 1), -1)
+    return products[..., -1].reshape(reduced(x.shape, axis, keepdim))
 
 
 @op(saves=["x", "out"])
@@ -211,9 +210,8 @@ def p_norm(
     asvector: bool = False,
 ) -> Tensor:
     """The vector norm along `axis`, or of all of `x` if `asvector`. `epsilon` has no effect, as none is needed."""
-    return vector_norm(
-        x, porder, tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),), keepdim
-    )
+    axes = tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),)
+    return vector_norm(x, porder, axes, keepdim)
 
 
 @op(saves=["x", "out"])

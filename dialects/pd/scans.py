@@ -25,7 +25,7 @@ def _scan(
     if reverse:
         return flip(scan(flip(x, axis), axis, exclusive=exclusive), axis)
     if exclusive:
-        widths = [int(side == 2 * axis) for side in range(2 * x.ndim)]
+        widths = [0, 0] * axis + [1, 0] + [0, 0] * (x.ndim - axis - 1)
         return scan(narrow(pad(x, widths, identity), axis, 0, x.shape[axis]), axis)
     return Typed(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
 

@@ -6,6 +6,7 @@ from ..core.context import Typed, current
 from ..core.grad_op import shape_of
 from ..core.op import op, primitive
 from ..core.params import Axis, Ints, Scalar, Sizes, wrap_axis
+from ..core.tape import reshaped
 from ..core.tensor import END, Tensor
 from ..core.traits import MovesData
 from ..errors import need
@@ -47,6 +48,13 @@ def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     return facts.smaller(facts.larger(place(start), low), high), (span + abs(step) - 1) // abs(step)
 
 
+def _opened(bound: Dim) -> Dim:
+    """Paddle writes "to the end" as the limit of an int32."""
+    if bound == 2**31 - 1:
+        return END
+    return -END if bound == -(2**31) else bound
+
+
 @primitive(MovesData, saves=[shape_of("x")])
 def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor | Typed:
     """`x[start:end:stride]` along each of `axes`, as in Python: bounds may be negative, and are clamped.
@@ -55,11 +63,7 @@ def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: In
     """
     need(len(axes) == len(starts) == len(ends) == len(strides), "axes, starts, ends and strides differ in length")
     need(x.ndim and 0 not in strides, "it needs an axis to cut, and strides that are not 0")
-    # Paddle writes "to the end" as the limit of an int32.
-    open_starts, open_ends = (
-        tuple({2**31 - 1: END, -(2**31): -END}.get(bound, bound) for bound in side)  # pyright: ignore
-        for side in (starts, ends)
-    )
+    open_starts, open_ends = tuple(map(_opened, starts)), tuple(map(_opened, ends))
     if len(axes) != 1 or axes[0] != wrap_axis(axes[0], x.ndim) or (starts, ends) != (open_starts, open_ends):
         for axis, start, end, stride in zip(axes, open_starts, open_ends, strides, strict=True):
             x = strided_slice(x, wrap_axis(axis, x.ndim), start, end, stride)
@@ -108,7 +112,9 @@ def unstack(x: Tensor, axis: Axis = 0, num: int = 0) -> list[Tensor]:
 @op(MovesData, saves=[])
 def flip(x: Tensor, axis: Ints) -> Tensor:
     """`x` reversed along each of `axis`."""
-    for place in axis if x.ndim else ():
+    if not x.ndim:
+        return x
+    for place in axis:
         x = strided_slice(x, place, -1, -END, -1)
     return x
 
@@ -143,6 +149,5 @@ def narrow(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
     """`length` slices from `start` on, which must all exist."""
     require_at_most(0, start)
     require_at_most(start + length, x.shape[axis])
-    part, shape = strided_slice(x, axis, start, start + length, 1), replaced(x.shape, axis, length)
     # Where the bounds depend on data, the reshape is what checks them.
-    return part if part.shape == shape else part.reshape(shape)
+    return reshaped(strided_slice(x, axis, start, start + length, 1), replaced(x.shape, axis, length))

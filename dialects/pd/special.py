@@ -62,9 +62,8 @@ def _log_gamma_derivative(x: Tensor, order: int) -> Tensor:
     mirror = Polynomial([0, math.pi])
     for _ in range(order - 1):
         mirror = mirror.deriv() * Polynomial([-math.pi, 0, -math.pi])
-    return where(
-        reflects, (-1) ** (order + 1) * total - _polynomial(mirror.coef.tolist(), cos(turn) / sin(turn)), total
-    )
+    reflected = (-1) ** (order + 1) * total - _polynomial(mirror.coef.tolist(), cos(turn) / sin(turn))
+    return where(reflects, reflected, total)
 
 
 @op

@@ -66,15 +66,17 @@ def slides(
     paddings = paddings * rank if len(paddings) == 1 else paddings
     need(len(kernel) == len(strides) == len(dilations) == rank, f"kernel, strides and dilations need {rank} entries")
     need(len(paddings) in (rank, 2 * rank), f"paddings needs {rank} or {2 * rank} entries")
-    need(min(kernel + strides + dilations) > 0 <= min(paddings), "sizes must be positive, and paddings not negative")
+    are_positive = min(kernel + strides + dilations) > 0
+    need(are_positive and min(paddings) >= 0, "sizes must be positive, and paddings not negative")
     if algorithm == "SAME":  # for which Paddle sets the dilations to 1
         totals = [
             largest(((n + s - 1) // s - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, strides, strict=True)
         ]
         return [Slide(k, s, 1, t // 2, t - t // 2) for k, s, t in zip(kernel, strides, totals, strict=True)]
+    if algorithm == "VALID":
+        return list(map(Slide, kernel, strides, dilations))
     before, after = (paddings, paddings) if len(paddings) == rank else (paddings[::2], paddings[1::2])
-    widths = () if algorithm == "VALID" else (before, after)
-    return list(map(Slide, kernel, strides, dilations, *widths))
+    return list(map(Slide, kernel, strides, dilations, before, after))
 
 
 def plane_slides(

@@ -362,3 +362,11 @@ def substitute(dim: Dim, known: Mapping[str, Dim]) -> Dim:
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     """`sizes` has an int for every symbol."""
     return static(substitute(dim, sizes))[0]
+
+
+def typical(dim: Dim, size: int) -> int:
+    """The dim with every symbol at `size`, for weighing dims against each other."""
+    try:
+        return evaluate(dim, dict.fromkeys(symbols(dim), size))
+    except Error:  # such as sizes that would not broadcast
+        return size

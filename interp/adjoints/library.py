@@ -55,10 +55,8 @@ def solve_adjoint(x: Array, out: Array, g: Array) -> tuple[Array, Array]:
 
 @adjoint(pd.triangular_solve)
 def triangular_solve_adjoint(x: Array, out: Array, g: Array, upper: bool, unitriangular: bool) -> tuple[Array, Array]:
-    dy, read = (
-        triangular_solve(x.mT, g, not upper, unitriangular),
-        np.tri(x.shape[-1], k=-int(unitriangular), dtype=bool),
-    )
+    dy = triangular_solve(x.mT, g, not upper, unitriangular)
+    read = np.tri(x.shape[-1], k=-int(unitriangular), dtype=bool)
     return np.where(read.T if upper else read, -dy @ out.mT, 0), dy
 
 
@@ -107,9 +105,8 @@ def svd_adjoint(
     gaps = _reciprocal(_outer(ones, s * s) - _outer(s * s, ones))
     inner = gaps * ((left - left.mT) * _outer(ones, s) + (right - right.mT) * _outer(s, ones))
     inner += np.eye(k) * _outer(ones, _or_zeros(s_grad, s))
-    outside = ((du - u @ left) * _reciprocal(s)[..., None, :]) @ vh + (u * _reciprocal(s)[..., None, :]) @ (
-        dvh - right.mT @ vh
-    )
+    over_s = _reciprocal(s)[..., None, :]
+    outside = ((du - u @ left) * over_s) @ vh + (u * over_s) @ (dvh - right.mT @ vh)
     return u @ inner @ vh + outside
 
 

@@ -20,7 +20,9 @@ def argsort(x: Array, axis: int, descending: bool) -> tuple[Array, Array]:
 
 
 def in_range(indices: Array, size: int) -> Array:
-    for extreme in (int(indices.min()), int(indices.max())) if indices.size else ():
+    if not indices.size:
+        return indices
+    for extreme in int(indices.min()), int(indices.max()):
         need(extreme != FORBIDDEN_INDEX, "an index is negative, which this op does not allow")
         if not -size <= extreme < size:
             raise Error(f"index {extreme} is out of range for an axis of size {size}")

@@ -1,6 +1,5 @@
 """Primitives that rearrange elements, windows included."""
 
-from collections.abc import Iterator
 from math import prod
 from types import EllipsisType
 
@@ -44,21 +43,34 @@ def strided_slice(x: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints)
     return x[slice_key(axes, starts, ends, strides)]
 
 
+def _along_axis(
+    size: int, kernel: int, stride: int, before: int, after: int, dilation: int
+) -> tuple[int, list[tuple[slice, slice]]]:
+    """The count of windows, and for each element of the kernel the windows in which it meets a pixel, and those pixels.
+
+    With 4 pixels, a kernel of 3 and a padding of 1, the first element meets pixels 0 to 2, in windows 1 to 3.
+    """
+    count = (size + before + after - dilation * (kernel - 1) - 1) // stride + 1
+    pairs: list[tuple[slice, slice]] = []
+    for offset in range(-before, kernel * dilation - before, dilation):
+        first = max(0, -(offset // stride))
+        end = max(first, min(count, (size - 1 - offset) // stride + 1))
+        pairs.append((slice(first, end), slice(offset + first * stride, offset + end * stride, stride)))
+    return count, pairs
+
+
 def _window_slices(
     size: Ints, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
-) -> tuple[list[int], Iterator[tuple[Index, Index]]]:
-    """The count of windows, and for each element of the kernel the windows and the pixels that it joins."""
-    counts, per_axis = [], []
-    for axis in (0, 1):
-        n, k, step, before, gap = size[axis], kernel_sizes[axis], strides[axis], paddings[axis], dilations[axis]
-        counts.append(count := (n + before + paddings[axis + 2] - gap * (k - 1) - 1) // step + 1)
-        pairs = []
-        for offset in range(-before, k * gap - before, gap):
-            first = max(0, -(offset // step))
-            last = max(first, min(count, (n - 1 - offset) // step + 1))
-            pairs.append((slice(first, last), slice(offset + first * step, offset + last * step, step)))
-        per_axis.append(list(enumerate(pairs)))
-    return counts, (((..., i, j, a, c), (..., b, d)) for i, (a, b) in per_axis[0] for j, (c, d) in per_axis[1])
+) -> tuple[list[int], list[tuple[Index, Index]]]:
+    """`_along_axis` for both axes, with indices into `[..., kh, kw, rows, columns]` and into the image."""
+    (rows, down), (columns, across) = map(
+        _along_axis, size, kernel_sizes, strides, paddings[:2], paddings[2:], dilations
+    )
+    return [rows, columns], [
+        ((..., i, j, window_rows, window_columns), (..., pixel_rows, pixel_columns))
+        for i, (window_rows, pixel_rows) in enumerate(down)
+        for j, (window_columns, pixel_columns) in enumerate(across)
+    ]
 
 
 @kernel(pd.unfold)

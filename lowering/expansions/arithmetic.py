@@ -8,6 +8,7 @@ from ...dialects import pd
 from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS
 from ...dialects.core.tensor import Tensor
+from ...dialects.pd.factorizations import transposed
 from .registry import current_target, expands, offered, precisely
 
 QUOTIENT_BITS = 28  # times a float32, such a quotient is exact in float64
@@ -83,13 +84,9 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
 @expands(pd.matmul)
 def matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """A product and a sum. All `m * k * n` terms are in memory at once, unless the two are fused."""
-    rows = pd.unsqueeze(_swapped(x) if transpose_x else x, -2)
-    columns = pd.unsqueeze(y if transpose_y else _swapped(y), -3)
+    rows = pd.unsqueeze(transposed(x) if transpose_x else x, -2)
+    columns = pd.unsqueeze(y if transpose_y else transposed(y), -3)
     return (rows * columns).sum(-1).astype(out.dtype)
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
 @expands(pd.sum)

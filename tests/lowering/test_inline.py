@@ -76,3 +76,14 @@ def test_a_foreign_op_is_named_with_its_line():
 def test_constants_that_xdsl_would_mistake_are_refused(constant):
     with pytest.raises(pdx.Error, match="a dense constant"):
         pdx.parse(HALVING.replace("dense<0.5> : tensor<f32>", constant))
+
+
+def test_arithmetic_on_one_bit_is_signed_and_wraps(tmp_path):
+    (path := tmp_path / "bits.mlir").write_text("""
+    func.func @main(%a: i1, %b: i1) -> (i1, i1, f32) {
+      %sum = arith.addi %a, %a : i1
+      %less = arith.cmpi slt, %a, %b : i1
+      %number = arith.sitofp %a : i1 to f32
+      func.return %sum, %less, %number : i1, i1, f32
+    }""")
+    assert pdx.load(path)(np.array(True), np.array(False)) == (False, True, -1)

@@ -9,6 +9,7 @@ from support import MLP, op_names, random_arrays, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import InputSpec, Target, ops
 from xdsl_paddle.api.cli import main
+from xdsl_paddle.lowering.needs import needs
 
 MINIMAL = Target.MINIMAL.ops
 NARROW = ["float32", "int32", "bool"]
@@ -168,6 +169,11 @@ def test_a_file_on_the_command_line(chip, tmp_path):
     assert result.exit_code == 0 and "pd.tanh" in op_names(low) and "pd.sum" not in op_names(low)
     arrays = random_arrays((5, 4), (5, 2), dtype="float32")
     assert_close(low(*arrays), pdx.vjp(pdx.load(MLP))(*arrays), rtol=1e-5, atol=1e-6)
+
+
+def test_needs_are_weighed_even_if_typical_sizes_would_not_broadcast():
+    program = traced(lambda x, y: ops.tanh(ops.concat([x, x * 2])[1:] + y), ["a"], ["b"])
+    assert needs(program.module, Target.MINIMAL).savings[0].op == "pd.tanh"
 
 
 def test_the_needs_of_a_model(tmp_path):
