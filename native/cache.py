@@ -57,7 +57,7 @@ class _Unpickler(pickle.Unpickler):
 def folder() -> Path | None:
     """None if the cache is turned off, or there is no private place for it."""
     named = os.environ.get(VARIABLE)
-    if named in ("", "off", "0"):
+    if named is not None and named.lower() in ("", "off", "0"):
         return None
     with suppress(OSError, RuntimeError):  # the second if there is no home
         path = Path(named or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "xdsl-paddle")).expanduser()

@@ -11,7 +11,7 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape
 from .lowering import Lowering, OpLowering, lowers, positions
-from .nodes import Constant, Gather, Load, Measure, Node, Sequential
+from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .views import POSITIONS, View
 
@@ -31,8 +31,19 @@ def _checked(low: Lowering, op: Schema, index: Node, extent: Dim) -> Node:
     return low.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))
 
 
+def _is_at(low: Lowering, op: Schema, shape: Shape, indices: Node, axis: int) -> Node:
+    """Whether an element is the one that its row's index names."""
+    along = Load.of(View(POSITIONS, shape, tuple(int(each == axis) for each in range(len(shape)))))
+    return low.compute(pd.equal, shape, BOOL, along, _checked(low, op, indices, shape[axis]))
+
+
 @lowers(pd.take_along_axis)
 def _take_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, axis: int) -> Node:
+    if isinstance(arr, Compute) and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
+        # With one index for each row, as in a loss, it is a selection, and the rows need no memory.
+        chosen = _is_at(low, pd.take_along_axis, arr.shape, indices, axis)
+        others = Constant(arr.shape, arr.dtype, [], -np.inf)
+        return reduce(low, pd.max, low.compute(pd.where, arr.shape, arr.dtype, chosen, arr, others), [axis])
     return take_along_axis(low, arr, indices, axis)
 
 
@@ -52,10 +63,7 @@ def _put_along_axis(
 ) -> Node:
     if indices.shape == replaced(out.shape, axis, 1) and (out.dtype != BOOL or reduce == "assign"):
         # With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses.
-        along = Load.of(View(POSITIONS, out.shape, tuple(int(each == axis) for each in range(out.ndim))))
-        chosen = low.compute(
-            pd.equal, out.shape, BOOL, along, _checked(low, pd.put_along_axis, indices, out.shape[axis])
-        )
+        chosen = _is_at(low, pd.put_along_axis, out.shape, indices, axis)
         if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
             values = low.compute(combine, out.shape, out.dtype, arr, values)
         return low.compute(pd.where, out.shape, out.dtype, chosen, values, arr)

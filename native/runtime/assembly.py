@@ -10,6 +10,7 @@ from .arena import Layout, lay_out
 from .driver import Op, instruction
 
 Location = tuple[int, int]  # a register, and an offset in bytes
+LAUNCH_WORK = 400  # cycles that even the smallest launch takes, with the divisions and calls that set it up
 
 
 class Assembler:
@@ -35,7 +36,9 @@ class Assembler:
             tables += numbers
         count = len(launch.parts)
         return (
-            instruction(Op.LAUNCH, self.addresses[launch.function], count, len(tables) // count, launch.work + 1)
+            instruction(
+                Op.LAUNCH, self.addresses[launch.function], count, len(tables) // count, launch.work + LAUNCH_WORK
+            )
             + tables
         )
 

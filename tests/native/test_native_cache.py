@@ -71,7 +71,8 @@ def test_the_oldest_entries_make_room(folder, monkeypatch):
 @pytest.mark.parametrize("why", ["turned off", "others may write there", "it is a file"])
 def test_it_compiles_without_the_cache(folder, monkeypatch, why):
     if why == "turned off":
-        monkeypatch.setenv(cache.VARIABLE, "off")
+        monkeypatch.setenv(cache.VARIABLE, "OFF")
+        assert cache.folder() is None
     elif why == "it is a file":
         folder.touch()
     else:

@@ -186,9 +186,10 @@ def test_probabilities_that_are_returned_are_not_tiled():
     assert_all_as_interpreted(program, [random_arrays(*heads(1, 40, 40))])
 
 
-def test_cross_entropy_keeps_one_copy_of_its_logits():
+@pytest.mark.parametrize("reduction", [ops.mean, ops.sum])
+def test_cross_entropy_keeps_one_copy_of_its_logits(reduction):
     def loss(x, w, label):
-        return ops.cross_entropy_with_softmax(x @ w, label.reshape([-1, 1]))[1].mean()
+        return reduction(ops.cross_entropy_with_softmax(x @ w, label.reshape([-1, 1]))[1])
 
     fast = pdx.compile(pdx.value_and_grad(traced(loss, [None, 8], [8, 4096], INDEX), ["x0", "x1"]))
     assert fast.profile(*random_arrays((500, 8), (8, 4096)), np.arange(500)).peak_bytes < 1.1 * 500 * 4096 * 8
