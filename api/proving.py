@@ -14,6 +14,7 @@ from ..dialects.core.grad_op import GradOp
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..lowering.rule import Rule
+from ..lowering.target import PRIMITIVE, Target
 from .program import Program
 from .progress import progress_bar
 from .transforms import Names, decompose, rule_list, vjp
@@ -40,6 +41,7 @@ def prove(
     need(isinstance(timeout, int | float) and timeout > 0, "timeout must be a positive number of seconds")
     need(against is None or (wrt is None and not rules), "against compares two programs as they are: no wrt or rules")
     need(find_spec("z3"), 'prove needs z3: pip install "xdsl-paddle[prove]"')
+    from ..checker.proofs.meaning import MEANINGS
     from ..checker.proofs.programs import is_core
     from ..checker.proving.attempts import Attempts
 
@@ -47,7 +49,9 @@ def prove(
 
     def lowered(module: ModuleOp, rules: Sequence[Rule] = ()) -> ModuleOp:
         """A program of primitives is taken exactly as it stands."""
-        return module if is_core(module) and not rules else decompose(Program(module), rules=rules).module
+        if is_core(module) and not rules:
+            return module
+        return decompose(Program(module), target=Target(MEANINGS.keys() | PRIMITIVE.ops), rules=rules).module
 
     with progress_bar("prove", None, "case") as bar:
         attempts = Attempts(timeout, lowered, lambda module: lowered(module, use.rules), bar.update)

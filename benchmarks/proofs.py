@@ -22,26 +22,34 @@ from xdsl_paddle.dialects.pd import OPS  # noqa: E402
 LIST = ROOT / "docs" / "proved.txt"
 
 
+def proved_whole():
+    return [op for op, entry in proved.items() if entry.endswith("whole")]
+
+
 def prove_ops(names, timeout):
     seconds = []
     for op in names:
         proved.pop(op, None)
+        how = "whole"
         for case in rows[op]:
             start = time.process_time()
             if not (proof := pdx.prove(case.program(), timeout=timeout)):
                 print(f"{op}: {str(proof).splitlines()[0]}", flush=True)
                 break
+            how = "composed" if proof.trusted else how
             seconds.append(time.process_time() - start)
         else:
-            proved[op] = len(rows[op])
-    LIST.write_text("".join(f"{op} {count}\n" for op, count in sorted(proved.items())))
-    print(f"{len(proved)} of {len(rows)} ops are proved for every row")
+            proved[op] = f"{len(rows[op])} {how}"
+    LIST.write_text("".join(f"{op} {entry}\n" for op, entry in sorted(proved.items())))
+    print(f"{len(proved)} of {len(rows)} ops are proved for every row, {len(proved_whole())} of them in one piece")
     print(f"CPU time of a proof: median {statistics.median(seconds or [0]):.2f} s, in all {sum(seconds):.0f} s")
 
 
 def try_mutants(count, seed):
     false_proofs = 0
-    for case, subject, mutant in islice(wrong_mutants([case for op in proved for case in rows[op]], seed), count):
+    for case, subject, mutant in islice(
+        wrong_mutants([case for op in proved_whole() for case in rows[op]], seed), count
+    ):
         if subject.is_proved(mutant, seconds=5):
             false_proofs += 1
             print(f"a wrong gradient of {case.op} is proved:\n{mutant}", flush=True)
@@ -55,7 +63,7 @@ parser.add_argument("--timeout", type=float, default=30, help="for each row, in 
 parser.add_argument("--mutants", type=int)
 parser.add_argument("--seed", type=int, default=100)
 options = parser.parse_args()
-proved = {op: int(count) for op, count in map(str.split, LIST.read_text().splitlines())}
+proved = dict(line.split(maxsplit=1) for line in LIST.read_text().splitlines())
 rows = {}
 for case in all_cases():
     if OPS[f"pd.{case.op}"].differentiable and any("float" in str(x.dtype) for x in case.inputs):

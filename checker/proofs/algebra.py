@@ -73,7 +73,21 @@ def is_positive(term: Term) -> Term:
     large, finite = infinite_part(term)
     if large != 0:
         return is_positive(large) + is_zero(large) * is_positive(finite)
+    if term.is_integer and _is_positive_at_the_last_index(term):
+        return ONE
     return term if _is_condition(term) else atom(Kind.IS_POSITIVE, term * _unit(term))
+
+
+def _is_positive_at_the_last_index(term: Term) -> bool:
+    """And falls with each index, so that it is positive at all. z3 does not see that of `m*n - (i*n + j)`."""
+    steps: list[Term] = []
+    for over in (each for each in term.atoms if each.kind is Kind.INDEX):
+        groups = term.by_power(over)
+        if groups.keys() - {None} != {1} or groups[1].variables:
+            return False
+        steps.append(-groups[1])
+        term = groups.get(None, ZERO) + groups[1] * (over.range - 1)
+    return bool(steps) and (term.value or 0) > 0 and all(at_most(ZERO, step) == 1 for step in steps)
 
 
 def at_most(a: Term, b: Term) -> Term:
@@ -214,7 +228,7 @@ def alias(term: Term) -> Term:
 
 def _closed(kind: Kind, variables: Sequence[Atom], body: Term, *args: Term, label: Label = ("", "")) -> Term:
     """The variables are renamed by how deep the body's own binders nest, so that equal sums get equal forms."""
-    taken, level = body.variables - set(variables), body.height
+    taken, level = (body.variables - set(variables)).union(*(term.variables for term in args)), body.height
     names: list[Atom] = []
     for old in variables:
         while (new := variable(old.range, f"k{level}")) in taken:
@@ -274,6 +288,24 @@ def choice(purpose: str, variables: Sequence[Atom], body: Term, axis: int, *args
     if variables[axis].range == 1:
         return ZERO
     return _closed(Kind.CHOICE, variables, body, *args, label=(purpose, str(axis)))
+
+
+def of_matrix(function: str, variables: Sequence[Atom], entry: Term, *index: Term) -> Term:
+    """One element of a function of a matrix. Where the function is not defined, it is 0.
+
+    A matrix and its transpose have the same determinant, and inverses that are transposes. So the one of the two that
+    was met first stands for both.
+    """
+    orders = [(variables, index)]
+    if function in ("determinant", "inverse"):
+        orders.append((variables[::-1], index[::-1]))
+
+    def when_met(order: tuple[Sequence[Atom], Sequence[Term]]) -> int:
+        plain = {over: variable(over.range, f"axis{axis}").term for axis, over in enumerate(order[0])}
+        return world().intern(Kind.ALIAS, substituted(entry, plain)).serial
+
+    variables, index = min(orders, key=when_met)
+    return _closed(Kind.MATRIX, variables, entry, *index, label=(function, ""))
 
 
 # Rewriting
@@ -359,6 +391,8 @@ class _Rewriter:
         body = _Rewriter(mapping, everywhere=self.everywhere)(old.args[0])
         if old.kind is Kind.SUM:
             return total(variables[0], body)
+        if old.kind is Kind.MATRIX:
+            return of_matrix(old.label[0], variables, body, *map(self, old.args[1:]))
         return choice(old.label[0], variables, body, int(old.label[1]), *map(self, old.args[1:]))
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .algebra import alias, cos, exp, odd, power, raised, same_index, substituted, total, variable
+from . import matrix_calculus
+from .algebra import alias, atom, cos, exp, odd, power, raised, same_index, substituted, total, variable
 from .terms import ONE, ZERO, Atom, Kind, Rational, Term, added
 from .world import world
 
@@ -34,6 +35,8 @@ class Derivative:
         if x.kind is Kind.SUM:
             over = variable(x.bound[0].range)
             return total(over, self(substituted(x.args[0], {x.bound[0]: over.term})))
+        if x.kind is Kind.MATRIX:
+            return matrix_calculus.derivative(x, self)
         a, da = x.args[0], self(x.args[0])
         match x.kind:
             case Kind.GROUP:
@@ -53,6 +56,14 @@ class Derivative:
             case Kind.ATAN2:
                 b = x.args[1]
                 return (b * da - a * self(b)) * power(a * a + b * b, -1)
+            case Kind.ERFINV:
+                return Fraction(1, 2) * root_of_pi(1) * exp(x.term * x.term) * da
+            case Kind.POLYGAMMA:
+                return atom(Kind.POLYGAMMA, a, x.args[1] + 1) * da
+            case Kind.BESSEL:
+                order = x.args[1]
+                below, above = (atom(Kind.BESSEL, a, each) for each in (ONE if order == 0 else order - 1, order + 1))
+                return Fraction(1, 2) * (below + above) * da
         raise NotImplementedError(x.kind)
 
 

@@ -3,24 +3,35 @@
 That the reverse walk joins the grad ops by the chain rule, and that the folds keep their meaning, is then trusted.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ...dialects.core.context import current
+from ...dialects import pd
+from ...dialects.core.context import Expansion, current, is_core_form
 from ...dialects.core.dtypes import BOOL, FLOATS
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.schema import Call, flatten
+from ...dialects.core.schema import Call, Step, flatten
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import Constant, Generates, Random
+from ...dialects.core.traits import Constant, Generates, MayFail, MovesData, Random, ReadsShapeOnly
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Argument, Signature, unique
-from ...dialects.shapes.dims import Dim, Expr, atoms_within, holds_any_integer, is_static, substitute, symbol, symbols
+from ...dialects.shapes.dims import (
+    Dim,
+    Expr,
+    atoms_within,
+    depends_on_data,
+    holds_any_integer,
+    is_static,
+    substitute,
+    symbol,
+    symbols,
+)
 from ...dialects.shapes.facts import Facts, Requirement
 from .terms import Undecided
 
@@ -31,6 +42,7 @@ class Part(NamedTuple):
     op: str
     module: ModuleOp
     wrt: Sequence[str]
+    opened: Callable[[], ModuleOp | None]  # the same program, with the op's body in its place; None if it has none
 
 
 class Composition(NamedTuple):
@@ -44,12 +56,11 @@ def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition
         if not isinstance(operation, PdOperation) or operation.regions:
             raise Undecided(f"{operation.name} has no meaning in the prover")
     analysis = Analysis(gradient)
+    _need_no_arithmetic_on_infinities(analysis.steps)
     parts: dict[tuple[str, ...], Part] = {}
     held: dict[str, None] = {}
     for call, results in analysis.steps:
         op = call.op
-        if op.has(Constant) and not np.isfinite(call.args.get("values", call.args.get("value", 0))).all():
-            raise Undecided(f"{op.name} makes a value that is not finite, and the ops after it are proved for reals")
         if isinstance(op, GradOp):
             with analysis:
                 primals = op.primals(call)
@@ -65,9 +76,45 @@ def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition
     return Composition(list(parts.values()), list(held))
 
 
+def same_gradients(first: FuncOp, second: FuncOp) -> bool:
+    """Whether they come from the arguments by the very same ops, in whatever order those are written."""
+    numbers: dict[Hashable, int] = {}
+
+    def numbered(analysis: Analysis) -> list[int]:
+        number = {x.value: numbers.setdefault(place, len(numbers)) for place, x in enumerate(analysis.inputs)}
+        for op in analysis.operations:
+            recipe = (op.name, *sorted(op.properties.items()), *op.regions, *(number[x] for x in op.operands))
+            for result in op.results:
+                origin, sizes = (recipe, result.index), analysis.tensors[result].elements
+                if sizes is not None and not depends_on_data(*sizes.flat):  # however they were worked out
+                    origin = tuple(sizes.flat)
+                number[result] = numbers.setdefault((origin, result.type), len(numbers))
+        return [number[analysis.outputs[place].value] for place in analysis.signature.gradients]
+
+    return numbered(Analysis(first)) == numbered(Analysis(second))
+
+
 def _stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:
     computes = not call.op.has(Generates) and not call.op.has(Random) and not call.op.differentiable
     return computes and all(any(x.dtype in FLOATS for x in side) for side in (call.tensors(), results))
+
+
+def _need_no_arithmetic_on_infinities(steps: Sequence[Step]) -> None:
+    """The parts are proved for reals. An infinite constant or a NaN may still be moved about and compared with.
+
+    Max pooling pads with `-inf`, finds the largest of each window, and gathers it. What a gather picks is taken to be
+    finite, which the proof lists among its conditions.
+    """
+    not_finite: set[Tensor] = set()
+    for call, results in steps:
+        op, takes_one = call.op, any(x in not_finite for x in call.tensors())
+        numbers = [item for value in call.args.values() for item in _items(value) if isinstance(item, float)]
+        if op.has(Constant) or op.has(MovesData) or op is pd.where:
+            gathers = op.has(MayFail)
+            if (takes_one or not np.isfinite(numbers).all()) and not gathers:
+                not_finite.update(results)
+        elif takes_one and not op.has(ReadsShapeOnly) and any(x.dtype in FLOATS for x in results):
+            raise Undecided(f"{op.name} takes a value that is not finite, and is proved for reals only")
 
 
 def _is_constant(x: Tensor) -> bool:
@@ -79,7 +126,7 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
 
     `used` says which results have a cotangent; one entry stands for all.
     """
-    sizes = [dim for value in call.args.values() for dim in _dims_in(value)]
+    sizes = [dim for value in call.args.values() for dim in _items(value) if isinstance(dim, Expr)]
     dims = [facts.resolve(dim) for dim in (*sizes, *(dim for x in call.tensors() for dim in x.shape))]
     if holds_any_integer(*dims):
         raise Undecided(f"{call.op.name} takes sizes that depend on data")
@@ -90,12 +137,14 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
     def plain(dim: Dim) -> Dim:
         return substitute(facts.resolve(dim), renaming)
 
-    arguments: dict[tuple[str, int], Argument] = {}
+    # Operands that are one tensor stay so, since a rule can tell.
+    arguments: dict[Tensor, Argument] = {}
+    wrt = dict.fromkeys(flatten(call.args[name] for name in wanted))
     for name, value in call.args.items():
         for place, x in enumerate(flatten([value])):
-            if type(x) is Tensor and (name in wanted or not _is_constant(x)):
+            if type(x) is Tensor and (x in wrt or not _is_constant(x)):
                 label = f"{name}{place}" if type(value) is list else name
-                arguments[name, place] = Argument(label, tuple(map(plain, x.shape)), x.dtype)
+                arguments.setdefault(x, Argument(label, tuple(map(plain, x.shape)), x.dtype))
     known = symbols(*map(plain, dims))
     requirements = {
         Requirement(plain(a), relation, plain(b)): why for (a, relation, b), why in facts.requirements.items()
@@ -104,24 +153,28 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
     hidden = sorted(known - {str(dim) for argument in arguments.values() for dim in argument.shape})
     carrier = [Argument("other_sizes", tuple(map(symbol, hidden)), BOOL)] if hidden else []
 
-    with Tracer(Signature([*arguments.values(), *carrier], requirements)) as tracer:
-        inputs = dict(zip(arguments, tracer.inputs, strict=False))
+    def rebuilt(value: object, inputs: Mapping[Tensor, Tensor]) -> object:
+        if isinstance(value, list | tuple):
+            return type(value)(rebuilt(item, inputs) for item in value)
+        if type(value) is Tensor and value not in inputs and value.source:
+            return current().run(value.source)[0]
+        if type(value) is Tensor:
+            return inputs[value]
+        return plain(value) if isinstance(value, Expr) else value
 
-        def rebuilt(name: str, place: int, value: object) -> object:
-            if type(value) is list:
-                return [rebuilt(name, at, item) for at, item in enumerate(value)]
-            if type(value) is tuple:
-                return tuple(rebuilt(name, place, item) for item in value)
-            if type(value) is Tensor and (name, place) not in inputs and value.source:
-                return current().run(value.source)[0]
-            if type(value) is Tensor:
-                return inputs[name, place]
-            return plain(value) if isinstance(value, Expr) else value
+    def program(run: Callable[[Call], Expansion]) -> ModuleOp | None:
+        with Tracer(Signature([*arguments.values(), *carrier], dict(requirements))) as tracer:
+            inputs = dict(zip(arguments, tracer.inputs, strict=False))
+            results = run(Call(call.op, {name: rebuilt(value, inputs) for name, value in call.args.items()}))
+            if is_core_form(results):
+                return None
+            tracer.finish([out for place, out in enumerate(cast(list[Tensor], results)) if used[place % len(used)]])
+        return tracer.module
 
-        results = current().run(Call(call.op, {name: rebuilt(name, 0, value) for name, value in call.args.items()}))
-        tracer.finish([out for place, out in enumerate(results) if used[place % len(used)]])
-    return Part(call.op.name, tracer.module, [a.name for (name, _), a in arguments.items() if name in wanted])
+    module = program(lambda call: current().run(call))
+    assert module is not None
+    return Part(call.op.name, module, [arguments[x].name for x in wrt], lambda: program(call.op.expand))
 
 
-def _dims_in(value: object) -> list[Expr]:
-    return [item for item in (value if type(value) is tuple else [value]) if isinstance(item, Expr)]
+def _items(value: object) -> Sequence[object]:
+    return value if type(value) is tuple else [value]

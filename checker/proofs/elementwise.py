@@ -95,11 +95,12 @@ def raised(x: Value, y: Value) -> Value:
         return computed(power(base.term, abs(int(exponent))) if exponent else ONE.term, base, y, sign=sign)
     if x.sign is Sign.POSITIVE:
         return exp(y * log(x))
-    domain = either(is_positive(x.term), is_zero(x.term) * at_most(ZERO, y.term))
-    if exponent is not None and exponent > 0:
-        domain = at_most(ZERO, x.term)
     result = chosen(below(exact(0), x), lambda: exp(y * log(x)), lambda: equal(y, exact(0)))
-    return computed(result.term, result, x, y, sign=Sign.NOT_NEGATIVE).needing(Role.DOMAIN, domain)
+    result = computed(result.term, result, x, y, sign=Sign.NOT_NEGATIVE)
+    if exponent is not None:
+        return result.needing(Role.DOMAIN, at_most(ZERO, x.term) if exponent > 0 else is_positive(x.term))
+    domain = either(is_positive(x.term), is_zero(x.term) * at_most(ZERO, y.term))
+    return result.needing(Role.DOMAIN, domain, says="is a positive base, or 0 and an exponent that is not negative")
 
 
 def atan2(x: Value, y: Value) -> Value:

@@ -54,12 +54,12 @@ def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
     Then the goal's indices that have the same ranges.
     """
     own = sorted(frozenset[Atom]().union(*(term.parts for term in (fact.claim, *fact.guards))))
-    elements = [each for each in atoms if each.kind is Kind.ELEMENT]
+    elements = [each for each in atoms if each.kind in (Kind.ELEMENT, Kind.MATRIX)]
     matches: list[dict[Atom | None, Term]] = [
-        {mine.atom: theirs for mine, theirs in zip(pattern.args, element.args, strict=True)}
+        {mine.atom: theirs for mine, theirs in zip(_index(pattern), _index(element), strict=True)}
         for pattern in own
         for element in elements
-        if pattern.kind is Kind.ELEMENT and pattern.label == element.label and pattern.variables & set(fact.variables)
+        if pattern.kind is element.kind and pattern.label == element.label and pattern.variables & set(fact.variables)
     ]
     equations = tuple((each, 1) for each in own if each.kind is Kind.IS_ZERO)
     for over in fact.variables:
@@ -74,3 +74,7 @@ def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
         )
         found.update(dict.fromkeys(islice(product(*options), MOST_INSTANCES)))
     return iter(found)
+
+
+def _index(element: Atom) -> Sequence[Term]:
+    return element.args[1:] if element.kind is Kind.MATRIX else element.args

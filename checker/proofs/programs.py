@@ -12,11 +12,12 @@ from ...dialects.core.context import Context, is_core_form
 from ...dialects.core.dtypes import BOOL, FLOATS, INT64, DType, read_type
 from ...dialects.core.params import SHAPE_OF, SIZES, Param
 from ...dialects.core.schema import Call, Schema
+from ...dialects.core.traits import Primitive
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Argument, Signature, main_function, returned
 from ...dialects.shapes.dims import is_symbol
-from . import elementwise, indexing, movement, reductions  # noqa: F401  (they fill MEANINGS)
+from . import elementwise, indexing, library, movement, reductions, special  # noqa: F401  (they fill MEANINGS)
 from .algebra import at_most, atom, is_positive
 from .constants import Constants
 from .meaning import MEANINGS, Result
@@ -70,7 +71,7 @@ def is_core(module: ModuleOp) -> bool:
 
 def _need_core_form(call: Call) -> None:
     unknown = call.given().keys() - MEANINGS[call.op].uses
-    if unknown or not is_core_form(call.op.expand(call)):
+    if unknown or (call.op.has(Primitive) and not is_core_form(call.op.expand(call))):
         raise Undecided(f"{call} is not in the core form, which alone has a meaning in the prover")
 
 

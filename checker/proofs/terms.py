@@ -37,15 +37,19 @@ class Kind(Enum):
     COS = auto()
     ERF = auto()
     ATAN2 = auto()
+    ERFINV = auto()
+    POLYGAMMA = auto()  # the b-th derivative of log |gamma(a)|
+    BESSEL = auto()  # the modified Bessel function of the first kind and of order b, at a
     SUM = auto()  # of a, over the bound variable
     CHOICE = auto()  # an index that depends only on the values of a over the bound variables, and on b
+    MATRIX = auto()  # a function of the matrix with the entries a over the bound variables; then comes an index into it
     PI = auto()
     INFINITY = auto()  # larger than any real; it is compared and selected, but never computed with
 
 
 BRACKETS = (Kind.IS_ZERO, Kind.IS_POSITIVE)
 _INTEGERS = (*BRACKETS, Kind.SIZE, Kind.INDEX, Kind.QUOTIENT, Kind.FLOOR, Kind.CHOICE)
-Label: TypeAlias = tuple[str, str]  # an element's input and dtype, or a choice's purpose and axis
+Label: TypeAlias = tuple[str, str]  # an element's input and dtype, a choice's purpose and axis, or a function's name
 
 
 class Atom:

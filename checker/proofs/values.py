@@ -30,6 +30,7 @@ class Need(NamedTuple):
     op: str = ""
     guards: tuple[Term, ...] = ()
     variables: tuple[Atom, ...] = ()
+    says: str = ""  # the claim in words, where no formula would be readable
 
     def guarded(self, guard: Term) -> "Need":
         return self if guard == 1 or guard in self.guards else self._replace(guards=(*self.guards, guard))
@@ -54,9 +55,9 @@ class Value:
     needs: tuple[Need, ...] = ()
     sign: Sign = Sign.ANY
 
-    def needing(self, role: Role, claim: Term, op: str = "") -> "Value":
+    def needing(self, role: Role, claim: Term, says: str = "") -> "Value":
         is_trivial = claim.value is not None if role is Role.KINK else claim == 1
-        return self if is_trivial else replace(self, needs=_joined(self.needs, (Need(role, claim, op),)))
+        return self if is_trivial else replace(self, needs=_joined(self.needs, (Need(role, claim, says=says),)))
 
     def after(self, *others: "Value") -> "Value":
         """With the needs of what it was computed from."""

@@ -133,7 +133,10 @@ class Vanishing:
         )
 
     def _under_the_sum(self, term: Term) -> bool:
-        """`a * sum(f) + b * sum(h) + rest` is 0 if `rest` is, and `a * f + b * h` is at each index."""
+        """`a * sum(f) + b * sum(h) + rest` is 0 if `rest` is, and `a * f + b * h` is at each index.
+
+        Or else `rest` may be what one index adds: it is the sum of `[k == j] * rest`.
+        """
         sums = [each for each in term.atoms if each.kind is Kind.SUM]
         for size in dict.fromkeys(each.bound[0].range for each in reversed(sums)):
             factors: dict[Atom, Term] = {}
@@ -147,6 +150,9 @@ class Vanishing:
 
             if factors and self._for_each(size, summand) and self._for_all([], rest):
                 return True
+            for place in (each.term for each in sorted(rest.variables) if factors and each.range == size):
+                if self._for_each(size, lambda k, at=place, rest=rest: summand(k) + is_zero(k - at) * rest):
+                    return True
         return False
 
 

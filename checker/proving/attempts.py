@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from ...dialects.core.grad_op import GradOp
 from ...dialects.errors import Error
@@ -16,7 +17,7 @@ from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Signature, main_function
 from ...lowering.autodiff import differentiate
 from ..proofs import claims
-from ..proofs.composition import Part, decomposed_into_parts
+from ..proofs.composition import Part, decomposed_into_parts, same_gradients
 from ..proofs.programs import Function
 from ..proofs.terms import Term, Undecided
 from ..proofs.values import Need
@@ -36,6 +37,9 @@ COMPOSED = (
 MOST_AT_ONCE = 6  # grad ops in a program that is tried whole first
 SHARE_OF_PROOFS = 0.8  # of the time; the rest is for finding a counterexample
 SHARE_OF_THE_WHOLE = 0.2  # of the time, where composition can follow
+SHARE_OF_A_PART = 0.05  # of the time, before a part is opened
+SHARE_OF_A_FIRST_SEARCH = 0.1  # of the time, for a counterexample before composition is tried
+TRIALS_OF_A_COMPOSITION = 4
 Lower: TypeAlias = Callable[[ModuleOp], ModuleOp]  # gives a decomposed copy
 
 
@@ -74,9 +78,13 @@ class Attempts:
     def __init__(self, timeout: float, define: Lower, lower: Lower, tick: Callable[[], object]):
         self.start, self.timeout, self.define, self.lower, self.tick = time.monotonic(), timeout, define, lower, tick
         self.hints: list[Hint] = []
+        self.of_parts: dict[tuple[str, ...], Proof] = {}
 
     def _until(self, share: float) -> float:
         return self.start + share * self.timeout
+
+    def _share_used(self) -> float:
+        return (time.monotonic() - self.start) / self.timeout
 
     def _tried(self, claim: str, prove: Callable[..., None], first: ModuleOp, second: ModuleOp, share: float) -> Proof:
         functions = [main_function(module) for module in (first, second)]
@@ -99,9 +107,11 @@ class Attempts:
 
     def _or_refuted(self, proof: Proof, reference: Witness, other: Witness, share: float = 1) -> Proof:
         missing = [w for each in (reference, other) for w in each.signature.weights if w.name not in each.parameters]
-        if proof or missing:
+        if missing or (proof and not proof.parts):
             return proof
-        found = refute(reference, other, self.hints, self._until(share), as_equals=proof.claim is EQUALITY)
+        # The kinks and conditions of single ops can be such that no input to the whole avoids them.
+        hints, most = ([], TRIALS_OF_A_COMPOSITION) if proof else (self.hints, None)
+        found = refute(reference, other, hints, self._until(share), most, as_equals=proof.claim is EQUALITY)
         return proof if found is None else Proof("refuted", proof.claim, counterexample=found)
 
     def equality(self, first: Witness, second: Witness) -> Proof:
@@ -131,43 +141,59 @@ class Attempts:
         """`gradient` is what the reverse walk made of `forward`."""
         low = Witness("decomposition", self.lower(gradient.module), gradient.parameters)
         whole = partial(self._tried, GRADIENT, claims.prove_gradient, self.define(forward), low.module)
-        count = sum(isinstance(op, PdOperation) and isinstance(op.SCHEMA, GradOp) for op in gradient.module.walk())
-        if count <= 1:
-            return self._or_refuted(self._naming(whole(SHARE_OF_PROOFS), gradient), gradient, low)
-        if count <= MOST_AT_ONCE:
-            proof = self._or_refuted(whole(SHARE_OF_THE_WHOLE), gradient, low, 2 * SHARE_OF_THE_WHOLE)
+        names = [
+            op.name for op in gradient.module.walk() if isinstance(op, PdOperation) and isinstance(op.SCHEMA, GradOp)
+        ]
+        if len(names) <= MOST_AT_ONCE:
+            proof = whole(SHARE_OF_THE_WHOLE)
+            proof = self._or_refuted(proof, gradient, low, self._share_used() + SHARE_OF_A_FIRST_SEARCH)
             if proof.status != "unknown":
                 return proof
-        return self._or_refuted(self._composed(gradient, forward_rules), gradient, low)
+        proof = self._composed(gradient.func, forward_rules, is_tried=len(names) == 1)
+        if not proof and len(names) == 1 and not (proof := whole(SHARE_OF_PROOFS)):
+            proof = replace(proof, reason=f"{names[0]}: {proof.reason}")
+        return self._or_refuted(proof, gradient, low)
 
-    def _naming(self, proof: Proof, gradient: Witness) -> Proof:
-        names = [op.name for op in gradient.module.walk() if op.name.endswith("_grad")]
-        return replace(proof, reason=f"{names[0]}: {proof.reason}") if proof.reason and names else proof
-
-    def _composed(self, gradient: Witness, forward_rules: bool) -> Proof:
+    def _composed(self, gradient: FuncOp, forward_rules: bool, *, is_tried: bool = False) -> Proof:
+        """`is_tried` says that it has one grad op, which has just resisted a proof."""
         try:
-            parts, held = decomposed_into_parts(gradient.func, forward_too=forward_rules)
+            parts, held = decomposed_into_parts(gradient, forward_too=forward_rules)
         except Undecided as error:
             return Proof("unknown", GRADIENT, reason=str(error))
         conditions = [f"the result of {op} counts as a constant" for op in held]
         kinks: list[str] = []
+        count = 0
         for part in parts:
-            earlier = len(self.hints)
-            if not (proof := self._part(part)):
+            key, earlier = (str(part.module), *part.wrt), len(self.hints)
+            if key not in self.of_parts:
+                self.of_parts[key] = self._part(part, forward_rules, is_tried=is_tried)
+                count += self.of_parts[key].parts or 1
+            if not (proof := self.of_parts[key]):
                 self.hints[earlier:] = [Hint(hint.sizes) for hint in self.hints[earlier:]]  # its inputs are not ours
                 return Proof("unknown", GRADIENT, reason=f"{part.op}{'_grad' if part.wrt else ''}: {proof.reason}")
-            conditions += (f"in the op's own terms, {text}" for text in proof.conditions)
+            conditions += (text if proof.trusted else f"in the op's own terms, {text}" for text in proof.conditions)
             kinks += proof.kinks
-        conditions.append("every value in between is finite")
-        return Proof(
-            "proved", GRADIENT, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(kinks)), COMPOSED, len(parts)
-        )
+        conditions.append("every value that is computed with is finite")
+        return Proof("proved", GRADIENT, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(kinks)), COMPOSED, count)
 
-    def _part(self, part: Part) -> Proof:
-        meaning = self.define(part.module.clone())
+    def _part(self, part: Part, forward_rules: bool, *, is_tried: bool) -> Proof:
+        """An op that resists is opened, if its gradient is just what the reverse walk makes of its body."""
+        meaning = self.define(part.module)
         if not part.wrt:
-            return self._tried(
-                EQUALITY, partial(claims.prove_equal, shared=()), meaning, self.lower(part.module), SHARE_OF_PROOFS
-            )
-        differentiate(main_function(part.module), part.wrt)
-        return self._tried(GRADIENT, claims.prove_gradient, meaning, self.lower(part.module), SHARE_OF_PROOFS)
+            prove = partial(claims.prove_equal, shared=())
+            return self._tried(EQUALITY, prove, meaning, self.lower(part.module), SHARE_OF_PROOFS)
+        low = self.lower(_differentiated(part.module, part.wrt))
+        whole = partial(self._tried, GRADIENT, claims.prove_gradient, meaning, low)
+        body = part.opened()
+        body = body and _differentiated(body, part.wrt)
+        if body is None or not same_gradients(main_function(self.lower(body)), main_function(low)):
+            return Proof("unknown", GRADIENT, reason="it has a rule") if is_tried else whole(SHARE_OF_PROOFS)
+        if not is_tried and (proof := whole(min(self._share_used() + SHARE_OF_A_PART, SHARE_OF_PROOFS))):
+            return proof
+        return self._composed(main_function(body), forward_rules)
+
+
+def _differentiated(module: ModuleOp, wrt: Sequence[str]) -> ModuleOp:
+    module = module.clone()
+    differentiate(main_function(module), wrt)
+    return module

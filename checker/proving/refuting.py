@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -124,11 +125,11 @@ class _WithinTheClaim(Search):
 
 
 def refute(
-    reference: Witness, other: Witness, hints: Sequence[Hint], deadline: float, *, as_equals: bool
+    reference: Witness, other: Witness, hints: Sequence[Hint], deadline: float, most: int | None, *, as_equals: bool
 ) -> Counterexample | None:
     search = _WithinTheClaim(reference, other, forward_part(reference), seed=0, as_equals=as_equals)
     with np.errstate(all="ignore"):
-        for trial in search.trials(hints):
+        for trial in islice(search.trials(hints), most):
             if time.monotonic() > deadline:
                 break
             try:

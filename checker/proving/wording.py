@@ -79,6 +79,8 @@ class _Writer:
             case Kind.SUM | Kind.CHOICE:
                 over = ", ".join(map(self.atom, atom.bound))
                 return f"{atom.label[0] or 'sum'}({self.term(atom.args[0])} for {over})"
+            case Kind.MATRIX:
+                raise TooLong
         arguments = f"({', '.join(map(self.term, atom.args))})" if atom.args else ""
         return atom.kind.name.lower() + arguments
 
@@ -108,6 +110,9 @@ def _reads_all(element: Atom) -> bool:
 def _condition_text(need: Need) -> str:
     """Such as `x1 != 0 (pd.divide)`. It is for all indices."""
     guards = need.guards
+    source = " and ".join(map(plain, _inputs_in(need.claim, *guards))) or "the sizes"
+    if need.says:
+        return f"what {need.op} gets from {source} {need.says}"
     try:
         if need.claim == 0:
             writer = _Writer(*guards)
@@ -121,7 +126,6 @@ def _condition_text(need: Need) -> str:
             return f"{text} ({need.op})"
     except TooLong:
         pass
-    source = " and ".join(map(plain, _inputs_in(need.claim, *guards))) or "the sizes"
     if all(argument.is_integer for atom in need.claim.atoms for argument in atom.args):
         return f"the indices and counts that {need.op} gets from {source} are in its range"
     return f"what {need.op} gets from {source} is in its domain"

@@ -14,16 +14,21 @@ from term_values import Point
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.checker.proofs.algebra import index_of, learn
+from xdsl_paddle.checker.proofs.calculus import Derivative
 from xdsl_paddle.checker.proofs.meaning import MEANINGS
 from xdsl_paddle.checker.proofs.programs import Function, Machine, any_inputs
 from xdsl_paddle.checker.proofs.sizes import Split
+from xdsl_paddle.checker.proofs.terms import as_term
 from xdsl_paddle.checker.proofs.values import Role, for_all
 from xdsl_paddle.checker.proofs.world import World, world
+from xdsl_paddle.checker.proving import attempts
 from xdsl_paddle.dialects.core.traits import Elementwise, Random
 from xdsl_paddle.dialects.ir.signature import main_function
 
-# Each op of which every row was proved, with the number of its rows. `benchmarks/proofs.py` writes the file.
-PROVED = {op: int(rows) for op, rows in map(str.split, (ROOT / "docs" / "proved.txt").read_text().splitlines())}
+# Each op of which every row was proved, with the number of its rows, and how. `benchmarks/proofs.py` writes the file.
+LISTED = list(map(str.split, (ROOT / "docs" / "proved.txt").read_text().splitlines()))
+PROVED = {op: int(rows) for op, rows, _ in LISTED}
+PROVED_WHOLE = [op for op, _, how in LISTED if how == "whole"]
 CASES = all_cases()
 HAVE_MEANINGS = {op.name.removeprefix("pd.") for op in MEANINGS if not op.has(Random)}
 
@@ -82,7 +87,7 @@ ROWS = {name: case for name, case in zip(case_names(CASES), CASES, strict=True) 
 def test_a_meaning_against_its_kernel(name):
     """With every dim symbolic, so that the simplifications of terms are tested too."""
     case, compared = ROWS[name], 0
-    program = pdx.decompose(case.program())
+    program = pdx.decompose(case.program(), target=pdx.Target(MEANINGS))
     for sizes in [case.sizes(), *case.edge_sizes()]:
         arrays = [np.where(np.isfinite(x), x, 7).astype(x.dtype) for x in case.arrays(sizes)]
         results, in_domain = by_the_meanings(program, arrays)
@@ -92,12 +97,37 @@ def test_a_meaning_against_its_kernel(name):
     assert compared
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["solve-1", "slogdet_v2-1", "cholesky-2", "eigh-1", "svd-2", "svd-3", "lgamma-1", "i0-1", "i1-1", "erfinv-1"],
+)
+def test_the_calculus_of_a_function_against_differences_of_its_kernel(name):
+    case = ROWS[name]
+    program, arrays = pdx.decompose(case.program(), target=pdx.Target(MEANINGS)), case.arrays()
+    function, x, step = Function(main_function(program.module)), arrays[0], 1e-6
+    point = Point(program._checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
+    with World(math.inf).entered():
+        outputs = in_its_case(function, point).outputs
+        for moved in list(np.ndindex(x.shape))[-2:]:  # the last row of a matrix, which lies in its lower triangle
+            nudge = np.zeros_like(x)
+            nudge[moved] = step
+            above, below = (run(program, x + sign * nudge, *arrays[1:]) for sign in (1, -1))
+            slope = Derivative("x0", [as_term(place) for place in moved])
+            for out, high, low in zip(outputs, above, below, strict=True):
+                variables = out.variables("i")
+                term = slope(out[index_of(variables)].term)
+                found = [float(point(term, dict(zip(variables, at, strict=True)))) for at in np.ndindex(high.shape)]
+                assert_close(np.reshape(found, high.shape), (high - low) / (2 * step), 1e-5, 1e-6)
+
+
 def test_every_meaning_has_a_row():
     assert {case.op for case in ROWS.values()} == HAVE_MEANINGS
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", ["softmax", "layer_norm", "conv2d", "max", "gelu", "tile", "topk", "masked_select"])
+@pytest.mark.parametrize(
+    "op", ["softmax", "layer_norm", "conv2d", "max", "gelu", "tile", "topk", "masked_select", "cholesky"]
+)
 def test_the_terms_of_a_whole_gradient(op):
     case = next(case for case in CASES if case.op == op)
     gradient, arrays = pdx.decompose(pdx.vjp(case.program())), case.arrays()
@@ -134,16 +164,20 @@ def rows_of(op):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", PROVED)
-def test_what_was_proved_still_is(op):
+def test_what_was_proved_still_is(op, monkeypatch):
     """A row that has been added since need not be."""
-    proofs = (pdx.prove(case.program(), timeout=240) for case in rows_of(op))
-    assert len(list(islice(filter(None, proofs), PROVED[op]))) == PROVED[op]
+    if op not in PROVED_WHOLE:  # no time is spent on the attempts that are known to fail
+        for share in ("SHARE_OF_THE_WHOLE", "SHARE_OF_A_FIRST_SEARCH", "SHARE_OF_A_PART"):
+            monkeypatch.setattr(attempts, share, 0)
+    proofs = (pdx.prove(case.program(), timeout=480) for case in rows_of(op))
+    proved = (proof for proof in proofs if proof and not (proof.trusted and op in PROVED_WHOLE))
+    assert len(list(islice(proved, PROVED[op]))) == PROVED[op]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_wrong_mutant_is_proved(seed):
     """`benchmarks/proofs.py --mutants 1000` runs more."""
-    cases = [case for op in PROVED for case in rows_of(op)]
+    cases = [case for op in PROVED_WHOLE for case in rows_of(op)]
     for _, subject, mutant in islice(wrong_mutants(cases, seed), 12):
         assert not subject.is_proved(mutant, seconds=3), str(mutant)

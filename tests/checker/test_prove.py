@@ -11,6 +11,9 @@ from support import CONFORMANCE, MLP, lowered, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
+from xdsl_paddle.checker.proofs.composition import decomposed_into_parts
+from xdsl_paddle.checker.proving import attempts
+from xdsl_paddle.dialects.ir.signature import main_function
 from xdsl_paddle.dialects.shapes.dims import provably_differ
 from xdsl_paddle.lowering import folds
 
@@ -274,3 +277,58 @@ def test_the_command(tmp_path):
     assert (status, text.startswith("unknown: ")) == (3, True)
     status, text = prove("square", "--against", tmp_path / "holed.mlir", "--json", "-o", tmp_path / "case.npz")
     assert (status, json.loads(text)["status"], np.load(tmp_path / "case.npz")["x0"].tolist()) == (1, "refuted", [0])
+
+
+def deep(x):
+    """Enough ops that the program is proved by composition."""
+    for _ in range(7):
+        x = ops.sin(x)
+    return x
+
+
+def test_operands_that_are_one_tensor_stay_so_in_a_part():
+    @pdx.rule(ops.multiply.grad)
+    def forgets_the_two(x, y, g):
+        return (g * x, None) if x is y else (g * y, g * x)
+
+    program = traced(lambda x: deep(x * x), VECTOR)
+    (square,) = (
+        part
+        for part in decomposed_into_parts(main_function(pdx.vjp(program).module), forward_too=False).parts
+        if part.op == "pd.multiply"
+    )
+    assert square.wrt == ["x"]
+    assert_refuted(program, [forgets_the_two])
+
+
+def test_a_composition_whose_kinks_no_input_avoids_is_refuted():
+    strict = pdx.rule(ops.maximum.grad)(lambda x, y, g: (ops.where(x > y, g, 0.0), ops.where(y > x, g, 0.0)))
+    assert_refuted(traced(lambda x: deep(ops.maximum(x, ops.relu(x))), VECTOR), [strict])
+
+
+def test_a_condition_that_nothing_meets_proves_nothing():
+    proof = pdx.prove(traced(lambda x: ops.log(-x * x - 1), VECTOR), traced(lambda x: x, VECTOR))
+    assert not proof or any(text.startswith(("nothing is claimed", "not (")) for text in proof.conditions)
+
+
+def test_an_op_is_not_opened_if_it_has_a_rule(monkeypatch):
+    """The rule is wrong only past element 1,000, where no random trial looks."""
+    monkeypatch.setattr(attempts, "SHARE_OF_A_PART", 0)
+    wrong = pdx.rule(ops.square.grad)(lambda x, g: ops.where(ops.arange(0, x.shape[0]) > 1000, 0.0, 2 * x * g))
+    assert not pdx.prove(traced(lambda x: deep(ops.square(x)), VECTOR), rules=[wrong], timeout=2)
+
+
+def test_arithmetic_on_an_infinity_is_not_proved_by_composition():
+    proof = pdx.prove(traced(lambda x: deep(ops.exp(ops.pad(x, [1, 0], -np.inf))), VECTOR), timeout=2)
+    assert proof.status == "unknown" and "pd.exp takes a value that is not finite" in proof.reason
+
+
+def test_a_linear_system():
+    program = traced(ops.solve, MATRIX, MATRIX)
+    assert assert_proved(program).conditions == ("what pd.solve gets from x0 is invertible",)
+
+    @pdx.rule(ops.solve.grad)
+    def untransposed(x, out, g):
+        return -(ops.solve(x, g) @ out.T), ops.solve(x, g)
+
+    assert_refuted(program, [untransposed])

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+import scipy.special
 
 from xdsl_paddle.checker.proofs.algebra import infinite_part
 from xdsl_paddle.checker.proofs.terms import Kind
@@ -23,8 +24,22 @@ FUNCTIONS = {
     Kind.COS: math.cos,
     Kind.ERF: math.erf,
     Kind.ATAN2: math.atan2,
+    Kind.ERFINV: lambda a: scipy.special.erfinv(float(a)),
+    Kind.POLYGAMMA: lambda a, n: float(scipy.special.polygamma(int(n) - 1, float(a))) if n else math.lgamma(a),
+    Kind.BESSEL: lambda a, order: scipy.special.iv(int(order), float(a)),
     Kind.PI: lambda: math.pi,
     Kind.INFINITY: lambda: 3,  # inside a function it must cancel
+}
+
+OF_MATRICES = {
+    "inverse": np.linalg.inv,
+    "determinant": np.linalg.det,
+    "cholesky": np.linalg.cholesky,
+    "eigenvalues": np.linalg.eigvalsh,
+    "eigenvectors": lambda a: np.linalg.eigh(a).eigenvectors,
+    "singular values": np.linalg.svdvals,
+    "left vectors": lambda a: np.linalg.svd(a, full_matrices=False).U,
+    "right vectors": lambda a: np.linalg.svd(a, full_matrices=False).Vh.T,
 }
 
 
@@ -69,6 +84,9 @@ class Point:
         values = [self(atom.args[0], places | dict(zip(atom.bound, at, strict=True))) for at in everywhere]
         if atom.kind is Kind.SUM:
             return sum(values)
+        if atom.kind is Kind.MATRIX:
+            matrix = np.array(values, float).reshape([int(self(each.range, places)) for each in atom.bound])
+            return float(OF_MATRICES[atom.label[0]](matrix)[tuple(int(self(at, places)) for at in atom.args[1:])])
         purpose, axis = atom.label
         if purpose == "nonzero":
             order = np.flatnonzero(values)
