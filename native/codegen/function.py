@@ -42,9 +42,10 @@ class Pointer:
     def __setitem__(self, index: Index, value: Value | float) -> None:
         self.vector(index, 1).store(value if isinstance(value, Value) else constant(self.builder, value, self.dtype))
 
-    def prefetch(self) -> None:
-        read, keep_near, data = (ir.IntType(32)(number) for number in (0, 3, 1))
-        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, read, keep_near, data])
+    def prefetch(self, level: int = 1) -> None:
+        """Into that level of the cache. Any address is safe."""
+        read, nearness, data = (ir.IntType(32)(number) for number in (0, 4 - level, 1))
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, read, nearness, data])
 
 
 class Function:

@@ -125,5 +125,8 @@ class View(NamedTuple):
         for size, stride in zip(map(size_of, self.shape), map(size_of, self.strides), strict=True):
             if not size:
                 return True
-            low, high = low + min(stride, 0) * (size - 1), high + max(stride, 0) * (size - 1)
+            if stride < 0:
+                low += stride * (size - 1)
+            else:
+                high += stride * (size - 1)
         return self.buffer.is_positions or 0 <= low <= high < size_of(self.buffer.size)

@@ -155,14 +155,16 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
             width, places = smaller(columns.count - column, panel), columns.offsets.at(column)
             tile = addresses[(height - 1) * tiling.vectors + (width - 1) / lanes]
             right, dense = y.at(column / panel * panel_step), f.variable(columns.is_dense)
+            # Each of the first six tiles fetches one of the next six rows of x.
+            later_row = left.at((TILE_ROWS + smaller(column / panel, TILE_ROWS - 1)) * pitch)
             with f.when(~dense.get()):
                 astray = places.vector(0, panel).load() != f.number(range(panel)) + places[0]
                 dense.set(~(astray & f.first_lanes(width, panel)).any())
             with f.either(dense.get() & (width % lanes == 0)) as (directly, indirectly):
                 with directly:
-                    f.call(tile, left, right, out.at(places[0]), offsets, pitch, depth, adds)
+                    f.call(tile, left, right, out.at(places[0]), offsets, later_row, pitch, depth, adds)
                 with indirectly:
-                    f.call(tile, left, right, spare, spare_rows, pitch, depth, 0)
+                    f.call(tile, left, right, spare, spare_rows, later_row, pitch, depth, 0)
                     with f.loop(0, width, lanes) as first:
                         count = smaller(width - first, lanes)
                         f.call(
@@ -205,8 +207,8 @@ def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
 
 def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, width: int) -> Function:
     """The micro-kernel. At each step, one number of each row multiplies `width` vectors of the panel."""
-    f, lanes = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64], 3), tiling.lanes
-    (x, y, out, offsets), (pitch, depth, adds) = f.pointers, f.numbers
+    f, lanes = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64, dtype], 3), tiling.lanes
+    (x, y, out, offsets, later_row), (pitch, depth, adds) = f.pointers, f.numbers
     targets = [out.at(offsets[row]) for row in range(height)]
     for target in targets:
         for line in range(0, tiling.panel, 64 // dtype.itemsize):
@@ -227,6 +229,7 @@ def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, wid
     whole = depth & -UNROLLED if height == TILE_ROWS else 0
     if height == TILE_ROWS:
         with f.loop(0, whole, UNROLLED) as k:
+            later_row.at(k).prefetch(level=2)
             for more in range(UNROLLED):
                 step(k + more)
     with f.loop(whole, depth) as k:

@@ -1,6 +1,7 @@
 """A product at known sizes: which loops make its rows, columns, depth and batch, and how it is cut into blocks."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
 from math import prod
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from .launch import Launch, Part, Place, Routine, Setting, place, rounded_up
 from .packing import LONGEST_BLOCK
 
 DEEPEST_BLOCK = 2048  # bytes of a row of x; six of them leave most of the first-level cache to y
-Y_BLOCK = 2**15  # bytes for each lane: half of the second-level cache, which CPUs with wider vectors have more of
+Y_BLOCK = 3 * 2**13  # bytes for each lane: under half of the second-level cache, which grows with the vectors
 NO_IMAGE = (0,) * IMAGE_WORDS
 
 Loop = tuple[int, int, int, int]  # size, stride, and the steps down and across the image
@@ -61,12 +62,12 @@ def hoisted_launches(product: Product, setting: Setting) -> tuple[list[Launch], 
 def _axes(operand: Operand, setting: Setting) -> list[Axis]:
     size_of, view = setting.size_of, operand.view
     steps = [map(size_of, guard.view.strides) for guard in operand.guards] or [(0,) * len(view.shape)] * 2
-    loops = iter(zip(map(size_of, view.shape), map(size_of, view.strides), *steps, strict=True))
-    return [[next(loops) for _ in range(rank)] for rank in operand.ranks]  # pyright: ignore[reportReturnType]
+    loops = zip(map(size_of, view.shape), map(size_of, view.strides), *steps, strict=True)
+    return [list(islice(loops, rank)) for rank in operand.ranks]  # pyright: ignore[reportReturnType]
 
 
 def _size(axis: Axis) -> int:
-    return prod(loop[0] for loop in axis)
+    return prod([loop[0] for loop in axis])
 
 
 def as_matrices(product: Product, setting: Setting) -> tuple[Matrices, Matrices, Matrices]:
@@ -144,7 +145,7 @@ class _Blocking:
             self.description.append(start)
             start += 1 + 4 * len(axis)
         for axis in axes:
-            self.description += (len(axis), *(number for loop in axis for number in loop))
+            self.description += chain([len(axis)], *axis)
         self.kept: dict[int, Buffer] = {}  # packed copies of y, by their first column
 
     def _turning_pays(self, out: Matrices) -> bool:

@@ -97,10 +97,10 @@ def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[
 
 def _tightest_gap(live: list[Span], size: int) -> Span:
     tightest, best, end = inf, None, 0
-    for span in live:
-        if size <= span.start - end < tightest:
-            tightest, best = span.start - end, end
-        end = span.end
+    for start, stop in live:
+        if size <= start - end < tightest:
+            tightest, best = start - end, end
+        end = stop
     start = end if best is None else best
     return Span(start, start + size)
 
