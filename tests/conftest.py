@@ -1,5 +1,6 @@
 """Marks the tests by where they are, and holds the fixtures that several folders use."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(PEERS):
             item.add_marker(pytest.mark.peer)
+
+
+def pytest_collection_finish():
+    """IR is many small objects with cycles. The collector would scan those, and all the tests, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)

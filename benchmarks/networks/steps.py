@@ -87,7 +87,7 @@ def report(name, cache, most):
     step = min(seconds(lambda: fast(*arrays)) for _ in range(5))
     axis = list(sizes)[-1]
     plan = min(
-        seconds(lambda less=less: fast._native.at_sizes(sizes | {axis: sizes[axis] - less})) for less in (1, 2, 3)
+        seconds(lambda less=less: fast._native.at_sizes(sizes | {axis: sizes[axis] - less})) for less in range(1, 6)
     )
     work = operations(fast, sizes)
     columns = f"{step * 1e3:.0f}", f"{work / 1e9:.0f}", f"{work / step / most:.0%}", f"{plan / step:.1%}"
