@@ -16,11 +16,9 @@ from ..dialects.errors import need
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
 from ..interp.arguments import ArgumentChecker
-from ..lowering.decompose import is_legal
 from ..native.graph.steps import NeedsInterpreter
-from ..native.target import NATIVE
 from .program import Program
-from .transforms import decompose, no_garbage_collection
+from .transforms import in_primitives, no_garbage_collection
 
 if TYPE_CHECKING:
     from ..native.runtime.profile import Profile
@@ -38,7 +36,7 @@ class CompiledProgram(Program):
         has_own_ops = any(
             op.name.removesuffix("_grad") not in pd.OPS for op in program.module.walk() if isinstance(op, PdOperation)
         )
-        self._source = _in_native_ops(program) if has_own_ops else program
+        self._source = in_primitives(program) if has_own_ops else program
         self._weights, self._threads = program._weights, threads
         host = cpu.host()
 
@@ -56,7 +54,7 @@ class CompiledProgram(Program):
     @cached_property
     def module(self) -> ModuleOp:  # pyright: ignore[reportIncompatibleVariableOverride]
         """In primitives. A program that comes from the cache is not decomposed unless this is asked for."""
-        return _in_native_ops(self._source).module
+        return in_primitives(self._source).module
 
     def __reduce__(self) -> tuple[Callable[..., Program], tuple[object, ...]]:
         """It is compiled again where it is unpickled, since that CPU may be another."""
@@ -129,10 +127,6 @@ class CompiledProgram(Program):
 @lru_cache(maxsize=1)
 def _as_word(seed: int) -> Array:
     return np.array(seed % 2**64, np.uint64)
-
-
-def _in_native_ops(program: Program) -> Program:
-    return program if is_legal(program.module, NATIVE) else decompose(program)
 
 
 @no_garbage_collection()

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from xdsl_paddle import ops
+from xdsl_paddle.dialects.shapes.dims import provably_differ
+from xdsl_paddle.lowering.folds import FOLDS
+
 PEERS = Path(__file__).parent / "peers"
 
 
@@ -20,6 +24,18 @@ def private_cache(tmp_path_factory):
 def eager_threads(monkeypatch):
     """Native code shares even the smallest work among its threads."""
     monkeypatch.setattr("xdsl_paddle.native.kernels.launch.LEAST_WORK", 1)
+
+
+@pytest.fixture
+def careless_fold(monkeypatch):
+    """A fault that Paddle has merged: a gradient is passed through where the shapes are merely compatible."""
+    right = FOLDS[ops.reduce_as]
+
+    def wrong(out, x, target):
+        compatible = x.ndim == len(target) and not any(map(provably_differ, x.shape, target))
+        return x if compatible else right(out, x, target)
+
+    monkeypatch.setitem(FOLDS, ops.reduce_as, wrong)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -62,7 +62,7 @@ def _cast(x: Value, dtype: DType) -> Value:
     return (towards_zero | (near.astype(FLOAT64) != x).astype(INT32)).view(FLOAT32)
 
 
-_ARITHMETIC: dict[Schema, Callable[..., Value]] = {
+ARITHMETIC: dict[Schema, Callable[..., Value]] = {
     pd.exp: functions.exp,
     pd.expm1: functions.expm1,
     pd.log: functions.log,
@@ -94,7 +94,7 @@ COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, 
 def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:
     if op is pd.uniform:
         return _uniform(dtype, *(operand.view(UINT64) for operand in operands))
-    value = _cast(operands[0], dtype) if op is pd.cast else _ARITHMETIC[op](*operands)
+    value = _cast(operands[0], dtype) if op is pd.cast else ARITHMETIC[op](*operands)
     return from_memory(to_memory(value, dtype), dtype) if dtype in HALVES else value
 
 

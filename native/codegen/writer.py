@@ -32,7 +32,7 @@ class Scope(NamedTuple):
 
 
 class KernelWriter(KernelFunction):
-    """Writes one nest, For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
+    """Writes one nest. For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
 
         for i in rows:
             for j in row: total += x[i, j]          stage 0

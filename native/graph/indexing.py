@@ -10,7 +10,7 @@ from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape
-from .lowering import Lowering, OpLowering, lowers, positions
+from .lowering import Lowering, lowers, positions
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .views import POSITIONS, View
@@ -87,17 +87,25 @@ def _index_add(low: Lowering, out: Tensor, x: Node, index: Node, add_value: Node
     return low.compute(pd.maximum if out.dtype == BOOL else pd.add, out.shape, out.dtype, x, Load.of(totals))
 
 
-def _scan(op: Schema, combine: str) -> OpLowering:
-    def scan(low: Lowering, out: Tensor, x: Node, axis: int = 0, dim: int = 0, **_: object) -> Node:
-        result = View.new(out.shape, out.dtype)
-        low.add(Sequential(_around(out.shape, axis or dim), out.dtype, [], op, [low.dense(x)], result, combine))
-        return Load.of(result)
-
-    return scan
+def _scan(low: Lowering, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:
+    result = View.new(out.shape, out.dtype)
+    low.add(Sequential(_around(out.shape, axis), out.dtype, [], op, [low.dense(x)], result, combine))
+    return Load.of(result)
 
 
-for _op, _combine in {pd.cumsum: "add", pd.cumprod: "mul", pd.logcumsumexp: "log_add_exp"}.items():
-    lowers(_op)(_scan(_op, _combine))
+@lowers(pd.cumsum)
+def _cumsum(low: Lowering, out: Tensor, x: Node, axis: int, **_: object) -> Node:
+    return _scan(low, pd.cumsum, "add", out, x, axis)
+
+
+@lowers(pd.cumprod)
+def _cumprod(low: Lowering, out: Tensor, x: Node, dim: int, **_: object) -> Node:
+    return _scan(low, pd.cumprod, "mul", out, x, dim)
+
+
+@lowers(pd.logcumsumexp)
+def _logcumsumexp(low: Lowering, out: Tensor, x: Node, axis: int, **_: object) -> Node:
+    return _scan(low, pd.logcumsumexp, "log_add_exp", out, x, axis)
 
 
 @lowers(pd.argsort)

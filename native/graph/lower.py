@@ -1,4 +1,4 @@
-"""Steps to nodes."""
+"""Steps to nodes. Convolution and attention are found in the primitives, so a decomposed program is as fast."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -7,27 +7,21 @@ from xdsl.dialects.func import FuncOp
 
 from ...dialects import pd
 from ...dialects.core.context import Context
-from ...dialects.core.dtypes import BOOL, FLOAT16, FLOATS, INT64
+from ...dialects.core.dtypes import BOOL, FLOAT16, INT64
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import ShapeFromData
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
 from ...dialects.shapes.dims import Expr, atoms_within, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
+from ..codegen.elementwise import ARITHMETIC
 from ..cpu import Cpu
-from . import indexing, movement, products, reductions  # noqa: F401  (which fill LOWERINGS)
+from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
 from .lowering import LOWERINGS, Lowering
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
 from .regions import in_driver, in_python
 from .steps import Body, Reading, Recorder, Step, Template
 from .views import View
-
-# What a fused kernel computes, for floats and for any dtype.
-FLOAT_ARITHMETIC = {pd.exp, pd.expm1, pd.log, pd.log1p, pd.tanh, pd.erf, pd.sqrt, pd.sin, pd.cos, pd.atan2, pd.divide}
-ARITHMETIC = {
-    *(pd.cast, pd.abs, pd.floor, pd.add, pd.subtract, pd.multiply, pd.floor_divide, pd.remainder, pd.elementwise_pow),
-    *(pd.maximum, pd.equal, pd.less_than, pd.less_equal, pd.where),
-}
 
 
 def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
@@ -128,7 +122,7 @@ def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozen
 
 
 def _is_arithmetic(step: Step) -> bool:
-    return step.call.op in ARITHMETIC or (step.call.op in FLOAT_ARITHMETIC and step.results[0].dtype in FLOATS)
+    return step.call.op is pd.cast or step.call.op in ARITHMETIC
 
 
 def _operands_for_python(low: Lowering, step: Step, values: dict[Tensor, Node]) -> list[Node]:

@@ -117,9 +117,11 @@ class _Plan:
         for first in range(0, count, at_once):
             bands = range(first, min(first + at_once, count))
             tiles, results = (view.narrowed(1, 0, len(bands) * self.across) for view in (all_tiles, all_results))
-            if (key := (len(bands), gives == "filter" and first > 0)) not in multiplications:
+            accumulates = gives == "filter" and first > 0
+            key = len(bands), accumulates
+            if key not in multiplications:
                 if gives == "filter":
-                    multiplications[key] = self._multiply(tiles.mT, results, filters, accumulates=first > 0)
+                    multiplications[key] = self._multiply(tiles.mT, results, filters, accumulates=accumulates)
                 else:
                     multiplications[key] = self._multiply(tiles, filters.mT if gives == "input" else filters, results)
             launches.append(self._of_images(_OF_IMAGE, image, tiles, bands, overlap=True))

@@ -6,8 +6,6 @@ import pytest
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.dialects.shapes.dims import provably_differ
-from xdsl_paddle.lowering import folds
 from xdsl_paddle.lowering.rule import GradientRule
 
 VECTOR, MATRIX = pdx.InputSpec([None]), pdx.InputSpec([None, None])
@@ -106,14 +104,8 @@ def test_a_wrong_rule(fault):
     assert_caught(name, [pdx.rule(getattr(ops, name).grad)(FAULTS[fault])])
 
 
-def test_a_pass_through_when_shapes_are_merely_compatible(monkeypatch):
-    right = folds.FOLDS[ops.reduce_as]
-
-    def wrong(out, x, target):
-        compatible = x.ndim == len(target) and not any(map(provably_differ, x.shape, target))
-        return x if compatible else right(out, x, target)
-
-    monkeypatch.setitem(folds.FOLDS, ops.reduce_as, wrong)
+@pytest.mark.usefixtures("careless_fold")
+def test_a_pass_through_when_shapes_are_merely_compatible():
     assert_caught("add")
 
 

@@ -14,8 +14,6 @@ from xdsl_paddle.api.cli import main
 from xdsl_paddle.checker.proofs.composition import decomposed_into_parts
 from xdsl_paddle.checker.proving import attempts
 from xdsl_paddle.dialects.ir.signature import main_function
-from xdsl_paddle.dialects.shapes.dims import provably_differ
-from xdsl_paddle.lowering import folds
 
 VECTOR, MATRIX = [None], [None, None]
 
@@ -77,14 +75,8 @@ def test_side_conditions(function, conditions, kinks):
     assert all(text in str(proof) for text in (*conditions, *kinks, "rounding"))
 
 
-def test_a_pass_through_when_shapes_are_merely_compatible(monkeypatch):
-    right = folds.FOLDS[ops.reduce_as]
-
-    def wrong(out, x, target):
-        compatible = x.ndim == len(target) and not any(map(provably_differ, x.shape, target))
-        return x if compatible else right(out, x, target)
-
-    monkeypatch.setitem(folds.FOLDS, ops.reduce_as, wrong)
+@pytest.mark.usefixtures("careless_fold")
+def test_a_pass_through_when_shapes_are_merely_compatible():
     found = assert_refuted(traced(ops.add, VECTOR, VECTOR))
     assert 1 in (len(found.inputs["x0"]), len(found.inputs["x1"]))
 

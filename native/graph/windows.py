@@ -1,0 +1,136 @@
+"""`unfold` and `fold`. Windows are a view, and a `fold` of a product is another convolution, so no columns are made."""
+
+from collections.abc import Sequence
+from itertools import product as combinations
+from math import gcd, prod
+
+from ...dialects import pd
+from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, widened
+from ...dialects.core.params import Ints, Sizes
+from ...dialects.core.tensor import Tensor
+from ...dialects.pd.windows import Slide, plane_slides
+from ...dialects.shapes.dims import Shape, static
+from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
+from .lowering import Factors, Lowering, lowers
+from .nodes import Constant, Depthwise, Load, Node, Store
+from .operands import Operand, Windows
+from .products import add_product, for_winograd, is_three_by_three
+from .views import Order, View
+
+MOST_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
+
+
+def _padded(shape: Shape, like: Node, paddings: Ints, order: Order) -> tuple[View, View]:
+    """A buffer of zeros with room for the padding, and the image within it."""
+    top, left, bottom, right = paddings
+    whole = View.new((*shape[:2], shape[2] + top + bottom, shape[3] + left + right), like.dtype, order, fill=0)
+    return whole, whole.narrowed(2, top, shape[2]).narrowed(3, left, shape[3])
+
+
+def _unpadded(slides: Sequence[Slide]) -> list[Slide]:
+    return [slide._replace(before=0, after=0) for slide in slides]
+
+
+@lowers(pd.unfold)
+def _unfold(
+    low: Lowering, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+) -> Node:
+    slides, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
+    image = low.view(x)
+    windows = Windows(image, slides, counts)
+    if any(paddings):  # for any user but a product
+        image, inside = _padded(x.shape, x, paddings, x.order)
+        low.store(x, inside)
+    spread = Load.of(Windows(image, _unpadded(slides), counts).operand().view)
+    low.windows[spread] = windows
+    return low.reshape(spread, out.shape)
+
+
+@lowers(pd.fold)
+def _fold(
+    low: Lowering,
+    out: Tensor,
+    x: Node,
+    output_sizes: Sizes,
+    kernel_sizes: Ints,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+) -> Node:
+    if (*kernel_sizes, *strides) == (1, 1, 1, 1) and not any(paddings):
+        return low.reshape(x, out.shape)
+    slides, counts = plane_slides(out.shape[2:], kernel_sizes, strides, paddings, dilations)
+    result = Windows(View.new(out.shape, out.dtype, CHANNELS_FIRST), slides, counts)
+    if (factors := low.factors.get(low.before_reshape.get(x, x))) and _adjoint_convolution(low, factors, result):
+        return Load.of(result.image)
+    image, inside = _padded(out.shape, x, paddings, None)
+    windows = Windows(image, _unpadded(slides), counts).operand().view
+    combine = pd.max if out.dtype == BOOL else pd.sum  # adding single bits would wrap around
+    low.add(Store(windows.shape, out.dtype, [low.reshape(x, windows.shape)], windows, combine, widened(out.dtype)))
+    return Load.of(inside)
+
+
+def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bool:
+    """`fold` of `[groups, outputs, inputs * k].mT @ [N, groups, outputs, windows]`, where one group has no axis."""
+    (weights, cotangent, transpose_weights, transpose_cotangent), (out, slides, counts) = factors, result
+    *grouping, outputs, count = cotangent.shape[1:] if len(cotangent.shape) > 2 else (0, 0)
+    images, channels, groups = *out.shape[:2], prod(grouping)
+    if not transpose_weights or transpose_cotangent or weights.dtype not in (FLOAT32, FLOAT64) or len(grouping) > 1:
+        return False
+    if weights.shape[:-1] != (*grouping, outputs) or (*cotangent.shape[:1], count) != (images, prod(counts)):
+        return False
+    if not isinstance(groups, int) or not groups or channels // groups * groups != channels:
+        return False
+    inputs, kernel = channels // groups, [slide.kernel for slide in slides]
+    if weights.shape[-1] != inputs * area_of(slides):
+        return False
+    source = reshaped_view(low, cotangent, (images, groups * outputs, *counts))
+    if inputs == 1 == outputs:
+        filter = reshaped_view(low, weights, (channels, *kernel))
+        low.add(Depthwise(out.shape, weights.dtype, [], planes(low, source), filter, out, slides, spreads=True))
+        return True
+    if prod(slide.stride for slide in slides) > MOST_PHASES:
+        return False
+    filter = reshaped_view(low, weights, (groups, outputs, inputs, *kernel)).transposed((0, 2, 1, 3, 4))
+    _add_phases(low, source, filter, result)
+    return True
+
+
+def _taps(slide: Slide, phase: int) -> range:
+    """The taps that reach the positions `phase`, `phase + stride`, ..., from the last to the first."""
+    reaching = [tap for tap in range(slide.kernel) if (phase + slide.before - tap * slide.dilation) % slide.stride == 0]
+    return range(reaching[-1], -1, -(slide.stride // gcd(slide.stride, slide.dilation))) if reaching else range(0)
+
+
+def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> None:
+    """The positions that have one remainder by the stride are a convolution of stride 1, with some of the taps.
+
+    With 3 taps, stride 2 and padding 1, `out[2u] = w[1] g[u]` and `out[2u + 1] = w[2] g[u] + w[0] g[u + 1]`.
+    `filter` is `[groups, inputs, outputs, kh, kw]`.
+    """
+    out, slides, _ = result
+    groups, inputs, outputs = filter.shape[:3]
+    all_phases = list(combinations(*(range(slide.stride) for slide in slides)))
+    reached = [phases for phases in all_phases if all(map(_taps, slides, phases))]
+    if reached != all_phases:
+        low.store(Constant(out.shape, out.buffer.dtype, [], 0), out)
+    for phases in reached:
+        weights, target, moves = filter, out, []
+        for axis, (slide, phase) in enumerate(zip(slides, phases, strict=True), 2):
+            taps = _taps(slide, phase)
+            weights = weights.narrowed(axis + 1, taps[0], len(taps), taps.step)
+            target = target.narrowed(
+                axis, phase, (out.shape[axis] - phase + slide.stride - 1) // slide.stride, slide.stride
+            )
+            first = (phase + slide.before - taps[0] * slide.dilation) // slide.stride
+            moves.append(Slide(len(taps), 1, -taps.step * slide.dilation // slide.stride, before=-first, after=1))
+        images, _, *counts = target.shape
+        depth = outputs * area_of(moves)
+        columns = Windows(source, moves, counts).operand().grouped((images, groups, depth, prod(counts)))
+        written = Operand.of(target).grouped((images, groups, inputs, prod(counts)))
+        assert columns and written
+        product = add_product(low, Operand(weights, (1, 1, 3)), columns, written)
+        if groups == 1 and is_three_by_three(slides):
+            top, left = static(*(move.before for move in moves))
+            as_saved = filter.transposed((0, 2, 1, 3, 4)).reshaped((outputs, inputs, 3, 3))
+            product.convolution = for_winograd("input", source, as_saved, out, (top, left))
