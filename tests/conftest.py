@@ -49,3 +49,7 @@ def pytest_collection_finish():
     """IR is many small objects with cycles. The collector would scan those, and all the tests, again and again."""
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()

@@ -111,7 +111,7 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         space = x.shape[first : first + rank]
         factors: list[float | Tensor] = []
         if not size_tensor:
-            factors += scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64)
+            factors.extend(scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64))
         if len(factors) == 1:
             factors *= rank
         need(len(factors) in (0, rank), f"it needs one scale, or {rank}")

@@ -62,12 +62,15 @@ def triangular_solve_adjoint(x: Array, out: Array, g: Array, upper: bool, unitri
 
 @adjoint(pd.det)
 def det_adjoint(x: Array, g: Array) -> Array:
-    """The determinant is linear in each row, so a cofactor is the determinant with a unit vector for that row."""
-    dx, identity = np.empty_like(x), np.eye(x.shape[-1], dtype=x.dtype)
+    """The determinant is linear in each row, and only the part of the row that is normal to the others counts.
+
+    So a row's cofactors are that unit normal, times the determinant with it in the row's place.
+    """
+    dx = np.empty_like(x)
     for row in range(x.shape[-1]):
-        variants = np.repeat(x[..., None, :, :], x.shape[-1], -3)
-        variants[..., row, :] = identity
-        dx[..., row, :] = np.linalg.det(variants) * g[..., None]
+        variant = x.copy()
+        variant[..., row, :] = normal = np.linalg.qr(np.delete(x, row, -2).mT, "complete").Q[..., -1]
+        dx[..., row, :] = normal * (np.linalg.det(variant) * g)[..., None]
     return dx
 
 

@@ -8,8 +8,8 @@ from math import prod
 from typing import NamedTuple, TypeAlias
 
 from ...dialects.core.dtypes import INT64, Array, DType
-from ...dialects.errors import Error
-from ...dialects.shapes.dims import Dim, Shape, evaluate, largest, provably_differ, smallest, symbols
+from ...dialects.shapes import dims
+from ...dialects.shapes.dims import Dim, Shape, largest, provably_differ, smallest
 
 TYPICAL_SIZE = 128
 
@@ -30,10 +30,7 @@ Order: TypeAlias = tuple[int, ...] | None  # of axes in memory, outermost first;
 @lru_cache(maxsize=4096)
 def typical(dim: Dim) -> int:
     """A guess at its value, by which sizes and strides are compared."""
-    try:
-        return evaluate(dim, dict.fromkeys(symbols(dim), TYPICAL_SIZE))
-    except Error:  # such as sizes that would not broadcast
-        return TYPICAL_SIZE
+    return dims.typical(dim, TYPICAL_SIZE)
 
 
 class View(NamedTuple):

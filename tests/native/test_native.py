@@ -24,7 +24,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
 from xdsl_paddle.native.codegen import jit
-from xdsl_paddle.native.graph.lower import ARITHMETIC, FLOAT_ARITHMETIC
+from xdsl_paddle.native.codegen.elementwise import ARITHMETIC
 from xdsl_paddle.native.graph.lowering import LOWERINGS
 from xdsl_paddle.native.runtime.arena import Arenas
 
@@ -271,7 +271,7 @@ def test_it_lists_what_it_leaves_to_numpy(monkeypatch):
 
 
 def test_every_primitive_has_generated_code():
-    assert {op.name for op in (*LOWERINGS, *ARITHMETIC, *FLOAT_ARITHMETIC)} | {"pd.shape"} == set(pdx.PRIMITIVES)
+    assert {op.name for op in (*LOWERINGS, *ARITHMETIC, ops.cast)} | {"pd.shape"} == set(pdx.PRIMITIVES)
 
 
 def test_a_long_chain_of_slices_needs_no_numpy():
