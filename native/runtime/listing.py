@@ -1,15 +1,18 @@
 """What a compiled program does, for people to read."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 
 from ...dialects.core.dtypes import describe
-from ...dialects.shapes.dims import Shape
+from ...dialects.shapes.dims import Dim, Shape, symbol
 from ..graph.nodes import Block, Depthwise, Fusible, Hosted, Interpreted, Measure, Nesting, Node, Product, Sequential
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
 from ..schedule.loops import Nest
+
+LONGEST_SIZE = 24  # characters, beyond which a size gets a name
+Shorten = Callable[[Shape], Shape]
 
 
 def listing(block: Block, argument_names: Iterable[str]) -> str:
@@ -18,6 +21,13 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
     for index, view in enumerate(block.results):
         names.setdefault(view.buffer, f"out{index}")
     temporaries: dict[Buffer, str] = {}
+    long_sizes: dict[Dim, Dim] = {}
+
+    def short(shape: Shape) -> Shape:
+        for size in shape:
+            if len(str(size)) > LONGEST_SIZE:
+                long_sizes.setdefault(size, symbol(f"size#{len(long_sizes)}"))
+        return tuple(long_sizes.get(size, size) for size in shape)
 
     def named(views: Iterable[View]) -> str:
         buffers = dict.fromkeys(view.buffer for view in views if not view.buffer.is_positions)
@@ -27,7 +37,7 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
         for stage in block.nodes:
             reads, writes = named(stage.reads), named(stage.writes)
             yield f"{writes or '_'} = {name_of(stage)}({reads})"
-            yield f"    {_detail(stage)}"
+            yield f"    {_detail(stage, short)}"
             if isinstance(stage, Nesting):
                 names.update((buffer, f"{named([places])}[i]") for buffer, places in stage.cursors)
             if isinstance(stage, Nesting | Hosted):
@@ -36,7 +46,8 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
                         yield "    ---"
                     yield from (f"    {line}" for line in lines(inner))
 
-    return "\n".join(lines(block))
+    stages = list(lines(block))
+    return "\n".join([*stages, *(f"where {name} = {size}" for size, name in long_sizes.items())])
 
 
 def name_of(stage: Node) -> str:
@@ -47,26 +58,26 @@ def name_of(stage: Node) -> str:
     return "numpy" if isinstance(stage, Interpreted) else type(stage).__name__.lower()
 
 
-def _detail(stage: Node) -> str:
+def _detail(stage: Node, short: Shorten) -> str:
     if isinstance(stage, Nest):
         ops = Counter(node.op.name.removeprefix("pd.") for node in stage.nodes if isinstance(node, Fusible) and node.op)
         work = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
         rows = f", in rows along {list(stage.space.axes)}" if stage.space.axes else ""
-        return f"over {_shown(stage.shape)}{rows}: {work}"
+        return f"over {_shown(short(stage.shape))}{rows}: {work}"
     if isinstance(stage, Product):
-        return " @ ".join(_matrices(operand) for operand in (stage.x, stage.y))
+        return " @ ".join(_matrices(operand, short) for operand in (stage.x, stage.y))
     if isinstance(stage, Depthwise):
         kind = ", the filter's gradient" if stage.gives_filter else ", transposed" if stage.spreads else ""
-        return f"{describe(stage.x.shape, stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
+        return f"{describe(short(stage.x.shape), stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
     if isinstance(stage, Measure):
         return f"finds the sizes {_shown(tuple(stage.symbols))}"
-    return stage.template.op.name if isinstance(stage, Interpreted | Hosted) else f"over {_shown(stage.shape)}"
+    return stage.template.op.name if isinstance(stage, Interpreted | Hosted) else f"over {_shown(short(stage.shape))}"
 
 
-def _matrices(operand: Operand) -> str:
+def _matrices(operand: Operand, short: Shorten) -> str:
     sizes = iter(operand.view.shape)
     shape = tuple(prod(next(sizes) for _ in range(rank)) for rank in operand.ranks)
-    return ("windows of " if operand.image else "") + describe(shape, operand.view.buffer.dtype)
+    return ("windows of " if operand.image else "") + describe(short(shape), operand.view.buffer.dtype)
 
 
 def _shown(shape: Shape) -> str:

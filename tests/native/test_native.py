@@ -24,7 +24,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
 from xdsl_paddle.native.codegen import jit
-from xdsl_paddle.native.codegen.elementwise import ARITHMETIC
+from xdsl_paddle.native.graph.lower import ARITHMETIC  # which also fills LOWERINGS
 from xdsl_paddle.native.graph.lowering import LOWERINGS
 from xdsl_paddle.native.runtime.arena import Arenas
 
@@ -254,6 +254,13 @@ def test_a_norm_a_softmax_and_their_gradients_are_one_kernel():
 
 def test_a_transposed_operand_is_not_copied():
     assert stages(traced(lambda x, y: x.T @ y.T, [None, None], [None, None])) == ["product"]
+
+
+def test_a_long_size_is_spelled_out_once():
+    program = traced(lambda x: ops.exp(x[::3, ::5].reshape([-1])), ["height", "width"])
+    *stages, legend = pdx.compile(program).kernels.splitlines()
+    assert "over [size#0]: exp" in stages[-1]
+    assert legend == "where size#0 = floordiv(height + 2, 3)*floordiv(width + 4, 5)"
 
 
 def test_it_lists_what_it_leaves_to_numpy(monkeypatch):
