@@ -46,12 +46,15 @@ def prove(
     from ..checker.proving.attempts import Attempts
 
     use = RuleUse(rule_list(rules))
+    forward_rules = any(not isinstance(rule.op, GradOp) for rule in use.rules)
 
     def lowered(module: ModuleOp, rules: Sequence[Rule] = ()) -> ModuleOp:
         """A program of primitives is taken exactly as it stands."""
         if is_core(module) and not rules:
             return module
-        return decompose(Program(module), target=Target(MEANINGS.keys() | PRIMITIVE.ops), rules=rules).module
+        # A special function stays whole, unless a rule might rewrite an op in its series.
+        target = PRIMITIVE if rules and forward_rules else Target(MEANINGS.keys() | PRIMITIVE.ops)
+        return decompose(Program(module), target=target, rules=rules).module
 
     with progress_bar("prove", None, "case") as bar:
         attempts = Attempts(timeout, lowered, lambda module: lowered(module, use.rules), bar.update)
@@ -63,7 +66,6 @@ def prove(
             proof = attempts.given_gradient(_witness("grad ops", program))
         else:
             gradient = _witness("grad ops", vjp(program, wrt, rules=use.rules))
-            forward_rules = any(not isinstance(rule.op, GradOp) for rule in use.rules)
             proof = attempts.gradient(program.module, gradient, forward_rules=forward_rules)
     return replace(proof, unused_rules=use.warn_of_unused())
 

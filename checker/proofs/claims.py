@@ -101,7 +101,7 @@ class Case:
                 if need.role is Role.FINITE:
                     raise Undecided(f"{need.op} may compute with an infinity")
                 if not need.guards and self.meets(need._replace(claim=1 - need.claim), known):
-                    need = need._replace(claim=ZERO, says="")
+                    need = need._replace(claim=ZERO)
                 self.listener.condition(_at_any_size(need), self.conditions)
                 self.given.append(_at_any_size(need))
                 known.append(need)

@@ -12,11 +12,11 @@ from xdsl.dialects.func import FuncOp
 
 from ...dialects import pd
 from ...dialects.core.context import Expansion, current, is_core_form
-from ...dialects.core.dtypes import BOOL, FLOATS
+from ...dialects.core.dtypes import BOOL, FLOATS, INT64
 from ...dialects.core.grad_op import GradOp
 from ...dialects.core.schema import Call, Step, flatten
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import Constant, Generates, MayFail, MovesData, Random, ReadsShapeOnly
+from ...dialects.core.traits import Constant, Generates, MovesData, Random, ReadsShapeOnly
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.operation import PdOperation
@@ -48,6 +48,7 @@ class Part(NamedTuple):
 class Composition(NamedTuple):
     parts: list[Part]
     held: list[str]  # the ops that stop a gradient
+    comparing: list[str]  # those that turn reals into conditions or indices, and so have kinks but no gradient
 
 
 def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition:
@@ -59,6 +60,7 @@ def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition
     _need_no_arithmetic_on_infinities(analysis.steps)
     parts: dict[tuple[str, ...], Part] = {}
     held: dict[str, None] = {}
+    comparing: dict[str, None] = {}
     for call, results in analysis.steps:
         op = call.op
         if isinstance(op, GradOp):
@@ -69,29 +71,36 @@ def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition
         else:
             if _stops_gradients(call, results):
                 held[op.name] = None
+            if _compares(call, results):
+                comparing[op.name] = None
             if not forward_too:
                 continue
             part = _alone(call, [], [True], analysis.facts)
         parts.setdefault((str(part.module), *part.wrt), part)
-    return Composition(list(parts.values()), list(held))
+    return Composition(list(parts.values()), list(held), list(comparing))
 
 
-def same_gradients(first: FuncOp, second: FuncOp) -> bool:
-    """Whether they come from the arguments by the very same ops, in whatever order those are written."""
+def same_gradients(body: FuncOp, op: FuncOp) -> bool:
+    """Whether they come from the arguments by the very same ops, in any order, and `op` refuses no further sizes."""
     numbers: dict[Hashable, int] = {}
 
     def numbered(analysis: Analysis) -> list[int]:
         number = {x.value: numbers.setdefault(place, len(numbers)) for place, x in enumerate(analysis.inputs)}
-        for op in analysis.operations:
-            recipe = (op.name, *sorted(op.properties.items()), *op.regions, *(number[x] for x in op.operands))
-            for result in op.results:
+        # Dims are exact, and so differ from the program's own arithmetic where that is narrow enough to wrap around.
+        is_exact = all(x.dtype in (INT64, BOOL) for x in analysis.tensors.values() if x.elements is not None)
+        for each in analysis.operations:
+            recipe = (each.name, *sorted(each.properties.items()), *each.regions, *(number[x] for x in each.operands))
+            for result in each.results:
                 origin, sizes = (recipe, result.index), analysis.tensors[result].elements
-                if sizes is not None and not depends_on_data(*sizes.flat):  # however they were worked out
+                if is_exact and sizes is not None and not depends_on_data(*sizes.flat):  # however they were worked out
                     origin = tuple(sizes.flat)
                 number[result] = numbers.setdefault((origin, result.type), len(numbers))
         return [number[analysis.outputs[place].value] for place in analysis.signature.gradients]
 
-    return numbered(Analysis(first)) == numbered(Analysis(second))
+    first, second = Analysis(body), Analysis(op)
+    return second.signature.requirements.keys() <= first.facts.requirements.keys() and numbered(first) == numbered(
+        second
+    )
 
 
 def _stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:
@@ -99,21 +108,32 @@ def _stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:
     return computes and all(any(x.dtype in FLOATS for x in side) for side in (call.tensors(), results))
 
 
+def _compares(call: Call, results: Sequence[Tensor]) -> bool:
+    reads_reals = not call.op.has(Generates) and any(x.dtype in FLOATS for x in call.tensors())
+    return reads_reals and not any(x.dtype in FLOATS for x in results)
+
+
 def _need_no_arithmetic_on_infinities(steps: Sequence[Step]) -> None:
     """The parts are proved for reals. An infinite constant or a NaN may still be moved about and compared with.
 
-    Max pooling pads with `-inf`, finds the largest of each window, and gathers it. What a gather picks is taken to be
-    finite, which the proof lists among its conditions.
+    Max pooling pads with `-inf`, finds the largest of each window, and gathers it. What is picked so, by indices that
+    come from comparing the values, is taken to be finite. The proof lists that among its conditions.
     """
     not_finite: set[Tensor] = set()
+    verdicts: set[Tensor] = set()  # conditions and indices that follow from values that may not be finite
     for call, results in steps:
         op, takes_one = call.op, any(x in not_finite for x in call.tensors())
         numbers = [item for value in call.args.values() for item in _items(value) if isinstance(item, float)]
-        if op.has(Constant) or op.has(MovesData) or op is pd.where:
-            gathers = op.has(MayFail)
-            if (takes_one or not np.isfinite(numbers).all()) and not gathers:
-                not_finite.update(results)
-        elif takes_one and not op.has(ReadsShapeOnly) and any(x.dtype in FLOATS for x in results):
+        takes_a_verdict = any(x in verdicts for x in call.tensors())
+        if op.has(ReadsShapeOnly):
+            continue
+        if not any(x.dtype in FLOATS for x in results):
+            verdicts.update(results if takes_one or takes_a_verdict else ())
+        elif op is pd.take_along_axis and takes_a_verdict:
+            continue
+        elif op.has(Constant) or op.has(MovesData) or op is pd.where:
+            not_finite.update(results if takes_one or not np.isfinite(numbers).all() else ())
+        elif takes_one:
             raise Undecided(f"{op.name} takes a value that is not finite, and is proved for reals only")
 
 

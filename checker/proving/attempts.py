@@ -157,11 +157,11 @@ class Attempts:
     def _composed(self, gradient: FuncOp, forward_rules: bool, *, is_tried: bool = False) -> Proof:
         """`is_tried` says that it has one grad op, which has just resisted a proof."""
         try:
-            parts, held = decomposed_into_parts(gradient, forward_too=forward_rules)
+            parts, held, comparing = decomposed_into_parts(gradient, forward_too=forward_rules)
         except Undecided as error:
             return Proof("unknown", GRADIENT, reason=str(error))
         conditions = [f"the result of {op} counts as a constant" for op in held]
-        kinks: list[str] = []
+        kinks = [f"ties and thresholds within {op}" for op in comparing]
         count = 0
         for part in parts:
             key, earlier = (str(part.module), *part.wrt), len(self.hints)

@@ -79,6 +79,12 @@ class _Writer:
             case Kind.SUM | Kind.CHOICE:
                 over = ", ".join(map(self.atom, atom.bound))
                 return f"{atom.label[0] or 'sum'}({self.term(atom.args[0])} for {over})"
+            case Kind.POLYGAMMA if atom.args[1] == 0:
+                return f"lgamma({self.term(atom.args[0])})"
+            case Kind.POLYGAMMA:
+                return f"polygamma({self.term(atom.args[0])}, {self.term(atom.args[1] - 1)})"
+            case Kind.BESSEL:
+                return f"i{self.term(atom.args[1])}({self.term(atom.args[0])})"
             case Kind.MATRIX:
                 raise TooLong
         arguments = f"({', '.join(map(self.term, atom.args))})" if atom.args else ""
@@ -111,7 +117,7 @@ def _condition_text(need: Need) -> str:
     """Such as `x1 != 0 (pd.divide)`. It is for all indices."""
     guards = need.guards
     source = " and ".join(map(plain, _inputs_in(need.claim, *guards))) or "the sizes"
-    if need.says:
+    if need.says and need.claim != 0:
         return f"what {need.op} gets from {source} {need.says}"
     try:
         if need.claim == 0:

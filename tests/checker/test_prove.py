@@ -324,3 +324,41 @@ def test_a_linear_system():
         return -(ops.solve(x, g) @ out.T), ops.solve(x, g)
 
     assert_refuted(program, [untransposed])
+
+
+def wraps_around(x, g):
+    count = ops.shape(ops.full(x, 0.0, "float64")).astype("int32") * 65536 // 65536
+    return ops.expand(g / count.astype("int64").reshape([]).astype("float64"), x)
+
+
+def refuses_long_vectors(x, g):
+    ops.full([1000 - x.shape[0]], 0.0, "float64")
+    return g * x + g * x
+
+
+@pytest.mark.parametrize(("op", "function"), [(ops.mean, wraps_around), (ops.square, refuses_long_vectors)])
+def test_a_rule_that_only_looks_like_the_body_is_not_passed_over(op, function):
+    rule = pdx.rule(op.grad)(function)
+    assert not pdx.prove(traced(lambda x: op(deep(x)), VECTOR), rules=[rule], timeout=2)
+
+
+def test_a_rule_reaches_the_series_of_a_special_function():
+    wrong_in_float64 = pdx.rule(ops.subtract)(lambda x, y: x + y if x.dtype == "float64" else x + -y)
+    program = traced(lambda x, y: ops.lgamma(x - y), VECTOR, VECTOR, dtype="float32")
+    assert not pdx.prove(program, rules=[wrong_in_float64], timeout=2)
+
+
+def test_a_special_function_in_a_condition():
+    assert "lgamma(x0) > 0 (pd.log)" in assert_proved(traced(lambda x: ops.log(ops.lgamma(x)), VECTOR)).conditions
+
+
+def test_a_composition_lists_the_kinks_of_its_comparisons():
+    proof = assert_proved(traced(lambda x: deep(ops.where(x == 0, 0.0, x)), VECTOR))
+    assert "ties and thresholds within pd.equal" in proof.kinks
+
+
+def test_a_gathered_infinity_is_still_one():
+    def masked(x):
+        return deep(x) + ops.index_select(ops.assign_value([2], "float64", [0, -np.inf]), ops.arange(0, 3) % 2)
+
+    assert "takes a value that is not finite" in pdx.prove(traced(masked, [3]), timeout=2).reason
