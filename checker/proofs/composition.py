@@ -98,9 +98,8 @@ def same_gradients(body: FuncOp, op: FuncOp) -> bool:
         return [number[analysis.outputs[place].value] for place in analysis.signature.gradients]
 
     first, second = Analysis(body), Analysis(op)
-    return second.signature.requirements.keys() <= first.facts.requirements.keys() and numbered(first) == numbered(
-        second
-    )
+    refuses_no_more = second.signature.requirements.keys() <= first.facts.requirements.keys()
+    return refuses_no_more and numbered(first) == numbered(second)
 
 
 def _stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:

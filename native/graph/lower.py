@@ -5,16 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 
 from xdsl.dialects.func import FuncOp
 
-from ...dialects import pd
 from ...dialects.core.context import Context
 from ...dialects.core.dtypes import BOOL, FLOAT16, INT64
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import ShapeFromData
+from ...dialects.core.traits import Elementwise, ShapeFromData
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
 from ...dialects.shapes.dims import Expr, atoms_within, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
-from ..codegen.elementwise import ARITHMETIC
 from ..cpu import Cpu
 from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
 from .lowering import LOWERINGS, Lowering
@@ -122,7 +120,8 @@ def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozen
 
 
 def _is_arithmetic(step: Step) -> bool:
-    return step.call.op is pd.cast or step.call.op in ARITHMETIC
+    """Whether a fused kernel computes it."""
+    return step.call.op.has(Elementwise) and step.call.op not in LOWERINGS
 
 
 def _operands_for_python(low: Lowering, step: Step, values: dict[Tensor, Node]) -> list[Node]:

@@ -24,8 +24,8 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
 from xdsl_paddle.native.codegen import jit
-from xdsl_paddle.native.graph.lower import ARITHMETIC  # which also fills LOWERINGS
-from xdsl_paddle.native.graph.lowering import LOWERINGS
+from xdsl_paddle.native.codegen.elementwise import ARITHMETIC
+from xdsl_paddle.native.graph.lower import LOWERINGS  # which that module fills
 from xdsl_paddle.native.runtime.arena import Arenas
 
 INDICES = pdx.InputSpec([None, None], "int64")
