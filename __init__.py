@@ -5,7 +5,6 @@ from .api.checking import check
 from .api.compiling import compile
 from .api.drawing import draw
 from .api.loading import load, parse
-from .api.paddle_layers import from_paddle, to_static
 from .api.program import Program
 from .api.proving import prove
 from .api.saving import save
@@ -17,7 +16,8 @@ from .dialects.core.params import Axis
 from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
 from .dialects.pd import LIBRARY_OPS, PRIMITIVES
-from .lowering.target import Target
+from .frontend.entry_points import from_paddle, to_static
+from .lowering.decompose.target import Target
 
 __version__ = "0.2.0"
 

@@ -9,15 +9,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ..dialects import pd
-from ..dialects.core.context import current
 from ..dialects.core.dtypes import Array
+from ..dialects.core.handler import current
 from ..dialects.core.params import lift
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, plain
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
-from ..lowering.calls import call_function
-from ..lowering.derivatives import expanding_inside_ops
+from ..lowering.transforms.calls import call_function
+from ..lowering.transforms.derivatives import expanding_inside_ops
 
 _TRACE: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 

@@ -20,9 +20,9 @@ from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
 from ..dialects.shapes.dims import static
-from ..lowering.decompose import decompose
-from ..lowering.rule import Rule
-from ..lowering.target import Target, TargetLike, as_target
+from ..lowering.decompose.decompose import decompose
+from ..lowering.decompose.target import Target, TargetLike, as_target
+from ..lowering.rules.rule import Rule
 from . import transforms
 from .program import Program
 from .progress import progress_bar

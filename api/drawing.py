@@ -3,9 +3,9 @@
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
+from ..formats.dot import rendered
 from ..formats.files import write_file
-from .dot import rendered
-from .paths import PathLike, as_path
+from ..formats.paths import PathLike, as_path
 from .program import Program
 
 

@@ -16,9 +16,9 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.core.trees import leaves, like, outline
 from ..dialects.core.user_code import ours, users
 from ..dialects.errors import Error, need
-from ..lowering import derivatives
-from ..lowering import vmap as batching
-from ..lowering.autodiff import loss_position
+from ..lowering.transforms import derivatives
+from ..lowering.transforms import vmap as batching
+from ..lowering.transforms.autodiff import loss_position
 
 Function: TypeAlias = Callable[..., Any]
 

@@ -23,8 +23,8 @@ from ..dialects.errors import Error, need
 from ..dialects.pd import LIBRARY_OPS
 from ..formats.arrays import read_arrays, write_arrays
 from ..formats.files import read_text, reading, write_file
-from ..lowering.to_onnx import OnnxExporter
-from ..lowering.to_paddle import PaddleExporter
+from ..formats.onnx.write.legalize import OnnxExporter
+from ..formats.paddle.write.legalize import PaddleExporter
 from .loading import load
 from .program import Program
 from .progress import progress_bar

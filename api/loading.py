@@ -16,14 +16,14 @@ from ..dialects.errors import need
 from ..dialects.ir.signature import Argument
 from ..formats.files import read_text, reading
 from ..formats.mlir_text import parse_module
-from ..formats.paddle.combined_weights import is_combined, read_combined
-from ..formats.paddle.importer import build_module, warn_of_stale_weights
 from ..formats.paddle.json_form import read_json
 from ..formats.paddle.json_writer import written_source
-from ..formats.paddle.printed_form import is_printed, read_printed
-from ..formats.paddle.supplied import Ops, by_paddle_name
+from ..formats.paddle.read.combined_weights import is_combined, read_combined
+from ..formats.paddle.read.importer import build_module, warn_of_stale_weights
+from ..formats.paddle.read.printed_form import is_printed, read_printed
+from ..formats.paddle.read.supplied import Ops, by_paddle_name
 from ..formats.paddle.weights import read_weights
-from .paths import PathLike, as_path, program_file, rival_weights, weights_beside, weights_files
+from ..formats.paths import PathLike, as_path, program_file, rival_weights, weights_beside, weights_files
 from .program import Program
 
 Dims = Mapping[str, Sequence[int | str | None]]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..dialects.errors import Error, need
 from ..dialects.ir.signature import main_function
 from ..formats.files import finish_pair, locked, real, write_file, write_pair
-from ..lowering.to_onnx import onnx_target
+from ..formats.onnx.write.legalize import onnx_target
 from .program import Program
 from .transforms import decompose, no_garbage_collection
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def save_onnx(program: Program, file: Path) -> None:
     """Weights that would take the model past 2 GB go to a second file, `NAME.onnx.data`."""
     model, weights = _model(program), program._checked_weights()
-    from ..formats.onnx import exporter  # an optional dependency
+    from ..formats.onnx.write import model as exporter  # an optional dependency
 
     data = real(file).with_name(f"{real(file).name}.data")
     with locked(file):
@@ -34,7 +34,7 @@ def save_onnx(program: Program, file: Path) -> None:
 
 def onnx_text(program: Program) -> str:
     model, weights = _model(program), program._checked_weights()
-    from ..formats.onnx import exporter  # an optional dependency
+    from ..formats.onnx.write import model as exporter  # an optional dependency
 
     need(
         exporter.fits_in_one_file(model, weights),
@@ -47,7 +47,7 @@ def onnx_text(program: Program) -> str:
 @no_garbage_collection()
 def _model(program: Program) -> "ModelProto":
     try:
-        from ..formats.onnx.exporter import build_model  # an optional dependency
+        from ..formats.onnx.write.model import build_model  # an optional dependency
     except ImportError:
         raise Error("writing ONNX needs the onnx package: pip install 'xdsl-paddle[onnx]'") from None
     return build_model(main_function(decompose(program, target=onnx_target(program._signature)).module))

@@ -14,9 +14,10 @@ from xdsl.utils.target import Target
 from ..dialects import pd
 from ..dialects.errors import Error, diagnostics
 from ..formats.files import read_stream, reading
+from ..formats.linalg.passes import ConvertToLinalgPass
+from ..formats.paths import as_path
 from ..lowering.passes import (
     AutodiffPass,
-    ConvertToLinalgPass,
     DecomposePass,
     InlinePass,
     PrintShapesPass,
@@ -24,7 +25,6 @@ from ..lowering.passes import (
 )
 from .loading import load, read_module
 from .onnx_files import onnx_text, save_onnx
-from .paths import as_path
 from .program import Program
 from .saving import export_module
 

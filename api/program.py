@@ -20,13 +20,13 @@ from ..dialects.errors import Error, need, plain, suggest
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function
 from ..dialects.shapes.dims import Expr
+from ..formats.dot import rendered
 from ..formats.mlir_text import parse_module
 from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
-from ..lowering.cost import Cost, cost
+from ..lowering.reports.cost import Cost, cost
 from .calling import call_in_trace
-from .dot import rendered
 from .weights import Weights
 
 MOST_DISPLAYED = 500  # ops

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..checker.proving.proof import Proof
+from ..checker.prove.proof import Proof
 from ..checker.search.check import need_same_signature
 from ..checker.search.rule_use import RuleUse
 from ..checker.search.witness import Witness
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
-from ..lowering.rule import Rule
-from ..lowering.target import PRIMITIVE, Target
+from ..lowering.decompose.target import PRIMITIVE, Target
+from ..lowering.rules.rule import Rule
 from .program import Program
 from .progress import progress_bar
 from .transforms import Names, decompose, rule_list, vjp
@@ -41,9 +41,9 @@ def prove(
     need(isinstance(timeout, int | float) and timeout > 0, "timeout must be a positive number of seconds")
     need(against is None or (wrt is None and not rules), "against compares two programs as they are: no wrt or rules")
     need(find_spec("z3"), 'prove needs z3: pip install "xdsl-paddle[prove]"')
-    from ..checker.proofs.meaning import MEANINGS
-    from ..checker.proofs.programs import is_core
-    from ..checker.proving.attempts import Attempts
+    from ..checker.prove.attempts import Attempts
+    from ..checker.prove.trusted.meaning import MEANINGS
+    from ..checker.prove.trusted.programs import is_core
 
     use = RuleUse(rule_list(rules))
     forward_rules = any(not isinstance(rule.op, GradOp) for rule in use.rules)

@@ -11,14 +11,14 @@ from ..dialects import pd
 from ..dialects.core.user_code import ours
 from ..dialects.errors import Error, need
 from ..formats.files import Writer, finish_pair, locked, real, write_file, write_pair
-from ..formats.paddle.exporter import export_json
 from ..formats.paddle.weights import holds_weights, write_weights
-from ..lowering.decompose import is_legal
-from ..lowering.target import Target, TargetLike
-from ..lowering.to_paddle import paddle_target
+from ..formats.paddle.write.legalize import paddle_target
+from ..formats.paddle.write.program import export_json
+from ..formats.paths import PathLike, as_path, rival_weights, weights_beside, weights_to_write
+from ..lowering.decompose.decompose import is_legal
+from ..lowering.decompose.target import Target, TargetLike
 from .loading import load
 from .onnx_files import save_onnx
-from .paths import PathLike, as_path, rival_weights, weights_beside, weights_to_write
 from .program import Program
 from .transforms import decompose, no_garbage_collection
 

@@ -3,10 +3,10 @@
 from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
-from ..lowering import specialize as specializing
-from ..lowering.decompose import decompose
-from ..lowering.specialize import Sizes
-from ..lowering.target import Target
+from ..lowering.decompose.decompose import decompose
+from ..lowering.decompose.target import Target
+from ..lowering.transforms import specialize as specializing
+from ..lowering.transforms.specialize import Sizes
 from .program import Program
 
 

@@ -12,11 +12,11 @@ from ..dialects.core.user_code import ours
 from ..dialects.errors import need
 from ..dialects.ir.functions import keep_results
 from ..dialects.ir.signature import Signature, main_function
-from ..lowering import autodiff, program_transforms
-from ..lowering import decompose as decomposition
-from ..lowering import split as splitting
-from ..lowering.rule import Rule
-from ..lowering.target import PRIMITIVE, Target, TargetLike, as_target
+from ..lowering.decompose import decompose as decomposition
+from ..lowering.decompose.target import PRIMITIVE, Target, TargetLike, as_target
+from ..lowering.rules.rule import Rule
+from ..lowering.transforms import autodiff, program_transforms
+from ..lowering.transforms import split as splitting
 from . import function_transforms
 from .function_transforms import Function
 from .program import Program

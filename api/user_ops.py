@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Any, TypeVar, cast, get_origin, overload
 
-from ..dialects.core.context import Context, Expansion, current
 from ..dialects.core.grad_op import GradOp
+from ..dialects.core.handler import Context, Expansion, current
 from ..dialects.core.op import Op
 from ..dialects.core.params import Param, Seed
 from ..dialects.core.schema import Call, Schema, Trait
@@ -17,7 +17,7 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts
 from ..dialects.core.user_code import ours, users
 from ..dialects.errors import Error, need, within
-from ..lowering.rule import ForwardRule, GradientRule, Rule
+from ..lowering.rules.rule import ForwardRule, GradientRule, Rule
 
 R = TypeVar("R")
 _WORD = "[A-Za-z_][A-Za-z0-9_]*"

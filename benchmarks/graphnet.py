@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from xdsl_paddle.formats.paddle.importer import loadable
+from xdsl_paddle.formats.paddle.read.importer import loadable
 
 graphs = json.loads(Path(__file__).with_name("graphnet-ops.json").read_text())
 known = set(loadable())

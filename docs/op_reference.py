@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xdsl_paddle.dialects.core.params import REQUIRED
 from xdsl_paddle.dialects.pd import COMPLEX_FUNCTIONS, LIBRARY_OPS, OPS, PRIMITIVES
-from xdsl_paddle.lowering.expansions import EXPANSIONS
+from xdsl_paddle.lowering.decompose.expansions import EXPANSIONS
 
 PAGE = Path(__file__).with_name("ops.md")
 PROVED = {line.split()[0] for line in PAGE.with_name("proved.txt").read_text().splitlines()}

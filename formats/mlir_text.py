@@ -22,7 +22,7 @@ from ..dialects.ir.attributes import encode
 from ..dialects.ir.locations import location_at
 from ..dialects.ir.operation import op_class
 from ..dialects.ir.signature import Signature, main_function, need_version
-from ..lowering.inline import inline
+from ..lowering.transforms.inline import inline
 
 MOST_IN_CONSTANT = 2**22
 _UPSTREAM_DIALECTS = ("arith", "linalg", "math", "scf", "tensor")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..dialects.core.context import Context, Typed
 from ..dialects.core.control import ControlGradOp
 from ..dialects.core.dtypes import FLOATS, INT64, Array
 from ..dialects.core.grad_op import GradOp
+from ..dialects.core.handler import Context, Typed
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts, HasBodies

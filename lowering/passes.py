@@ -13,11 +13,11 @@ from ..dialects.errors import diagnostics
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.attributes import encode
 from ..dialects.ir.signature import check_version, has_signature, main_function
-from .autodiff import differentiate
-from .decompose import decompose
-from .inline import inline
-from .split import split
-from .target import as_target
+from .decompose.decompose import decompose
+from .decompose.target import as_target
+from .transforms.autodiff import differentiate
+from .transforms.inline import inline
+from .transforms.split import split
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,6 @@ class PrintShapesPass(ModulePass):
             for func in op.ops:
                 if isinstance(func, FuncOp) and has_signature(func):
                     annotate_shapes(func)
-
-
-@dataclass(frozen=True)
-class ConvertToLinalgPass(ModulePass):
-    """Rewrites every `pd` op into the linalg, tensor, arith, math and scf dialects."""
-
-    name = "convert-pd-to-linalg"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        from .to_linalg import convert_to_linalg  # those dialects are slow to import
-
-        with diagnostics():
-            convert_to_linalg(op)
 
 
 def shape_text(tensor: Tensor) -> str:

@@ -13,7 +13,7 @@ from .codegen.function import ENTRY
 from .codegen.jit import MachineCode, object_code, optimised_text
 from .codegen.writer import KernelWriter
 from .cpu import Cpu
-from .graph.lower import lower
+from .graph.build import lower
 from .graph.nodes import Block, Interpreted, Tiled
 from .kernels.launch import Routine
 from .kernels.stages import routines

@@ -7,7 +7,7 @@ import pytest
 
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.shapes.dims import provably_differ
-from xdsl_paddle.lowering.folds import FOLDS
+from xdsl_paddle.lowering.simplify.folds import FOLDS
 
 PEERS = Path(__file__).parent / "peers"
 

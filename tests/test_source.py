@@ -15,11 +15,18 @@ LAYERS = [
     "dialects.ir",
     "dialects.pd",
     "interp",
-    "lowering",
+    "lowering.analysis",
+    "lowering.rules",
+    "lowering.simplify",
+    "lowering.decompose",
+    "lowering.transforms",
+    "lowering.reports",
+    "lowering.passes",
     "formats",
     "native",
     "checker",
     "api",
+    "frontend",
 ]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -15,7 +15,7 @@ from recorded import Case, parse_cases, run_cases
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects.core.dtypes import read_type
 from xdsl_paddle.dialects.ir.signature import Signature, main_function
-from xdsl_paddle.lowering.to_linalg import convert_to_linalg
+from xdsl_paddle.formats.linalg.module import convert_to_linalg
 
 # docs/mlir.md explains the flags.
 EXACT = ["--iree-input-demote-f64-to-f32=false"]

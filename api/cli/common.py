@@ -13,14 +13,14 @@ from typing import TypeAlias, TypedDict
 
 import click
 
-from ...checker.proving.proof import Proof
+from ...checker.prove.proof import Proof
 from ...checker.search.report import Report
 from ...dialects.errors import Error, need, plain, within
 from ...dialects.ir.signature import main_function
 from ...formats.files import reading
-from ...lowering.specialize import Bounds
+from ...formats.paths import program_file
+from ...lowering.transforms.specialize import Bounds
 from ..loading import load
-from ..paths import program_file
 from ..program import Program
 from ..specializing import specialize
 from ..user_ops import UserOp

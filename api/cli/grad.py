@@ -6,9 +6,9 @@ import click
 
 from ...dialects.errors import within
 from ...dialects.ir.signature import main_function
-from ...lowering.target import Target
-from ...lowering.to_onnx import onnx_target
-from ..explain import explain_reductions
+from ...formats.onnx.write.legalize import onnx_target
+from ...lowering.decompose.target import Target
+from ...lowering.reports.explain import explain_reductions
 from ..program import Program
 from ..progress import progress_bar
 from ..saving import save

@@ -15,7 +15,7 @@ from ...checker.kit.one_op import one_op_programs
 from ...checker.kit.targets import programs_for_op
 from ...dialects.errors import Error, need, within
 from ...dialects.ir.signature import main_function
-from ...lowering.target import as_target
+from ...lowering.decompose.target import as_target
 from .. import kit
 from ..checking import with_gradients
 from ..transforms import decompose

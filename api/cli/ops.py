@@ -10,9 +10,9 @@ import click
 
 from ...dialects.errors import need, within
 from ...dialects.pd import LIBRARY_OPS, PRIMITIVES
-from ...formats.paddle.importer import loadable
-from ...lowering.needs import TYPICAL_SIZE, Needs, needs
-from ...lowering.target import as_target
+from ...formats.paddle.read.importer import loadable
+from ...lowering.decompose.target import as_target
+from ...lowering.reports.needs import TYPICAL_SIZE, Needs, needs
 from ..checking import with_gradients
 from .common import DIFFERENCE, ModelOptions, as_plain_text, load_model, model_options, target_option, wrt_option
 

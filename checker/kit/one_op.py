@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...dialects.core.context import Context, Typed
 from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.dtypes import read_type
+from ...dialects.core.handler import Context, Typed
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.ir.analysis import Analysis

@@ -5,9 +5,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOATS, INT64, as_dtype
 from ...dialects.ir.signature import main_function
-from ...lowering.autodiff import differentiate
-from ...lowering.decompose import decompose
-from ...lowering.target import PRIMITIVE, Target
+from ...lowering.decompose.decompose import decompose
+from ...lowering.decompose.target import PRIMITIVE, Target
+from ...lowering.transforms.autodiff import differentiate
 from .one_op import one_op_programs
 from .samples import samples_of
 

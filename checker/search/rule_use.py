@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from warnings import warn
 
-from ...dialects.core.context import Typed
+from ...dialects.core.handler import Typed
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
-from ...lowering.rule import Rule
+from ...lowering.rules.rule import Rule
 
 
 class _Watched(Rule):

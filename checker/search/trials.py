@@ -15,7 +15,7 @@ from ...dialects.errors import Error
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.signature import main_function
 from ...dialects.shapes.dims import evaluate, symbols
-from ...lowering.decompose import decompose
+from ...lowering.decompose.decompose import decompose
 from .comparison import Difference, compare
 from .differences import NotSmooth, compare_with_differences
 from .shapes import ShapeSpace, Sizes

@@ -8,9 +8,9 @@ from xdsl.traits import IsolatedFromAbove, RecursiveMemoryEffect
 
 from ..errors import Error, need
 from ..shapes.dims import Dim, Shape, symbols
-from .context import Context, Typed, current
 from .dtypes import FLOATS, DType, describe
 from .grad_op import GradOp, require_type
+from .handler import Context, Typed, current
 from .params import BODY, INTS, OPERANDS, BodyFunction, Param
 from .schema import Arguments, Call, Schema, Step
 from .tape import Tape, pull_back

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias, cast
 
 from ..errors import Error, need
 from ..shapes.dims import Shape
-from .context import Context, Expansion, Typed, current, is_core_form
 from .dtypes import FLOATS, DType, describe
+from .handler import Context, Expansion, Typed, current, is_core_form
 from .late import ops
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors

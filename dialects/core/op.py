@@ -7,9 +7,9 @@ from typing import Generic, TypeVar, cast, get_origin, overload
 
 from ..errors import Error, OpError, need
 from .complex import involves_complex
-from .context import Expansion, Typed, current
 from .dtypes import FLOAT32, HALVES
 from .grad_op import GradOp, Saved
+from .handler import Expansion, Typed, current
 from .params import AXIS, Param
 from .schema import Call, Schema, Step, Trait, widen
 from .streams import seeded

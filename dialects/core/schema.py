@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from xdsl.traits import OpTrait
 
 from ..errors import Error, OpError, suggest
-from .context import Expansion
 from .dtypes import FLOAT32, FLOATS, HALVES
+from .handler import Expansion
 from .params import REQUIRED, Param
 from .tensor import Tensor
 from .traits import NoGradient, Primitive

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from ..shapes.dims import Shape
-from .context import Context, Expansion, Relay, current
+from .handler import Context, Expansion, Relay, current
 from .late import ops
 from .params import TENSOR, Param
 from .schema import Call, Schema, Step

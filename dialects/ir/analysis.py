@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ..core.context import Context, Typed
 from ..core.control import Horizon
+from ..core.handler import Context, Typed
 from ..core.schema import Call, Step
 from ..core.tensor import Tensor, as_objects
 from ..shapes.dims import Dim

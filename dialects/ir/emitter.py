@@ -10,10 +10,10 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriterListener
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
-from ..core.context import Context, Typed, current
 from ..core.control import bodies_of, own_arguments, with_captured
 from ..core.dtypes import tensor_type
 from ..core.grad_op import GradOp
+from ..core.handler import Context, Typed, current
 from ..core.late import ops
 from ..core.params import BODY, SCALAR, SEED, SIZE, BodyFunction, Param
 from ..core.schema import Arguments, Call, Schema

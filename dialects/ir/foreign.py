@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ..core.context import Expansion, Typed, current
 from ..core.dtypes import read_type
+from ..core.handler import Expansion, Typed, current
 from ..core.params import TENSORS, Param
 from ..core.schema import Call, Schema, Step
 from ..core.tensor import Tensor

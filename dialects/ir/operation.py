@@ -12,9 +12,9 @@ from xdsl.printer import Printer
 from xdsl.traits import ConditionallySpeculatable, NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from ..core.context import Context, Typed, current
 from ..core.dtypes import DeclaredType, describe, read_type, tensor_type
 from ..core.grad_op import GradOp
+from ..core.handler import Context, Typed, current
 from ..core.params import BODY, SEED, SHAPE_OF, SIZE, SIZES, Body, Param
 from ..core.schema import Arguments, Call, Schema, flatten
 from ..core.tensor import Tensor

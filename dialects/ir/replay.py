@@ -6,8 +6,8 @@ from functools import cached_property
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, Region, SSAValue
 
-from ..core.context import current
 from ..core.dtypes import DeclaredType, describe, read_type
+from ..core.handler import current
 from ..core.params import Body
 from ..core.schema import Call
 from ..core.tensor import Tensor

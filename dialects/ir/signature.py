@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorTyp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, BlockArgument
 
-from ..core.context import MOST_AXES
 from ..core.dtypes import INT32, INT64, DType, as_dtype, describe, read_type
+from ..core.handler import MOST_AXES
 from ..core.user_code import from_user
 from ..errors import Error, need, plain, suggest
 from ..shapes.dims import Dim, Expr, Shape, is_symbol, substitute, symbol, symbols

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from ..core.context import Typed
 from ..core.dtypes import BOOL, FLOATS, DType
 from ..core.grad_op import shape_of
+from ..core.handler import Typed
 from ..core.op import Op, op, primitive
 from ..core.params import Number, Scalar
 from ..core.tensor import Tensor

@@ -1,8 +1,8 @@
 """Ops that pass a tensor on, as another dtype or as it is."""
 
-from ..core.context import Typed
 from ..core.dtypes import DType
 from ..core.grad_op import shape_of
+from ..core.handler import Typed
 from ..core.op import op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Elementwise, Exact, MovesData, NoGradient

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import FLOAT32, FLOATS, DType
+from ..core.handler import Typed, current
 from ..core.tensor import Tensor, as_objects
 from ..errors import Error
 from ..shapes.dims import Dim, Shape

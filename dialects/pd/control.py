@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.context import Expansion, Typed, current
 from ..core.control import ControlOp, Horizon, carried_types, infer_body, need_alike, with_captured
 from ..core.dtypes import BOOL
+from ..core.handler import Expansion, Typed, current
 from ..core.params import BODY, OPERANDS, BodyFunction, Mask, Param, lift
 from ..core.schema import Call
 from ..core.streams import Streams, TripStreams, current_streams

@@ -2,8 +2,8 @@
 
 import math
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, INT32, INT64
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Indices, Ints, Mask, Numbers, Reference
 from ..core.tensor import Tensor

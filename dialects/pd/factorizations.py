@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ..core.context import Typed
 from ..core.dtypes import INT32, INT64, DType
+from ..core.handler import Typed
 from ..core.op import op, primitive, primitive_of_several
 from ..core.params import Indices
 from ..core.tensor import Tensor

@@ -5,8 +5,8 @@ from math import prod
 from typing import Literal
 
 from ..core.complex import Complex
-from ..core.context import Typed
 from ..core.grad_op import shape_of
+from ..core.handler import Typed
 from ..core.op import op, primitive_of_several
 from ..core.params import Axis, wrap_axis
 from ..core.tensor import Tensor

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..core.context import current
 from ..core.dtypes import FLOAT64
 from ..core.grad_op import shape_of
+from ..core.handler import current
 from ..core.op import op
 from ..core.params import Axis, Sizes
 from ..core.tensor import Tensor

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, DType, lowest
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Ints, Mask, Size, Sizes, wrap_axis
 from ..core.tensor import Tensor

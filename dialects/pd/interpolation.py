@@ -4,9 +4,9 @@ import itertools
 import math
 from typing import Literal
 
-from ..core.context import current
 from ..core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ..core.grad_op import shape_of
+from ..core.handler import current
 from ..core.op import Op, op
 from ..core.params import Numbers, Reference, Sizes
 from ..core.tensor import Tensor

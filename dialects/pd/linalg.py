@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from ..core.context import Typed
+from ..core.handler import Typed
 from ..core.op import op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor

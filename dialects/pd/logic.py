@@ -5,9 +5,9 @@ from math import inf
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Mask, Scalar
 from ..core.tensor import Tensor, as_objects

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import INTS, Axis, Ints, Kind, Reference, Sizes, wrap_axis
 from ..core.tensor import Tensor

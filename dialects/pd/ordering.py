@@ -1,8 +1,8 @@
 """Ops that sort, or pick by order."""
 
-from ..core.context import Typed
 from ..core.dtypes import INT64, DType
 from ..core.grad_op import shape_of
+from ..core.handler import Typed
 from ..core.op import op, primitive_of_several
 from ..core.params import Axis, Size, wrap_axis
 from ..core.tensor import Tensor

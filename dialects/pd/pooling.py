@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..core.context import current
 from ..core.dtypes import INT32, lowest
 from ..core.grad_op import shape_of
+from ..core.handler import current
 from ..core.op import Op, op
 from ..core.params import Indices, Ints, Sizes
 from ..core.tensor import Tensor

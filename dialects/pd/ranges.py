@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Scalar, Size
 from ..core.tensor import Tensor

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOATS, INT64, DType
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Axes, Scalar, ShapeOf, wrap_axis
 from ..core.tensor import Tensor

@@ -4,8 +4,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ..core.context import current
 from ..core.dtypes import FLOAT32, INT64
+from ..core.handler import current
 from ..core.op import op
 from ..core.params import Indices, Ints
 from ..core.tape import zeros_like

@@ -3,8 +3,8 @@
 import math
 from typing import Literal
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Reference, Scalar, Seed, Sizes
 from ..core.tensor import Tensor

@@ -2,9 +2,9 @@
 
 import math
 
-from ..core.context import Typed
 from ..core.dtypes import FLOATS, INT64, DType
 from ..core.grad_op import shape_of
+from ..core.handler import Typed
 from ..core.op import Op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor

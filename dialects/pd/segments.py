@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from ..core.context import current
 from ..core.dtypes import FLOATS, INT64
+from ..core.handler import current
 from ..core.op import op
 from ..core.params import Indices, Size, Sizes
 from ..core.tensor import Tensor

@@ -2,8 +2,8 @@
 
 from itertools import accumulate
 
-from ..core.context import Typed, current
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Ints, Scalar, Sizes, wrap_axis
 from ..core.tape import reshaped

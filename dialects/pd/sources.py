@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..core.context import Typed, current
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType
+from ..core.handler import Typed, current
 from ..core.op import op, primitive
 from ..core.params import Ints, Number, Numbers, Reference, Scalar, Sizes, wrap_axis
 from ..core.tensor import Tensor, as_objects

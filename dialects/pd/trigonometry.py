@@ -2,8 +2,8 @@
 
 import math
 
-from ..core.context import Typed
 from ..core.dtypes import FLOATS
+from ..core.handler import Typed
 from ..core.op import op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Costly, Elementwise

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ..core.context import Typed, current
 from ..core.grad_op import shape_of
+from ..core.handler import Typed, current
 from ..core.op import primitive
 from ..core.params import Ints, Sizes
 from ..core.schema import Arguments

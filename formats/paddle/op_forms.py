@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...dialects import pd
-from ...dialects.core.context import current
+from ...dialects.core.handler import current
 from ...dialects.core.op import Op
 from ...dialects.core.schema import Arguments, flatten
 from ...dialects.core.tensor import Tensor

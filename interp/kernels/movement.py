@@ -6,8 +6,8 @@ from types import EllipsisType
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import Array
+from ...dialects.core.handler import Typed
 from ...dialects.shapes.dims import static
 from .registry import Ints, kernel
 

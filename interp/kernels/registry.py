@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import FLOAT32, HALVES, Array
 from ...dialects.core.grad_op import used_parameters
+from ...dialects.core.handler import Typed
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.traits import MovesData, ReadsShapeOnly
 

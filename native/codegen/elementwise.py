@@ -9,7 +9,7 @@ from ...dialects import pd
 from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, INT64, DType, widened
 from ...dialects.core.schema import Schema
 from ...interp.kernels.sources import GOLDEN_GAMMA, mix
-from . import functions
+from . import elementary
 from .floats import copysign
 from .values import BYTE, UINT16, UINT32, UINT64, Value, intrinsic, select
 
@@ -46,7 +46,7 @@ def _floor_divide(x: Value, y: Value) -> Value:
 def _power(x: Value, y: Value) -> Value:
     """Of integers it is by squaring, and a negative power of anything but 1 or -1 is 0."""
     if x.dtype in FLOATS:
-        return functions.pow(x, y)
+        return elementary.pow(x, y)
     base, result = x, select(y < 0, ((x == 1) | (x == -1)).astype(x.dtype), 1)
     for bit in range(8 * x.dtype.itemsize):
         result, base = select((y >> bit) & 1 != 0, result * base, result), base * base
@@ -63,15 +63,15 @@ def _cast(x: Value, dtype: DType) -> Value:
 
 
 ARITHMETIC: dict[Schema, Callable[..., Value]] = {
-    pd.exp: functions.exp,
-    pd.expm1: functions.expm1,
-    pd.log: functions.log,
-    pd.log1p: functions.log1p,
-    pd.tanh: functions.tanh,
-    pd.erf: functions.erf,
+    pd.exp: elementary.exp,
+    pd.expm1: elementary.expm1,
+    pd.log: elementary.log,
+    pd.log1p: elementary.log1p,
+    pd.tanh: elementary.tanh,
+    pd.erf: elementary.erf,
     pd.elementwise_pow: _power,
-    pd.sin: functions.sin,
-    pd.cos: functions.cos,
+    pd.sin: elementary.sin,
+    pd.cos: elementary.cos,
     pd.atan2: lambda x, y: intrinsic("atan2", x, y),
     pd.remainder: _remainder,
     pd.floor_divide: _floor_divide,

@@ -1,4 +1,4 @@
-"""The pieces of floating-point arithmetic that `functions.py` is made of."""
+"""The pieces of floating-point arithmetic that `elementary.py` is made of."""
 
 import math
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ from math import prod
 from ...dialects.core.dtypes import FLOATS
 from ...dialects.pd.windows import Slide
 from ...dialects.shapes.dims import Shape
-from .lowering import Factors, Lowering
+from .builder import Factors, Lowering
 from .nodes import Depthwise, Load, Node
 from .operands import Windows
 from .views import View

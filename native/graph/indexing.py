@@ -10,7 +10,7 @@ from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape
-from .lowering import Lowering, lowers, positions
+from .builder import Lowering, lowers, positions
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .views import POSITIONS, View

@@ -3,15 +3,15 @@
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import INT64
+from ...dialects.core.handler import Typed
 from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
 from ...interp.kernels.registry import run_kernel
-from .lowering import Lowering, lowers, positions
+from .builder import Lowering, lowers, positions
 from .nodes import Constant, Load, Node
 from .products import multiply
 from .views import View

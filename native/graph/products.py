@@ -10,7 +10,7 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide
 from ...dialects.shapes.dims import bounds, static
 from . import depthwise
-from .lowering import Factors, Lowering, lowers
+from .builder import Factors, Lowering, lowers
 from .nodes import Convolution, Load, Node, Product
 from .operands import Operand
 from .views import View

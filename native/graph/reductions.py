@@ -10,7 +10,7 @@ from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.reduction import reduced
 from ...dialects.shapes.dims import Shape
-from .lowering import Lowering, lowers
+from .builder import Lowering, lowers
 from .nodes import Load, Node, Reduce, Store
 from .products import multiply
 from .views import View

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...dialects.core.dtypes import BOOL
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN
-from .lowering import Lowering
+from .builder import Lowering
 from .nodes import Block, Branch, Carry, Constant, Cursor, Hosted, Load, Loop, Node
 from .steps import Body, Step, Template
 from .views import View

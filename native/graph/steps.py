@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import NameLoc
 from xdsl.ir import Operation
 
 from ...dialects import pd
-from ...dialects.core.context import Context, Typed
 from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.dtypes import DType
+from ...dialects.core.handler import Context, Typed
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies

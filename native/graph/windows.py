@@ -10,8 +10,8 @@ from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Shape, static
+from .builder import Factors, Lowering, lowers
 from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
-from .lowering import Factors, Lowering, lowers
 from .nodes import Constant, Depthwise, Load, Node, Store
 from .operands import Operand, Windows
 from .products import add_product, for_winograd, is_three_by_three

@@ -9,7 +9,7 @@ from math import prod
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType, widened
 from ...dialects.core.schema import Schema
-from ..codegen import functions
+from ..codegen import elementary
 from ..codegen.elementwise import from_memory, maximum, memory_dtype, to_memory
 from ..codegen.function import KernelFunction
 from ..codegen.memory import Variable
@@ -27,7 +27,7 @@ def _add(x: Value, y: Value) -> Value:
 
 def _log_add_exp(x: Value, y: Value) -> Value:
     gap = select(x == y, 0, -abs(x - y))  # two infinities differ by NaN
-    return maximum(x, y) + functions.log1p(functions.exp(gap))
+    return maximum(x, y) + elementary.log1p(elementary.exp(gap))
 
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {

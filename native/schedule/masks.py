@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.context import Typed
 from ...dialects.core.dtypes import INT64
+from ...dialects.core.handler import Typed
 from ...dialects.core.schema import Call
 from ...dialects.shapes.dims import Dim, Shape
 from ...interp.kernels.registry import run_kernel

@@ -11,7 +11,7 @@ from math import prod
 
 from ...dialects.core.traits import Costly, Random
 from ...dialects.shapes.dims import Shape
-from ...lowering.min_cut import cheapest_to_save
+from ...lowering.analysis.min_cut import cheapest_to_save
 from ..graph.nodes import Compute, Constant, Load, Node
 from ..graph.views import typical
 

@@ -10,7 +10,7 @@ from support import MLP, ROOT, lowered, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.api.dot import BACKWARD
+from xdsl_paddle.formats.dot import BACKWARD
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 

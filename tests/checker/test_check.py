@@ -11,7 +11,7 @@ from support import CONFORMANCE, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.lowering.rules import RULES
+from xdsl_paddle.lowering.rules.gradients import RULES
 
 VECTOR, MATRIX = [None], [None, None]
 

@@ -6,7 +6,7 @@ import pytest
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.lowering.rule import GradientRule
+from xdsl_paddle.lowering.rules.rule import GradientRule
 
 VECTOR, MATRIX = pdx.InputSpec([None]), pdx.InputSpec([None, None])
 SQUARE, CUBE = pdx.InputSpec(["n", "n"]), pdx.InputSpec(["n", "n", "n"])

@@ -13,15 +13,15 @@ from term_values import Point
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.checker.proofs.algebra import index_of, learn
-from xdsl_paddle.checker.proofs.calculus import Derivative
-from xdsl_paddle.checker.proofs.meaning import MEANINGS
-from xdsl_paddle.checker.proofs.programs import Function, Machine, any_inputs
-from xdsl_paddle.checker.proofs.sizes import Split
-from xdsl_paddle.checker.proofs.terms import as_term
-from xdsl_paddle.checker.proofs.values import Role, for_all
-from xdsl_paddle.checker.proofs.world import World, world
-from xdsl_paddle.checker.proving import attempts
+from xdsl_paddle.checker.prove import attempts
+from xdsl_paddle.checker.prove.trusted.algebra import index_of, learn
+from xdsl_paddle.checker.prove.trusted.calculus import Derivative
+from xdsl_paddle.checker.prove.trusted.meaning import MEANINGS
+from xdsl_paddle.checker.prove.trusted.programs import Function, Machine, any_inputs
+from xdsl_paddle.checker.prove.trusted.sizes import Split
+from xdsl_paddle.checker.prove.trusted.terms import as_term
+from xdsl_paddle.checker.prove.trusted.values import Role, for_all
+from xdsl_paddle.checker.prove.trusted.world import World, world
 from xdsl_paddle.dialects.core.traits import Elementwise, Random
 from xdsl_paddle.dialects.ir.signature import main_function
 

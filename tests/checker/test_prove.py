@@ -11,8 +11,8 @@ from support import CONFORMANCE, MLP, lowered, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.checker.proofs.composition import decomposed_into_parts
-from xdsl_paddle.checker.proving import attempts
+from xdsl_paddle.checker.prove import attempts
+from xdsl_paddle.checker.prove.trusted.composition import decomposed_into_parts
 from xdsl_paddle.dialects.ir.signature import main_function
 
 VECTOR, MATRIX = [None], [None, None]

@@ -4,10 +4,10 @@ import pytest
 
 from xdsl_paddle.dialects import pd
 from xdsl_paddle.dialects.core import traits
+from xdsl_paddle.formats.linalg.state import CONVERSIONS
 from xdsl_paddle.interp.adjoints import ADJOINTS
 from xdsl_paddle.interp.kernels import KERNELS
-from xdsl_paddle.lowering.rules import RULES
-from xdsl_paddle.lowering.to_linalg.conversion import CONVERSIONS
+from xdsl_paddle.lowering.rules.gradients import RULES
 
 PRIMITIVES = [pd.OPS[name] for name in sorted(pd.PRIMITIVES)]
 # Fusion, splitting and the checker's model of rounding each need to know which of these an op is.

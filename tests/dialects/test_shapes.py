@@ -6,8 +6,8 @@ from support import MLP, ROOT, lowered, op_names, random_arrays, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import InputSpec, ops
-from xdsl_paddle.api.explain import explain_reductions
 from xdsl_paddle.dialects.ir.signature import main_function
+from xdsl_paddle.lowering.reports.explain import explain_reductions
 
 
 def test_an_equality_is_checked_after_the_op_that_implied_it_is_gone():

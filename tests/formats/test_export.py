@@ -20,7 +20,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
 from xdsl_paddle.api.saving import export_module
-from xdsl_paddle.formats.paddle.exporter import export_json
+from xdsl_paddle.formats.paddle.write.program import export_json
 
 INF, NAN = np.inf, np.nan
 WEIGHTS = MLP.with_suffix(".pdiparams").read_bytes()

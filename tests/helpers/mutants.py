@@ -8,9 +8,9 @@ import numpy as np
 from case import cotangents, floating, run
 
 import xdsl_paddle as pdx
-from xdsl_paddle.checker.proofs import claims
-from xdsl_paddle.checker.proofs.programs import Function
-from xdsl_paddle.checker.proofs.terms import Undecided
+from xdsl_paddle.checker.prove.trusted import claims
+from xdsl_paddle.checker.prove.trusted.programs import Function
+from xdsl_paddle.checker.prove.trusted.terms import Undecided
 from xdsl_paddle.dialects.ir.signature import main_function
 
 KINDRED = [

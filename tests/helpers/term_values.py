@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 import scipy.special
 
-from xdsl_paddle.checker.proofs.algebra import infinite_part
-from xdsl_paddle.checker.proofs.terms import Kind
+from xdsl_paddle.checker.prove.trusted.algebra import infinite_part
+from xdsl_paddle.checker.prove.trusted.terms import Kind
 
 FUNCTIONS = {
     Kind.IS_ZERO: lambda a: int(abs(a) < 1e-25),  # 0, but for how the roots and exponentials in it are rounded

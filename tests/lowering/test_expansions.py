@@ -7,7 +7,7 @@ from support import op_names, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.checker.kit.samples import SAMPLES
-from xdsl_paddle.lowering.expansions import EXPANSIONS
+from xdsl_paddle.lowering.decompose.expansions import EXPANSIONS
 
 MINIMAL = pdx.Target.MINIMAL.ops
 # What stands in for an op that MINIMAL has.

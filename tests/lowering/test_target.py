@@ -9,7 +9,7 @@ from support import MLP, op_names, random_arrays, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import InputSpec, Target, ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.lowering.needs import needs
+from xdsl_paddle.lowering.reports.needs import needs
 
 MINIMAL = Target.MINIMAL.ops
 NARROW = ["float32", "int32", "bool"]

@@ -25,7 +25,7 @@ from xdsl_paddle import ops
 from xdsl_paddle.dialects.core.dtypes import tensor_type
 from xdsl_paddle.native.codegen import jit
 from xdsl_paddle.native.codegen.elementwise import ARITHMETIC
-from xdsl_paddle.native.graph.lower import LOWERINGS  # which that module fills
+from xdsl_paddle.native.graph.build import LOWERINGS  # which that module fills
 from xdsl_paddle.native.runtime.arena import Arenas
 
 INDICES = pdx.InputSpec([None, None], "int64")

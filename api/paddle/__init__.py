@@ -1,4 +1,0 @@
-"""What needs Paddle itself. These modules import it, so `paddle_layers.py` imports them only when they are used.
-
-Paddle's own annotations lack much of what it has, so type checks of calls to it are turned off.
-"""

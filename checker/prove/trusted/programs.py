@@ -1,0 +1,243 @@
+"""A function of primitives, run on symbolic tensors."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, NameLoc
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ....dialects.core.dtypes import BOOL, FLOATS, INT64, DType, read_type
+from ....dialects.core.handler import Context, is_core_form
+from ....dialects.core.params import SHAPE_OF, SIZES, Param
+from ....dialects.core.schema import Call, Schema
+from ....dialects.core.traits import Primitive
+from ....dialects.ir.analysis import Analysis
+from ....dialects.ir.operation import PdOperation
+from ....dialects.ir.signature import Argument, Signature, main_function, returned
+from ....dialects.shapes.dims import is_symbol
+from . import elementwise, indexing, library, movement, reductions, special  # noqa: F401  (they fill MEANINGS)
+from .algebra import at_most, atom, is_positive
+from .constants import Constants
+from .meaning import MEANINGS, Result
+from .sizes import Rejected, broadcast, equal, from_dim, holds, require, require_shape, settled
+from .terms import ZERO, Kind, Term, Undecided, as_term
+from .values import Index, Need, Role, Shape, Symbolic, Value, exact
+
+
+class Instruction(NamedTuple):
+    op: Schema
+    origin: str  # the op that the user wrote
+    args: dict[str, Any]  # by parameter: SSA values, lists of them, and attributes
+    results: Sequence[SSAValue]
+
+
+class Refused(Exception):
+    """An op of the program fails at these sizes."""
+
+
+class Function:
+    """Decoded once, for all cases of its sizes."""
+
+    def __init__(self, func: FuncOp):
+        self.arguments, self.outputs, self.signature = func.args, returned(func).operands, Signature.read(func)
+        for operation in list(func.body.ops)[:-1]:
+            if not isinstance(operation, PdOperation) or operation.SCHEMA not in MEANINGS:
+                raise Undecided(f"it needs {operation.name}, which has no meaning in the prover")
+        for value in (*func.args, *(result for operation in func.body.ops for result in operation.results)):
+            if (dtype := read_type(value.type)[1]) not in FLOATS and dtype.kind not in "biu":
+                raise Undecided(f"{dtype} has no meaning in the prover")
+        analysis = Analysis(func)
+        self.instructions: list[Instruction] = []
+        for operation, (call, _) in zip(analysis.operations, analysis.steps, strict=True):
+            assert isinstance(operation, PdOperation)
+            with Context(analysis.facts):
+                _need_core_form(call)
+            operands = {name: x for name, x in operation.arguments().items() if isinstance(x, SSAValue | list)}
+            location = operation.location
+            origin = location.desc.data.partition("#")[0] if isinstance(location, NameLoc) else operation.name
+            self.instructions.append(Instruction(call.op, origin, call.args | operands, operation.results))
+
+
+def is_core(module: ModuleOp) -> bool:
+    """Whether it is made of primitives, in the forms that have a meaning."""
+    try:
+        Function(main_function(module))
+    except Undecided:
+        return False
+    return True
+
+
+def _need_core_form(call: Call) -> None:
+    unknown = call.given().keys() - MEANINGS[call.op].uses
+    if unknown or (call.op.has(Primitive) and not is_core_form(call.op.expand(call))):
+        raise Undecided(f"{call} is not in the core form, which alone has a meaning in the prover")
+
+
+class Step(NamedTuple):
+    """An instruction, with symbolic tensors and sizes for its values."""
+
+    op: Schema
+    args: dict[str, Any]
+    results: list[Symbolic]
+    checks: list[Need]
+
+    def operands(self) -> list[tuple[str, Symbolic]]:
+        listed = ((name, value if type(value) is list else [value]) for name, value in self.args.items())
+        return [(name, x) for name, values in listed for x in values if isinstance(x, Symbolic)]
+
+
+class Run(NamedTuple):
+    steps: list[Step]
+    outputs: list[Symbolic]
+
+    @property
+    def checks(self) -> list[Need]:
+        return list(dict.fromkeys(need for step in self.steps for need in step.checks))
+
+
+class Machine:
+    """Runs functions in one case of the sizes. The same op on the same tensors gives the very same tensor."""
+
+    def __init__(self) -> None:
+        self.constant = Constants()
+        self._steps: dict[Hashable, Step] = {}
+
+    def run(self, function: Function, inputs: Sequence[Symbolic]) -> Run:
+        tensors = dict[SSAValue, Symbolic](zip(function.arguments, inputs, strict=True))
+        steps: list[Step] = []
+        for instruction in function.instructions:
+            try:
+                steps.append(self._step(instruction, tensors))
+                for value, result in zip(instruction.results, steps[-1].results, strict=True):
+                    declared = read_type(value.type)[0]
+                    require_shape(
+                        result.shape,
+                        tuple(s if d is None else as_term(d) for s, d in zip(result.shape, declared, strict=True)),
+                    )
+                    tensors[value] = result
+            except Rejected:
+                raise Refused(instruction.origin) from None
+            except Undecided as error:
+                raise type(error)(f"{instruction.op.name}: {error}") from None
+        return Run(steps, [tensors[value] for value in function.outputs])
+
+    def _step(self, instruction: Instruction, tensors: dict[SSAValue, Symbolic]) -> Step:
+        op, checks = instruction.op, list[Need]()
+        dtypes = [read_type(value.type)[1] for value in instruction.results]
+        available = {"dtype": dtypes[0], "constant": self.constant}
+        args = {
+            name: _argument(op.names[name], instruction.args[name], tensors, checks)
+            if name in op.names
+            else available[name]
+            for name in MEANINGS[op].uses
+        }
+        key = (op, tuple(checks), *map(_key, args.values()))
+        if key not in self._steps:
+            results = apply(op, args)
+            checks += [_blamed(need, instruction.origin) for result in results for need in result.checks]
+            finished = [
+                _finished(result, dtype, instruction.origin) for result, dtype in zip(results, dtypes, strict=True)
+            ]
+            self._steps[key] = Step(op, args, finished, checks)
+        return self._steps[key]
+
+
+def apply(op: Schema, args: dict[str, Any]) -> list[Result]:
+    results = MEANINGS[op].function(**args)
+    return results if isinstance(results, list) else [results]
+
+
+def _key(value: object) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    return value if isinstance(value, Symbolic | Term) else repr(value)
+
+
+def _argument(param: Param, value: Any, tensors: dict[SSAValue, Symbolic], checks: list[Need]) -> object:
+    """Sizes become terms, whether they are an attribute or the elements of an operand."""
+    if isinstance(value, list):
+        return [tensors[each] for each in value]
+    if param.kind not in (SIZES, SHAPE_OF):
+        return tensors[value] if isinstance(value, SSAValue) else value
+    if not isinstance(value, SSAValue):
+        return tuple(map(as_term, value))
+    vector = tensors[value]
+    shape = [int(size.value) for size in vector.shape if size.value is not None]
+    if len(shape) != vector.rank:
+        raise Undecided("it takes a list of sizes of an unknown length")
+    elements = [vector[list(map(as_term, index))] for index in np.ndindex(*shape)]
+    checks += (need for element in elements for need in element.needs)
+    return tuple(settled(element.term) for element in elements)
+
+
+def _blamed(need: Need, origin: str) -> Need:
+    return need if need.op else need._replace(op=origin)
+
+
+def _finished(result: Result, dtype: DType, origin: str) -> Symbolic:
+    """Integers narrower than int64 must not wrap around."""
+
+    def element(index: Index) -> Value:
+        value = result.element(index)
+        if dtype.kind in "iu" and dtype != INT64:
+            limits = np.iinfo(dtype)
+            value = value.needing(Role.DOMAIN, at_most(as_term(int(limits.min)), value.term))
+            value = value.needing(Role.DOMAIN, at_most(value.term, as_term(int(limits.max))))
+        return Value(value.term, tuple(_blamed(need, origin) for need in value.needs), value.sign)
+
+    return Symbolic(result.shape, dtype, element)
+
+
+def unknown(name: str, shape: Shape, dtype: DType) -> Symbolic:
+    """A tensor that may hold anything."""
+
+    def element(index: Index) -> Value:
+        if dtype == BOOL:
+            return Value(is_positive(atom(Kind.ELEMENT, *index, label=(name, "int8"))))
+        return Value(atom(Kind.ELEMENT, *index, label=(name, dtype.name)))
+
+    return Symbolic(shape, dtype, element)
+
+
+def filled(shape: Shape, dtype: DType) -> Symbolic:
+    return Symbolic(shape, dtype, lambda _: exact(ZERO))
+
+
+def any_inputs(signature: Signature) -> list[Symbolic]:
+    """All the inputs that a signature lets in. Raises `Rejected` in a case of the sizes that it does not."""
+    dims = (dim for argument in signature.arguments for dim in (*argument.shape, *(argument.elements or ())))
+    symbols = {str(dim): settled(atom(Kind.SIZE, label=(str(dim), ""))) for dim in dims if is_symbol(dim)}
+    _require(signature, symbols)
+    return [_any_input(argument, symbols) for argument in signature.arguments]
+
+
+def _any_input(argument: Argument, symbols: dict[str, Term]) -> Symbolic:
+    shape = tuple(from_dim(dim, symbols) for dim in argument.shape)
+    require(all(holds(at_most(ZERO, size)) for size in shape))
+    if argument.elements is None:
+        return unknown(argument.name, shape, argument.dtype)
+    sizes = tuple(from_dim(dim, symbols) for dim in argument.elements)
+    return Symbolic(shape, INT64, movement.shape(filled(sizes, INT64)).element)
+
+
+def admit(signature: Signature, inputs: Sequence[Symbolic]) -> None:
+    """The checks that a call makes of its arguments. Raises `Rejected`."""
+    places = []
+    for argument, x in zip(signature.arguments, inputs, strict=True):
+        require((len(argument.shape), argument.dtype) == (x.rank, x.dtype))
+        places += zip(argument.shape, x.shape, strict=True)
+        places += ((dim, settled(x[as_term(at),].term)) for at, dim in enumerate(argument.elements or ()))
+    symbols = {str(dim): size for dim, size in reversed(places) if is_symbol(dim)}
+    _require(signature, symbols)
+    require(all(equal(from_dim(dim, symbols), size) and holds(at_most(ZERO, size)) for dim, size in places))
+
+
+def _require(signature: Signature, symbols: dict[str, Term]) -> None:
+    for left, relation, right in signature.requirements:
+        a, b = from_dim(left, symbols), from_dim(right, symbols)
+        if relation == "~":
+            broadcast(a, b)
+        else:
+            require(equal(a, b) if relation == "==" else holds(at_most(a, b)))

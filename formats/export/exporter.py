@@ -1,0 +1,170 @@
+"""What the Paddle and ONNX exports share: a copy of a function in those uses of ops that another system gets right."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import nan, prod
+from typing import ClassVar, cast
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block
+
+from ...dialects import pd
+from ...dialects.core.control import Horizon
+from ...dialects.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, DType, lowest
+from ...dialects.core.handler import Typed, current
+from ...dialects.core.params import BodyFunction, Seed
+from ...dialects.core.schema import Call
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import HasBodies, Random
+from ...dialects.errors import Error
+from ...dialects.ir.functions import Tracer
+from ...dialects.ir.replay import replay
+from ...dialects.ir.signature import Signature, need_only_pd_ops
+from ...dialects.pd.control import IF, SCAN, trip_count
+from ...dialects.pd.ranges import positions
+from ...dialects.shapes.facts import Facts
+from ...lowering.decompose.expansions.functions import integer_power
+from ...lowering.decompose.legalize import WITHOUT_LIBRARY, Legalizer, need_legal
+from ...lowering.decompose.target import Target
+from ...lowering.rules.rule import rule
+
+PRIME = 2**31 - 1  # the product of two numbers below it fits int64
+ROUND_KEYS = (1_103_515_245, 1_664_525_017, 747_796_405)
+
+
+class Exporter(Legalizer):
+    """Legalises for another system. It folds nothing, since a fold would undo what the rules do.
+
+    A rule gives `NotImplemented` where the system's kernel will do. Inside the rule, its own op means that kernel.
+    """
+
+    SYSTEM: ClassVar[str]
+    LIBRARY_OPS: ClassVar[frozenset[str]] = frozenset()  # those that it has
+
+    def __init__(self, block: Block, facts: Facts, target: Target):
+        super().__init__(block, facts, target)
+        self.draws: dict[int, Tensor] = {}
+        self.plain_scans: list[BodyFunction] = []  # the bodies of those that are being emitted as they are
+        self.salt: Tensor | None = None  # one random number for each run, if some branch or loop draws
+
+    def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
+        """The dtype in which the system should be given an operand."""
+        return x.dtype
+
+    def emit(self, call: Call) -> list[Tensor]:
+        if call.op is SCAN and call.args["body"] not in self.plain_scans:
+            return self.scan(call)
+        return super().emit(call)
+
+    def legal(self, call: Call, types: list[Typed]) -> list[Tensor]:
+        if call.op.has(HasBodies):
+            return super().legal(call, types)
+        wider = call.mapped(lambda x: x.astype(self.kernel_dtype(call, x, types[0])))
+        if any(old is not new for old, new in zip(call.tensors(), wider.tensors(), strict=True)):
+            return [result.astype(typed.dtype) for result, typed in zip(self.run(wider), types, strict=True)]
+        if call.op is not pd.uniform:
+            return super().legal(call, types)
+        seed = call.args["seed"]
+        if type(seed) is int and seed >= 0:
+            return super().legal(call, types)
+        if self.salt is not None:
+            return [hashed_draws(types[0], seed, self.salt)]
+        # The system would draw again, and a gradient would not see the numbers that the forward op saw.
+        if seed in self.draws:
+            return [self.draws[seed].reshape(types[0].shape)]
+        (self.draws[seed],) = super().legal(call, types)
+        return [self.draws[seed]]
+
+    def scan(self, call: Call) -> list[Tensor]:
+        """What is left runs forward, and at least once if it stacks anything: no rows would show no shape."""
+        carried, xs = call.args["carried"], call.args["xs"]
+        count, horizon = len(carried), Horizon()
+        stacked = self.infer(call)[count:]
+        shapes = [[dim if horizon.knows(dim) else 0 for dim in typed.shape] for typed in stacked]
+
+        def in_order(x: Tensor) -> Tensor:
+            return x[::-1] if call.args["reverse"] else x
+
+        def run(_: Sequence[Tensor]) -> list[Tensor]:
+            forward = Call(SCAN, call.args | {"xs": list(map(in_order, xs)), "reverse": False})
+            self.plain_scans.append(call.args["body"])
+            results = current().run(forward)
+            self.plain_scans.pop()
+            return [*results[:count], *map(in_order, results[count:])]
+
+        def skip(_: Sequence[Tensor]) -> list[Tensor]:
+            return [*carried, *(pd.full(shape, 0, typed.dtype) for shape, typed in zip(shapes, stacked, strict=True))]
+
+        if not stacked or self.facts.at_most(1, trips := trip_count(xs)):
+            return run([])
+        return self.run(
+            Call(IF, {"condition": pd.less_than(0, trips), "captured": [], "if_true": run, "if_false": skip})
+        )
+
+
+def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
+    """A copy of a function, in the ops that the system runs as we do."""
+    need_only_pd_ops(func, "exported")
+    for op in func.walk():
+        if op.name in pd.LIBRARY_OPS - exporter.LIBRARY_OPS:
+            raise Error(f"{op.name} is a library op that {exporter.SYSTEM} lacks; {WITHOUT_LIBRARY}")
+    with Tracer(Signature.read(func), partial(exporter, target=target)) as tracer:
+        emitter = cast(Exporter, tracer.emitter)
+        if any(op.has_trait(Random) and op.parent_op() is not func for op in func.walk()):
+            emitter.salt = (pd.uniform([], seed=-1) * 2**24).astype(INT64)
+        tracer.finish(replay(func.body.block, tracer.inputs))
+    need_legal(tracer.func, target, emitter.chains)
+    return tracer.func
+
+
+def hashed_draws(out: Typed, seed: Seed, salt: Tensor) -> Tensor:
+    """Numbers that the backward pass of a loop can draw again: a hash of the place, the seed and the run's `salt`.
+
+    Each round cubes modulo a prime, which takes no op on bits.
+    """
+    key = (salt + seed % PRIME) % PRIME
+    bits = positions(prod(out.shape))
+    for factor in ROUND_KEYS:
+        bits = (bits + (key + 1) * factor) % PRIME
+        bits = bits * bits % PRIME * bits % PRIME
+    return ((bits % 2**24).astype(out.dtype) * 2.0**-24).reshape(out.shape)
+
+
+def four_bytes(dtype: DType) -> DType:
+    """Most kernels lack the shorter dtypes."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return FLOAT32 if dtype in HALVES else INT32
+
+
+@rule(pd.elementwise_pow)
+def exact_power(x: Tensor, y: Tensor) -> Tensor:
+    """Kernels round a power of integers to float64."""
+    return NotImplemented if x.dtype in FLOATS else integer_power(x, y)
+
+
+@rule(pd.put_along_axis)
+def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
+    """Kernels skip NaN in "amax"."""
+    if reduce != "amax" or arr.dtype not in FLOATS:
+        return NotImplemented
+    nans = pd.put_along_axis(pd.isnan(arr).astype(INT64), indices, pd.isnan(values).astype(INT64), axis, "add")
+    return pd.where(nans > 0, nan, pd.put_along_axis(arr, indices, values, axis, reduce))
+
+
+@rule(pd.nonzero)
+def nonzero_of_vector(condition: Tensor) -> Tensor:
+    """Kernels refuse a 0-d tensor, or give it a coordinate."""
+    return NotImplemented if condition.ndim else pd.nonzero(condition.reshape([1]))[:, :0]
+
+
+@rule(pd.max)
+def max_of_something(x: Tensor, axis: tuple[int, ...], keepdim: bool) -> Tensor:
+    """Kernels refuse an empty axis."""
+    return pd.max(never_empty(x, axis), axis, keepdim)
+
+
+def never_empty(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x`, with the lowest value added to each of these axes that may be empty."""
+    may_be_empty = [axis in axes and not current().facts.at_most(1, size) for axis, size in enumerate(x.shape)]
+    return pd.pad(x, [width for is_padded in may_be_empty for width in (0, int(is_padded))], lowest(x.dtype))

@@ -1,0 +1,1 @@
+"""Primitives to MLIR's `linalg`, `tensor`, `arith`, `math` and `scf` dialects."""

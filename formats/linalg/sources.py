@@ -1,0 +1,70 @@
+"""Primitives that make tensors from attributes and sizes."""
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr
+from xdsl.parser import Parser
+
+from ...dialects import pd
+from ...dialects.core.dtypes import BOOL, INT64
+from ...dialects.core.handler import Typed
+from ...dialects.core.tensor import Tensor
+from ...dialects.shapes.dims import static
+from ...interp.kernels import sources as kernels
+from .scalars import UINT8, Scalar, constant
+from .sizes import size
+from .state import converts
+from .tensors import at, cast, compute, filled, from_elements, position, type_of, wrap
+
+
+@converts(pd.full)
+def _full(out: Typed, value: float, **_: object) -> Tensor:
+    return filled(out.shape, constant(value, out.dtype))
+
+
+@converts(pd.assign_value)
+def _assign_value(out: Typed, values: tuple[float, ...], **_: object) -> Tensor:
+    if out.dtype == BOOL:  # xDSL and MLIR lay out dense booleans differently
+        return cast(_assign_value(Typed(out.shape, UINT8), values), BOOL)
+    array = kernels.assign_value(values, static(*out.shape), out.dtype)
+    dense = DenseIntOrFPElementsAttr(type_of(out.shape, out.dtype), BytesAttr(array.tobytes()))
+    # xDSL's text of a dense attribute can lose infinities, NaN, -0.0 and large whole numbers. That of a scalar cannot.
+    if array.size > 1 and Parser(Context(), str(dense)).parse_attribute() == dense:
+        return wrap(arith.ConstantOp(dense), out.shape, out.dtype)
+    return from_elements(out.shape, out.dtype, [constant(number, out.dtype) for number in array.flat])
+
+
+@converts(pd.shape)
+def sizes_in(out: Typed, **_: object) -> Tensor:
+    """A tensor whose elements are known as dims. They are computed as indices, so they never visit a device."""
+    assert out.elements is not None
+    elements = (constant(d, out.dtype) if isinstance(d, int) else size(d).astype(out.dtype) for d in out.elements.flat)
+    return from_elements(out.shape, out.dtype, list(elements))
+
+
+@converts(pd.arange)
+def _arange(out: Typed, **_: object) -> Tensor:
+    return compute(out.shape, INT64, lambda: position(0))
+
+
+@converts(pd.uniform)
+def _uniform(out: Typed, seed: int | Tensor, **_: object) -> Tensor:
+    """The interpreter's numbers, for a call with the seed 0."""
+    digits = np.finfo(out.dtype).nmant + 1
+
+    def draw() -> Scalar:
+        place = constant(0)
+        for axis, dim in enumerate(out.shape):
+            place = place * size(dim) + position(axis) if axis else position(0)
+        key = _mixed(_mixed(at(seed, []).astype(INT64))) if isinstance(seed, Tensor) else kernels.stream_key(seed, 0)
+        bits = _mixed((place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + key)
+        return (bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits
+
+    return compute(out.shape, out.dtype, draw)
+
+
+def _mixed(bits: Scalar) -> Scalar:
+    for shift, factor in kernels.MIX_STEPS:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits

@@ -1,0 +1,56 @@
+"""The state that the conversion of one function shares. New operations go to xDSL's implicit builder."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TypeVar, cast
+
+from xdsl.builder import ImplicitBuilder
+from xdsl.ir import Block, SSAValue
+
+from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, widened
+from ...dialects.core.handler import Context, current
+from ...dialects.core.schema import Schema
+from ...dialects.core.tensor import Tensor
+from ...dialects.shapes.dims import Dim
+from ...dialects.shapes.facts import Facts
+
+T = TypeVar("T")
+Convert = TypeVar("Convert", bound=Callable[..., Tensor | list[Tensor]])
+# Each takes the result's type, then the op's parameters, and gives the result.
+CONVERSIONS: dict[Schema, Callable[..., Tensor | list[Tensor]]] = {}
+
+
+def converts(op: Schema, *leading: object) -> Callable[[Convert], Convert]:
+    def register(function: Convert) -> Convert:
+        CONVERSIONS[op] = partial(function, *leading)
+        return function
+
+    return register
+
+
+class Conversion(Context):
+    """Converts one block. That of a branch or a loop reads what its `outer` one has, and adds nothing to it."""
+
+    def __init__(self, facts: Facts, block: Block, outer: "Conversion | None" = None):
+        super().__init__(facts)
+        self.block = block
+        self.has_float64 = outer.has_float64 if outer else True
+        # How to read each symbol at run time.
+        self.sources: ChainMap[Dim, Callable[[], SSAValue]] = outer.sources.new_child() if outer else ChainMap()
+        self._shared: ChainMap[Hashable, object] = outer._shared.new_child() if outer else ChainMap()
+
+    def precise(self, dtype: DType) -> DType:
+        """The dtype for a long sum or product."""
+        return FLOAT64 if dtype in FLOATS and self.has_float64 else widened(dtype)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """A value at the top level of the block. Regions are built before their ops, so it precedes those too."""
+        if key not in self._shared:
+            with ImplicitBuilder(self.block):
+                self._shared[key] = make()
+        return cast(T, self._shared[key])
+
+
+def conversion() -> Conversion:
+    return cast(Conversion, current())

@@ -1,0 +1,260 @@
+"""The ONNX nodes for each op that `for_onnx` leaves. Operands are the names of values."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import onnx
+from xdsl.ir import Block, Region, SSAValue
+
+from ....dialects import pd
+from ....dialects.core.dtypes import BOOL, INT64, DType, read_type
+from ....dialects.core.grad_op import used_parameters
+from ....dialects.core.params import Ints
+from ....dialects.core.schema import Arguments, Schema, flatten
+from ....dialects.ir.operation import PdOperation
+from ....dialects.pd.control import IF, SCAN, WHILE
+from ...export.translation import translate
+from .graph import Graph, Type, element_type
+from .legalize import CONVOLUTIONS, TRANSPOSED
+
+Sizes: TypeAlias = str | Ints
+F = TypeVar("F", bound=Callable[..., str | list[str]])
+# Each names the op's parameters that it uses, and may ask for the `graph`, and the types of `operands` and `results`.
+WRITERS: dict[Schema, Callable[..., str | list[str]]] = {}
+_SAME_MEANING: dict[Schema, str] = {
+    pd.abs: "Abs",
+    pd.floor: "Floor",
+    pd.exp: "Exp",
+    pd.log: "Log",
+    pd.sqrt: "Sqrt",
+    pd.sin: "Sin",
+    pd.cos: "Cos",
+    pd.tanh: "Tanh",
+    pd.erf: "Erf",
+    pd.add: "Add",
+    pd.subtract: "Sub",
+    pd.multiply: "Mul",
+    pd.divide: "Div",
+    pd.elementwise_pow: "Pow",
+    pd.maximum: "Max",
+    pd.equal: "Equal",
+    pd.less_than: "Less",
+    pd.less_equal: "LessOrEqual",
+    pd.shape: "Shape",
+}
+
+
+def write_block(graph: Graph, block: Block, arguments: Sequence[str]) -> list[str]:
+    """Add the nodes of a block, and return the names of what its terminator takes."""
+    return translate(block, arguments, partial(_write_op, graph))
+
+
+def _write_op(graph: Graph, op: PdOperation, args: Arguments) -> list[str]:
+    if op.SCHEMA in _SAME_MEANING:
+        return [graph.node(_SAME_MEANING[op.SCHEMA], *(args[p.name] for p in op.SCHEMA.params if p.is_tensor))]
+    write = WRITERS[op.SCHEMA]
+    available = args | {"graph": graph, "results": _types(op.results), "operands": _types(op.operands)}
+    return flatten([write(**{name: available[name] for name in used_parameters(op.SCHEMA, write, available)})])
+
+
+def _types(values: Sequence[SSAValue]) -> list[Type]:
+    return [read_type(value.type) for value in values]
+
+
+def writes(*ops: Schema) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        WRITERS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+@writes(pd.full)
+def _full(graph: Graph, shape: Sizes, value: float, dtype: DType) -> str:
+    element = graph.constant(value, dtype)
+    return graph.node("Expand", element, graph.sizes(shape)) if shape else element
+
+
+@writes(pd.assign_value)
+def _assign_value(graph: Graph, shape: Ints, dtype: DType, values: Sequence[float]) -> str:
+    return graph.constant(np.reshape(values, shape), dtype)
+
+
+@writes(pd.arange)
+def _arange(graph: Graph, end: str | int) -> str:
+    limit = graph.node("Reshape", end, graph.constant(())) if isinstance(end, str) else graph.constant(end)
+    return graph.node("Range", graph.constant(0), limit, graph.constant(1))
+
+
+@writes(pd.uniform)
+def _uniform(graph: Graph, shape: Sizes, dtype: DType, seed: int) -> str:
+    like = _full(graph, shape, 0, dtype)
+    return graph.node("RandomUniformLike", like, **({"seed": float(seed % 2**24)} if seed > 0 else {}))
+
+
+@writes(pd.cast)
+def _cast(graph: Graph, x: str, dtype: DType) -> str:
+    return graph.node("Cast", x, to=element_type(dtype))
+
+
+@writes(pd.where)
+def _where(graph: Graph, results: list[Type], condition: str, x: str, y: str) -> str:
+    if results[0][1] != BOOL:
+        return graph.node("Where", condition, x, y)
+    return graph.node("Or", graph.node("And", condition, x), graph.node("And", graph.node("Not", condition), y))
+
+
+@writes(pd.floor_divide)
+def _floor_divide(graph: Graph, x: str, y: str) -> str:
+    """`Div` truncates, and `Mod` on integers has the sign of the divisor."""
+    return graph.node("Div", graph.node("Sub", x, graph.node("Mod", x, y)), y)
+
+
+@writes(pd.remainder)
+def _remainder(graph: Graph, results: list[Type], x: str, y: str) -> str:
+    """`Mod` on floats has the sign of the dividend."""
+    rest, zero = graph.node("Mod", x, y, fmod=1), graph.constant(0, results[0][1])
+    has_other_sign = graph.node("Less", graph.node("Mul", rest, graph.node("Sign", y)), zero)
+    return graph.node("Where", has_other_sign, graph.node("Add", rest, y), rest)
+
+
+@writes(pd.reshape)
+def _reshape(graph: Graph, x: str, shape: Sizes) -> str:
+    return graph.node("Reshape", x, graph.sizes(shape), allowzero=1)
+
+
+@writes(pd.expand)
+def _expand(graph: Graph, x: str, shape: Sizes) -> str:
+    return graph.node("Expand", x, graph.sizes(shape))
+
+
+@writes(pd.transpose)
+def _transpose(graph: Graph, x: str, perm: Ints) -> str:
+    return graph.node("Transpose", x, perm=perm) if perm else x
+
+
+@writes(pd.concat)
+def _concat(graph: Graph, x: list[str], axis: int) -> str:
+    return graph.node("Concat", *x, axis=axis)
+
+
+@writes(pd.strided_slice)
+def _strided_slice(graph: Graph, x: str, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> str:
+    return graph.node("Slice", x, *map(graph.sizes, (starts, ends, axes, strides)))
+
+
+def _reduction(op: str, graph: Graph, operands: list[Type], x: str, axis: Ints, keepdim: bool) -> str:
+    axes = axis or tuple(range(len(operands[0][0])))
+    return graph.node(op, x, graph.constant(axes), keepdims=int(keepdim)) if axes else x
+
+
+WRITERS[pd.sum], WRITERS[pd.max] = partial(_reduction, "ReduceSum"), partial(_reduction, "ReduceMax")
+
+
+@writes(pd.cumsum)
+def _cumsum(graph: Graph, x: str, axis: int) -> str:
+    return graph.node("CumSum", x, graph.constant(axis))
+
+
+@writes(pd.matmul)
+def _matmul(graph: Graph, operands: list[Type], x: str, y: str, transpose_x: bool, transpose_y: bool) -> str:
+    def side(value: str, rank: int, is_transposed: bool) -> str:
+        return _transpose(graph, value, (*range(rank - 2), rank - 1, rank - 2)) if is_transposed else value
+
+    return graph.node("MatMul", side(x, len(operands[0][0]), transpose_x), side(y, len(operands[1][0]), transpose_y))
+
+
+@writes(pd.index_select)
+def _index_select(graph: Graph, x: str, index: str, axis: int) -> str:
+    return graph.node("Gather", x, index, axis=axis)
+
+
+@writes(pd.take_along_axis)
+def _take_along_axis(graph: Graph, arr: str, indices: str, axis: int) -> str:
+    return graph.node("GatherElements", arr, indices, axis=axis)
+
+
+@writes(pd.put_along_axis)
+def _put_along_axis(graph: Graph, arr: str, indices: str, values: str, axis: int, reduce: str) -> str:
+    reduction = {"assign": "none", "amax": "max"}.get(reduce, reduce)
+    return graph.node("ScatterElements", arr, indices, values, axis=axis, reduction=reduction)
+
+
+@writes(pd.argsort)
+def _argsort(graph: Graph, operands: list[Type], x: str, axis: int, descending: bool) -> list[str]:
+    axis %= len(operands[0][0])
+    length = graph.node("Shape", x, start=axis, end=axis + 1)
+    return graph.node_of_several("TopK", [x, length], 2, axis=axis, largest=int(descending))
+
+
+@writes(pd.nonzero)
+def _nonzero(graph: Graph, condition: str) -> str:
+    return graph.node("Transpose", graph.node("NonZero", condition), perm=(1, 0))
+
+
+@writes(*CONVOLUTIONS)
+def _convolution(
+    graph: Graph, input: str, filter: str, strides: Ints, paddings: Ints, dilations: Ints, groups: int
+) -> str:
+    pads = paddings[::2] + paddings[1::2]
+    return graph.node("Conv", input, filter, strides=strides, pads=pads, dilations=dilations, group=groups)
+
+
+@writes(*TRANSPOSED)
+def _transposed(
+    graph: Graph, x: str, filter: str, strides: Ints, output_padding: Ints, dilations: Ints, groups: int
+) -> str:
+    spare = output_padding or (0,) * len(strides)
+    return graph.node(
+        "ConvTranspose", x, filter, strides=strides, output_padding=spare, dilations=dilations, group=groups
+    )
+
+
+_COUNT: Type = ((), INT64)
+_FLAG: Type = ((), BOOL)
+
+
+@writes(IF)
+def _if(
+    graph: Graph, results: list[Type], condition: str, captured: list[str], if_true: Region, if_false: Region
+) -> list[str]:
+    def branch(body: Region) -> onnx.GraphProto:
+        return graph.subgraph([], results, lambda inner, _: write_block(inner, body.block, captured))
+
+    return graph.node_of_several(
+        "If", [condition], len(results), then_branch=branch(if_true), else_branch=branch(if_false)
+    )
+
+
+@writes(WHILE)
+def _while(
+    graph: Graph, results: list[Type], carried: list[str], captured: list[str], test: Region, body: Region
+) -> list[str]:
+    """`Loop` takes the first verdict as an input, and each later one from its body."""
+
+    def trip(inner: Graph, inputs: list[str]) -> list[str]:
+        values = write_block(inner, body.block, [*inputs[2:], *captured])
+        return [*write_block(inner, test.block, [*values, *captured]), *values]
+
+    (goes_on,) = write_block(graph, test.block, [*carried, *captured])
+    loop = graph.subgraph([_COUNT, _FLAG, *results], [_FLAG, *results], trip)
+    return graph.node_of_several("Loop", ["", goes_on, *carried], len(results), body=loop)
+
+
+@writes(SCAN)
+def _scan(
+    graph: Graph, results: list[Type], carried: list[str], xs: list[str], captured: list[str], body: Region
+) -> list[str]:
+    """A `Loop` too, since `Scan` does not let a carried value change its sizes."""
+
+    def trip(inner: Graph, inputs: list[str]) -> list[str]:
+        index, goes_on, *values = inputs
+        rows = [inner.node("Gather", x, index) for x in xs]
+        return [goes_on, *write_block(inner, body.block, [*values, *rows, *captured])]
+
+    trips = graph.node("Gather", graph.node("Shape", xs[0]), graph.constant(0))
+    own, stacked = results[: len(carried)], results[len(carried) :]
+    loop = graph.subgraph([_COUNT, _FLAG, *own], [_FLAG, *own, *((shape[1:], dtype) for shape, dtype in stacked)], trip)
+    return graph.node_of_several("Loop", [trips, graph.constant(True, BOOL), *carried], len(results), body=loop)

@@ -1,0 +1,1 @@
+"""Paddle's programs to `pd` ops."""

@@ -1,0 +1,115 @@
+"""Builds a `pd` module from Paddle's ops: finds its signature, has `Walk` call the ops, and collects the results."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ....dialects.core.schema import Arguments, Schema
+from ....dialects.errors import Error, need, plain
+from ....dialects.ir.functions import Tracer
+from ....dialects.ir.signature import Argument, Role, Signature
+from ..notes import from_notes
+from ..op_forms import REWRITTEN
+from ..records import NOTES, Record, Region, all_records
+from .binding import schemas
+from .higher_order import HIGHER_ORDER
+from .keyword_arguments import with_keyword_inputs
+from .regions import REGION_OPS
+from .supplied import Supplied, bare_name, refuse_unsupported
+from .tensor_arrays import ARRAY_OPS
+from .walk import ARGUMENTS, STRUCTURAL, Walk, is_scratch
+
+
+def loadable() -> dict[str, Schema | None]:
+    """Every Paddle name that loads, with the op that it becomes."""
+    return dict.fromkeys([*REWRITTEN, *REGION_OPS, *ARRAY_OPS, *HIGHER_ORDER]) | schemas()
+
+
+def build_module(
+    records: list[Record],
+    dims: Mapping[str, Sequence[object]] | None = None,
+    *,
+    training: bool = False,
+    supplied: Supplied | None = None,
+) -> ModuleOp:
+    """`training` undoes what Paddle's saver does to put a program in eval mode."""
+    notes = next((record.attributes for record in records if record.name == NOTES), None)
+    if notes is not None:  # we exported it, and the notes hold what its assertion checks
+        records = [record for record in records if record.name not in (NOTES, "pd_op.assert")]
+    records = with_keyword_inputs(records)
+    if training:
+        records = with_flags(records, is_test=False, use_global_stats=False)
+    supplied, known = supplied or {}, loadable()
+    refuse_unsupported(records, lambda r: r.name in STRUCTURAL or r.base_name in known or bare_name(r.name) in supplied)
+    if any(record.name == "pd_op.pylayer" for record in all_records(records)):
+        warnings.warn("a PyLayer's own backward is not saved, so its forward is what is differentiated", stacklevel=2)
+    declared = declared_arguments(records, sort_weights=notes is None)
+    signature = Signature(declared) if notes is None else _noted(notes, declared, records)
+    with Tracer(signature.with_dims(dims or {})) as tracer:
+        walk = Walk(records, dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
+        results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
+        names = {old.name: new.name for old, new in zip(declared, signature.arguments, strict=True) if old.is_weight}
+        for name, value in walk.written_arguments().items():
+            if name in names:
+                tracer.signature.updates[len(results)] = names[name]
+                results.append(value)
+        need(results, "the program has no outputs")
+        tracer.finish(results)
+    return tracer.module
+
+
+def with_flags(records: list[Record], **flags: bool) -> list[Record]:
+    """The records, with these attributes set on each forward op that has them."""
+
+    def changed(record: Record) -> Record:
+        present = {name: flag for name, flag in flags.items() if name in record.attributes}
+        attributes = record.attributes if record.base_name.endswith("_grad") else record.attributes | present
+        regions = [Region(region.arguments, with_flags(region.records, **flags)) for region in record.regions]
+        return replace(record, attributes=attributes, regions=regions)
+
+    return list(map(changed, records))
+
+
+def warn_of_stale_weights(records: list[Record]) -> None:
+    """`paddle.jit.save` drops the ops of a hook that computes a weight, and keeps the tensor that it last gave."""
+    for record in records:
+        is_trainable = record.name == "builtin.parameter" and record.attributes["trainable"]
+        if is_trainable and str(name := record.attributes["name"]).startswith("eager_tmp_"):
+            warnings.warn(
+                f"the weight {plain(name)} is not a layer's parameter, but a saved result, as of weight_norm or "
+                "spectral_norm; to train the parameters behind it, convert the layer with pdx.from_paddle",
+                stacklevel=2,
+            )
+            return
+
+
+def _role(record: Record) -> Role:
+    if record.name == "pd_op.data":
+        return "buffer" if record.attributes.get("persistable") is True else "input"
+    return "parameter" if record.attributes["trainable"] else "buffer"
+
+
+def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> list[Argument]:
+    """The inputs, then the weights."""
+    inputs: list[Argument] = []
+    weights: dict[str, Argument] = {}
+    for record in records:
+        if record.name not in ARGUMENTS or is_scratch(record):
+            continue
+        need(len(record.results) == 1, f"{record.name} must have one result")
+        (result,) = record.results
+        argument = Argument.declared(record.attributes.get("name"), result.shape, result.dtype, _role(record))
+        if argument.is_weight:
+            need(weights.setdefault(argument.name, argument) == argument, f"two parameters are named {argument.name!r}")
+        else:
+            inputs.append(argument)
+    return [*inputs, *(weights[name] for name in (sorted(weights) if sort_weights else weights))]
+
+
+def _noted(notes: Arguments, declared: list[Argument], records: list[Record]) -> Signature:
+    try:
+        return from_notes(notes, Signature(declared).arguments, sum(r.name == "pd_op.fetch" for r in records))
+    except (Error, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Error(f"the notes under {NOTES!r} do not fit the program: {error!s:.200}") from error

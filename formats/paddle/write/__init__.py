@@ -1,0 +1,1 @@
+"""`pd` ops to a program for `paddle.jit.load`."""

@@ -1,0 +1,297 @@
+"""Rewrites primitives into those uses of them for which Paddle's CPU kernels give our values."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import copysign, inf, isnan, log, prod
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ....dialects import pd
+from ....dialects.core.control import Horizon, bodies_of
+from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, LONGEST_PLAIN_SUM, DType
+from ....dialects.core.handler import Typed, current
+from ....dialects.core.params import BodyFunction, Ints
+from ....dialects.core.schema import Call, Schema, widen
+from ....dialects.core.tensor import Tensor
+from ....dialects.core.traits import HasBodies
+from ....dialects.errors import need
+from ....dialects.ir.signature import Signature
+from ....dialects.pd.control import IF
+from ....dialects.pd.factorizations import transposed
+from ....dialects.pd.ranges import positions
+from ....dialects.pd.windows import plane_slides
+from ....dialects.shapes.dims import Dim, Shape, is_static
+from ....lowering.decompose.expansions import movement as expansions
+from ....lowering.decompose.expansions.registry import precisely
+from ....lowering.decompose.target import PRIMITIVE, Target
+from ....lowering.rules.rule import Rule, rule
+from ...export.exporter import (
+    Exporter,
+    amax_with_nan,
+    exact_power,
+    exported,
+    four_bytes,
+    max_of_something,
+    nonzero_of_vector,
+)
+
+MOST_AXES, MOST_SLICED_AXES = 9, 6
+_TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
+_TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal, pd.full, pd.assign_value}
+_RULES: list[Rule] = [exact_power, amax_with_nan, nonzero_of_vector, max_of_something]
+# The composites that can be written whole, each with its grad op, and the primitives whose grad ops can.
+_WITH_GRAD_OPS = (
+    *(pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.gelu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus),
+    *(pd.softmax, pd.log_softmax, pd.conv2d, pd.depthwise_conv2d, pd.conv3d, pd.conv2d_transpose, pd.pool2d),
+    *(pd.embedding, pd.matmul, pd.tanh),
+)
+WRITTEN_WHOLE = frozenset(pd.with_grad_ops(_WITH_GRAD_OPS)) | {pd.layer_norm.name}
+
+
+def _rewrites(op: Schema) -> Callable[[Callable[..., object]], None]:
+    return lambda function: _RULES.append(rule(op)(function))
+
+
+class PaddleExporter(Exporter):
+    SYSTEM, LIBRARY_OPS = "Paddle", pd.LIBRARY_OPS - {pd.suppress.name}
+
+    def keeps(self, call: Call) -> bool:
+        """Paddle's composite kernels on a CPU take float32 and float64."""
+        floats = [x.dtype for x in call.tensors() if x.dtype.kind not in "iu"]
+        return super().keeps(call) and (call.op.has(HasBodies) or (bool(floats) and set(floats) <= {FLOAT32, FLOAT64}))
+
+    def emit(self, call: Call) -> list[Tensor]:
+        return self._if(call) if call.op is IF else super().emit(call)
+
+    def scan(self, call: Call) -> list[Tensor]:
+        """Paddle cannot stack empty rows. Those that may be empty are stacked flat, with a spare element."""
+        horizon, types = Horizon(), self.infer(call)
+        stacked = enumerate(types[len(call.args["carried"]) :], len(call.args["carried"]))
+        packed = {i for i, typed in stacked if horizon.knows(*typed.shape) and not _at_most(1, prod(typed.shape[1:]))}
+
+        def packing(values: Sequence[Tensor]) -> list[Tensor]:
+            return [_with_spare(x) if i in packed else x for i, x in enumerate(call.args["body"](values))]
+
+        results = super().scan(Call(call.op, call.args | {"body": packing}))
+        return [x[:, :-1].reshape(types[i].shape) if i in packed else x for i, x in enumerate(results)]
+
+    def _if(self, call: Call) -> list[Tensor]:
+        """Paddle's loses an empty result. One that may be empty comes out flat, with a spare element and its shape."""
+        horizon, types = Horizon(), self.infer(call)
+        are_packed = [not _at_most(1, prod(typed.shape)) for typed in types]
+
+        def packing(body: BodyFunction, captured: Sequence[Tensor]) -> list[Tensor]:
+            results: list[Tensor] = []
+            for x, is_packed in zip(body(captured), are_packed, strict=True):
+                results += [_with_spare(x), pd.shape(x)] if is_packed else [x]
+            return results
+
+        def unpacked(flat: Tensor, sizes: Tensor, typed: Typed) -> Tensor:
+            shape = typed.shape if horizon.knows(*typed.shape) else self.facts.sizes(tuple(self.elements(sizes)))
+            return flat[:-1].reshape(shape)
+
+        bodies = {name: partial(packing, body) for name, body in bodies_of(call).items()}
+        results = iter(super().emit(Call(IF, call.args | bodies)))
+        return [
+            unpacked(next(results), next(results), typed) if is_packed else next(results)
+            for typed, is_packed in zip(types, are_packed, strict=True)
+        ]
+
+    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+        rank = max((len(each.shape) for each in (*types, *call.tensors())), default=0)
+        need(rank <= MOST_AXES, f"it needs a tensor with {rank} axes, and Paddle's have at most {MOST_AXES}")
+        return super().primitive(call, types)
+
+    def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
+        is_mask = call.op is pd.where and x.dtype == BOOL
+        if is_mask or call.op in _TAKE_ANY_DTYPE or not call.op.primitive:
+            return x.dtype
+        if x.dtype in FLOATS and self.target.has(FLOAT64) and _needs_float64(call, out):
+            return FLOAT64
+        return four_bytes(x.dtype)
+
+
+def _with_spare(x: Tensor) -> Tensor:
+    return pd.pad(x.reshape([x.size]), [0, 1])
+
+
+def paddle_target(target: Target) -> Target:
+    """What of a target Paddle's files can hold. Its shapes and indices are int64 whatever the target says."""
+    dtypes = None if target.dtypes is None else {*target.dtypes, "int64"}
+    ops = target.ops & (PRIMITIVE.ops | WRITTEN_WHOLE)
+    return Target(ops, dtypes, [rule for rule in _RULES if rule.op.name in ops])
+
+
+def for_paddle(func: FuncOp) -> FuncOp:
+    """A copy of a function, in the ops that Paddle runs as we do. It holds to the target that `func` records."""
+    return exported(func, paddle_target(Target.recorded(Signature.read(func))), PaddleExporter)
+
+
+def _needs_float64(call: Call, out: Typed) -> bool:
+    """Paddle adds float32 one by one, and its float32 square root is NaN at infinity and 0 at tiny numbers."""
+    if call.op is pd.sum:
+        return not _at_most(prod(call.args["x"].shape[axis] for axis in call.args["axis"]), LONGEST_PLAIN_SUM)
+    if call.op is pd.reduce_as:
+        pairs = zip(call.args["x"].shape[::-1], out.shape[::-1] + (1,) * MOST_AXES, strict=False)
+        return not _at_most(prod(size for size, kept in pairs if size != kept), LONGEST_PLAIN_SUM)
+    accumulates = call.op in (pd.cumsum, pd.cumprod, pd.index_add) or call.args.get("reduce") == "add"
+    return accumulates or call.op is pd.sqrt
+
+
+def _at_most(a: Dim, b: Dim) -> bool:
+    return current().facts.at_most(a, b)
+
+
+def _is_unsavable(value: float) -> bool:
+    """Paddle cannot load a NaN. It takes -0.0 and 0.0 for one attribute, and gives both the sign that it met first."""
+    return isnan(value) or (value == 0 and copysign(1, value) < 0)
+
+
+def _rounded(values: Sequence[float], dtype: DType) -> list[float]:
+    with np.errstate(over="ignore"):
+        return np.asarray(values).astype(dtype).astype(FLOAT64 if dtype in FLOATS else INT64).tolist()
+
+
+@_rewrites(pd.full)
+def _full(out: Typed, shape: Shape, value: float, dtype: DType) -> Tensor:
+    (value,) = _rounded([value], dtype)
+    if _is_unsavable(value) or float(value) != value or value == -(2**63):  # it is saved as a float64
+        return pd.expand(pd.assign_value([], dtype, [value]), shape)
+    return pd.full(shape, value, dtype)
+
+
+@_rewrites(pd.assign_value)
+def _assign_value(out: Typed, shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
+    values, wide = _rounded(values, dtype), four_bytes(dtype)
+    if not values and dtype != INT64:
+        return pd.full(shape, 0, dtype)
+    if not any(map(_is_unsavable, values)):
+        return pd.assign_value(shape, wide, values).astype(dtype)
+    above, below = (pd.assign_value(shape, wide, side) for side in zip(*map(_as_quotient, values), strict=True))
+    return (above / below).astype(dtype)
+
+
+def _as_quotient(value: float) -> tuple[float, float]:
+    if isnan(value):
+        return 0.0, 0.0
+    return (0.0, -1.0) if _is_unsavable(value) else (value, 1.0)
+
+
+def _expanded(shape: Shape, *operands: Tensor) -> list[Tensor]:
+    """For the kernels that do not broadcast."""
+    return [each if each.shape == shape else pd.expand(each, shape) for each in operands]
+
+
+@_rewrites(pd.where)
+def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return pd.where(*_expanded(out.shape, condition, x, y))
+
+
+@_rewrites(pd.atan2)
+def _atan2(out: Typed, x: Tensor, y: Tensor) -> Tensor:
+    return pd.atan2(*_expanded(out.shape, x, y))
+
+
+@_rewrites(pd.equal)
+def _equal(out: Typed, x: Tensor, y: Tensor) -> Tensor:
+    """Paddle takes floats within 1e-15 of each other for equal."""
+    return pd.where(x <= y, y <= x, x <= y) if x.dtype in FLOATS else NotImplemented
+
+
+@_rewrites(pd.exp)
+def _exp(out: Typed, x: Tensor) -> Tensor:
+    """Paddle's stops just under the smallest normal number and is never 0, even at -inf. Its square underflows."""
+    x = x.astype(four_bytes(x.dtype))
+    root = pd.exp(x * 0.5)
+    return pd.where(x < log(np.finfo(x.dtype).tiny), root * root, pd.exp(x)).astype(out.dtype)
+
+
+@_rewrites(pd.logcumsumexp)
+def _logcumsumexp(out: Typed, x: Tensor, axis: int) -> Tensor:
+    """Paddle starts from the lowest finite number, forgets a NaN, and makes one of two infinities."""
+    x = precisely(widen(x))
+    ordinary = x < inf
+    others = pd.cumsum(pd.where(ordinary, 0, x), axis)
+    started = pd.cumsum((x > -inf).astype(INT64), axis) > 0
+    sums = pd.where(started, pd.logcumsumexp(pd.where(ordinary, x, 0), axis), -inf)
+    return pd.where(others == 0, sums, others).astype(out.dtype)
+
+
+@_rewrites(pd.matmul)
+def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+    """Paddle takes the batch dims from the operand of the higher rank alone, and may then write out of bounds."""
+    if min(x.ndim, y.ndim) == 2:
+        return NotImplemented
+    rank = len(out.shape)
+    x, y = (each.reshape([*[1] * (rank - each.ndim), *each.shape]) if each.ndim < rank else each for each in (x, y))
+    return pd.matmul(x, y, transpose_x, transpose_y)
+
+
+@_rewrites(pd.strided_slice)
+def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], starts: Shape, ends: Shape, strides: Ints) -> Tensor:
+    if x.ndim <= MOST_SLICED_AXES:
+        return NotImplemented
+    (axis,) = axes
+    merged = x.reshape([prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])])
+    return pd.strided_slice(merged, 1, starts, ends, strides).reshape(out.shape)
+
+
+@_rewrites(pd.unfold)
+def _unfold(out: Typed, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
+    """Paddle's needs floats, and an image with a window in it."""
+    moves, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
+    down, across = moves
+    if x.dtype not in FLOATS:
+        return expansions.unfold(out, x, kernel_sizes, strides, paddings, dilations)
+    if all(_at_most(1, count) for count in counts):
+        return NotImplemented
+    wider = (down.before, across.before, down.after + down.stride, across.after + across.stride)
+    with_spare = pd.unfold(x, kernel_sizes, strides, wider, dilations).reshape(
+        [*out.shape[:2], *(n + 1 for n in counts)]
+    )
+    return with_spare[:, :, :-1, :-1].reshape(out.shape)
+
+
+@_rewrites(pd.fold)
+def _fold(
+    out: Typed, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+) -> Tensor:
+    """Paddle's needs floats, a static image with a window in it, and equal paddings on both sides."""
+    moves, counts = plane_slides(output_sizes, kernel_sizes, strides, paddings, dilations)
+    fits = is_static(output_sizes) and 0 not in (*counts, *output_sizes)
+    if fits and x.dtype in FLOATS and all(move.before == move.after for move in moves):
+        return NotImplemented
+    return expansions.fold(out, x, output_sizes, kernel_sizes, strides, paddings, dilations)
+
+
+def _mirrored(x: Tensor) -> Tensor:
+    """The symmetric matrix of a lower triangle. Paddle shares a gradient between the two, and this gathers it again."""
+    size = x.shape[-1]
+    return pd.where(positions(size, 0, 2) >= positions(size), x, transposed(x))
+
+
+@_rewrites(pd.cholesky)
+def _cholesky(x: Tensor) -> Tensor:
+    return pd.cholesky(_mirrored(x))
+
+
+@_rewrites(pd.eigh)
+def _eigh(x: Tensor) -> tuple[Tensor, ...]:
+    return pd.eigh(_mirrored(x))
+
+
+@_rewrites(pd.solve)
+def _solve(x: Tensor, y: Tensor) -> Tensor:
+    """Paddle takes a `y` with one axis fewer than `x` for vectors, if the sizes happen to allow that."""
+    return pd.solve(x, y[None]) if y.ndim == x.ndim - 1 else NotImplemented
+
+
+@_rewrites(pd.slogdet_v2)
+def _slogdet(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Paddle takes the logarithm of the determinant, which overflows. Each swap of two rows changes the sign."""
+    factors, pivots = pd.lu(x)
+    diagonal = pd.diagonal(factors, 0, -2, -1)
+    is_swap = pivots.astype(INT64) != positions(x.shape[-1]) + 1
+    signs = pd.where(is_swap, -pd.sign(diagonal), pd.sign(diagonal))
+    return pd.prod(signs, -1), pd.log(abs(diagonal)).sum(-1)

@@ -1,0 +1,1 @@
+"""Questions about a list of steps, which passes share. Nothing here changes the IR."""

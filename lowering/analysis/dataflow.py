@@ -1,0 +1,39 @@
+"""Which values need which. A shape is no use of its tensor, since dims are known without it."""
+
+from collections.abc import Iterable
+
+from ...dialects.core.schema import Call, Step
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import ReadsShapeOnly
+from ...dialects.shapes.dims import Dim, Expr
+
+
+def operands(call: Call) -> list[Tensor]:
+    return [] if call.op.has(ReadsShapeOnly) else list(call.tensors())
+
+
+def needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Step]:
+    """The steps that compute `results` from `given`."""
+    wanted, given, found = set(results), set(given), list[Step]()
+    for call, made in reversed(steps):
+        if any(tensor in wanted and tensor not in given for tensor in made):
+            wanted.update(operands(call))
+            found.append(Step(call, made))
+    return found[::-1]
+
+
+def downstream(steps: list[Step], sources: Iterable[Tensor]) -> set[Tensor]:
+    """The sources, and all that needs one."""
+    reached = set(sources)
+    for call, made in steps:
+        if not reached.isdisjoint(operands(call)):
+            reached.update(made)
+    return reached
+
+
+def dims_of(call: Call) -> list[Dim]:
+    """The dims that a call needs, beside its tensors."""
+    if call.op.has(ReadsShapeOnly):
+        return [dim for tensor in call.tensors() for dim in tensor.shape]
+    values = (item for value in call.args.values() for item in (value if type(value) is tuple else (value,)))
+    return [dim for dim in values if type(dim) is Expr]

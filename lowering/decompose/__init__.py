@@ -1,0 +1,1 @@
+"""Rewrites a program until a target takes every op and dtype in it."""

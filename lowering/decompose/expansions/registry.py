@@ -1,0 +1,55 @@
+"""How an expansion is declared, and how it asks what the target has."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar, cast
+
+from ....dialects.core.dtypes import FLOAT64, FLOATS, widened
+from ....dialects.core.handler import Typed, current
+from ....dialects.core.schema import Call, Schema, widen
+from ....dialects.core.tensor import Tensor
+from ....dialects.core.traits import Generates, KeepsHalves
+from ...rules.rule import ForwardRule
+from ..target import Target
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+class Expansion(ForwardRule):
+    """As in the op itself, halves are computed in float32 and rounded once."""
+
+    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+        if self.op.has(KeepsHalves) or self.op.has(Generates):
+            return super().apply(call, types)
+        results = super().apply(call.mapped(widen), [typed._replace(dtype=widened(typed.dtype)) for typed in types])
+        return results and [result.astype(typed.dtype) for result, typed in zip(results, types, strict=True)]
+
+
+EXPANSIONS: dict[Schema, Expansion] = {}
+
+
+def expands(op: Schema) -> Callable[[F], F]:
+    """The function names the op's parameters that it uses, and may pass with `NotImplemented`."""
+
+    def register(function: F) -> F:
+        EXPANSIONS[op] = Expansion(op, function)
+        return function
+
+    return register
+
+
+class _Targeted(Protocol):
+    target: Target
+
+
+def current_target() -> Target:
+    return cast(_Targeted, current()).target
+
+
+def offered(*ops: Schema) -> bool:
+    """Whether the target has one of these itself. Two ops that can stand for each other ask before they try."""
+    return any(map(current_target().allows, ops))
+
+
+def precisely(x: Tensor) -> Tensor:
+    """Floats in float64, where the target has it."""
+    return x.astype(FLOAT64) if x.dtype in FLOATS and current_target().has(FLOAT64) else x

@@ -1,0 +1,1 @@
+"""What a program costs and needs, for people to read."""

@@ -1,0 +1,159 @@
+"""Each primitive on a batch of examples, which lie along a new first axis. One with no rule runs in a loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...dialects import pd
+from ...dialects.core.grad_op import used_parameters
+from ...dialects.core.handler import Typed, current
+from ...dialects.core.params import Ints, Seed
+from ...dialects.core.schema import Call, Schema, flatten
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import Elementwise
+from ...dialects.pd.constraints import replaced
+from ...dialects.pd.movement import is_as_asked, left_padded, move_axis
+from ...dialects.shapes.dims import Dim, Shape
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that holds every example's value, or one that all examples share."""
+
+    tensor: Tensor
+    is_batched: bool
+    batch: Dim
+
+    @property
+    def shape(self) -> Shape:
+        """Of one example."""
+        return self.tensor.shape[1:] if self.is_batched else self.tensor.shape
+
+    @property
+    def stacked(self) -> Tensor:
+        return self.tensor if self.is_batched else pd.expand(self.tensor, [self.batch, *self.shape])
+
+    def aligned(self, rank: int) -> Tensor:
+        """Fit to broadcast with a batch of examples of this rank."""
+        needs_ones = self.is_batched and len(self.shape) < rank
+        return self.tensor.reshape([self.batch, *left_padded(self.shape, rank)]) if needs_ones else self.tensor
+
+
+# Takes the op's parameters that it names, with an `Operand` for each tensor. It may ask for the `batch` size, for
+# `out`, the type of one example's result, and for the whole `call`. It may give NotImplemented.
+BatchingRule = Callable[..., object]
+_RULES: dict[Schema, BatchingRule] = {}
+
+
+def batches(*ops: Schema) -> Callable[[BatchingRule], None]:
+    return lambda function: _RULES.update((op, function) for op in ops)
+
+
+def batched_call(call: Call, out: Typed, batch: Dim) -> list[Tensor] | None:
+    rule = _elementwise if call.op.has(Elementwise) else _RULES.get(call.op)
+    if rule is None:
+        return None
+    available = {"call": call, "out": out, "batch": batch} | call.args
+    results = rule(**{name: available[name] for name in used_parameters(call.op, rule, also=available)})
+    if results is NotImplemented:
+        return None
+    return list(results) if isinstance(results, tuple) else flatten([results])
+
+
+def _again(call: Call, change: Callable[[Operand], Tensor], **attributes: object) -> list[Tensor]:
+    """The same op, on other operands and attributes."""
+    args = dict(call.args)
+    for name, value in args.items():
+        if isinstance(value, Operand | list):
+            args[name] = change(value) if isinstance(value, Operand) else list(map(change, value))
+    return current().run(Call(call.op, args | attributes))
+
+
+def _elementwise(call: Call, out: Typed) -> list[Tensor]:
+    return _again(call, lambda x: x.aligned(len(out.shape)))
+
+
+@batches(pd.concat, pd.fft, pd.cumsum, pd.logcumsumexp, pd.argsort, pd.take_along_axis, pd.put_along_axis)
+def _along_axis(call: Call, axis: int) -> list[Tensor]:
+    return _again(call, lambda x: x.stacked, axis=axis + 1)
+
+
+@batches(pd.cholesky, pd.det, pd.slogdet_v2, pd.lu, pd.qr, pd.eigh, pd.svd)
+def _factorization(call: Call) -> list[Tensor]:
+    return _again(call, lambda x: x.stacked)
+
+
+@batches(pd.cumprod)
+def _cumprod(x: Operand, dim: int) -> Tensor:
+    return pd.cumprod(x.stacked, dim + 1)
+
+
+@batches(pd.sum, pd.max)
+def _reduction(call: Call, x: Operand, axis: Ints) -> list[Tensor]:
+    return _again(call, lambda x: x.stacked, axis=tuple(place + 1 for place in axis)) if axis else [x.stacked]
+
+
+@batches(pd.reduce_as)
+def _reduce_as(x: Operand, target: Shape, batch: Dim) -> Tensor:
+    return pd.reduce_as(x.stacked, [batch, *left_padded(target, len(x.shape))]).reshape([batch, *target])
+
+
+@batches(pd.reshape)
+def _reshape(x: Operand, shape: Shape, out: Typed, batch: Dim) -> Tensor:
+    return x.stacked.reshape([batch, *(out.shape if is_as_asked(out.shape, shape) else shape)])
+
+
+@batches(pd.transpose)
+def _transpose(x: Operand, perm: Ints) -> Tensor:
+    return x.stacked.transpose([0, *(axis + 1 for axis in perm)])
+
+
+@batches(pd.expand)
+def _expand(x: Operand, shape: Shape, batch: Dim) -> Tensor:
+    return pd.expand(x.aligned(len(shape)), [batch, *shape])
+
+
+@batches(pd.strided_slice)
+def _strided_slice(call: Call, axes: Ints) -> list[Tensor]:
+    return _again(call, lambda x: x.stacked, axes=(axes[0] + 1,))
+
+
+@batches(pd.matmul, pd.triangular_solve)
+def _on_matrices(call: Call, out: Typed) -> list[Tensor]:
+    return _again(call, lambda x: x.aligned(len(out.shape)))
+
+
+def _spread(index: Operand, axis: int, shape: Shape) -> Tensor:
+    """Each example's vector of indices, laid along one axis of `shape` and repeated over the others."""
+    laid = index.stacked.reshape([index.batch, *replaced([1] * len(shape), axis, *index.shape)])
+    return pd.expand(laid, [index.batch, *shape])
+
+
+@batches(pd.index_select)
+def _index_select(x: Operand, index: Operand, axis: int, out: Typed, batch: Dim) -> Tensor:
+    if not index.is_batched:
+        return pd.index_select(x.stacked, index.tensor, axis + 1)
+    if x.is_batched:
+        return pd.take_along_axis(x.stacked, _spread(index, axis, out.shape), axis + 1)
+    picked = pd.index_select(x.tensor, index.stacked.reshape([index.stacked.size]), axis)
+    return move_axis(picked.reshape(replaced(x.shape, axis, batch, *index.shape)), axis, 0)
+
+
+@batches(pd.index_add)
+def _index_add(x: Operand, index: Operand, add_value: Operand, axis: int) -> Tensor:
+    if not index.is_batched:
+        return pd.index_add(x.stacked, index.tensor, add_value.stacked, axis + 1)
+    return pd.put_along_axis(x.stacked, _spread(index, axis, add_value.shape), add_value.stacked, axis + 1, "add")
+
+
+@batches(pd.unfold, pd.fold)
+def _windows(call: Call, out: Typed, batch: Dim) -> Tensor:
+    """The examples join the op's own batch."""
+    (merged,) = _again(call, lambda x: x.stacked.reshape([batch * x.shape[0], *x.shape[1:]]))
+    return merged.reshape([batch, *out.shape])
+
+
+@batches(pd.uniform)
+def _uniform(out: Typed, seed: Seed | Operand, batch: Dim) -> Tensor:
+    if isinstance(seed, Operand) and seed.is_batched:
+        return NotImplemented
+    return pd.uniform([batch, *out.shape], dtype=out.dtype, seed=seed.tensor if isinstance(seed, Operand) else seed)

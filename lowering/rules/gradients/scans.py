@@ -1,0 +1,50 @@
+"""Partial products are taken in float64, as they can leave a range that the answer is in."""
+
+import math
+
+from ....dialects import pd
+from ....dialects.core.dtypes import FLOAT64
+from ....dialects.core.tensor import Tensor
+from ....dialects.pd.slicing import narrow
+from ..rule import rule
+
+STEEP = 1500  # exp(-STEEP) times the largest float64 is 0
+
+
+@rule(pd.cumsum.grad)
+def cumsum_grad(g: Tensor, axis: int) -> Tensor:
+    return pd.cumsum(g, axis, reverse=True)
+
+
+@rule(pd.cumprod.grad)
+def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
+    x, g = x.astype(FLOAT64), g.astype(FLOAT64)
+
+    def onward(factors: Tensor) -> Tensor:
+        return pd.cumsum(g * pd.cumprod(factors, dim), dim, reverse=True)
+
+    is_zero = x == 0
+    dx = onward(x) / pd.where(is_zero, 1, x)
+    # A zero cannot be divided out, so the products are taken again without it. The first zero of a row has a
+    # gradient, and the second has a second derivative.
+    zeros_so_far = pd.cumsum(is_zero, dim)
+    for nth in (1, 2):
+        chosen = is_zero & (zeros_so_far == nth)
+        dx = pd.where(chosen, onward(pd.where(chosen, 1, x)), dx)
+    return dx
+
+
+@rule(pd.logcumsumexp.grad)
+def logcumsumexp_grad(x: Tensor, g: Tensor, axis: int) -> Tensor:
+    # The sum of g[j] * exp(x[i] - out[j]) over j >= i, in logarithms, with g as a difference of positive parts.
+    x, g, floor = x.astype(FLOAT64), g.astype(FLOAT64), 2.0**-500
+    masked, out = x == -math.inf, pd.logcumsumexp(x, axis)
+    # A large `out` would swallow log(g). Only its rises matter, and nothing is carried back over a steep one.
+    out = pd.where(out == -math.inf, 0, out)
+    before = narrow(pd.concat([pd.strided_slice(out, axis, 0, 1, 1), out], axis), axis, 0, x.shape[axis])
+    level = pd.cumsum(pd.clip(out - before, -STEEP, STEEP), axis)
+
+    def onward(part: Tensor) -> Tensor:
+        return pd.exp(x - out + level + pd.logcumsumexp(pd.log(part + floor) - level, axis, reverse=True))
+
+    return pd.where(masked, 0, onward(pd.where(g < 0, 0, g)) - onward(pd.where(g < 0, -g, 0)))

@@ -1,0 +1,1 @@
+"""Folds, and the pass that applies them."""

@@ -1,0 +1,273 @@
+"""Simplifications of primitives. None changes a result at NaN, at an infinity or on an empty tensor."""
+
+from collections.abc import Callable
+from math import copysign, nan, prod
+
+import numpy as np
+
+from ...dialects import pd
+from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
+from ...dialects.core.handler import Typed, current
+from ...dialects.core.schema import Arguments, Call, Schema
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import Constant, Elementwise, Random
+from ...dialects.errors import Error
+from ...dialects.ir.emitter import Emitter
+from ...dialects.pd.movement import is_as_asked
+from ...dialects.shapes.dims import Shape, bounds, divide_exactly, is_static, static
+from ...interp.kernels.registry import run_kernel
+
+# Larger results are left to run time, so that folding never bloats the IR.
+MOST_FOLDED = 64
+# A fold takes the result type, then the parameters of its op. None leaves the op as it is.
+Fold = Callable[..., Tensor | None]
+FOLDS: dict[Schema, Fold] = {}
+
+
+def folds(*ops: Schema) -> Callable[[Fold], None]:
+    return lambda function: FOLDS.update((op, function) for op in ops)
+
+
+def folded(emitter: Emitter, call: Call, out: Typed) -> Tensor | None:
+    if call.op.has(Constant) or call.op.has(Random):
+        return None
+    if (result := _constant_result(call, out)) is not None:
+        return result
+    if call.op is pd.shape:
+        earliest = emitter.size_values.shaped.get(call.args["input"].shape)
+        is_earliest = earliest is None or earliest.value is call.args["input"].value
+        return None if is_earliest else emitter.sizes(call.args["input"].shape)
+    if call.op.has(Elementwise) and (result := _before_expanding(call, out)) is not None:
+        return result
+    return FOLDS[call.op](out, **call.args) if call.op in FOLDS else None
+
+
+def made_by(op: Schema, x: Tensor) -> Arguments:
+    """The arguments of the call that made `x`, if it is a call of `op`."""
+    return x.source.args if x.source is not None and x.source.op is op else {}
+
+
+def _is(x: Tensor, number: float) -> bool:
+    value = made_by(pd.full, x).get("value", nan)
+    return value == number and (x.dtype not in FLOATS or copysign(1, value) == copysign(1, number))
+
+
+def _constant(x: Tensor) -> Array | None:
+    made = x.source
+    if made is not None and made.op.has(Constant) and _is_small(x.shape):
+        return run_kernel(made, [Typed(x.shape, x.dtype)])[0]
+    return None
+
+
+def _is_small(shape: Shape) -> bool:
+    return is_static(shape) and max(prod(static(*shape)), *static(*shape), 0) <= MOST_FOLDED
+
+
+def _constant_result(call: Call, out: Typed) -> Tensor | None:
+    if out.elements is not None and is_static(out.elements.flat):
+        values = list(out.elements.flat)
+    else:
+        arrays = {}
+        for tensor in call.tensors():
+            if (array := _constant(tensor)) is None:
+                return None
+            arrays[tensor] = array
+        if not _is_small(out.shape) or not all(is_static(v) for v in call.args.values() if type(v) is tuple):
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                (array,) = run_kernel(call.mapped(arrays.get), [out])
+        except Error:
+            return None  # such as an index out of range, which is an error only if the op runs
+        values = (array.astype(FLOAT64) if out.dtype in FLOATS else array).ravel().tolist()
+    if len(set(map(repr, values))) == 1:
+        return pd.full(out.shape, values[0], out.dtype)
+    return pd.assign_value(out.shape, out.dtype, values)
+
+
+def _unexpanded(x: Tensor) -> Tensor:
+    if x.ndim and (args := made_by(pd.full, x)):
+        return pd.full((), args["value"], x.dtype)
+    source = made_by(pd.expand, x).get("x")
+    if source is not None and all(a in (1, b) for a, b in zip(source.shape[::-1], x.shape[::-1], strict=False)):
+        return source
+    return x
+
+
+def _before_expanding(call: Call, out: Typed) -> Tensor | None:
+    """An elementwise op broadcasts by itself, and does less work before an expand than after it."""
+    if call.op is pd.floor_divide and bounds(prod(out.shape))[0] < 1:
+        known_nonzero = made_by(pd.full, call.args["y"]).get("value")
+        if not known_nonzero:
+            return None  # a divisor of 0 is an error only if there is an element to divide
+    smaller = {name: _unexpanded(value) for name, value in call.args.items() if type(value) is Tensor}
+    if all(tensor is call.args[name] for name, tensor in smaller.items()):
+        return None
+    return pd.expand(current().run(Call(call.op, call.args | smaller))[0], out.shape)
+
+
+def _negated(x: Tensor) -> Tensor | None:
+    args = made_by(pd.multiply, x)
+    return args["x"] if args and _is(args["y"], -1) else None
+
+
+@folds(pd.add)
+def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    for a, b in ((x, y), (y, x)):
+        if _is(b, -0.0):  # adding +0 would turn -0 into +0
+            return a
+        if (positive := _negated(b)) is not None:
+            return a - positive
+    left, right = made_by(pd.reduce_as, x), made_by(pd.reduce_as, y)
+    if left and right and x.shape == y.shape and left["x"].shape == right["x"].shape and x.dtype not in HALVES:
+        return pd.reduce_as(left["x"] + right["x"], x.shape)
+    return None
+
+
+@folds(pd.subtract)
+def _subtract(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    if (positive := _negated(y)) is not None:
+        return x + positive
+    return x if _is(y, 0) else None
+
+
+@folds(pd.multiply)
+def _multiply(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    if made_by(pd.full, x) and not made_by(pd.full, y):
+        return y * x
+    if _is(y, 1):
+        return x
+    return _negated(x) if _is(y, -1) else None
+
+
+@folds(pd.divide, pd.floor_divide, pd.elementwise_pow)
+def _by_one(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+    return x if _is(y, 1) else None
+
+
+@folds(pd.where)
+def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    if constant := made_by(pd.full, condition):
+        return pd.expand(x if constant["value"] else y, out.shape)
+    if (test := made_by(pd.equal, condition)) and test["x"].dtype == BOOL and _is(test["y"], False):
+        return pd.where(test["x"], y, x)
+    return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else None
+
+
+@folds(pd.cast)
+def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
+    if x.dtype == dtype:
+        return x
+    source = made_by(pd.cast, x).get("x")
+    lossless = source is not None and (
+        source.dtype == BOOL
+        or (source.dtype in HALVES and x.dtype in (FLOAT32, FLOAT64))
+        or (source.dtype.kind == x.dtype.kind and source.dtype.itemsize < x.dtype.itemsize)
+    )
+    return pd.cast(source, dtype) if lossless else None
+
+
+@folds(pd.share_data)
+def _share_data(out: Typed, x: Tensor) -> Tensor | None:
+    return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else None
+
+
+def _refilled(x: Tensor, shape: Shape) -> Tensor | None:
+    """Any movement of a tensor whose elements are all one value."""
+    source = _unexpanded(x)
+    return pd.expand(source, shape) if x.ndim and not source.ndim else None
+
+
+@folds(pd.reshape)
+def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+    if out.shape == x.shape:
+        return x
+    if not is_as_asked(out.shape, shape):
+        return None
+    # A reshape whose element count is not proven is a check, so it stays.
+    if prod(out.shape) == x.size:
+        if (inner := made_by(pd.reshape, x)) and inner["x"].size == x.size:
+            return pd.reshape(inner["x"], out.shape)
+        if (refilled := _refilled(x, out.shape)) is not None:
+            return refilled
+    dynamic = [dim for dim in shape if not isinstance(dim, int)]
+    fixed = prod(dim for dim in shape if isinstance(dim, int))
+    if len(dynamic) == 1 and fixed > 0 and divide_exactly(x.size, fixed) == dynamic[0]:
+        return pd.reshape(x, [dim if isinstance(dim, int) else -1 for dim in shape])  # which needs no shape value
+    return None
+
+
+@folds(pd.transpose)
+def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
+    if inner := made_by(pd.transpose, x):
+        return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    return pd.reshape(x, out.shape) if moved == sorted(moved) else _refilled(x, out.shape)
+
+
+@folds(pd.expand)
+def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+    if out.shape == x.shape:
+        return x
+    if not is_as_asked(out.shape, shape):
+        return None
+    if args := made_by(pd.full, x):
+        return pd.full(shape, args["value"], x.dtype)
+    return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else None
+
+
+@folds(pd.strided_slice)
+def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], strides: tuple[int], **_: object) -> Tensor | None:
+    whole = out.shape == x.shape
+    if whole and strides == (1,):
+        return x
+    inner = made_by(pd.strided_slice, x)
+    if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (axes, (-1,)):
+        return inner["x"] if strides == (-1,) else None
+    return _refilled(x, out.shape)
+
+
+@folds(pd.concat)
+def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor | None:
+    parts = [part for part in x if part.shape[axis] != 0] or x[:1]
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts, axis) if len(parts) < len(x) else None
+
+
+@folds(pd.sum, pd.max)
+def _reduction(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor | None:
+    return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else None
+
+
+@folds(pd.reduce_as)
+def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor | None:
+    """The one decision about unbroadcasting: an axis is proven equal, or proven 1, or left to run time."""
+    if x.shape == target:
+        return x
+    if undecided_axes(x.shape, target):
+        inner = made_by(pd.reduce_as, x)
+        return pd.reduce_as(inner["x"], target) if inner else None
+    extra = x.ndim - len(target)
+    axes = [axis for axis in range(x.ndim) if axis < extra or x.shape[axis] != target[axis - extra]]
+    return pd.sum(x, axes, keepdim=axes[-1] >= extra).reshape(target)
+
+
+def undecided_axes(shape: Shape, target: Shape) -> list[int]:
+    extra = len(shape) - len(target)
+    return [axis for axis, size in enumerate(target) if size not in (1, shape[extra + axis])]
+
+
+@folds(pd.matmul)
+def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor | None:
+    if (plain := _untransposed(x)) is not None:
+        return pd.matmul(plain, y, not transpose_x, transpose_y)
+    if (plain := _untransposed(y)) is not None:
+        return pd.matmul(x, plain, transpose_x, not transpose_y)
+    return None
+
+
+def _untransposed(x: Tensor) -> Tensor | None:
+    """The matrices of which `x` is the transpose."""
+    inner = made_by(pd.transpose, x)
+    return inner["x"] if inner and inner["perm"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2) else None

@@ -1,0 +1,90 @@
+"""Calling a function on tensors: its body is replayed, under the conditions that a call from Python would check."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from ...dialects import pd
+from ...dialects.core.handler import Context, Relay, current
+from ...dialects.core.params import Seed
+from ...dialects.core.schema import Call
+from ...dialects.core.streams import BODY_SEED, current_streams, is_unseeded, seed_parameter
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import HasBodies, Random
+from ...dialects.errors import need, within
+from ...dialects.ir.emitter import map_bodies
+from ...dialects.ir.operation import PdOperation
+from ...dialects.ir.replay import replay
+from ...dialects.ir.signature import Signature
+from ...dialects.pd.sources import size_tensor
+from ...dialects.shapes.dims import Dim, is_symbol, substitute
+from ...dialects.shapes.facts import Requirement
+from .call_check import breaks
+
+
+def call_function(func: FuncOp, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`inputs` has a tensor for each argument, the weights included."""
+    inputs = checked_inputs(Signature.read(func), inputs)
+    streams = current_streams()
+    if streams is None or not draws_numbers(func):
+        return replay(func.body.block, inputs)
+    with _Reseeding(current(), streams.offset_for(str(func))):
+        return replay(func.body.block, inputs)
+
+
+def draws_numbers(op: Operation) -> bool:
+    inner = (each for each in op.walk() if isinstance(each, PdOperation))
+    return any(each.SCHEMA.has(Random) or BODY_SEED in each.arguments() for each in inner)
+
+
+class _Reseeding(Relay):
+    """Moves the seeds that were handed out, so that two calls of one function draw different numbers."""
+
+    def __init__(self, inner: Context, offset: Seed):
+        super().__init__(inner)
+        self.offset = offset
+
+    def emit(self, call: Call) -> list[Tensor]:
+        with self.inner:
+            if call.op.has(HasBodies):
+                call = map_bodies(call, lambda: _Reseeding(current(), self.offset))
+            elif (name := seed_parameter(call)) and not is_unseeded(self.offset):
+                seed = call.args[name]
+                is_chosen_by_user = isinstance(seed, int) and seed > 0
+                call = call if is_chosen_by_user else Call(call.op, call.args | {name: seed + self.offset})
+        return super().emit(call)
+
+
+def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The function's proofs rest on its dims and requirements, so those become the caller's.
+
+    What cannot be required of the caller's own arguments is checked by ops, on the way to the inputs.
+    """
+    pairs: list[tuple[Dim, Dim, str]] = []  # what is declared, what is there, and where
+    for argument, x in zip(signature.arguments, inputs, strict=True):
+        need((x.ndim, x.dtype) == (len(argument.shape), argument.dtype), f"the argument {argument} is given {x}")
+        sizes = zip(argument.shape, x.shape, strict=True)
+        held = zip(argument.elements, current().elements(x), strict=True) if argument.elements else ()
+        pairs += ((dim, size, f"the argument {argument}") for dim, size in (*sizes, *held))
+    known = {str(dim): size for dim, size, _ in reversed(pairs) if is_symbol(dim)}
+    wanted = {Requirement(substitute(dim, known), "==", size): place for dim, size, place in pairs}
+    for (left, relation, right), reason in signature.requirements.items():
+        wanted[Requirement(substitute(left, known), relation, substitute(right, known))] = reason
+    facts, unproven = current().facts, list[Requirement]()
+    for (left, relation, right), reason in wanted.items():
+        with within(reason), facts.because(reason):
+            facts.require(left, relation, right)
+        resolved = Requirement(facts.resolve(left), relation, facts.resolve(right))
+        if not resolved.proven and not facts.can_require(left, right) and resolved not in facts.requirements:
+            unproven.append(resolved)
+    if not unproven:
+        return list(inputs)
+    broken = pd.any(pd.stack([_is_broken(requirement) for requirement in unproven]))
+    index = pd.where(broken, 1, 0).reshape([1])  # out of range, if the sizes do not fit
+    count = len(signature.inputs)
+    return [*(pd.index_select(x[None], index).reshape(x.shape) for x in inputs[:count]), *inputs[count:]]
+
+
+def _is_broken(requirement: Requirement) -> Tensor:
+    return breaks(size_tensor(requirement.left), requirement.relation, size_tensor(requirement.right))

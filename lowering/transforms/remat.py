@@ -1,0 +1,58 @@
+"""What the forward pass should save for the backward pass, by a minimum cut."""
+
+from math import prod
+
+from ...dialects.core.schema import Call
+from ...dialects.core.streams import is_random
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import Elementwise, Generates, MovesData, ShapeFromData
+from ...dialects.errors import need
+from ...dialects.ir.analysis import Analysis
+from ...dialects.shapes.dims import holds_any_integer, typical
+from ..analysis.dataflow import dims_of, downstream, needed, operands
+from ..analysis.min_cut import cheapest_to_save
+
+# What a dynamic dim is taken to be when the sizes of tensors are weighed against each other.
+TYPICAL_SIZE = 64
+
+
+def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]:
+    """The cheapest values from which the gradients follow, given the cotangents and some cheap ops done again.
+
+    For `tanh(x @ w + b)`, the backward pass needs the result. The product is dear to repeat, but the sum and `tanh`
+    are not, so any one of the three values will do, and the result costs nothing since it is alive anyway.
+    """
+    signature, results, steps = analysis.signature, analysis.outputs, analysis.steps
+    need(signature.gradients, "it has no gradients to split off: split takes the result of vjp or value_and_grad")
+    outputs = {tensor for index, tensor in enumerate(results) if index not in signature.gradients}
+    late = downstream(steps, analysis.with_role("cotangent"))
+    in_forward = {tensor for _, made in needed(steps, outputs) for tensor in made}
+    need(late.isdisjoint(in_forward), "an output needs a cotangent")
+    wanted = [results[index] for index in signature.gradients]
+    recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(analysis.with_role("input"))
+    for call, made in needed(steps, wanted):
+        if made[0] in late:
+            wanted += operands(call)
+            continue
+        repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_cheap(call) and not save_all)
+        recipes |= dict.fromkeys(made, operands(call) if repeatable and not happens_once(call) else None)
+
+    def cost(tensor: Tensor) -> int:
+        is_alive_anyway = tensor in outputs or tensor.source is None
+        return 1 if is_alive_anyway else 2 + typical_bytes(tensor)
+
+    return cheapest_to_save(recipes, [tensor for tensor in wanted if tensor in recipes], cost)
+
+
+def is_cheap(call: Call) -> bool:
+    return call.op.has(Elementwise) or (call.op.primitive and call.op.has(MovesData))
+
+
+def happens_once(call: Call) -> bool:
+    """Random numbers are drawn once, and a size that depends on data is found once."""
+    return is_random(call) or call.op.has(ShapeFromData) or holds_any_integer(*dims_of(call))
+
+
+def typical_bytes(tensor: Tensor) -> int:
+    sizes = (dim if isinstance(dim, int) else max(typical(dim, TYPICAL_SIZE), 1) for dim in tensor.shape)
+    return prod(sizes) * tensor.dtype.itemsize

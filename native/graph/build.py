@@ -1,0 +1,138 @@
+"""Steps to nodes. Convolution and attention are found in the primitives, so a decomposed program is as fast."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from xdsl.dialects.func import FuncOp
+
+from ...dialects.core.dtypes import BOOL, FLOAT16, INT64
+from ...dialects.core.handler import Context
+from ...dialects.core.tensor import Tensor
+from ...dialects.core.traits import Elementwise, ShapeFromData
+from ...dialects.ir.replay import replay
+from ...dialects.ir.signature import Signature
+from ...dialects.shapes.dims import Expr, atoms_within, depends_on_data, is_static
+from ...dialects.shapes.facts import Facts
+from ..cpu import Cpu
+from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
+from .builder import LOWERINGS, Lowering
+from .nodes import Block, Constant, Interpreted, Load, Measure, Node
+from .regions import in_driver, in_python
+from .steps import Body, Reading, Recorder, Step, Template
+from .views import View
+
+
+def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
+    """The facts are what the code relies on."""
+    signature, recorder = Signature.read(func), Recorder(Facts())
+    inputs = recorder.declare(signature, func.args)
+    with recorder:
+        outputs = replay(func.body.block, inputs)
+    return _Walk(cpu).function(Body(inputs, recorder.steps, outputs), signature.saved), recorder.facts
+
+
+class _Walk:
+    def __init__(self, cpu: Cpu):
+        self.cpu = cpu
+
+    def function(self, body: Body, saved: Collection[int] = ()) -> Block:
+        """The block's arguments are the body's, and then the seed."""
+        arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
+        low = Lowering(seed := View.new((), INT64))
+        results: list[View] = []
+        taken = {view.buffer for view in arguments}
+        for index, node in enumerate(self.body(low, body, list(map(Load.of, arguments)))):
+            # A result has memory of its own, unless it is only passed on to a backward program.
+            view, low.source = low.view(node), node.source or low.source
+            is_own = view.is_whole and view.buffer not in taken and view.buffer.contents is None
+            results.append(view if is_own or (index in saved and view.buffer in taken) else low.copy(node))
+            taken.add(results[-1].buffer)
+        return Block(low.nodes, results, low.first_sizing, [*arguments, seed])
+
+    def body(self, low: Lowering, body: Body, inputs: Sequence[Node]) -> list[Node]:
+        values, uses = dict(zip(body.inputs, inputs, strict=True)), Counter(body.outputs)
+        for step in body.steps:
+            if isinstance(step, Step) and not step.holds_sizes:
+                uses.update(step.call.tensors())
+        for step in body.steps:
+            if isinstance(step, Reading):
+                low.add(Measure((), INT64, [_for_python(low, values[step.tensor])], step.symbols))
+            elif step.results:
+                low.source, first = step.source, len(low.nodes)
+                with Context(step.results[0].facts):
+                    nodes = self._region(low, step, values) if step.bodies else self._primitive(low, step, values)
+                values.update(zip(step.results, nodes, strict=True))
+                if uses[step.results[0]] == 1 and len(low.nodes) > first:
+                    low.used_once.add(nodes[0])
+        return [values[tensor] for tensor in body.outputs]
+
+    def _is_generated(self, step: Step) -> bool:
+        if not self.cpu.converts_float16 and any(x.dtype == FLOAT16 for x in (*step.call.tensors(), *step.results)):
+            return step.holds_sizes
+        return step.holds_sizes or _is_arithmetic(step) or step.call.op in LOWERINGS
+
+    def _primitive(self, low: Lowering, step: Step, values: dict[Tensor, Node]) -> Sequence[Node]:
+        call, out, template = step.call, step.results[0], Template.of(step)
+        if not self._is_generated(step):
+            views = [View.new(result.shape, result.dtype) for result in step.results]
+            low.add(Interpreted(out.shape, out.dtype, _operands_for_python(low, step, values), template, views))
+            return list(map(Load.of, views))
+        is_unchecked = out.facts.parent is not None or depends_on_data(*template.dims())
+        if is_unchecked and call.args and not call.op.has(ShapeFromData) and not _cannot_fail(step):
+            low.sizing.inferred.append(template)
+        if step.holds_sizes and (sizes := out.elements) is not None:
+            low.sizing.computed.update(
+                (dim, out.dtype) for dim in sizes.flat if type(dim) is Expr and out.dtype != BOOL
+            )
+            if sizes.size == 1 and is_static(sizes.flat):
+                return [Constant(out.shape, out.dtype, [], sizes.item())]
+            return [Load.of(View.new(out.shape, out.dtype, contents=sizes))]
+        args = call.mapped(values.__getitem__).args
+        if _is_arithmetic(step):
+            return [low.compute(call.op, out.shape, out.dtype, *(x for x in args.values() if isinstance(x, Node)))]
+        nodes = LOWERINGS[call.op](low, out, **args)
+        return nodes if isinstance(nodes, list) else [nodes]
+
+    def _region(self, low: Lowering, step: Step, values: dict[Tensor, Node]) -> Sequence[Node]:
+        given = _data_symbols(step.call.tensors())
+        if self._needs_python(step, given):
+            return in_python(low, step, _operands_for_python(low, step, values), self.function)
+        return in_driver(low, step, values, self.body)
+
+    def _needs_python(self, step: Step | Reading, given: frozenset[str]) -> bool:
+        """Whether it calls NumPy, or has a size that is not known before the outermost loop or branch starts."""
+        if isinstance(step, Reading) or not _data_symbols(step.results, elements=step.holds_sizes) <= given:
+            return True
+        if not step.bodies:
+            return not self._is_generated(step)
+        if len({x.shape[0] for x in step.call.args.get("xs", ())}) > 1:  # lengths that are not proven equal
+            return True
+        inner = (each for body in step.bodies.values() for each in body.steps)
+        is_known = all(_data_symbols(body.inputs) <= given for body in step.bodies.values())
+        return not is_known or any(self._needs_python(each, given) for each in inner)
+
+
+def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozenset[str]:
+    dims = (
+        dim for x in tensors for dim in (*x.shape, *(() if not elements or x.elements is None else x.elements.flat))
+    )
+    return frozenset(atom.text for atom in atoms_within(*dims) if atom.from_data)
+
+
+def _is_arithmetic(step: Step) -> bool:
+    """Whether a fused kernel computes it."""
+    return step.call.op.has(Elementwise) and step.call.op not in LOWERINGS
+
+
+def _operands_for_python(low: Lowering, step: Step, values: dict[Tensor, Node]) -> list[Node]:
+    return [*(_for_python(low, values[tensor]) for tensor in step.call.tensors()), Load.of(low.seed)]
+
+
+def _cannot_fail(step: Step) -> bool:
+    """Whether its shapes fit at any sizes."""
+    return _is_arithmetic(step) and all(tensor.shape in ((), step.results[0].shape) for tensor in step.call.tensors())
+
+
+def _for_python(low: Lowering, node: Node) -> Node:
+    view = low.view(node)
+    return Load.of(view if view.buffer.contents is None else low.copy(node))
