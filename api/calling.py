@@ -13,7 +13,7 @@ from ..dialects.core.dtypes import Array
 from ..dialects.core.handler import current
 from ..dialects.core.params import lift
 from ..dialects.core.tensor import Tensor
-from ..dialects.errors import Error, need, plain
+from ..dialects.errors import Error, need, printable
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
 from ..lowering.transforms.calls import call_function
@@ -45,19 +45,19 @@ class Trace:
         name, signature = argument.name, self.tracer.signature
         if name not in self.weights:
             is_free = all(each.name != name for each in signature.inputs)
-            need(is_free, f"an input and a weight are both named {plain(name)!r}; give the input another name")
+            need(is_free, f"an input and a weight are both named {printable(name)!r}; give the input another name")
             self.weights[name] = argument, self.tracer.add_argument(len(signature.arguments), argument)
             if array is not None:
                 self.arrays[name] = array
         if self.weights[name][0] != argument or self.arrays.get(name) is not array:
             advice = 'rename those of one program, as in program.with_prefix("teacher.")'
-            raise Error(f"two different weights are named {plain(name)!r}; {advice}")
+            raise Error(f"two different weights are named {printable(name)!r}; {advice}")
         return self.updates.get(name, self.weights[name][1])
 
     def update(self, name: str, value: Tensor) -> None:
         if value.facts is not self.tracer.emitter.facts or not isinstance(value.value, SSAValue):
             advice = "call the program outside, or load it with training=False"
-            raise Error(f"{plain(name)} cannot be updated inside a branch, a loop or vmap; {advice}")
+            raise Error(f"{printable(name)} cannot be updated inside a branch, a loop or vmap; {advice}")
         self.updates[name] = value
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ..checker.kit.outside import Outside, Widened, first_wrong_op, first_wrong_result
-from ..checker.search.check import Trail, check_witnesses
+from ..checker.search.check import Trail, check_runners
 from ..checker.search.report import Report
 from ..checker.search.rule_use import RuleUse
+from ..checker.search.runner import Runner
 from ..checker.search.trials import Run
-from ..checker.search.witness import Witness
 from ..dialects.core.dtypes import FLOATS, Array, read_type
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
 from ..dialects.shapes.dims import static
@@ -31,7 +31,7 @@ from .transforms import Names, rule_list, target_for, vjp
 DEFAULT_BUDGET = 200
 
 
-@ours
+@entry_point
 def check(
     program: Program,
     against: Program | Callable[..., object] | None = None,
@@ -65,18 +65,18 @@ def check(
                 yield run
                 bar.update()
 
-    def search(reference: Witness, other: Witness, trail: Trail | None = None) -> Report:
-        return check_witnesses(reference, other, trail, budget, seed, progress)
+    def search(reference: Runner, other: Runner, trail: Trail | None = None) -> Report:
+        return check_runners(reference, other, trail, budget, seed, progress)
 
     if against is not None:
         need(wrt is None and not rules and not keep, "against compares two programs as they are: no wrt, rules or keep")
         program = program if target is None else transforms.decompose(program, target=target)
         if isinstance(against, Program):
             shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
-            reference = Witness("program", program.module, shared)
-            return search(reference, Witness("against", against.module, shared | against.parameters))
+            reference = Runner("program", program.module, shared)
+            return search(reference, Runner("against", against.module, shared | against.parameters))
         program._need_weights()
-        return _against_function(program, Witness("program", program.module, program.parameters), against, search)
+        return _against_function(program, Runner("program", program.module, program.parameters), against, search)
     program._need_weights()
     use = RuleUse(rule_list(rules))
     program = with_gradients(program, wrt, use.rules)
@@ -87,13 +87,13 @@ def check(
     low = program.module.clone(copies)
     lowered = decompose(low, chosen)
     trail = {value: lowered[copy] for value, copy in copies.items() if copy in lowered}
-    reference = Witness("grad ops", program.module, program.parameters)
+    reference = Runner("grad ops", program.module, program.parameters)
     unused = use.warn_of_unused() + use_in_target.warn_of_unused()
     return replace(search(reference, Widened("decomposition", low, reference), trail), unused_rules=unused)
 
 
 def _against_function(
-    program: Program, reference: Witness, function: Callable[..., object], search: Callable[[Witness, Witness], Report]
+    program: Program, reference: Runner, function: Callable[..., object], search: Callable[[Runner, Runner], Report]
 ) -> Report:
     is_back_end = False
     with suppress(ValueError, TypeError):  # a built-in function may have no signature

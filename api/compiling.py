@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import pd
 from ..dialects.core.dtypes import Array
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
@@ -23,7 +23,7 @@ from .transforms import in_primitives, no_garbage_collection
 if TYPE_CHECKING:
     from ..native.runtime.profile import Profile
 
-MOST_SHORTCUTS = 32
+MAX_SHORTCUTS = 32
 
 
 class CompiledProgram(Program):
@@ -99,12 +99,12 @@ class CompiledProgram(Program):
         checked, sizes = self._checker(arrays[: len(self._checker.inputs)], self.parameters)
         as_given = all(x is given and x.flags.c_contiguous for x, given in zip(checked, arrays, strict=True))
         if as_given and not any(argument.elements for argument in self._signature.arguments):
-            if len(self._shortcuts) >= MOST_SHORTCUTS:
+            if len(self._shortcuts) >= MAX_SHORTCUTS:
                 self._shortcuts.clear()
             with suppress(NeedsInterpreter):
                 self._shortcuts[layouts] = self._native.at_sizes(sizes)
 
-    @ours
+    @entry_point
     def profile(self, /, *args: object, seed: int = 0, **named: object) -> "Profile":
         """The time and the memory of each kernel, in a call with these arguments. An untimed call comes first."""
         from ..native.runtime.profile import Stopwatch
@@ -130,7 +130,7 @@ def _as_word(seed: int) -> Array:
 
 
 @no_garbage_collection()
-@ours
+@entry_point
 def compile(program: Program, *, threads: int | None = None) -> CompiledProgram:
     """The program as native code for this CPU, for every size. What is not yet primitive is decomposed first.
 

@@ -1,6 +1,6 @@
 """`draw`."""
 
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.signature import main_function
 from ..formats.dot import rendered
@@ -9,7 +9,7 @@ from ..formats.paths import PathLike, as_path
 from .program import Program
 
 
-@ours
+@entry_point
 def draw(program: Program, path: PathLike) -> None:
     """Write the program's graph as `.dot`, or through Graphviz as `.svg` or `.png`."""
     need(isinstance(program, Program), f"draw takes a Program and then a path, not {type(program).__name__}")

@@ -14,19 +14,19 @@ from ..dialects.core.dtypes import FLOATS
 from ..dialects.core.params import lift
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.trees import leaves, like, outline
-from ..dialects.core.user_code import ours, users
+from ..dialects.core.user_code import entry_point, wrap_user_code
 from ..dialects.errors import Error, need
 from ..lowering.transforms import derivatives
 from ..lowering.transforms import vmap as batching
 from ..lowering.transforms.autodiff import loss_position
 
-Function: TypeAlias = Callable[..., Any]
+TensorFunction: TypeAlias = Callable[..., Any]
 
 
 class _Flat:
     """A call of a user's function, seen as a list of tensors in and a list out."""
 
-    def __init__(self, function: Function, arguments: Sequence[object], chosen: object, what: str = "wrt"):
+    def __init__(self, function: TensorFunction, arguments: Sequence[object], chosen: object, what: str = "wrt"):
         self.function, self.arguments = function, list(arguments)
         parts = [[lift(x) for x in leaves(argument)] for argument in arguments]
         self.inputs = [x for part in parts for x in part]
@@ -41,7 +41,7 @@ class _Flat:
         self.returned: object = None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        self.returned = users(self.function)(*like(self.arguments, inputs))
+        self.returned = wrap_user_code(self.function)(*like(self.arguments, inputs))
         need(leaves(self.returned), "the function must return tensors")
         return [lift(x) for x in leaves(self.returned)]
 
@@ -70,9 +70,11 @@ def _bare(results: Sequence[object]) -> object:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def value_and_grad(function: Function, wrt: object, loss: int | None, *, with_value: bool = True) -> Function:
+def value_and_grad(
+    function: TensorFunction, wrt: object, loss: int | None, *, with_value: bool = True
+) -> TensorFunction:
     @wraps(function, updated=())
-    @ours
+    @entry_point
     def transformed(*arguments: object) -> object:
         flat = _Flat(function, arguments, wrt)
         outputs, gradients = derivatives.vjp(flat, flat.inputs, flat.places)
@@ -83,15 +85,15 @@ def value_and_grad(function: Function, wrt: object, loss: int | None, *, with_va
     return transformed
 
 
-def _arity(function: Function) -> int:
+def _arity(function: TensorFunction) -> int:
     """How many arguments the function needs, which tells them from the cotangents or tangents that follow."""
     parameters = inspect.signature(function).parameters.values()
     need(all(p.kind is not p.VAR_POSITIONAL for p in parameters), "the function must name its arguments: no *args")
     return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
 
 
-def vjp(function: Function, wrt: object) -> Function:
-    @ours
+def vjp(function: TensorFunction, wrt: object) -> TensorFunction:
+    @entry_point
     def transformed(*arguments: object) -> object:
         count = _arity(function)
         flat = _Flat(function, arguments[:count], wrt)
@@ -106,8 +108,8 @@ def vjp(function: Function, wrt: object) -> Function:
     return transformed
 
 
-def jvp(function: Function, wrt: object) -> Function:
-    @ours
+def jvp(function: TensorFunction, wrt: object) -> TensorFunction:
+    @entry_point
     def transformed(*arguments: object) -> object:
         count = _arity(function)
         flat = _Flat(function, arguments[:count], wrt)
@@ -122,9 +124,9 @@ def jvp(function: Function, wrt: object) -> Function:
     return transformed
 
 
-def jacobian(function: Function, wrt: object) -> Function:
+def jacobian(function: TensorFunction, wrt: object) -> TensorFunction:
     @wraps(function, updated=())
-    @ours
+    @entry_point
     def transformed(*arguments: object) -> object:
         flat = _Flat(function, arguments, wrt)
         rows = derivatives.jacobians(flat, flat.inputs, flat.places)
@@ -133,9 +135,9 @@ def jacobian(function: Function, wrt: object) -> Function:
     return transformed
 
 
-def vmap(function: Function, over: object) -> Function:
+def vmap(function: TensorFunction, over: object) -> TensorFunction:
     @wraps(function, updated=())
-    @ours
+    @entry_point
     def transformed(*arguments: object) -> object:
         flat = _Flat(function, arguments, range(len(arguments)) if over is None else over, "over")
         results = batching.vmap(flat, flat.inputs, flat.places)

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.core.dtypes import Array
 from ..dialects.core.op import Op
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.signature import Argument
 from ..formats.files import read_text, reading
@@ -46,7 +46,7 @@ def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_js
     return parse_module(text, cast(list[Op[object]], list(ops)), dims)
 
 
-@ours
+@entry_point
 def load(
     path: PathLike,
     dims: Dims | None = None,
@@ -96,7 +96,7 @@ def _version(file: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-@ours
+@entry_point
 def parse(text: str, parameters: Mapping[str, Array] | None = None, *, ops: Ops = ()) -> Program:
     """Read a program from text, such as `str(program)` gives."""
     need(isinstance(text, str), f"text is needed, not {type(text).__name__}")

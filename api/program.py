@@ -15,8 +15,8 @@ from ..dialects.core.dtypes import Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
 from ..dialects.core.tensor import Tensor
-from ..dialects.core.user_code import ours
-from ..dialects.errors import Error, need, plain, suggest
+from ..dialects.core.user_code import entry_point
+from ..dialects.errors import Error, need, printable, suggest
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function
 from ..dialects.shapes.dims import Expr
@@ -29,7 +29,7 @@ from ..lowering.reports.cost import Cost, cost
 from .calling import call_in_trace
 from .weights import Weights
 
-MOST_DISPLAYED = 500  # ops
+MAX_DISPLAYED_OPS = 500  # ops
 
 
 class Program:
@@ -79,12 +79,12 @@ class Program:
         """Which results are the new values of running statistics: `{position: parameter name}`."""
         return dict(self._signature.updates)
 
-    @ours
+    @entry_point
     def cost(self, sizes: Mapping[str, int] | None = None) -> Cost:
         """Its arithmetic, its peak memory and a plan of its buffers. A dim that is not given takes its upper bound."""
         return cost(main_function(self.module), {} if sizes is None else sizes)
 
-    @ours
+    @entry_point
     def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
         """Run the program, on arguments by position or by name.
 
@@ -120,7 +120,10 @@ class Program:
             raise Error(f"{self._weights.missing_file}: the weights file is missing, and the program has parameters")
         if stray := sorted(map(str, given - names - self._weights.known)):
             advice = suggest(stray[0], sorted(names))
-            warn(f"parameters holds {plain(stray[0])!r}, which names no weight and is not used; {advice}", stacklevel=4)
+            warn(
+                f"parameters holds {printable(stray[0])!r}, which names no weight and is not used; {advice}",
+                stacklevel=4,
+            )
 
     def with_prefix(self, prefix: str) -> "Program":
         """The same program, with `prefix` before the name of each weight. The arrays are shared."""
@@ -170,7 +173,7 @@ class Program:
     def _repr_svg_(self) -> str | None:
         """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
         func = main_function(self.module)
-        if len(func.body.ops) <= MOST_DISPLAYED:
+        if len(func.body.ops) <= MAX_DISPLAYED_OPS:
             with suppress(Error):
                 return rendered(func, "svg").decode()
 

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..checker.prove.proof import Proof
 from ..checker.search.check import need_same_signature
 from ..checker.search.rule_use import RuleUse
-from ..checker.search.witness import Witness
+from ..checker.search.runner import Runner
 from ..dialects.core.grad_op import GradOp
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..lowering.decompose.target import PRIMITIVE, Target
 from ..lowering.rules.rule import Rule
@@ -22,7 +22,7 @@ from .transforms import Names, decompose, rule_list, vjp
 DEFAULT_TIMEOUT = 60
 
 
-@ours
+@entry_point
 def prove(
     program: Program,
     against: Program | None = None,
@@ -59,19 +59,19 @@ def prove(
     with progress_bar("prove", None, "case") as bar:
         attempts = Attempts(timeout, lowered, lambda module: lowered(module, use.rules), bar.update)
         if against is not None:
-            pair = _witness("program", program), _witness("against", against)
+            pair = _runner("program", program), _runner("against", against)
             need_same_signature(*pair)
             return attempts.equality(*pair)
         if wrt is None and _holds_gradients(program):
-            proof = attempts.given_gradient(_witness("grad ops", program))
+            proof = attempts.given_gradient(_runner("grad ops", program))
         else:
-            gradient = _witness("grad ops", vjp(program, wrt, rules=use.rules))
+            gradient = _runner("grad ops", vjp(program, wrt, rules=use.rules))
             proof = attempts.gradient(program.module, gradient, forward_rules=forward_rules)
     return replace(proof, unused_rules=use.warn_of_unused())
 
 
-def _witness(name: str, program: Program) -> Witness:
-    return Witness(name, program.module, program.parameters)
+def _runner(name: str, program: Program) -> Runner:
+    return Runner(name, program.module, program.parameters)
 
 
 def _holds_gradients(program: Program) -> bool:

@@ -8,7 +8,7 @@ from warnings import warn
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import pd
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import Error, need
 from ..formats.files import Writer, finish_pair, locked, real, write_file, write_pair
 from ..formats.paddle.weights import holds_weights, write_weights
@@ -23,7 +23,7 @@ from .program import Program
 from .transforms import decompose, no_garbage_collection
 
 
-@ours
+@entry_point
 def save(program: Program, path: PathLike, *, target: TargetLike | None = None) -> None:
     """Write `.mlir` or Paddle's `.json` with the weights beside it, or `.onnx`. Files appear whole or not at all.
 

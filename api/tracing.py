@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from ..dialects.core.params import lift
-from ..dialects.core.user_code import ours, users
+from ..dialects.core.user_code import entry_point, wrap_user_code
 from ..dialects.errors import Error, need
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
@@ -27,7 +27,7 @@ class InputSpec:
         Argument.declared(self.name or "an input", self.shape, self.dtype)
 
 
-@ours
+@entry_point
 def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Program:
     """Record what `function` does to symbolic tensors. Inputs with no name are `x0`, `x1` and so on.
 
@@ -39,7 +39,7 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
     gathered = Trace(tracer)
     with gathered.active():
-        results = users(function)(*tracer.inputs)
+        results = wrap_user_code(function)(*tracer.inputs)
         results = list(results) if isinstance(results, tuple | list) else [results]
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))

@@ -8,7 +8,7 @@ from typing import cast, overload
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ..dialects.core.user_code import ours
+from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.functions import keep_results
 from ..dialects.ir.signature import Signature, main_function
@@ -18,7 +18,7 @@ from ..lowering.rules.rule import Rule
 from ..lowering.transforms import autodiff, program_transforms
 from ..lowering.transforms import split as splitting
 from . import function_transforms
-from .function_transforms import Function
+from .function_transforms import TensorFunction
 from .program import Program
 
 Names = str | Sequence[str]
@@ -37,7 +37,7 @@ def no_garbage_collection() -> Generator[None]:
             gc.enable()
 
 
-@ours
+@entry_point
 @no_garbage_collection()
 def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
@@ -60,7 +60,7 @@ def rule_list(rules: object) -> list[Rule]:
     return cast(list[Rule], listed)
 
 
-def _function(function: Function, rules: Sequence[Rule] = ()) -> Function:
+def _function(function: TensorFunction, rules: Sequence[Rule] = ()) -> TensorFunction:
     need(callable(function), f"a Program is needed, or a function, not {type(function).__name__}; see pdx.load")
     need(not rules, "rules are for the grad ops that a program holds; give them to decompose")
     return function
@@ -71,7 +71,7 @@ def _names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None
     return None if wrt is None else [program._weights.aliases.get(name, name) for name in name_list(wrt, what)]
 
 
-@ours
+@entry_point
 @no_garbage_collection()
 def _rebuilt(program: Program, build: Callable[[FuncOp], ModuleOp]) -> Program:
     return program._derive(build(main_function(program.module)))
@@ -80,10 +80,10 @@ def _rebuilt(program: Program, build: Callable[[FuncOp], ModuleOp]) -> Program:
 @overload
 def vjp(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program: ...
 @overload
-def vjp(program: Function, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> Function: ...
+def vjp(program: TensorFunction, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> TensorFunction: ...
 def vjp(
-    program: Program | Function, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
-) -> Program | Function:
+    program: Program | TensorFunction, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
+) -> Program | TensorFunction:
     """`(*inputs, *cotangents) -> (*outputs, *gradients)`, with a cotangent, or None, for each floating-point output.
 
     `wrt` names inputs and parameters. By default it is the floating-point inputs, then the trainable parameters.
@@ -103,15 +103,15 @@ def value_and_grad(
 ) -> Program: ...
 @overload
 def value_and_grad(
-    program: Function, wrt: Positions | None = None, loss: int | None = None, *, rules: Sequence[Rule] = ()
-) -> Function: ...
+    program: TensorFunction, wrt: Positions | None = None, loss: int | None = None, *, rules: Sequence[Rule] = ()
+) -> TensorFunction: ...
 def value_and_grad(
-    program: Program | Function,
+    program: Program | TensorFunction,
     wrt: Names | Positions | None = None,
     loss: int | None = None,
     *,
     rules: Sequence[Rule] = (),
-) -> Program | Function:
+) -> Program | TensorFunction:
     """`(*inputs) -> (*outputs, *gradients)`, for a scalar loss.
 
     That is the one floating-point output, or else the one at the position `loss`, and the others pass through.
@@ -127,10 +127,10 @@ def value_and_grad(
 @overload
 def grad(program: Program, wrt: Names | None = None, *, rules: Sequence[Rule] = ()) -> Program: ...
 @overload
-def grad(program: Function, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> Function: ...
+def grad(program: TensorFunction, wrt: Positions | None = None, *, rules: Sequence[Rule] = ()) -> TensorFunction: ...
 def grad(
-    program: Program | Function, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
-) -> Program | Function:
+    program: Program | TensorFunction, wrt: Names | Positions | None = None, *, rules: Sequence[Rule] = ()
+) -> Program | TensorFunction:
     """`(*inputs) -> (*gradients)`, for a program whose one floating-point output is a scalar loss."""
     if not isinstance(program, Program):
         return function_transforms.value_and_grad(_function(program, rules), wrt, None, with_value=False)
@@ -145,8 +145,8 @@ def grad(
 @overload
 def jvp(program: Program, wrt: Names | None = None) -> Program: ...
 @overload
-def jvp(program: Function, wrt: Positions | None = None) -> Function: ...
-def jvp(program: Program | Function, wrt: Names | Positions | None = None) -> Program | Function:
+def jvp(program: TensorFunction, wrt: Positions | None = None) -> TensorFunction: ...
+def jvp(program: Program | TensorFunction, wrt: Names | Positions | None = None) -> Program | TensorFunction:
     """`(*inputs, *tangents) -> (*outputs, *tangents)`: one in for each of `wrt`, and one out for each float output."""
     if not isinstance(program, Program):
         return function_transforms.jvp(_function(program), wrt)
@@ -156,8 +156,8 @@ def jvp(program: Program | Function, wrt: Names | Positions | None = None) -> Pr
 @overload
 def jacobian(program: Program, wrt: Names | None = None) -> Program: ...
 @overload
-def jacobian(program: Function, wrt: Positions | None = None) -> Function: ...
-def jacobian(program: Program | Function, wrt: Names | Positions | None = None) -> Program | Function:
+def jacobian(program: TensorFunction, wrt: Positions | None = None) -> TensorFunction: ...
+def jacobian(program: Program | TensorFunction, wrt: Names | Positions | None = None) -> Program | TensorFunction:
     """`(*inputs) ->` for each floating-point output, and for each of `wrt`, a tensor `[*out.shape, *input.shape]`."""
     if not isinstance(program, Program):
         return function_transforms.jacobian(_function(program), wrt)
@@ -167,8 +167,8 @@ def jacobian(program: Program | Function, wrt: Names | Positions | None = None) 
 @overload
 def vmap(program: Program, over: Names | None = None) -> Program: ...
 @overload
-def vmap(program: Function, over: Positions | None = None) -> Function: ...
-def vmap(program: Program | Function, over: Names | Positions | None = None) -> Program | Function:
+def vmap(program: TensorFunction, over: Positions | None = None) -> TensorFunction: ...
+def vmap(program: Program | TensorFunction, over: Names | Positions | None = None) -> Program | TensorFunction:
     """The program for a batch of examples: the inputs `over`, by default all, and every output gain a leading axis."""
     if not isinstance(program, Program):
         return function_transforms.vmap(_function(program), over)

@@ -8,15 +8,15 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar, cast, get_origin, overload
 
 from ..dialects.core.grad_op import GradOp
-from ..dialects.core.handler import Context, Expansion, current
+from ..dialects.core.handler import Expansion, Handler, current
 from ..dialects.core.op import Op
 from ..dialects.core.params import Param, Seed
 from ..dialects.core.schema import Call, Schema, Trait
 from ..dialects.core.streams import BODY_SEED, Streams, current_streams, is_unseeded
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts
-from ..dialects.core.user_code import ours, users
-from ..dialects.errors import Error, need, within
+from ..dialects.core.user_code import entry_point, wrap_user_code
+from ..dialects.errors import Error, error_prefix, need
 from ..lowering.rules.rule import ForwardRule, GradientRule, Rule
 
 R = TypeVar("R")
@@ -28,13 +28,13 @@ class UserOp(Op[R]):
     """Its body may draw random numbers without saying so. A call that does gets a `body_seed` of its own."""
 
     def __init__(self, function: Callable[..., R], traits: Sequence[Trait], name: str, results: Sequence[str]):
-        super().__init__(users(function), traits, name, results=results)
+        super().__init__(wrap_user_code(function), traits, name, results=results)
         self.params.append(Param.declared(BODY_SEED, Seed, 0))
         self.names[BODY_SEED] = self.params[-1]
         # Given the operands, the interpreter needs no adjoint. Decomposition drops whatever a rule does not use.
         self.saves = [*self.saves] if self.returns_list else [*self.saves, *results]
 
-    @ours
+    @entry_point
     def __call__(self, *args: object, **kwargs: object) -> R:
         call, streams = self.bind(*args, **kwargs), current_streams()
         if streams and is_unseeded(call.args[BODY_SEED]) and self._draws(call):
@@ -51,7 +51,7 @@ class UserOp(Op[R]):
         return resolve_name, (f"{function.__module__}:{function.__name__}",)
 
     def _draws(self, call: Call) -> bool:
-        with Context(current().facts) as inference, Streams(0) as streams:
+        with Handler(current().facts) as inference, Streams(0) as streams:
             inference.run(call, lambda call: cast(list[Tensor], self._expand_unseeded(call)))
         return streams.count > 0
 
@@ -89,7 +89,7 @@ def op(function: Any = None, /, *, name: str | None = None, results: str = "out"
 def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -> Op[object]:
     need(inspect.isfunction(function), f"pdx.op decorates a function, not {function!r:.40}; options go by keyword")
     name = f"user.{function.__name__}" if name is None else name
-    with within(f"op {name}"):
+    with error_prefix(f"op {name}"):
         need(re.fullmatch(rf"{_WORD}\.{_WORD}", str(name)), "a name is two ASCII words, such as mylib.mish")
         need(name.partition(".")[0] not in _OUR_DIALECTS, f"{', '.join(_OUR_DIALECTS)} are taken; use another prefix")
         need(not name.endswith("_grad"), "names that end in _grad are kept for grad ops")
@@ -128,6 +128,10 @@ def rule(op: Schema) -> Callable[[Callable[..., object]], Rule]:
 
     def decorate(function: Callable[..., object]) -> Rule:
         need(callable(function), f"{function!r:.40} is not a plain function")
-        return GradientRule(op, users(function)) if isinstance(op, GradOp) else ForwardRule(op, users(function))
+        return (
+            GradientRule(op, wrap_user_code(function))
+            if isinstance(op, GradOp)
+            else ForwardRule(op, wrap_user_code(function))
+        )
 
     return decorate

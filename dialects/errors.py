@@ -42,7 +42,7 @@ def diagnostics() -> Generator[None]:
 
 
 @contextmanager
-def within(place: object) -> Generator[None]:
+def error_prefix(place: object) -> Generator[None]:
     """Say in which file an error arose."""
     try:
         yield
@@ -57,7 +57,7 @@ def need(condition: object, reason: str) -> None:
         raise Error(reason)
 
 
-def plain(text: str, longest: int = 200) -> str:
+def printable(text: str, longest: int = 200) -> str:
     """Text from a file as one short line that cannot steer a terminal."""
     if len(text) > longest:
         text = f"{text[: longest // 2]}...{text[-longest // 2 :]}"
@@ -66,7 +66,7 @@ def plain(text: str, longest: int = 200) -> str:
 
 def suggest(name: object, names: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
-    names = [plain(str(each)) for each in names]
+    names = [printable(str(each)) for each in names]
     if len(names) <= 8:
         return f"the choices are {', '.join(names)}" if names else "there is none to choose from"
     close = get_close_matches(str(name), names)

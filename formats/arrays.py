@@ -15,7 +15,7 @@ from ..dialects.errors import Error, need
 from ..dialects.ir.signature import Argument
 from .files import reading, write_file
 
-LARGEST_ARRAY = 64 * 2**30
+MAX_ARRAY_BYTES = 64 * 2**30
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -40,7 +40,7 @@ def _read_array(file: IO[bytes], entry: zipfile.ZipInfo) -> Array:
     shape, _, dtype = read_header(file)
     name, size = repr(entry.filename[:60]), prod(shape) * dtype.itemsize
     need(not dtype.hasobject, f"{name} holds pickled objects, which are never read")
-    need(size <= min(entry.file_size, LARGEST_ARRAY), f"{name} claims {size} bytes, more than it holds or may hold")
+    need(size <= min(entry.file_size, MAX_ARRAY_BYTES), f"{name} claims {size} bytes, more than it holds or may hold")
     file.seek(0)
     array = npy.read_array(file, allow_pickle=False)
     return array.view(BFLOAT16) if array.dtype.str == "|V2" else array  # NumPy's format has no name for bfloat16
@@ -60,7 +60,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
     need(path.suffix.lower() == ".npz", f"{path}: the name must end in .npz")
     for name, array in arrays.items():  # a broadcast view takes no memory, and could fill the disk
-        need(array.nbytes <= LARGEST_ARRAY, f"{path}: {name} would take more than {LARGEST_ARRAY >> 30} GiB")
+        need(array.nbytes <= MAX_ARRAY_BYTES, f"{path}: {name} would take more than {MAX_ARRAY_BYTES >> 30} GiB")
     write_file(path, write)
 
 

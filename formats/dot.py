@@ -11,11 +11,11 @@ from xdsl.rewriter import Rewriter
 from ..dialects import pd
 from ..dialects.core.control import bodies_of, own_arguments
 from ..dialects.core.dtypes import FLOAT32, read_type
-from ..dialects.core.handler import Context, Typed
+from ..dialects.core.handler import Handler, ResultType
 from ..dialects.core.params import BODY
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
-from ..dialects.errors import Error, need, plain
+from ..dialects.errors import Error, need, printable
 from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.locations import origin
 from ..dialects.ir.replay import BlockBody
@@ -26,8 +26,8 @@ from ..lowering.transforms.remat import saved_tensors
 
 FORWARD, BACKWARD, SAVED = "#d6e6fa", "#fde3c8", "#2e7d32"
 PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the graph
-LONGEST_LABEL = 60
-LONGEST_EDGE = 25  # in ops
+MAX_LABEL_LENGTH = 60
+MAX_EDGE_LENGTH = 25  # in ops
 # Without newrank, dot fails on clusters that feed each other.
 _STYLE = """\
   graph [newrank=true, fontname=Helvetica, fontsize=10, nodesep=0.25, ranksep=0.22, labeljust=l];
@@ -56,7 +56,7 @@ def rendered(func: FuncOp, kind: str) -> bytes:
 def _quoted(*lines: str) -> str:
     """Names come from files, and must stay plain text."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(plain(line, LONGEST_LABEL).translate(escapes) for line in lines) + '"'
+    return '"' + "\\n".join(printable(line, MAX_LABEL_LENGTH).translate(escapes) for line in lines) + '"'
 
 
 def _inlined(tensor: Tensor) -> str | None:
@@ -102,8 +102,8 @@ def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[
 
 def _as_function(call: Call, body: BlockBody, analysis: Analysis) -> FuncOp:
     """A body, with its arguments named for where they come from. Dims that are plain names keep them."""
-    with Context(analysis.facts.scope()):
-        types = [*own_arguments(call), *map(Typed.of, call.args["captured"])]
+    with Handler(analysis.facts.scope()):
+        types = [*own_arguments(call), *map(ResultType.of, call.args["captured"])]
     groups = {"carried": "carried", "xs": "row", "captured": "captured"}
     names = [f"{word}{index}" for key, word in groups.items() for index, _ in enumerate(call.args.get(key, ()))]
     region = body.region.clone()
@@ -191,7 +191,7 @@ class _Picture:
 
     def source(self, tensor: Tensor, user: int) -> str:
         """A value from far away is shown again by name, since long edges are slow to lay out and hard to follow."""
-        if user - self.places.setdefault(tensor, user) <= LONGEST_EDGE:
+        if user - self.places.setdefault(tensor, user) <= MAX_EDGE_LENGTH:
             return self.ids[tensor]
         name = self.names.setdefault(tensor, f"#{len(self.names) - len(self.analysis.inputs) + 1}")
         id, (_, made) = f"{self.prefix}again{len(self.edges)}", self.steps[user]

@@ -12,11 +12,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, BinaryIO, TypeAlias
 
-from ..dialects.errors import Error, need, plain
+from ..dialects.errors import Error, need, printable
 
-LARGEST_PROGRAM = 512 * 2**20
-LONGEST_MESSAGE = 1000
-LONGEST_WAIT = 120  # seconds, for another save
+MAX_PROGRAM_BYTES = 512 * 2**20
+MAX_MESSAGE_LENGTH = 1000
+MAX_WAIT_SECONDS = 120  # seconds, for another save
 Writer: TypeAlias = Callable[[BinaryIO], object]
 _IS_SAVING = ContextVar("is_saving", default=False)  # a signal handler that saves would wait for its own thread
 
@@ -27,7 +27,7 @@ def reading(place: object) -> Generator[None]:
     try:
         yield
     except Error as error:
-        raise Error(f"{place}: {plain(str(error), LONGEST_MESSAGE)}") from error
+        raise Error(f"{place}: {printable(str(error), MAX_MESSAGE_LENGTH)}") from error
     except OSError as error:
         raise Error(f"{place}: cannot be read: {error.strerror or error}") from None
     except RecursionError:
@@ -58,7 +58,7 @@ def read_stream(file: IO[bytes]) -> str:
 
 
 def _need_size(size: int) -> None:
-    need(size <= LARGEST_PROGRAM, f"a program may take at most {LARGEST_PROGRAM >> 20} MiB")
+    need(size <= MAX_PROGRAM_BYTES, f"a program may take at most {MAX_PROGRAM_BYTES >> 20} MiB")
 
 
 def write_file(path: Path, write: Writer) -> None:
@@ -132,9 +132,9 @@ def locked(path: Path) -> Generator[None]:
             with _writing(path):
                 folder = os.open(real(path).parent, os.O_RDONLY)
             stack.callback(os.close, folder)
-            deadline = time.monotonic() + LONGEST_WAIT
+            deadline = time.monotonic() + MAX_WAIT_SECONDS
             while _is_taken(folder):
-                need(time.monotonic() < deadline, f"{path}: another save has held its folder for {LONGEST_WAIT} s")
+                need(time.monotonic() < deadline, f"{path}: another save has held its folder for {MAX_WAIT_SECONDS} s")
                 time.sleep(0.01)
         yield
 

@@ -24,7 +24,7 @@ from ..dialects.ir.operation import op_class
 from ..dialects.ir.signature import Signature, main_function, need_version
 from ..lowering.transforms.inline import inline
 
-MOST_IN_CONSTANT = 2**22
+MAX_CONSTANT_ELEMENTS = 2**22
 _UPSTREAM_DIALECTS = ("arith", "linalg", "math", "scf", "tensor")
 _VERSION = re.compile(r"^[\w. ]*module attributes {[^{}\n]*\bpd\.version = (\d{1,9})\b", re.MULTILINE)
 # Whole strings and comments are matched only to be skipped.
@@ -41,7 +41,8 @@ _HAZARDS = re.compile(
 )
 _PROBLEMS = {
     "string": "a string is not closed or has a bad escape; the file may be cut short",
-    "dense": f"a dense constant may have {MOST_IN_CONSTANT} elements, and no float in hex; use pd.full, or a weight",
+    "dense": f"a dense constant may have {MAX_CONSTANT_ELEMENTS} elements, and no float in hex; "
+    "use pd.full, or a weight",
     "integer": "such wide integers are not supported",
     "alias": "aliases are not supported",
 }
@@ -63,7 +64,9 @@ def _is_safe_constant(match: re.Match[str]) -> bool:
     if match["sizes"] is None:
         return False
     floats_in_hex = "f" in match["element"] and "0x" in match["elements"] and '"' not in match["elements"]
-    return not floats_in_hex and prod(int(size) or 1 for size in match["sizes"].split("x")[:-1]) <= MOST_IN_CONSTANT
+    return (
+        not floats_in_hex and prod(int(size) or 1 for size in match["sizes"].split("x")[:-1]) <= MAX_CONSTANT_ELEMENTS
+    )
 
 
 class _LocatingParser(Parser):

@@ -56,7 +56,7 @@ class Differentiable:
             self.dependencies[place] = frozenset()
         self._reached = sorted(frozenset().union(*self.dependencies))
         self._views = {weight.name: View() for weight in self.signature.weights}
-        self._halves: dict[tuple[int, ...], Halves] = {}
+        self._halves: dict[tuple[int, ...], ForwardBackward] = {}
 
     @cached_property
     def _forward_only(self) -> Program:
@@ -68,7 +68,7 @@ class Differentiable:
         if not wrt or not paddle.is_grad_enabled():
             return list(map(as_tensor, _run(self._forward_only, *self.arrays(tensors), seed)))
         if wrt not in self._halves:
-            self._halves[wrt] = Halves(self, wrt)
+            self._halves[wrt] = ForwardBackward(self, wrt)
         wanted = [tensors[place] for place in wrt]
         call = _Call(self._halves[wrt], tuple(tensors), seed)
         results, guard = list(_Node.apply(call, [_Anchor.apply(*wanted), *wanted])), partial(_need_alive, ref(call))
@@ -83,7 +83,7 @@ class Differentiable:
         return list(map(as_array, tensors[:count])), weights
 
 
-class Halves:
+class ForwardBackward:
     """The forward and the backward program, for the gradients of the arguments at the places `wrt`."""
 
     def __init__(self, whole: Differentiable, wrt: tuple[int, ...]):
@@ -99,7 +99,7 @@ class Halves:
 
 @dataclass
 class _Call:
-    halves: Halves
+    halves: ForwardBackward
     tensors: tuple[paddle.Tensor, ...]
     seed: int
 

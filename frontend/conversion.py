@@ -30,7 +30,7 @@ from .trees import leaves_of, map_leaves
 PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, paddle.dtype)
 Dims = Sequence[int | str | None]
 # Results that differ from eager mode's by more than this share of the largest one are not the same function's.
-MOST_ROUNDING = 0.05
+MAX_ROUNDING = 0.05
 
 
 class Refused(Error):
@@ -164,7 +164,7 @@ class Conversion:
             return
         finite = np.isfinite(ours) & np.isfinite(theirs)
         gap = np.max(np.abs(ours[finite] - theirs[finite]), initial=0)
-        if gap > MOST_ROUNDING * np.max(np.abs(theirs[finite]), initial=0.01):
+        if gap > MAX_ROUNDING * np.max(np.abs(theirs[finite]), initial=0.01):
             raise Error(f"its result {place}, as Paddle traces it, differs from eager mode's by up to {gap:.3g}")
 
 

@@ -16,7 +16,7 @@ from paddle.nn import Layer
 from ..dialects.errors import Error
 from .conversion import PLAIN
 
-DEEPEST_SETTING = 4  # containers and objects within each other
+MAX_SETTING_DEPTH = 4  # containers and objects within each other
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64, np.int64})
 _TAKEN_WHOLE = (Layer, ModuleType, FunctionType, MethodType, BuiltinFunctionType, *PLAIN, Enum)
 Names = tuple[str, ...]
@@ -59,7 +59,7 @@ def layer_key(layer: Layer, method: str) -> Hashable:
     )
 
 
-def setting_key(value: object, names: Names, depth: int = DEEPEST_SETTING) -> Hashable:
+def setting_key(value: object, names: Names, depth: int = MAX_SETTING_DEPTH) -> Hashable:
     """What code that uses only the attributes `names` can read from a value.
 
     For `self.config.scales[0]`, that is the whole list `scales`, and nothing else of `config`.

@@ -19,13 +19,13 @@ from .conversion import Conversion, Dims, Invocation, Refused
 from .situation import argument_key, layer_key, outer_values, setting_key
 from .trees import map_leaves, outline
 
-MOST_QUIET_CONVERSIONS = 16
-MOST_REMEMBERED_SHAPES = 4096
+MAX_QUIET_CONVERSIONS = 16
+MAX_REMEMBERED_SHAPES = 4096
 Axis = tuple[int, int]  # (which tensor argument, which of its axes)
 
 
 class StaticFunction(Wrapper):
-    """Keeps a conversion for each situation in which it is called: all that a trace depends on, apart from sizes."""
+    """Keeps a conversion for each cache_key in which it is called: all that a trace depends on, apart from sizes."""
 
     def __init__(self, function: Callable[..., object], input_spec: object, supplied: Supplied):
         update_wrapper(self, function, updated=())
@@ -33,7 +33,7 @@ class StaticFunction(Wrapper):
         self.function, self.input_spec, self.supplied = function, input_spec, supplied
         self.method_name: str = getattr(function, "__name__", "forward")
         self.conversions: dict[Hashable, list[Conversion]] = {}
-        self._fitting: dict[Hashable, Conversion] = {}  # by situation and sizes
+        self._fitting: dict[Hashable, Conversion] = {}  # by cache_key and sizes
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy of a layer converts itself anew."""
@@ -63,7 +63,7 @@ class StaticFunction(Wrapper):
         tensors = [leaf for leaf in leaves if isinstance(leaf, paddle.Tensor)]
         outer, names = outer_values(self.function)
         layers = _with_sublayers([each for each in (*leaves, *outer) if isinstance(each, Layer)])
-        situation = (
+        cache_key = (
             structure,
             tuple(map(argument_key, leaves)),
             tuple([setting_key(value, names) for value in outer]),
@@ -72,26 +72,26 @@ class StaticFunction(Wrapper):
         )
         buffers = [x for layer in layers for x in layer._buffers.values() if x is not None]
         sizes = tuple(tuple(x.shape) for x in (*tensors, *buffers))
-        if conversion := self._fitting.get((situation, sizes)) or self._find(situation, sizes, tensors):
+        if conversion := self._fitting.get((cache_key, sizes)) or self._find(cache_key, sizes, tensors):
             return conversion(tensors)
         try:
-            return self._convert(situation, Invocation(self.function, (args, kwargs), tensors, layers))
+            return self._convert(cache_key, Invocation(self.function, (args, kwargs), tensors, layers))
         except Error as error:
             raise Error(f"to_static cannot convert {self.__qualname__}: {error}") from error
 
-    def _find(self, situation: Hashable, sizes: Hashable, tensors: list[paddle.Tensor]) -> Conversion | None:
-        for conversion in self.conversions.get(situation, ()):
+    def _find(self, cache_key: Hashable, sizes: Hashable, tensors: list[paddle.Tensor]) -> Conversion | None:
+        for conversion in self.conversions.get(cache_key, ()):
             try:
                 conversion.need_fit(tensors)
             except Error:
                 continue
-            if len(self._fitting) > MOST_REMEMBERED_SHAPES:
+            if len(self._fitting) > MAX_REMEMBERED_SHAPES:
                 self._fitting.clear()
-            self._fitting[situation, sizes] = conversion
+            self._fitting[cache_key, sizes] = conversion
             return conversion
         return None
 
-    def _convert(self, situation: Hashable, call: Invocation) -> object:
+    def _convert(self, cache_key: Hashable, call: Invocation) -> object:
         """Takes the first choice of dynamic sizes that Paddle can trace, and that gives eager mode's results."""
         failure = None
         choices = _choices_of_dims(call.tensors) if self.input_spec is None else [self._given_dims(call)]
@@ -108,10 +108,10 @@ class StaticFunction(Wrapper):
             except Error as error:
                 failure = error
                 continue
-            self.conversions.setdefault(situation, []).append(conversion)
-            if sum(map(len, self.conversions.values())) == MOST_QUIET_CONVERSIONS:
+            self.conversions.setdefault(cache_key, []).append(conversion)
+            if sum(map(len, self.conversions.values())) == MAX_QUIET_CONVERSIONS:
                 warn(
-                    f"{self.__qualname__} has been compiled {MOST_QUIET_CONVERSIONS} times. A Python value that "
+                    f"{self.__qualname__} has been compiled {MAX_QUIET_CONVERSIONS} times. A Python value that "
                     "changes, or a size that Paddle cannot trace as dynamic, compiles it again",
                     stacklevel=3,
                 )

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..dialects.core.dtypes import FLOATS, Array, describe
-from ..dialects.errors import Error, need, plain, suggest
+from ..dialects.errors import Error, need, printable, suggest
 from ..dialects.ir.signature import Argument, Signature
 from ..dialects.shapes.dims import Dim, Expr, is_symbol, static, substitute, symbols
 
@@ -27,8 +27,8 @@ class ArgumentChecker:
             return positional
         names = [argument.name for argument in self.inputs]
         for name in named:
-            need(name in names, f"the program has no argument {plain(name)!r}; {suggest(name, names)}")
-            need(names.index(name) >= len(positional), f"the argument {plain(name)} is given twice")
+            need(name in names, f"the program has no argument {printable(name)!r}; {suggest(name, names)}")
+            need(names.index(name) >= len(positional), f"the argument {printable(name)} is given twice")
         rest = self.inputs[len(positional) :]
         for argument in rest:
             need(argument.name in named, f"the argument {argument} is not given")
@@ -141,16 +141,16 @@ def detached(results: Sequence[Array], arguments: Sequence[Array], saved: Collec
     Those that are `saved` for a backward program stay as they are, since a copy of an input would cost memory.
     """
     owners = {id(_owner(array)) for array in arguments}
-    plain: list[Array] = []
+    arrays: list[Array] = []
     for index, array in enumerate(results):
         if index in saved:
-            plain.append(next((plain[i] for i in range(index) if results[i] is array), array))
+            arrays.append(next((arrays[i] for i in range(index) if results[i] is array), array))
             continue
         owner = _owner(array)
         own = id(owner) not in owners and array.flags.c_contiguous and array.flags.writeable
-        plain.append(array if own and getattr(owner, "nbytes", None) == array.nbytes else np.array(array, order="C"))
+        arrays.append(array if own and getattr(owner, "nbytes", None) == array.nbytes else np.array(array, order="C"))
         owners.add(id(owner))
-    return plain
+    return arrays
 
 
 def _owner(array: object) -> object:

@@ -1,11 +1,11 @@
-"""The context in which a call runs at once, on arrays."""
+"""The handler in which a call runs at once, on arrays."""
 
 import numpy as np
 
 from ..dialects.core.control import ControlGradOp
 from ..dialects.core.dtypes import FLOATS, INT64, Array
 from ..dialects.core.grad_op import GradOp
-from ..dialects.core.handler import Context, Typed
+from ..dialects.core.handler import Handler, ResultType
 from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.traits import Broadcasts, HasBodies
@@ -17,7 +17,7 @@ from .kernels.reductions import sum_to
 from .kernels.registry import run_kernel, widen_arrays
 
 
-class Eager(Context):
+class Eager(Handler):
     unrolls = True
 
     def __init__(self, seed: int = 0):
@@ -34,7 +34,7 @@ class Eager(Context):
             return self._gradients(call.op, call)
         return call.op.unroll(call) if call.op.has(HasBodies) else super().emit(call)
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         return [self.wrap(array) for array in run_kernel(call.mapped(lambda tensor: tensor.value), types, self.seed)]
 
     def _gradients(self, op: GradOp, call: Call) -> list[Tensor]:

@@ -26,7 +26,7 @@ from .graph.views import POSITIONS
 
 T = TypeVar("T")
 VARIABLE = "XDSL_PADDLE_CACHE"
-MOST_BYTES = 2**28
+MAX_BYTES = 2**28
 SUFFIX = ".pdx"
 _SOURCES = ("dialects", "interp", "lowering", "native")  # all that the compiled code follows from
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -116,5 +116,5 @@ def _evict(place: Path) -> None:
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             os.unlink(path)

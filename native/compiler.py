@@ -18,10 +18,10 @@ from .graph.nodes import Block, Interpreted, Tiled
 from .kernels.launch import Routine
 from .kernels.stages import routines
 from .runtime.control import SHARED_LOOP
-from .runtime.driver import MOST_THREADS
+from .runtime.driver import MAX_THREADS
 from .runtime.function import NativeFunction
 from .runtime.plan import DRIVER
-from .schedule.loops import Nest
+from .schedule.loops import FusedKernel
 from .schedule.stages import schedule
 
 
@@ -51,7 +51,7 @@ class Compilation(NamedTuple):
 def _named_sources(block: Block, cpu: Cpu) -> Iterator[str]:
     """Layers repeat, and their kernels then have the same code, and get the same name."""
     names: dict[str, str] = {}
-    for nest in (stage for stage in block.walk() if isinstance(stage, Nest)):
+    for nest in (stage for stage in block.walk() if isinstance(stage, FusedKernel)):
         source = KernelWriter(nest, cpu).source()
         nest.name = names.setdefault(source, f"{ENTRY}{len(names)}")
     return (source.replace(f'@"{ENTRY}"', f'@"{name}"') for source, name in names.items())
@@ -75,8 +75,8 @@ class Executable(NativeFunction):
         if any(isinstance(stage, Tiled) for stage in stages):
             shared.add(SHARED_LOOP)
         addresses: dict[str | Routine, int] = {each: _shared_code(each, cpu).address(ENTRY) for each in shared}
-        addresses |= {stage.name: self._code.address(stage.name) for stage in stages if isinstance(stage, Nest)}
-        super().__init__(block, cpu, min(threads or default_threads(), MOST_THREADS), addresses)
+        addresses |= {stage.name: self._code.address(stage.name) for stage in stages if isinstance(stage, FusedKernel)}
+        super().__init__(block, cpu, min(threads or default_threads(), MAX_THREADS), addresses)
 
 
 def default_threads() -> int:

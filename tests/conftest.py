@@ -23,7 +23,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Native code shares even the smallest work among its threads."""
-    monkeypatch.setattr("xdsl_paddle.native.kernels.launch.LEAST_WORK", 1)
+    monkeypatch.setattr("xdsl_paddle.native.kernels.launch.MIN_WORK", 1)
 
 
 @pytest.fixture

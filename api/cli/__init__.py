@@ -6,9 +6,9 @@ import warnings
 
 import click
 
-from ...dialects.errors import Error, plain
+from ...dialects.errors import Error, printable
 from . import check, cost, draw, grad, kit, ops, prove, run
-from .common import BAD_INPUT, LONGEST_LINE
+from .common import BAD_INPUT, MAX_LINE_LENGTH
 
 
 class _Commands(click.Group):
@@ -20,7 +20,7 @@ class _Commands(click.Group):
                 warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
                 return super().invoke(ctx)
         except (Error, MemoryError) as error:
-            click.echo(f"error: {plain(str(error) or 'out of memory', LONGEST_LINE)}", err=True)
+            click.echo(f"error: {printable(str(error) or 'out of memory', MAX_LINE_LENGTH)}", err=True)
             ctx.exit(BAD_INPUT)
 
 

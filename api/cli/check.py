@@ -6,7 +6,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import within
+from ...dialects.errors import error_prefix
 from .. import checking
 from .common import (
     DIFFERENCE,
@@ -51,7 +51,7 @@ def check(
     other = load_other(against, options)
     for each in (program, other or program):
         each._need_weights()
-    with within(f"{model} against {against}" if against else model):
+    with error_prefix(f"{model} against {against}" if against else model):
         report = checking.check(program, other, wrt=wrt or None, keep=keep, target=target, budget=budget, seed=seed)
     print_verdict(report, output, as_json=as_json)
     sys.exit(0 if report.ok else DIFFERENCE)

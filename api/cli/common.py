@@ -15,7 +15,7 @@ import click
 
 from ...checker.prove.proof import Proof
 from ...checker.search.report import Report
-from ...dialects.errors import Error, need, plain, within
+from ...dialects.errors import Error, error_prefix, need, printable
 from ...dialects.ir.signature import main_function
 from ...formats.files import reading
 from ...formats.paths import program_file
@@ -26,7 +26,7 @@ from ..specializing import specialize
 from ..user_ops import UserOp
 
 DIFFERENCE, BAD_INPUT = 1, 2  # exit statuses
-LONGEST_LINE = 2000
+MAX_LINE_LENGTH = 2000
 OPS_MODULE = "users_ops"
 Command: TypeAlias = Callable[..., None]
 
@@ -42,7 +42,7 @@ class ModelOptions(TypedDict):
 
 def as_plain_text(lines: Sequence[str]) -> str:
     """Names come from files, and must not steer the terminal."""
-    return "\n".join(plain(line, LONGEST_LINE) for line in lines)
+    return "\n".join(printable(line, MAX_LINE_LENGTH) for line in lines)
 
 
 def spare_inputs(output: Path | str | None, *inputs: Path | str | None) -> None:
@@ -128,7 +128,7 @@ def load_model(model: str, dim: Sequence[str], weights: str | None, training: bo
         inputs = read().input_names
         sizes = {name: size for name, size in sizes.items() if name not in inputs}
     program = read({name: dims[name] for name in dims if name not in sizes})
-    with within(model):
+    with error_prefix(model):
         return specialize(program, sizes) if sizes else program
 
 

@@ -5,7 +5,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import within
+from ...dialects.errors import error_prefix
 from .common import ModelOptions, as_plain_text, load_model, model_options
 
 
@@ -15,6 +15,6 @@ from .common import ModelOptions, as_plain_text, load_model, model_options
 def cost(model: str, as_json: bool, **options: Unpack[ModelOptions]) -> None:
     """Count a program's arithmetic and memory. Give each dim a size or a bound, as in --dim batch=4."""
     program = load_model(model, **options)
-    with within(model):
+    with error_prefix(model):
         report = program.cost()
     click.echo(json.dumps(report.to_json()) if as_json else as_plain_text(str(report).split("\n")))

@@ -4,7 +4,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import need, within
+from ...dialects.errors import error_prefix, need
 from .. import drawing
 from ..transforms import decompose, vjp
 from .common import ModelOptions, keep_option, load_model, model_options, wrt_option
@@ -30,7 +30,7 @@ def draw(
     need(differentiate or not wrt, "--wrt applies to --grad")
     need(lower or not keep, "--keep applies to --decompose")
     program = load_model(model, **options)
-    with within(model):
+    with error_prefix(model):
         program = vjp(program, wrt or None) if differentiate else program
         program = decompose(program, keep) if lower else program
     drawing.draw(program, output)

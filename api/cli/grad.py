@@ -4,7 +4,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import within
+from ...dialects.errors import error_prefix
 from ...dialects.ir.signature import main_function
 from ...formats.onnx.write.legalize import onnx_target
 from ...lowering.decompose.target import Target
@@ -50,7 +50,7 @@ def grad(
     with progress_bar("load, differentiate, decompose", 3, "step") as bar:
         program = load_model(model, **options)
         bar.update()
-        with within(model):
+        with error_prefix(model):
             both = vjp(program, wrt or None)
             bar.update()
             low = decompose(

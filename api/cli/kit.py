@@ -13,7 +13,7 @@ import click
 
 from ...checker.kit.one_op import one_op_programs
 from ...checker.kit.targets import programs_for_op
-from ...dialects.errors import Error, need, within
+from ...dialects.errors import Error, error_prefix, need
 from ...dialects.ir.signature import main_function
 from ...lowering.decompose.target import as_target
 from .. import kit
@@ -55,7 +55,7 @@ def vectors(
         programs = [(name, module) for name in wanted for module in programs_for_op(name, chosen)]
     else:
         program = load_model(model, **options)
-        with within(model):
+        with error_prefix(model):
             low = decompose(with_gradients(program, wrt or None), target=chosen)
         programs = sorted(one_op_programs(main_function(low.module)), key=lambda pair: pair[0])
         wanted = [name for name, _ in programs]

@@ -8,7 +8,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import need, within
+from ...dialects.errors import error_prefix, need
 from ...dialects.pd import LIBRARY_OPS, PRIMITIVES
 from ...formats.paddle.read.importer import loadable
 from ...lowering.decompose.target import as_target
@@ -34,7 +34,7 @@ def ops(
         need(not (target or wrt or forward or any(options.values())), "these options apply to a MODEL")
         return _list_loadable(as_json)
     chosen, program = as_target(target), load_model(model, **options)
-    with within(model):
+    with error_prefix(model):
         found = needs((program if forward else with_gradients(program, wrt or None)).module, chosen)
     click.echo(json.dumps(asdict(found), indent=1) if as_json else as_plain_text(_lines(found)).replace("pd.", ""))
     sys.exit(DIFFERENCE if found.missing else 0)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import within
+from ...dialects.errors import error_prefix
 from .. import proving
 from .common import (
     DIFFERENCE,
@@ -43,7 +43,7 @@ def prove(
     need_npz(output)
     program = load_model(model, **options)
     other = load_other(against, options)
-    with within(f"{model} against {against}" if against else model):
+    with error_prefix(f"{model} against {against}" if against else model):
         proof = proving.prove(program, other, wrt or None, timeout=timeout)
     print_verdict(proof, output, as_json=as_json)
     sys.exit(EXIT_STATUS[proof.status])

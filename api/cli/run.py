@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 from ...dialects.core.dtypes import Array, describe
-from ...dialects.errors import need, within
+from ...dialects.errors import error_prefix, need
 from ...formats.arrays import in_call_order, read_arrays, write_arrays
 from ...interp.eager import Eager
 from .. import compiling
@@ -37,7 +37,7 @@ def run(
     spare_inputs(output, inputs)
     program = load_model(model, **options)
     arrays = _arguments(program, inputs)
-    with within(model), progress_bar("run", op_counts(program).total(), "op") as bar:
+    with error_prefix(model), progress_bar("run", op_counts(program).total(), "op") as bar:
         if native:
             fast = compiling.compile(program, threads=threads)
             results = fast(*arrays[: len(fast.input_names)], seed=seed)
@@ -62,7 +62,7 @@ def kernels(model: str, llvm: bool, profile: Path | None, threads: int | None, *
     need(profile or threads is None, "--threads applies to --profile")
     program = load_model(model, **options)
     arrays = _arguments(program, profile) if profile else []
-    with within(model):
+    with error_prefix(model):
         fast = compiling.compile(program, threads=threads)
         if llvm:
             return click.echo(fast.llvm_ir)
@@ -74,5 +74,5 @@ def _arguments(program: Program, inputs: Path) -> list[Array]:
     """The arrays of a file, and then the weights."""
     program._need_weights()
     named = read_arrays(inputs)
-    with within(inputs):
+    with error_prefix(inputs):
         return program._checker(in_call_order(named, program._signature.inputs), program.parameters)[0]

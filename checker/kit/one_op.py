@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.dtypes import read_type
-from ...dialects.core.handler import Context, Typed
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.ir.analysis import Analysis
@@ -46,14 +46,14 @@ def one_op_programs(func: FuncOp) -> list[tuple[str, ModuleOp]]:
     return list(programs.values())
 
 
-class _IntoBodies(Context):
+class _IntoBodies(Handler):
     """Finds the dims of the values in every body."""
 
     def __init__(self, facts: Facts, tensors: dict[SSAValue, Tensor]):
         super().__init__(facts)
         self.tensors = tensors
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         for body in bodies_of(call).values():
             if isinstance(body, BlockBody):
                 own = own_arguments(call)

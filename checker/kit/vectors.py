@@ -15,13 +15,13 @@ from ...dialects.errors import Error
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import returned
 from ..search.comparison import MARGIN, SHAKES
-from ..search.shapes import Sizes
+from ..search.runner import Runner, epsilon
+from ..search.shapes import DimValues
 from ..search.trials import Search
-from ..search.witness import Witness, epsilon
 
 SPECIAL_VALUES = (0.0, -0.0, 1, -1, 2.5, 1e-20, np.inf, -np.inf, np.nan)
 LONG = (37, 41, 43, 47, 53, 59)  # sizes past the width of vector units, and multiples of none
-MOST_ELEMENTS = 2**18  # in the inputs of the run at that size
+MAX_ELEMENTS = 2**18  # in the inputs of the run at that size
 
 
 class Vector(NamedTuple):
@@ -55,7 +55,7 @@ def as_arrays(results: object) -> list[Array]:
 
 def vectors(module: ModuleOp, budget: int, seed: int) -> Iterator[Vector]:
     """Over the classes of shapes and the kinds of value that `check` searches, then longer axes and special values."""
-    reference = Witness("reference", module, {})
+    reference = Runner("reference", module, {})
     search = Search(reference, reference, None, seed, as_equals=True)
     classes, _ = search.space.classes(budget, search.rng)
     plan = search.plan(classes) if reference.signature.inputs else [({}, "random")]
@@ -71,12 +71,12 @@ def vectors(module: ModuleOp, budget: int, seed: int) -> Iterator[Vector]:
                 break
 
 
-def _longer(search: Search, sizes: Sizes) -> Sizes | None:
+def _longer(search: Search, sizes: DimValues) -> DimValues | None:
     labels = list(dict.fromkeys(sizes.values()))
     pattern = tuple(size if size < 2 else 2 + labels.index(size) for size in sizes.values())
     search.space.candidates = sorted({*search.space.candidates, *LONG})
     longer = search.space.realise(pattern, least=LONG[0])
-    return longer if longer and prod(set(longer.values())) <= MOST_ELEMENTS else None
+    return longer if longer and prod(set(longer.values())) <= MAX_ELEMENTS else None
 
 
 def _sprinkled(x: Array, rng: np.random.Generator) -> Array:
@@ -85,7 +85,7 @@ def _sprinkled(x: Array, rng: np.random.Generator) -> Array:
     return np.asarray(np.where(rng.random(x.shape) < 0.4, rng.choice(SPECIAL_VALUES, x.shape), x), x.dtype)
 
 
-def vector_for(reference: Witness, inputs: Sequence[Array]) -> Vector:
+def vector_for(reference: Runner, inputs: Sequence[Array]) -> Vector:
     """An op that rounds may be off by `MARGIN` units in the last place.
 
     One that accumulates, or is a composite, may also be off by `MARGIN` times what rounding its inputs does.
@@ -108,7 +108,7 @@ def vector_for(reference: Witness, inputs: Sequence[Array]) -> Vector:
     return Vector(list(inputs), expected, tolerances)
 
 
-def _shaken_runs(reference: Witness, inputs: Sequence[Array]) -> list[list[Array]]:
+def _shaken_runs(reference: Runner, inputs: Sequence[Array]) -> list[list[Array]]:
     rng, runs = np.random.default_rng(0), list[list[Array]]()
     for _ in range(SHAKES):
         with suppress(Error), np.errstate(all="ignore"):

@@ -17,12 +17,12 @@ from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Signature, main_function
 from ...lowering.transforms.autodiff import differentiate
 from ..search.check import forward_part
-from ..search.witness import Witness
+from ..search.runner import Runner
 from .proof import Proof
 from .refuting import Hint, hint_at, refute
 from .trusted import claims
 from .trusted.composition import Part, decomposed_into_parts, same_gradients
-from .trusted.programs import Function
+from .trusted.programs import DecodedFunction
 from .trusted.terms import Term, Undecided
 from .trusted.values import Need
 from .trusted.world import OutOfTime
@@ -34,7 +34,7 @@ COMPOSED = (
     "the reverse walk, which joins the grad ops by the chain rule; `check` tests it",
     "the folds and the shape analysis between one op and the next; those within an op are proved",
 )
-MOST_AT_ONCE = 6  # grad ops in a program that is tried whole first
+MAX_GRAD_OPS_AT_ONCE = 6  # grad ops in a program that is tried whole first
 SHARE_OF_PROOFS = 0.8  # of the time; the rest is for finding a counterexample
 SHARE_OF_THE_WHOLE = 0.2  # of the time, where composition can follow
 SHARE_OF_A_PART = 0.05  # of the time, before a part is opened
@@ -66,7 +66,7 @@ class _Notes(claims.Listener):
     def refusal(self, op: str) -> None:
         self.refusals.append(f"{op} accepts the sizes that it gets from the inputs")
 
-    def stuck(self, place: claims.Place) -> None:
+    def stuck(self, place: claims.StuckPoint) -> None:
         with suppress(Undecided):
             if hint := hint_at(place, self.signature):
                 self.hints.append(hint)
@@ -91,7 +91,7 @@ class Attempts:
         moving = Signature.read(functions[1]).gradients.values() if claim is GRADIENT else ()
         notes = _Notes(Signature.read(functions[0]), moving, self.tick)
         try:
-            prove(*map(Function, functions), listener=notes, deadline=self._until(share))
+            prove(*map(DecodedFunction, functions), listener=notes, deadline=self._until(share))
         except (Undecided, RecursionError) as error:
             self.hints += notes.hints
             reason = "its terms nest too deeply" if isinstance(error, RecursionError) else str(error)
@@ -105,7 +105,7 @@ class Attempts:
             tuple(dict.fromkeys(notes.kinks)),
         )
 
-    def _or_refuted(self, proof: Proof, reference: Witness, other: Witness, share: float = 1) -> Proof:
+    def _or_refuted(self, proof: Proof, reference: Runner, other: Runner, share: float = 1) -> Proof:
         missing = [w for each in (reference, other) for w in each.signature.weights if w.name not in each.parameters]
         if missing or (proof and not proof.parts):
             return proof
@@ -114,7 +114,7 @@ class Attempts:
         found = refute(reference, other, hints, self._until(share), most, as_equals=proof.claim is EQUALITY)
         return proof if found is None else Proof("refuted", proof.claim, counterexample=found)
 
-    def equality(self, first: Witness, second: Witness) -> Proof:
+    def equality(self, first: Runner, second: Runner) -> Proof:
         def is_shared(name: str) -> bool:
             mine, theirs = first.parameters.get(name), second.parameters.get(name)
             return mine is theirs or np.array_equal(np.asarray(mine), np.asarray(theirs))
@@ -124,9 +124,9 @@ class Attempts:
         proof = self._tried(EQUALITY, prove, self.define(first.module), self.define(second.module), SHARE_OF_PROOFS)
         return self._or_refuted(proof, first, second)
 
-    def given_gradient(self, gradient: Witness) -> Proof:
+    def given_gradient(self, gradient: Runner) -> Proof:
         """Of a program that holds its gradients already. Its own outputs are the forward program."""
-        low = Witness("decomposition", self.lower(gradient.module), gradient.parameters)
+        low = Runner("decomposition", self.lower(gradient.module), gradient.parameters)
         try:
             forward = forward_part(gradient)
         except Error as error:
@@ -137,14 +137,14 @@ class Attempts:
         proof = self._tried(GRADIENT, claims.prove_gradient, self.define(forward.module), low.module, SHARE_OF_PROOFS)
         return self._or_refuted(proof, gradient, low)
 
-    def gradient(self, forward: ModuleOp, gradient: Witness, *, forward_rules: bool) -> Proof:
+    def gradient(self, forward: ModuleOp, gradient: Runner, *, forward_rules: bool) -> Proof:
         """`gradient` is what the reverse walk made of `forward`."""
-        low = Witness("decomposition", self.lower(gradient.module), gradient.parameters)
+        low = Runner("decomposition", self.lower(gradient.module), gradient.parameters)
         whole = partial(self._tried, GRADIENT, claims.prove_gradient, self.define(forward), low.module)
         names = [
             op.name for op in gradient.module.walk() if isinstance(op, PdOperation) and isinstance(op.SCHEMA, GradOp)
         ]
-        if len(names) <= MOST_AT_ONCE:
+        if len(names) <= MAX_GRAD_OPS_AT_ONCE:
             proof = whole(SHARE_OF_THE_WHOLE)
             proof = self._or_refuted(proof, gradient, low, self._share_used() + SHARE_OF_A_FIRST_SEARCH)
             if proof.status != "unknown":

@@ -16,16 +16,16 @@ from ..search.check import counterexample_of, forward_part
 from ..search.comparison import Difference
 from ..search.differences import NotSmooth, compare_with_differences
 from ..search.report import Counterexample
+from ..search.runner import Runner
 from ..search.trials import Search, Trial
 from ..search.values import EXACT, SMOOTH
-from ..search.witness import Witness
 from .trusted.algebra import at_most, atom, is_zero
-from .trusted.claims import Place
+from .trusted.claims import StuckPoint
 from .trusted.terms import Kind, Term, as_term
 from .trusted.world import world
 
 SIZE_STEPS = [3, *(2**bits for bits in range(3, 24))]
-MOST_ELEMENTS = 2**24  # in the inputs of one run
+MAX_ELEMENTS = 2**24  # in the inputs of one run
 BUDGET = 40  # classes of shapes
 
 
@@ -35,7 +35,7 @@ class Hint(NamedTuple):
     cotangent: tuple[int, tuple[int, ...]] | None = None  # which one to make 1 at one index, and 0 elsewhere
 
 
-def hint_at(place: Place, signature: Signature) -> Hint | None:
+def hint_at(place: StuckPoint, signature: Signature) -> Hint | None:
     """Small sizes, and values, that z3 takes to meet the assumptions under which a proof is stuck."""
     names = sorted(symbols(*(dim for argument in signature.arguments for dim in argument.shape)))
     sizes = [atom(Kind.SIZE, label=(name, "")) for name in names]
@@ -96,7 +96,7 @@ class _WithinTheClaim(Search):
 
     def hinted(self, hint: Hint) -> Iterator[Trial]:
         free = {name: hint.sizes.get(name, 2) for name in self.space.free}
-        if self.space.complete(free) is None or sum(map(prod, self.shapes(free).values())) > MOST_ELEMENTS:
+        if self.space.complete(free) is None or sum(map(prod, self.shapes(free).values())) > MAX_ELEMENTS:
             return
         names = [argument.name for argument in self.arguments]
         for regime in ("random", "positive"):
@@ -125,7 +125,7 @@ class _WithinTheClaim(Search):
 
 
 def refute(
-    reference: Witness, other: Witness, hints: Sequence[Hint], deadline: float, most: int | None, *, as_equals: bool
+    reference: Runner, other: Runner, hints: Sequence[Hint], deadline: float, most: int | None, *, as_equals: bool
 ) -> Counterexample | None:
     search = _WithinTheClaim(reference, other, forward_part(reference), seed=0, as_equals=as_equals)
     with np.errstate(all="ignore"):

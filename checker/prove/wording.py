@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ...dialects.errors import plain
+from ...dialects.errors import printable
 from .trusted.terms import Atom, Kind, Monomial, Rational, Term
 from .trusted.values import Need
 
-LONGEST = 160  # characters of a formula, beyond which words say it better
+MAX_FORMULA_LENGTH = 160  # characters of a formula, beyond which words say it better
 NEVER = "nothing is claimed"
 LETTERS = "ijklmnpqrstuvw"
 
@@ -42,7 +42,7 @@ class _Writer:
     def term(self, term: Term) -> str:
         ordered = sorted(term, key=lambda item: (item[1] < 0, not item[0], item[0]))
         text = " + ".join(self.monomial(*item) for item in ordered).replace("+ -", "- ") or "0"
-        if len(text) > LONGEST:
+        if len(text) > MAX_FORMULA_LENGTH:
             raise TooLong
         return text
 
@@ -63,13 +63,13 @@ class _Writer:
     def atom(self, atom: Atom) -> str:
         match atom.kind:
             case Kind.SIZE:
-                return plain(atom.label[0])
+                return printable(atom.label[0])
             case Kind.INDEX:
                 return self.letters.setdefault(atom, LETTERS[len(self.letters) % len(LETTERS)])
             case Kind.ELEMENT if atom in self.bare or not atom.args:
-                return plain(atom.label[0])
+                return printable(atom.label[0])
             case Kind.ELEMENT:
-                return f"{plain(atom.label[0])}[{', '.join(map(self.term, atom.args))}]"
+                return f"{printable(atom.label[0])}[{', '.join(map(self.term, atom.args))}]"
             case Kind.IS_ZERO | Kind.IS_POSITIVE:
                 return f"[{self.condition(atom.term)}]"
             case Kind.QUOTIENT:
@@ -116,7 +116,7 @@ def _reads_all(element: Atom) -> bool:
 def _condition_text(need: Need) -> str:
     """Such as `x1 != 0 (pd.divide)`. It is for all indices."""
     guards = need.guards
-    source = " and ".join(map(plain, _inputs_in(need.claim, *guards))) or "the sizes"
+    source = " and ".join(map(printable, _inputs_in(need.claim, *guards))) or "the sizes"
     if need.says and need.claim != 0:
         return f"what {need.op} gets from {source} {need.says}"
     try:
@@ -128,7 +128,7 @@ def _condition_text(need: Need) -> str:
             text = writer.condition(need.claim)
             if guards:
                 text += f" wherever {' and '.join(map(writer.condition, guards))}"
-        if len(text) <= LONGEST and "9223372036854775808" not in text:
+        if len(text) <= MAX_FORMULA_LENGTH and "9223372036854775808" not in text:
             return f"{text} ({need.op})"
     except TooLong:
         pass

@@ -1,4 +1,4 @@
-"""Sets up the witnesses, runs the search, and says what it found."""
+"""Sets up the runners, runs the search, and says what it found."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,16 +12,16 @@ from ...dialects.ir.functions import drop_cotangents, keep_results
 from ...dialects.ir.signature import main_function
 from .comparison import Difference, mismatches
 from .report import Counterexample, Report
+from .runner import Runner, epsilon
 from .shapes import class_of
 from .trials import Run, Search, Trial
-from .witness import Witness, epsilon
 
 Trail = Mapping[SSAValue, SSAValue]  # for each value of the reference, the one that stands for it in the other
 
 
-def check_witnesses(
-    reference: Witness,
-    other: Witness,
+def check_runners(
+    reference: Runner,
+    other: Runner,
     trail: Trail | None,
     budget: int,
     seed: int,
@@ -64,10 +64,10 @@ def counterexample_of(search: Search, trial: Trial, found: Difference, trail: Tr
     )
 
 
-def need_same_signature(first: Witness, second: Witness) -> None:
-    def types(witness: Witness) -> tuple[list[str], list[str]]:
-        results = map(read_type, witness.func.function_type.outputs)
-        inputs = map(read_type, witness.func.function_type.inputs.data[: len(witness.signature.inputs)])
+def need_same_signature(first: Runner, second: Runner) -> None:
+    def types(runner: Runner) -> tuple[list[str], list[str]]:
+        results = map(read_type, runner.func.function_type.outputs)
+        inputs = map(read_type, runner.func.function_type.inputs.data[: len(runner.signature.inputs)])
         # One program may know a result's size where the other does not.
         return [describe(*type) for type in inputs], [describe((None,) * len(sizes), dtype) for sizes, dtype in results]
 
@@ -78,27 +78,27 @@ def need_same_signature(first: Witness, second: Witness) -> None:
         )
 
 
-def forward_part(witness: Witness) -> Witness | None:
+def forward_part(runner: Runner) -> Runner | None:
     """The outputs of a gradient program, without its gradients."""
-    gradients = witness.signature.gradients
-    outputs = [index for index in range(len(witness.func.function_type.outputs)) if index not in gradients]
+    gradients = runner.signature.gradients
+    outputs = [index for index in range(len(runner.func.function_type.outputs)) if index not in gradients]
     if not gradients or not outputs:
         return None
-    module = witness.module.clone()
+    module = runner.module.clone()
     keep_results(func := main_function(module), outputs)
-    roles = (argument.role for argument in witness.signature.arguments)
+    roles = (argument.role for argument in runner.signature.arguments)
     read = any(role == "cotangent" and value.first_use for role, value in zip(roles, func.args, strict=True))
     need(not read, "its outputs depend on its cotangents, so it is no gradient program")
     drop_cotangents(func)
-    return Witness("forward", module, witness.parameters)
+    return Runner("forward", module, runner.parameters)
 
 
-def values_of(witness: Witness, inputs: Sequence[Array]) -> dict[SSAValue, Array]:
+def values_of(runner: Runner, inputs: Sequence[Array]) -> dict[SSAValue, Array]:
     values = dict[SSAValue, Array](
-        zip(witness.func.args, [*inputs, *(witness.parameters[w.name] for w in witness.signature.weights)], strict=True)
+        zip(runner.func.args, [*inputs, *(runner.parameters[w.name] for w in runner.signature.weights)], strict=True)
     )
     with suppress(Error):
-        witness(inputs, watch=lambda op, results: values.update(zip(op.results, results, strict=True)))
+        runner(inputs, watch=lambda op, results: values.update(zip(op.results, results, strict=True)))
     return values
 
 
@@ -106,7 +106,7 @@ def described(op: Operation, values: Mapping[SSAValue, Array]) -> str:
     return f"{op.name}({', '.join(describe(values[x].shape, values[x].dtype) for x in op.operands)})"
 
 
-def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inputs: list[Array]) -> str | None:
+def _first_parting(reference: Runner, other: Runner, trail: Trail | None, inputs: list[Array]) -> str | None:
     expected, actual = values_of(reference, inputs), values_of(other, inputs)
 
     if trail is not None:
@@ -116,12 +116,12 @@ def _first_parting(reference: Witness, other: Witness, trail: Trail | None, inpu
                 return described(op, expected)
         return None
     # Separate programs have no values in common, but a NaN or an infinity that only one has starts somewhere.
-    for witness, values, rival in ((other, actual, expected), (reference, expected, actual)):
+    for runner, values, rival in ((other, actual, expected), (reference, expected, actual)):
         if not all(np.isfinite(x).all() for x in rival.values()):
             continue
-        for op in witness.func.body.ops:
+        for op in runner.func.body.ops:
             if any(result in values and not np.isfinite(values[result]).all() for result in op.results):
-                return f"{described(op, values)} of {witness.name}, the first result that is not finite"
+                return f"{described(op, values)} of {runner.name}, the first result that is not finite"
     return None
 
 

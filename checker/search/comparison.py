@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.core.dtypes import FLOATS, HALVES, Array
 from ...dialects.errors import Error
-from .witness import Shaken, Witness, epsilon
+from .runner import RoundingNoise, Runner, epsilon
 
 SHAKES = 4
 MARGIN = 8  # on the rounding that shaking shows, and in units in the last place
@@ -43,7 +43,7 @@ def _all_finite(arrays: Sequence[Array], *, masked: bool) -> bool:
 
 
 def compare(
-    reference: Witness, other: Witness, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
+    reference: Runner, other: Runner, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
 ) -> Difference | None:
     """Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite."""
     masked = any(np.isinf(x).any() for x in inputs)
@@ -57,14 +57,14 @@ def compare(
     in_domain = _all_finite(expected, masked=masked) or (as_equals and not masked and _all_finite(actual, masked=False))
 
     @cache
-    def shaken(witness: Witness, salt: int) -> list[Array] | None:
+    def shaken(runner: Runner, salt: int) -> list[Array] | None:
         try:
-            return witness(inputs, Shaken(salt))
+            return runner(inputs, RoundingNoise(salt))
         except Error:  # a shaken value crossed a threshold, and changed a shape
             return None
 
-    def rounding(witness: Witness, result: int, base: Array, shakes: int) -> Array:
-        runs = (run[result] for salt in range(shakes) if (run := shaken(witness, salt)))
+    def rounding(runner: Runner, result: int, base: Array, shakes: int) -> Array:
+        runs = (run[result] for salt in range(shakes) if (run := shaken(runner, salt)))
         moves = [np.abs(run.astype(float) - base.astype(float)) for run in runs if run.shape == base.shape]
         return np.nan_to_num(np.max([np.zeros(base.shape), *moves], 0), nan=np.inf, posinf=np.inf)
 

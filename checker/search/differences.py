@@ -7,7 +7,7 @@ import numpy as np
 from ...dialects.core.dtypes import FLOATS, Array
 from ...dialects.errors import Error
 from .comparison import Difference
-from .witness import Precise, Witness
+from .runner import Precise, Runner
 
 STEP, TOLERANCE = 1e-6, 1e-4
 
@@ -16,7 +16,7 @@ class NotSmooth(Exception):
     """The point is near a kink or outside the domain, so differences say nothing."""
 
 
-def compare_with_differences(forward: Witness, gradient: Witness, inputs: Sequence[Array]) -> Difference | None:
+def compare_with_differences(forward: Runner, gradient: Runner, inputs: Sequence[Array]) -> Difference | None:
     """Compares along one random direction, and if that differs, halves the direction down to one element."""
     signature = gradient.signature
     arrays = [x.astype(float) if x.dtype in FLOATS else x for x in gradient.checker(inputs, gradient.parameters)[0]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.core.dtypes import Array, describe
-from ...dialects.errors import plain
+from ...dialects.errors import printable
 from ...formats.arrays import write_arrays
 
 
@@ -32,11 +32,11 @@ class Counterexample:
     def __str__(self) -> str:
         first, second = self.witnesses
         place = f" at {list(self.index)}" if self.index else ""
-        inputs = [(plain(name), array) for name, array in self.inputs.items()]
+        inputs = [(printable(name), array) for name, array in self.inputs.items()]
         rows = [*inputs, (first, self.expected), (second, self.actual)]
         width = max(len(name) for name, _ in rows)
         lines = [f"  {name:{width}}  {f'fails: {self.error}' if x is None else _shown(x)}" for name, x in rows]
-        lines.insert(-2, f"{plain(self.result)} differs{place}:")
+        lines.insert(-2, f"{printable(self.result)} differs{place}:")
         return "\n".join(["with the inputs", *lines, *([f"they first part at {self.op}"] if self.op else [])])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from warnings import warn
 
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...lowering.rules.rule import Rule
@@ -14,7 +14,7 @@ class _Watched(Rule):
         super().__init__(rule.op, rule.function)
         self.rule, self.was_used = rule, False
 
-    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         results = self.rule.apply(call, types)
         self.was_used |= results is not None
         return results

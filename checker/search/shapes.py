@@ -16,9 +16,9 @@ from ...dialects.shapes.dims import Dim, Expr, depends_on_data, evaluate, substi
 from ...dialects.shapes.facts import Requirement
 
 Pattern = tuple[int, ...]  # labels count from 2
-Sizes = dict[str, int]
+DimValues = dict[str, int]
 CANDIDATES = (2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 18, 24, 32, 48, 64, 96, 128, 224, 256, 320, 512)
-MOST_TRIES = 600
+MAX_TRIES = 600
 
 
 class ShapeSpace:
@@ -41,13 +41,13 @@ class ShapeSpace:
         constants = {abs(terms(r.left - r.right).get((), 0)) for r in self.requirements}
         self.candidates = sorted({*CANDIDATES, *(n + extra for n in constants for extra in (0, 1) if 1 < n < 2**16)})
 
-    def complete(self, sizes: Sizes) -> Sizes | None:
+    def complete(self, sizes: DimValues) -> DimValues | None:
         """All symbols' sizes from the free ones, if they are valid."""
         if not all(requirement.holds(sizes) for requirement in self.requirements):
             return None
         return {name: evaluate(dim, sizes) for name, dim in self.solved.items()}
 
-    def realise(self, pattern: Pattern, least: int = 2) -> Sizes | None:
+    def realise(self, pattern: Pattern, least: int = 2) -> DimValues | None:
         """The smallest sizes in a class, for the first dims. If it can, it leaves no tensor empty."""
         names = self.free[: len(pattern)]
         labels: dict[str, Dim] = {n: p if p < 2 else symbol(f"#{p}", 2) for n, p in zip(names, pattern, strict=True)}
@@ -73,13 +73,13 @@ class ShapeSpace:
                 return sizes if all(r.holds(sizes) for r in within(self.requirements)) else None
         return None
 
-    def _search(self, labels: list[str], requirements: list[Requirement], least: int) -> Sizes | None:
-        tries = iter(range(MOST_TRIES))
+    def _search(self, labels: list[str], requirements: list[Requirement], least: int) -> DimValues | None:
+        tries = iter(range(MAX_TRIES))
         due = {
             label: [r for r in requirements if max(symbols(r.left, r.right), default="") == label] for label in labels
         }
 
-        def extend(sizes: Sizes) -> Sizes | None:
+        def extend(sizes: DimValues) -> DimValues | None:
             if len(sizes) == len(labels):
                 return sizes
             label = labels[len(sizes)]
@@ -92,9 +92,9 @@ class ShapeSpace:
 
         return extend({})
 
-    def classes(self, budget: int, rng: np.random.Generator) -> tuple[list[Sizes], bool]:
+    def classes(self, budget: int, rng: np.random.Generator) -> tuple[list[DimValues], bool]:
         """Sizes for the free dims in up to `budget` classes, the most general first, and whether that is all."""
-        found: dict[Pattern, Sizes] = {(): {}}
+        found: dict[Pattern, DimValues] = {(): {}}
         exhaustive = True
         for _ in self.free:
             longer = ((*pattern, label) for pattern in found for label in range(max((1, *pattern)) + 2))
@@ -109,7 +109,7 @@ class ShapeSpace:
             classes.insert(1, larger)
         return classes, exhaustive
 
-    def lengthened(self, sizes: Sizes, length: int) -> Iterator[Sizes]:
+    def lengthened(self, sizes: DimValues, length: int) -> Iterator[DimValues]:
         """For each free dim, the sizes with that one long. If it cannot be so alone, all dims of its size are."""
         for name in self.free:
             alike = [other for other in sizes if sizes[other] == sizes[name]]
@@ -119,7 +119,7 @@ class ShapeSpace:
                     break
 
 
-def class_of(sizes: Sizes) -> Pattern:
+def class_of(sizes: DimValues) -> Pattern:
     listed = list(sizes.values())
     return tuple(size if size < 2 else 2 + listed.index(size) for size in listed)
 

@@ -13,8 +13,8 @@ from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.operation import PdOperation
 from .values import Rng
 
-LARGEST_CONSTANT = 1e15  # beyond it, a number stands for "no bound"
-MOST_ELEMENTS = 8  # of one constant
+MAX_CONSTANT = 1e15  # beyond it, a number stands for "no bound"
+MAX_ELEMENTS = 8  # of one constant
 PLANTED_ATTEMPTS = 3  # after them, integers are drawn as usual
 SHARE = 0.4  # of the elements of an input that are replaced
 
@@ -24,7 +24,7 @@ class SpecialValues:
 
     def __init__(self, forward: Analysis, programs: Sequence[Operation]):
         numbers = {number for program in programs for op in program.walk() for number in _numbers(op)}
-        usable = (number for number in numbers if abs(number) < LARGEST_CONSTANT)
+        usable = (number for number in numbers if abs(number) < MAX_CONSTANT)
         self.constants = sorted({signed for number in usable for signed in (number, -number)} | {0})
         self.masked = _scores(forward)
         self._turn = 0
@@ -57,7 +57,7 @@ def _numbers(op: Operation) -> list[float]:
     if not isinstance(op, PdOperation) or not op.SCHEMA.has(Constant):
         return []
     given = op.arguments()
-    return [float(number) for number in given.get("values", [given.get("value", 0)])[:MOST_ELEMENTS]]
+    return [float(number) for number in given.get("values", [given.get("value", 0)])[:MAX_ELEMENTS]]
 
 
 def _scores(forward: Analysis) -> set[str]:

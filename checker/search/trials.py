@@ -18,27 +18,27 @@ from ...dialects.shapes.dims import evaluate, symbols
 from ...lowering.decompose.decompose import decompose
 from .comparison import Difference, compare
 from .differences import NotSmooth, compare_with_differences
-from .shapes import ShapeSpace, Sizes
+from .runner import Runner
+from .shapes import DimValues, ShapeSpace
 from .special import SpecialValues
 from .values import ATTEMPTS, REGIMES, SMOOTH, draw_cotangent, draw_floats, draw_others, index_limits, plainer
-from .witness import Witness
 
-MOST_SHRINKS, MOST_LARGE_SHRINKS = 400, 20
+MAX_SHRINKS, MAX_LARGE_SHRINKS = 400, 20
 LARGE = 2**20  # elements, above which a program gets fewer runs
 LONG_AXES = (1100, 140)  # the first that keeps the tensors below LARGE is taken
-MOST_LONG_AXES = 4
+MAX_LONG_AXES = 4
 CONSTANT_RUNS = 4
-Run: TypeAlias = tuple[Sizes, str]  # the sizes of the free dims, and a regime
+Run: TypeAlias = tuple[DimValues, str]  # the sizes of the free dims, and a regime
 
 
 class Trial(NamedTuple):
-    sizes: Sizes  # of the free dims
+    sizes: DimValues  # of the free dims
     regime: str
     inputs: list[Array]
 
 
 class Search:
-    def __init__(self, reference: Witness, other: Witness, forward: Witness | None, seed: int, *, as_equals: bool):
+    def __init__(self, reference: Runner, other: Runner, forward: Runner | None, seed: int, *, as_equals: bool):
         """`forward` gives the outputs alone, if the witnesses are gradient programs."""
         self.reference, self.other, self.forward, self.as_equals = reference, other, forward, as_equals
         self.rng = np.random.default_rng(seed)
@@ -57,7 +57,7 @@ class Search:
         self.gave_numbers: set[bool] = set()  # for the inputs with no empty dim, whether any result was not NaN
         self.refusal = "no sizes were found that meet the program's requirements"
 
-    def plan(self, classes: list[Sizes]) -> list[Run]:
+    def plan(self, classes: list[DimValues]) -> list[Run]:
         """The general classes meet every kind of value, and the others take turns at them."""
         filled = [sizes for sizes in classes if 0 not in sizes.values()]
         weights = sum(np.size(array) for array in self.reference.parameters.values())
@@ -78,32 +78,32 @@ class Search:
             runs += [(sizes, "constants") for sizes in roomier] * CONSTANT_RUNS
         return runs
 
-    def _with_long_axes(self, general: Sizes) -> list[Sizes]:
+    def _with_long_axes(self, general: DimValues) -> list[DimValues]:
         """Some faults begin only past a block size or a bound."""
-        found: dict[tuple[str, ...], Sizes] = {}
+        found: dict[tuple[str, ...], DimValues] = {}
         for length in LONG_AXES:
             for sizes in self.space.lengthened(general, length):
                 if self._elements(sizes) < LARGE:
                     found.setdefault(tuple(name for name in sizes if sizes[name] != general[name]), sizes)
-        return list(found.values())[:MOST_LONG_AXES]
+        return list(found.values())[:MAX_LONG_AXES]
 
-    def _elements(self, free: Sizes) -> int:
+    def _elements(self, free: DimValues) -> int:
         """In all the tensors of a run whose sizes do not depend on data."""
         sizes = self.space.complete(free) or {}
         return sum(evaluate(x.size, sizes) for x in self.tensors if symbols(*x.shape) <= sizes.keys())
 
-    def shapes(self, free: Sizes) -> dict[int, tuple[int, ...]]:
+    def shapes(self, free: DimValues) -> dict[int, tuple[int, ...]]:
         """Of the inputs that are not cotangents."""
         sizes = self.space.complete(free) or {}
         chosen = ((i, a) for i, a in enumerate(self.arguments) if a.role != "cotangent" or not self.forward)
         return {index: tuple(evaluate(dim, sizes) for dim in argument.shape) for index, argument in chosen}
 
-    def _index_limits(self, free: Sizes) -> dict[str, int]:
+    def _index_limits(self, free: DimValues) -> dict[str, int]:
         """For each input that is an index, the size of the shortest axis that it indexes."""
         sizes = self.space.complete(free) or {}
         return {name: min(evaluate(dim, sizes) for dim in dims) for name, dims in self.limits.items() if dims}
 
-    def draw(self, free: Sizes, regime: str) -> Iterator[Trial]:
+    def draw(self, free: DimValues, regime: str) -> Iterator[Trial]:
         """Ever tamer inputs, to try until the reference accepts one."""
         shapes, sizes, limits = self.shapes(free), self.space.complete(free) or {}, self._index_limits(free)
         floats = [index for index in shapes if self.arguments[index].dtype in FLOATS]
@@ -150,7 +150,7 @@ class Search:
                 self.differenced += 1
         return trial._replace(inputs=inputs), difference
 
-    def run(self, free: Sizes, regime: str) -> tuple[Trial, Difference | None] | None:
+    def run(self, free: DimValues, regime: str) -> tuple[Trial, Difference | None] | None:
         for trial in self.draw(free, regime):
             try:
                 verdict = self.judge(trial)
@@ -164,7 +164,7 @@ class Search:
 
     def shrink(self, trial: Trial, difference: Difference, deadline: float = inf) -> tuple[Trial, Difference]:
         """Takes each smaller or plainer trial that still fails in the same way."""
-        tries = iter(range(MOST_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else MOST_LARGE_SHRINKS))
+        tries = iter(range(MAX_SHRINKS if sum(x.size for x in trial.inputs) < LARGE else MAX_LARGE_SHRINKS))
 
         def adopt(candidate: Trial) -> bool:
             nonlocal trial, difference

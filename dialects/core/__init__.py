@@ -1,1 +1,1 @@
-"""What makes an op of a Python function: tensors, schemas, traits, contexts and the tape."""
+"""What makes an op of a Python function: tensors, schemas, traits, handlers and the tape."""

@@ -10,7 +10,7 @@ from ..errors import Error, need
 from ..shapes.dims import Dim, Shape, symbols
 from .dtypes import FLOATS, DType, describe
 from .grad_op import GradOp, require_type
-from .handler import Context, Typed, current
+from .handler import Handler, ResultType, current
 from .params import BODY, INTS, OPERANDS, BodyFunction, Param
 from .schema import Arguments, Call, Schema, Step
 from .tape import Tape, pull_back
@@ -27,7 +27,7 @@ class ControlOp(Schema):
         super().__init__(name, params, ["out"], _TRAITS, returns_list=True)
 
     @abstractmethod
-    def own_arguments(self, call: Call) -> list[Typed]:
+    def own_arguments(self, call: Call) -> list[ResultType]:
         """The types of what a body takes before the captured operands, which hold on every trip."""
 
     @cached_property
@@ -78,7 +78,7 @@ class ControlGradOp(GradOp):
         return self.operands
 
     def check(self, call: Call, primals: Arguments) -> bool:
-        with Context(current().facts):
+        with Handler(current().facts):
             results = self.forward.expand(self.forward_call(call))
         given, of = call.args["g"], call.args["of"]
         need(len(given) == len(set(of)) and set(of) <= set(range(len(results))), "`of` must name a result for each g")
@@ -86,7 +86,7 @@ class ControlGradOp(GradOp):
             require_type(g, results[position])
         return True
 
-    def derive(self, call: Call, tape: Callable[[Context], Tape] = Tape) -> list[Tensor]:
+    def derive(self, call: Call, tape: Callable[[Handler], Tape] = Tape) -> list[Tensor]:
         """On arrays: every trip is recorded, so the result owes nothing to the rule."""
         forward = self.forward_call(call).mapped(current().alias)
         with tape(current()) as recording:
@@ -102,7 +102,7 @@ def bodies_of(call: Call) -> dict[str, BodyFunction]:
     return {param.name: call.args[param.name] for param in call.op.params if param.kind is BODY}
 
 
-def own_arguments(call: Call) -> list[Typed]:
+def own_arguments(call: Call) -> list[ResultType]:
     """For a call of an op with bodies, or of its grad op."""
     if isinstance(call.op, ControlGradOp):
         call = call.op.forward_call(call)
@@ -110,17 +110,17 @@ def own_arguments(call: Call) -> list[Typed]:
     return call.op.own_arguments(call)
 
 
-def infer_body(body: BodyFunction, types: Sequence[Typed]) -> list[Typed]:
+def infer_body(body: BodyFunction, types: Sequence[ResultType]) -> list[ResultType]:
     """What a body returns for arguments of these types. Nothing is learnt from it, since it may never run."""
-    with Context(current().facts.scope()) as inference:
-        return [Typed(x.shape, x.dtype) for x in body([inference.tensor(typed) for typed in types])]
+    with Handler(current().facts.scope()) as inference:
+        return [ResultType(x.shape, x.dtype) for x in body([inference.tensor(typed) for typed in types])]
 
 
 def with_captured(body: BodyFunction, captured: Sequence[Tensor]) -> BodyFunction:
     return lambda own: body([*own, *captured])
 
 
-class Horizon:
+class SymbolScope:
     """Tells the dims that can be computed here from those that arise later, inside a body."""
 
     def __init__(self) -> None:
@@ -130,23 +130,23 @@ class Horizon:
     def knows(self, *dims: Dim) -> bool:
         return symbols(*dims).isdisjoint(symbols(*self.facts.minted[self.count :]))
 
-    def visible(self, types: Sequence[Typed]) -> list[Typed]:
+    def visible(self, types: Sequence[ResultType]) -> list[ResultType]:
         """The types as they are seen from here: each dim that arose inside is a new symbol."""
         if len(self.facts.minted) == self.count:
             return list(types)
         hidden = {dim: None for typed in types for dim in typed.shape if not self.knows(dim)}
         names = {dim: self.facts.fresh() for dim in hidden}
-        return [Typed(tuple(names.get(dim, dim) for dim in typed.shape), typed.dtype) for typed in types]
+        return [ResultType(tuple(names.get(dim, dim) for dim in typed.shape), typed.dtype) for typed in types]
 
 
-def need_alike(what: str, first: Sequence[Typed], second: Sequence[Typed]) -> None:
+def need_alike(what: str, first: Sequence[ResultType], second: Sequence[ResultType]) -> None:
     """Their sizes may differ."""
     if [(len(t.shape), t.dtype) for t in first] != [(len(t.shape), t.dtype) for t in second]:
         one, other = (", ".join(describe(t.shape, t.dtype) for t in types) for types in (first, second))
         raise Error(f"{what} must agree in number, rank and dtype, but are ({one}) and ({other})")
 
 
-def carried_types(step: BodyFunction, initial: Sequence[Tensor]) -> list[Typed]:
+def carried_types(step: BodyFunction, initial: Sequence[Tensor]) -> list[ResultType]:
     """Types that a loop's carried values have on every trip. `step` gives the next values.
 
     Each dim is assumed fixed, and one that a trip changes becomes a new symbol, until no trip changes any other.
@@ -154,7 +154,7 @@ def carried_types(step: BodyFunction, initial: Sequence[Tensor]) -> list[Typed]:
     column become `[n, ?1]`, which a trip takes to `[n, ?1 + 1]`; `?1` was allowed to change, so that is the answer.
     """
     facts = current().facts
-    types = [Typed(x.shape, x.dtype) for x in initial]
+    types = [ResultType(x.shape, x.dtype) for x in initial]
     varying: set[Dim] = set()
     while True:
         after = infer_body(step, types)
@@ -168,6 +168,6 @@ def carried_types(step: BodyFunction, initial: Sequence[Tensor]) -> list[Typed]:
         names: dict[tuple[Dim, Dim], Dim] = {change: facts.fresh() for change in changes}
         varying = set(names.values())
         types = [
-            Typed(tuple(names.get(pair, pair[0]) for pair in zip(old.shape, new.shape, strict=True)), old.dtype)
+            ResultType(tuple(names.get(pair, pair[0]) for pair in zip(old.shape, new.shape, strict=True)), old.dtype)
             for old, new in zip(types, after, strict=True)
         ]

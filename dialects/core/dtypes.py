@@ -22,7 +22,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT32, FLOAT64}
 # Added one by one, a longer float32 sum than this drifts, so it is done in float64.
-LONGEST_PLAIN_SUM = 128
+MAX_PLAIN_SUM = 128
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
     BOOL: builtin.i1,

@@ -8,14 +8,14 @@ from typing import NamedTuple, TypeAlias, cast
 from ..errors import Error, need
 from ..shapes.dims import Shape
 from .dtypes import FLOATS, DType, describe
-from .handler import Context, Expansion, Typed, current, is_core_form
+from .handler import Expansion, Handler, ResultType, current, is_core_form
 from .late import ops
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
 from .tape import Tape, pull_back, reshaped, zeros_like
 from .tensor import Tensor
 from .traits import Random
-from .user_code import ours
+from .user_code import entry_point
 
 
 class shape_of(NamedTuple):
@@ -57,7 +57,7 @@ class GradOp(Schema):
             return replace(self.forward.names[saved.name], kind=SHAPE_OF)
         return Param(saved, TENSOR) if saved in self.forward.results else self.forward.names[saved]
 
-    @ours
+    @entry_point
     def __call__(self, *args: object, **kwargs: object) -> list[Tensor]:
         return current().run(self.bind(*args, **kwargs))
 
@@ -133,7 +133,7 @@ class GradOp(Schema):
 
     def check(self, call: Call, primals: Arguments) -> bool:
         """Require that each cotangent has its result's type. Tells whether the forward call is in core form."""
-        with Context(current().facts):
+        with Handler(current().facts):
             results = self.forward.expand(Call(self.forward, primals))
         if self.forward.returns_list:
             given, saved = call.args["g"], []
@@ -150,9 +150,9 @@ class GradOp(Schema):
         """Only the result types: `lowering` and `interp` each say for themselves what the values are."""
         primals = self.primals(call)
         self.check(call, primals)
-        return [Typed(x.shape, x.dtype) for x in flatten(primals[name] for name in self.wanted(call, primals))]
+        return [ResultType(x.shape, x.dtype) for x in flatten(primals[name] for name in self.wanted(call, primals))]
 
-    def derive(self, call: Call, tape: Callable[[Context], Tape] = Tape) -> list[Tensor]:
+    def derive(self, call: Call, tape: Callable[[Handler], Tape] = Tape) -> list[Tensor]:
         """Differentiate the forward body, by calling the grad ops of the ops in it."""
         missing = [name for name in self.operands if name not in self.names]
         if missing and any(param.name in self.forward.results for param in self.needs):
@@ -172,7 +172,7 @@ class GradOp(Schema):
         return pull_back(recording.steps, seeds, flatten(primals[name] for name in self.wanted(call, primals)))
 
 
-def require_type(tensor: Tensor, result: Tensor | Typed) -> None:
+def require_type(tensor: Tensor, result: Tensor | ResultType) -> None:
     """Require that a cotangent, or a saved result, has the type of the forward result."""
     if (tensor.dtype, tensor.ndim) != (result.dtype, len(result.shape)):
         raise Error(f"{tensor} does not match the forward result, {describe(result.shape, result.dtype)}")

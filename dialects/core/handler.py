@@ -1,4 +1,4 @@
-"""Where a call of an op goes. The same body infers shapes, builds IR or runs on arrays, as the context decides."""
+"""Where a call of an op goes. The same body infers shapes, builds IR or runs on arrays, as the handler decides."""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, Token
@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeGuard, cast
 from xdsl.ir import Operation
 
 from ..errors import Error, NotStatic, OpError
-from ..shapes.dims import LONGEST_DIM, Dim, Expr, Shape
+from ..shapes.dims import MAX_DIM_TEXT, Dim, Expr, Shape
 from ..shapes.facts import Facts
 from .dtypes import FLOATS, INT64, Array, DType
-from .tensor import MOST_FOLLOWED, Tensor, as_objects
+from .tensor import MAX_FOLLOWED_ELEMENTS, Tensor, as_objects
 from .traits import HasBodies
 
 if TYPE_CHECKING:
     from .schema import Call
 
-_CURRENT: ContextVar["Context"] = ContextVar("context")
-MOST_AXES = 32
+_CURRENT: ContextVar["Handler"] = ContextVar("handler")
+MAX_AXES = 32
 # What Python raises in a body that is given a rank or an attribute it cannot use.
 _MISUSE = (IndexError, ValueError, TypeError, ArithmeticError)
 
 
-class Typed(NamedTuple):
+class ResultType(NamedTuple):
     """What a primitive's function returns in place of a body: the type of a result."""
 
     shape: Shape
@@ -30,27 +30,27 @@ class Typed(NamedTuple):
     elements: Array | None = None
 
     @staticmethod
-    def of(tensor: Tensor) -> "Typed":
-        return Typed(tensor.shape, tensor.dtype, tensor.elements)
+    def of(tensor: Tensor) -> "ResultType":
+        return ResultType(tensor.shape, tensor.dtype, tensor.elements)
 
 
-Expansion: TypeAlias = list[Tensor] | list[Typed]
+Expansion: TypeAlias = list[Tensor] | list[ResultType]
 
 
-def is_core_form(results: Expansion) -> TypeGuard[list[Typed]]:
-    """Whether an op's function gave only types, and so leaves the values to the context."""
-    return not results or type(results[0]) is Typed
+def is_core_form(results: Expansion) -> TypeGuard[list[ResultType]]:
+    """Whether an op's function gave only types, and so leaves the values to the handler."""
+    return not results or type(results[0]) is ResultType
 
 
-def current() -> "Context":
+def current() -> "Handler":
     try:
         return _CURRENT.get()
     except LookupError:
         raise Error("ops work on traced tensors: call them in a function that pdx.trace runs") from None
 
 
-class Context:
-    """The plain context infers types: it expands every body and gives tensors no value.
+class Handler:
+    """The plain handler infers types: it expands every body and gives tensors no value.
 
     A call passes through `run`, then `emit`, and if it is a primitive in core form, `primitive`. A subclass
     overrides the step at which it wants to act.
@@ -61,7 +61,7 @@ class Context:
 
     def __init__(self, facts: Facts):
         self.facts = facts
-        self._tokens: list[Token[Context]] = []
+        self._tokens: list[Token[Handler]] = []
 
     def __enter__(self) -> Self:
         self._tokens.append(_CURRENT.set(self))
@@ -96,17 +96,17 @@ class Context:
         results = call.op.expand(call)
         return self.primitive(call, results) if is_core_form(results) else cast(list[Tensor], results)
 
-    def primitive(self, call: "Call", types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: "Call", types: list[ResultType]) -> list[Tensor]:
         return [self.tensor(typed) for typed in types]
 
-    def tensor(self, typed: Typed, value: object = None) -> Tensor:
+    def tensor(self, typed: ResultType, value: object = None) -> Tensor:
         shape, dtype, elements = typed
-        if len(shape) > MOST_AXES:
-            raise Error(f"a tensor has at most {MOST_AXES} axes, and this one would have {len(shape)}")
+        if len(shape) > MAX_AXES:
+            raise Error(f"a tensor has at most {MAX_AXES} axes, and this one would have {len(shape)}")
         for dim in shape:
-            if type(dim) is Expr and len(dim.text) > LONGEST_DIM:
+            if type(dim) is Expr and len(dim.text) > MAX_DIM_TEXT:
                 shape = tuple(self.facts.fresh() if other == dim else other for other in shape)
-        if elements is not None and any(len(str(dim)) > LONGEST_DIM for dim in elements.flat):
+        if elements is not None and any(len(str(dim)) > MAX_DIM_TEXT for dim in elements.flat):
             elements = None
         return Tensor(shape, dtype, self.facts, value, elements)
 
@@ -122,19 +122,19 @@ class Context:
             return list(known.flat)
         if tensor.dtype in FLOATS:
             raise Error(f"sizes must be integers, not {tensor}")
-        if not isinstance(count := tensor.size, int) or count > MOST_FOLLOWED:
+        if not isinstance(count := tensor.size, int) or count > MAX_FOLLOWED_ELEMENTS:
             raise NotStatic(f"a tensor of sizes must have a small, static length, and this is {tensor}")
         return [self.facts.fresh(signed=True) for _ in range(count)]
 
     def sizes(self, dims: Shape) -> Tensor:
         """An int64 vector that holds `dims`."""
-        return self.tensor(Typed((len(dims),), INT64, as_objects(dims, (len(dims),))))
+        return self.tensor(ResultType((len(dims),), INT64, as_objects(dims, (len(dims),))))
 
 
-class Relay(Context):
-    """A context that stands between the caller and another one, which in the end gives the tensors their values."""
+class ForwardingHandler(Handler):
+    """A handler that stands between the caller and another one, which in the end gives the tensors their values."""
 
-    def __init__(self, inner: Context):
+    def __init__(self, inner: Handler):
         super().__init__(inner.facts)
         self.inner, self.keeps_types, self.unrolls = inner, inner.keeps_types, inner.unrolls
 

@@ -9,17 +9,17 @@ from ..errors import Error, OpError, need
 from .complex import involves_complex
 from .dtypes import FLOAT32, HALVES
 from .grad_op import GradOp, Saved
-from .handler import Expansion, Typed, current
+from .handler import Expansion, ResultType, current
 from .params import AXIS, Param
 from .schema import Call, Schema, Step, Trait, widen
 from .streams import seeded
 from .tensor import Tensor
 from .traits import KeepsHalves, Primitive, ReturnsStatistics
-from .user_code import ours
+from .user_code import entry_point
 
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
-_RESULT_TYPES = frozenset({Tensor, Typed})
+_RESULT_TYPES = frozenset({Tensor, ResultType})
 
 
 class Op(Schema, Generic[R]):
@@ -42,7 +42,7 @@ class Op(Schema, Generic[R]):
         self.complex_form: Callable[..., object] | None = None  # what a call on complex tensors does
         self._along_one_axis = any(param.kind is AXIS for param in params)
 
-    @ours
+    @entry_point
     def __call__(self, *args: object, **kwargs: object) -> R:
         if involves_complex((*args, *kwargs.values())):
             if self.complex_form is None:
@@ -116,13 +116,13 @@ def op(
 
 def primitive(
     *traits: Trait, saves: Sequence[Saved] | None = None
-) -> Callable[[Callable[..., Tensor | Typed]], Op[Tensor]]:
-    """Declare an op that back ends implement. Its function returns `Typed`, or expands a form that is not core."""
+) -> Callable[[Callable[..., Tensor | ResultType]], Op[Tensor]]:
+    """Declare an op that back ends implement. Its function returns `ResultType`, or expands a form that is not core."""
     return lambda function: Op(function, (Primitive, *traits), saves=saves)
 
 
 def primitive_of_several(
     *traits: Trait, results: Sequence[str], saves: Sequence[Saved] | None = None
-) -> Callable[[Callable[..., Sequence[Tensor | Typed]]], Op[tuple[Tensor, ...]]]:
+) -> Callable[[Callable[..., Sequence[Tensor | ResultType]]], Op[tuple[Tensor, ...]]]:
     """`primitive`, for an op that has several results."""
     return lambda function: Op(function, (Primitive, *traits), saves=saves, results=results)

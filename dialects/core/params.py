@@ -35,7 +35,7 @@ BodyFunction: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 class Body(ABC):
-    """A block as an op's argument. A call of it runs its ops in the current context."""
+    """A block as an op's argument. A call of it runs its ops in the current handler."""
 
     @abstractmethod
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]: ...

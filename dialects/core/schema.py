@@ -84,10 +84,10 @@ class Schema(ABC):
 
     @abstractmethod
     def expand(self, call: Call) -> Expansion:
-        """The call in terms of other ops, in the current context, or else only the types of its results."""
+        """The call in terms of other ops, in the current handler, or else only the types of its results."""
 
     def unroll(self, call: Call) -> list[Tensor]:
-        """For an op with bodies: call them, in a context whose tensors hold arrays."""
+        """For an op with bodies: call them, in a handler whose tensors hold arrays."""
         raise Error(f"{self.name} cannot be unrolled")
 
     def carries_gradient(self, result: Tensor) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from ..shapes.dims import Shape
-from .handler import Context, Expansion, Relay, current
+from .handler import Expansion, ForwardingHandler, Handler, current
 from .late import ops
 from .params import TENSOR, Param
 from .schema import Call, Schema, Step
@@ -24,17 +24,17 @@ class _Alias(Schema):
 _ALIAS = _Alias("alias", [Param("x", TENSOR)], ["out"], (), returns_list=False)
 
 
-class Tape(Relay):
-    """Passes calls on to another context, and records them."""
+class Tape(ForwardingHandler):
+    """Passes calls on to another handler, and records them."""
 
-    def __init__(self, inner: Context):
+    def __init__(self, inner: Handler):
         super().__init__(inner)
         self.steps: list[Step] = []
 
     def emit(self, call: Call) -> list[Tensor]:
         if self.unrolls and call.op.has(HasBodies):
             return call.op.unroll(call)
-        # The inner context may hand back a tensor that exists already, and cotangents go by identity.
+        # The inner handler may hand back a tensor that exists already, and cotangents go by identity.
         results = [self.inner.alias(result) for result in super().emit(call)]
         self.steps.append(Step(call, results))
         return results
@@ -55,7 +55,7 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else x.reshape(shape)
 
 
-def told_apart(inputs: Sequence[Tensor], wanted: Collection[int]) -> list[Tensor]:
+def alias_inputs(inputs: Sequence[Tensor], wanted: Collection[int]) -> list[Tensor]:
     """One tensor may stand at several positions, and each that is wanted gets its own gradient."""
     return [current().alias(x) if position in wanted else x for position, x in enumerate(inputs)]
 

@@ -12,12 +12,12 @@ from ..shapes.dims import Dim, Expr, Shape, is_static, static
 from ..shapes.facts import Facts
 from .dtypes import INT32, INT64, Array, DType, describe
 from .late import ops
-from .user_code import DynamicFloat, for_user, in_user_code, ours
+from .user_code import DynamicFloat, entry_point, for_user, in_user_code
 
 if TYPE_CHECKING:
     from .schema import Call
 
-MOST_FOLLOWED = 32  # elements, in a tensor whose values the shape analysis follows
+MAX_FOLLOWED_ELEMENTS = 32  # elements, in a tensor whose values the shape analysis follows
 END = 2**63 - 1  # the bound of a slice that runs to the end
 
 
@@ -41,7 +41,7 @@ class Tensor:
         self._shape, self.dtype, self.facts, self.value = shape, dtype, facts, value
         self._elements = elements
         self._version = facts.equalities.version
-        self.source: Call | None = None  # the call that made it, where the context keeps that
+        self.source: Call | None = None  # the call that made it, where the handler keeps that
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +64,11 @@ class Tensor:
 
     @property
     def holds_sizes(self) -> bool:
-        return self.dtype in (INT32, INT64) and is_static(self.shape) and prod(static(*self.shape)) <= MOST_FOLLOWED
+        return (
+            self.dtype in (INT32, INT64)
+            and is_static(self.shape)
+            and prod(static(*self.shape)) <= MAX_FOLLOWED_ELEMENTS
+        )
 
     @property
     def ndim(self) -> int:
@@ -117,7 +121,7 @@ class Tensor:
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
 
-    @ours
+    @entry_point
     def __getitem__(self, key: object) -> "Tensor":
         """Takes integers, which may be 0-d tensors, slices, None and an ellipsis."""
         items = list(key) if isinstance(key, tuple) else [key]

@@ -163,7 +163,7 @@ def from_user(value: R) -> R:
     return _converted(value, DynamicSize, lambda size: size.dim)
 
 
-def users(function: Callable[P, R]) -> Callable[P, R]:
+def wrap_user_code(function: Callable[P, R]) -> Callable[P, R]:
     """A user's function, fit to be called from ours."""
 
     @wraps(function)
@@ -178,7 +178,7 @@ def users(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def ours(function: Callable[P, R]) -> Callable[P, R]:
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """A function of ours, fit to be called from a user's."""
 
     @wraps(function)

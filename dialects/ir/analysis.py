@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ..core.control import Horizon
-from ..core.handler import Context, Typed
+from ..core.control import SymbolScope
+from ..core.handler import Handler, ResultType
 from ..core.schema import Call, Step
 from ..core.tensor import Tensor, as_objects
 from ..shapes.dims import Dim
@@ -15,12 +15,12 @@ from .replay import replay
 from .signature import Argument, Signature
 
 
-class Symbolic(Context):
-    """A context whose tensors stand for SSA values, and have symbolic dims."""
+class Symbolic(Handler):
+    """A handler whose tensors stand for SSA values, and have symbolic dims."""
 
     def __init__(self, facts: Facts):
         super().__init__(facts)
-        self.inference = Context(facts)
+        self.inference = Handler(facts)
         self.tensors: dict[SSAValue, Tensor] = {}
 
     def declare(self, signature: Signature, values: Sequence[SSAValue]) -> list[Tensor]:
@@ -37,18 +37,18 @@ class Symbolic(Context):
         self.tensors[value] = Tensor(shape, argument.dtype, self.facts, value, elements)
         return self.tensors[value]
 
-    def define(self, typed: Typed, value: SSAValue, source: Call | None = None) -> Tensor:
+    def define(self, typed: ResultType, value: SSAValue, source: Call | None = None) -> Tensor:
         tensor = self.tensors[value] = self.tensor(typed, value)
         tensor.source = source
         return tensor
 
-    def infer(self, call: Call) -> list[Typed]:
+    def infer(self, call: Call) -> list[ResultType]:
         """The types of a call's results."""
         with self.inference:
-            horizon = Horizon()
+            scope = SymbolScope()
             results = self.inference.emit(call)
         # Symbols from inside a composite have no value out here.
-        return horizon.visible(list(map(Typed.of, results)))
+        return scope.visible(list(map(ResultType.of, results)))
 
     def elements(self, tensor: Tensor) -> Sequence[Dim]:
         """The same value gives the same symbols each time."""

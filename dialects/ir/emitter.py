@@ -1,4 +1,4 @@
-"""The context in which a call becomes an operation."""
+"""The handler in which a call becomes an operation."""
 
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from ..core.control import bodies_of, own_arguments, with_captured
 from ..core.dtypes import tensor_type
 from ..core.grad_op import GradOp
-from ..core.handler import Context, Typed, current
+from ..core.handler import Handler, ResultType, current
 from ..core.late import ops
 from ..core.params import BODY, SCALAR, SEED, SIZE, BodyFunction, Param
 from ..core.schema import Arguments, Call, Schema
@@ -40,7 +40,7 @@ class Emitter(Symbolic):
         self.before = self.terminator  # where new operations go
         self.location: LocationAttr = UNKNOWN_LOC
         self.size_values = SizeValues(facts, self._shape_at_definition, self._outer_size)
-        self.outer: Context | None = None  # for a body, the context of the op that it belongs to
+        self.outer: Handler | None = None  # for a body, the handler of the op that it belongs to
         self.in_loop = False
         self.captures: dict[Tensor, Tensor] = {}  # outer tensors, with the arguments that stand for them here
         self.rewritten: dict[SSAValue, Tensor] = {}  # for the block's old values, what takes their place
@@ -55,7 +55,7 @@ class Emitter(Symbolic):
         self.size_values.add(tensor, last_resort=argument.role == "cotangent")
         return tensor
 
-    def define(self, typed: Typed, value: SSAValue, source: Call | None = None) -> Tensor:
+    def define(self, typed: ResultType, value: SSAValue, source: Call | None = None) -> Tensor:
         tensor = super().define(typed, value, source)
         self.size_values.add(tensor)
         return tensor
@@ -66,7 +66,7 @@ class Emitter(Symbolic):
         self.size_values.add(tensor)
 
     def rewrite(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Replay the emitter's own block, in the current context. `finish` then removes what has been replaced."""
+        """Replay the emitter's own block, in the current handler. `finish` then removes what has been replaced."""
         return replay(self.block, inputs, self.rewritten)
 
     def reach(self, operation: Operation) -> None:
@@ -81,7 +81,7 @@ class Emitter(Symbolic):
             return super().emit(call)
         return self.primitive(call, self.infer(call))
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         regions: list[Region] = []
         if call.op.has(HasBodies):
             call = self._with_own_bodies(call)
@@ -132,7 +132,7 @@ class Emitter(Symbolic):
         operands: list[SSAValue],
         properties: dict[str, Attribute],
         regions: list[Region],
-        types: list[Typed],
+        types: list[ResultType],
     ) -> Operation:
         result_types = tuple(tensor_type(typed.shape, typed.dtype) for typed in types)
         old = self.before
@@ -169,7 +169,7 @@ class Emitter(Symbolic):
         if tensor not in self.captures:
             need(self.facts.is_within(tensor.facts), "a tensor from another trace, branch or loop is used here")
             value = self.block.insert_arg(tensor_type(tensor.shape, tensor.dtype), len(self.block.args))
-            self.captures[tensor] = self.define(Typed.of(tensor), value)
+            self.captures[tensor] = self.define(ResultType.of(tensor), value)
         return self.captures[tensor]
 
     def alias(self, tensor: Tensor) -> Tensor:
@@ -235,7 +235,7 @@ class Emitter(Symbolic):
 
 def close_over(
     functions: Mapping[str, BodyFunction],
-    own: Sequence[Typed],
+    own: Sequence[ResultType],
     emitter_for: Callable[[Block, Facts], Emitter] = Emitter,
     keeping: Sequence[Tensor] = (),
 ) -> Arguments:
@@ -263,12 +263,12 @@ def close_over(
     return {"captured": captured} | {name: BlockBody(name, Region(emitter.block)) for name, emitter in emitters.items()}
 
 
-def map_bodies(call: Call, context: Callable[[], Context]) -> Call:
-    """The call, with each body replayed through a context that `context` makes around the current one."""
+def map_bodies(call: Call, handler: Callable[[], Handler]) -> Call:
+    """The call, with each body replayed through a handler that `handler` makes around the current one."""
 
     def through(body: BodyFunction) -> BodyFunction:
         def run(own: Sequence[Tensor]) -> list[Tensor]:
-            with context():
+            with handler():
                 return body([*own, *call.args["captured"]])
 
         return run

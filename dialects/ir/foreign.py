@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.dtypes import read_type
-from ..core.handler import Expansion, Typed, current
+from ..core.handler import Expansion, ResultType, current
 from ..core.params import TENSORS, Param
 from ..core.schema import Call, Schema, Step
 from ..core.tensor import Tensor
@@ -47,10 +47,10 @@ def outer_values(operation: Operation) -> list[SSAValue]:
     return [value for value in used if not operation.is_ancestor(value.owner)]
 
 
-def unknown_type(type: Attribute, facts: Facts) -> Typed:
+def unknown_type(type: Attribute, facts: Facts) -> ResultType:
     """The type of a value of which nothing else is known."""
     try:
         sizes, dtype = read_type(type)
     except Error:
-        return Typed((), OPAQUE)
-    return Typed(tuple(facts.fresh() if size is None else size for size in sizes), dtype)
+        return ResultType((), OPAQUE)
+    return ResultType(tuple(facts.fresh() if size is None else size for size in sizes), dtype)

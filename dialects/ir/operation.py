@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..core.dtypes import DeclaredType, describe, read_type, tensor_type
 from ..core.grad_op import GradOp
-from ..core.handler import Context, Typed, current
+from ..core.handler import Handler, ResultType, current
 from ..core.params import BODY, SEED, SHAPE_OF, SIZE, SIZES, Body, Param
 from ..core.schema import Arguments, Call, Schema, flatten
 from ..core.tensor import Tensor
@@ -30,8 +30,8 @@ from .syntax import parse_operation, print_operation
 SEGMENTS = "operandSegmentSizes"
 
 
-class _NoFailingOps(Context):
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+class _NoFailingOps(Handler):
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if call.op.has(MayFail) or isinstance(call.op, GradOp):
             raise Error("it may fail")
         return super().primitive(call, types)
@@ -51,8 +51,8 @@ class SpeculatableIfSafe(ConditionallySpeculatable):
 
         assert isinstance(op, PdOperation)
         try:
-            with _NoFailingOps(facts) as context:
-                context.run(op.as_call(operand))
+            with _NoFailingOps(facts) as handler:
+                handler.run(op.as_call(operand))
         except Error:
             return False
         return not facts.requirements and not facts.minted
@@ -78,9 +78,9 @@ class PdOperation(irdl.IRDLOperation, HasCall):
                 given[name] = [SSAValue.get(item) for item in value]
             elif isinstance(value, list | Operation):
                 given[name] = tuple(value) if isinstance(value, list) else SSAValue.get(value)
-        with Context(Facts()) as context:
-            call = self.as_call(lambda value: unknown_tensor(value.type, context.facts), given)
-            types = [tensor_type(result.shape, result.dtype) for result in context.run(call)]
+        with Handler(Facts()) as handler:
+            call = self.as_call(lambda value: unknown_tensor(value.type, handler.facts), given)
+            types = [tensor_type(result.shape, result.dtype) for result in handler.run(call)]
         operands = {name: value for name, value in given.items() if isinstance(value, SSAValue | list)}
         if lifted := [name for name, value in call.args.items() if type(value) is Tensor and name not in operands]:
             raise OpError(self.name, f"{lifted[0]} must be an SSA value")
@@ -164,9 +164,9 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         try:
             if unknown := [name for name in self.attributes if "." not in name]:
                 raise OpError(self.name, f"{unknown[0]} is not written as an attribute of this op")
-            with Context(Facts()) as context:
-                call = self.as_call(lambda value: unknown_tensor(value.type, context.facts))
-                check_results(call, context.run(call), list(map(read_type, self.result_types)))
+            with Handler(Facts()) as handler:
+                call = self.as_call(lambda value: unknown_tensor(value.type, handler.facts))
+                check_results(call, handler.run(call), list(map(read_type, self.result_types)))
         except Error as error:
             # Whether a size is static may follow from other ops, so the analysis of the function decides.
             if not isinstance(error.__cause__, NotStatic):

@@ -1,4 +1,4 @@
-"""The one walk over a block. What it does is up to the current context: analyse, rewrite, copy, convert or run."""
+"""The one walk over a block. What it does is up to the current handler: analyse, rewrite, copy, convert or run."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -44,7 +44,7 @@ class BlockBody(Body):
 
 
 def _fits(x: Tensor, declared: DeclaredType) -> bool:
-    """A context that computes more precisely than the types say is at liberty to."""
+    """A handler that computes more precisely than the types say is at liberty to."""
     sizes, dtype = declared
     return x.ndim == len(sizes) and (x.dtype == dtype or not current().keeps_types)
 
@@ -54,7 +54,7 @@ def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor
 
     `values` gives the tensors for the outer values that the block uses, and receives those for its own.
     """
-    context = current()
+    handler = current()
     tensors = {} if values is None else values
     tensors.update(zip(block.args, inputs, strict=True))
 
@@ -66,9 +66,9 @@ def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor
     *operations, terminator = block.ops
     for operation in operations:
         try:
-            context.reach(operation)
+            handler.reach(operation)
             call = (operation if isinstance(operation, HasCall) else Foreign(operation)).as_call(tensor_of)
-            results = context.run(call)
+            results = handler.run(call)
             if len(results) != len(operation.results):
                 raise OpError(str(call), f"it has {len(results)} results, and {len(operation.results)} are declared")
         except OpError as error:
@@ -76,5 +76,5 @@ def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor
                 raise OpError(line_prefix(operation) + error.where, error.reason) from error.__cause__
             raise
         tensors.update(zip(operation.results, results, strict=True))
-    context.reach(terminator)
+    handler.reach(terminator)
     return list(map(tensor_of, terminator.operands))

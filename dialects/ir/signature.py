@@ -14,9 +14,9 @@ from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, BlockArgument
 
 from ..core.dtypes import INT32, INT64, DType, as_dtype, describe, read_type
-from ..core.handler import MOST_AXES
+from ..core.handler import MAX_AXES
 from ..core.user_code import from_user
-from ..errors import Error, need, plain, suggest
+from ..errors import Error, need, printable, suggest
 from ..shapes.dims import Dim, Expr, Shape, is_symbol, substitute, symbol, symbols
 from ..shapes.facts import Relation, Requirement
 from ..shapes.syntax import parse_dim
@@ -81,7 +81,7 @@ class Argument:
         if not isinstance(name, str) or not name:
             raise Error(f"an argument's name must be a string, not {name!r:.40}")
         if isinstance(dims, list | tuple):
-            need(len(dims) <= MOST_AXES, f"a tensor has at most {MOST_AXES} axes, and {name} has {len(dims)}")
+            need(len(dims) <= MAX_AXES, f"a tensor has at most {MAX_AXES} axes, and {name} has {len(dims)}")
         return Argument(name, read_dims(name, dims), as_dtype(dtype), role)
 
     @property
@@ -98,7 +98,7 @@ class Argument:
         return replace(self, role="input") if self.role == "cotangent" else self
 
     def __str__(self) -> str:
-        return f"{plain(self.name)}: {describe(tuple(self._dims()), self.dtype)}"
+        return f"{printable(self.name)}: {describe(tuple(self._dims()), self.dtype)}"
 
     def _dims(self) -> list[int | str]:
         return ["?" if dim == unnamed_dim(self.name, axis) else as_written(dim) for axis, dim in enumerate(self.shape)]

@@ -13,7 +13,7 @@ from ..shapes.dims import Atom, Dim, Expr, Shape, is_static, is_symbol, of_atom
 from ..shapes.facts import Facts
 
 
-class Place(NamedTuple):
+class DimSource(NamedTuple):
     """Where a dim can be read: an axis of a tensor, or one of its elements."""
 
     tensor: Tensor
@@ -33,7 +33,7 @@ class SizeValues:
         self.version = 0  # of the equalities by which these are indexed
         self.holding: dict[Shape, Tensor] = {}  # int64 vectors, by their elements
         self.shaped: dict[Shape, Tensor] = {}  # tensors, by their shape
-        self.places: dict[Dim, Place] = {}
+        self.places: dict[Dim, DimSource] = {}
 
     def add(self, tensor: Tensor, *, last_resort: bool = False) -> None:
         """A cotangent is a last resort, since a forward op must not come to depend on one."""
@@ -45,12 +45,12 @@ class SizeValues:
             self.shaped.setdefault(shape, tensor)
         for axis, dim in enumerate(shape):
             if not last_resort or is_symbol(dim):
-                self.places.setdefault(dim, Place(tensor, axis, True))
+                self.places.setdefault(dim, DimSource(tensor, axis, True))
         if elements is not None:
             for index, dim in enumerate(elements.flat):
                 # Only what cannot be computed is looked up, so that equal sizes are always built the same way.
                 if is_symbol(dim):
-                    self.places.setdefault(dim, Place(tensor, index, False))
+                    self.places.setdefault(dim, DimSource(tensor, index, False))
             if tensor.ndim == 1 and tensor.dtype == INT64:
                 self.holding.setdefault(tuple(elements), tensor)
 

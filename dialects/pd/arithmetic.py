@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.dtypes import BOOL, FLOATS, DType
 from ..core.grad_op import shape_of
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import Op, op, primitive
 from ..core.params import Number, Scalar
 from ..core.tensor import Tensor
@@ -20,7 +20,7 @@ from .sources import scalar
 from .unary import round
 
 
-def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Tensor | Typed:
+def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Tensor | ResultType:
     """Booleans count as 0 and 1."""
     if common_dtype(x, y) == BOOL:
         return function(x.astype("int8"), y.astype("int8")).astype(BOOL)
@@ -28,25 +28,25 @@ def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: OnSizes | Non
 
 
 @primitive(Elementwise, Broadcasts, saves=[shape_of("x"), shape_of("y")])
-def add(x: Tensor, y: Tensor) -> Tensor | Typed:
+def add(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x + y`."""
     return _numeric(add, x, y, operator.add)
 
 
 @primitive(Elementwise, Broadcasts, saves=[shape_of("x"), shape_of("y")])
-def subtract(x: Tensor, y: Tensor) -> Tensor | Typed:
+def subtract(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x - y`."""
     return _numeric(subtract, x, y, operator.sub)
 
 
 @primitive(Elementwise, Broadcasts)
-def multiply(x: Tensor, y: Tensor) -> Tensor | Typed:
+def multiply(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x * y`."""
     return _numeric(multiply, x, y, operator.mul)
 
 
 @primitive(Elementwise, Broadcasts, Costly, saves=[shape_of("x"), "y", "out"])
-def divide(x: Tensor, y: Tensor) -> Tensor | Typed:
+def divide(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x / y`. Core form: floating point; integers are divided as float32."""
     return pointwise(x, y) if common_dtype(x, y) in FLOATS else as_float(x) / as_float(y)
 
@@ -56,7 +56,7 @@ def _floor_divide_sizes(a: Dim, b: Dim) -> "Dim | None":
 
 
 @primitive(Elementwise, Broadcasts, MayFail, NoGradient)
-def floor_divide(x: Tensor, y: Tensor) -> Tensor | Typed:
+def floor_divide(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x / y`, rounded down. Core form: integers; dividing one by 0 is an error."""
     if common_dtype(x, y) not in FLOATS:
         return _numeric(floor_divide, x, y, _floor_divide_sizes)
@@ -65,19 +65,19 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor | Typed:
 
 
 @primitive(Elementwise, Broadcasts, Exact)
-def remainder(x: Tensor, y: Tensor) -> Tensor | Typed:
+def remainder(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """What is left of `x` after `floor_divide`; exact, and with the sign of `y`. Core form: floating point."""
     return pointwise(x, y) if common_dtype(x, y) in FLOATS else x - x // y * y
 
 
 @primitive(Elementwise, Broadcasts, Costly)
-def elementwise_pow(x: Tensor, y: Tensor) -> Tensor | Typed:
+def elementwise_pow(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x` to the power `y`, with the special values of C's `pow`. Integer powers are truncated."""
     return _numeric(elementwise_pow, x, y)
 
 
 @primitive(Elementwise, Broadcasts, Exact)
-def maximum(x: Tensor, y: Tensor) -> Tensor | Typed:
+def maximum(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """The larger one, or NaN if either is. At a tie, each gets half of the gradient."""
     return _numeric(maximum, x, y, largest)
 

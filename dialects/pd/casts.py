@@ -2,7 +2,7 @@
 
 from ..core.dtypes import DType
 from ..core.grad_op import shape_of
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Elementwise, Exact, MovesData, NoGradient
@@ -11,15 +11,15 @@ from .logic import isinf, where
 
 
 @primitive(Elementwise, saves=[shape_of("x")])
-def cast(x: Tensor, dtype: DType) -> Tensor | Typed:
+def cast(x: Tensor, dtype: DType) -> Tensor | ResultType:
     """`x` as `dtype`. Floats round to the nearest float, truncate to integers, and are true unless they are 0."""
     return following(x.shape, dtype, lambda sizes: sizes, x)
 
 
 @primitive(Elementwise, Exact, NoGradient)
-def share_data(x: Tensor) -> Tensor | Typed:
+def share_data(x: Tensor) -> Tensor | ResultType:
     """`x` itself. No gradient passes through, which matters only to a later `vjp`; this is Paddle's `detach`."""
-    return Typed(x.shape, x.dtype, x.elements)
+    return ResultType(x.shape, x.dtype, x.elements)
 
 
 @op(MovesData, saves=[])

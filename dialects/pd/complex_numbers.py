@@ -14,7 +14,7 @@ from ..core.schema import flatten
 from ..core.tape import zeros_like
 from ..core.tensor import Tensor
 from ..core.traits import MovesData
-from ..core.user_code import ours
+from ..core.user_code import entry_point
 from ..errors import need
 from . import arithmetic, casts, indexing, linalg, logic, movement, reduction, scans, sources, unary, views
 from .constraints import as_float, require_equal
@@ -22,32 +22,32 @@ from .contraction import einsum
 from .trigonometry import atan2, cos, sin
 
 
-@ours
+@entry_point
 def complex(real: object, imag: object) -> Tensor:
     """The complex tensor with these parts, which broadcast."""
     first = lift(real, imag if isinstance(imag, Tensor) else None)
     return Complex(*movement.broadcast_tensors([first, lift(imag, first)]))
 
 
-@ours
+@entry_point
 def real(x: Tensor) -> Tensor:
     """The real part."""
     return x.real if isinstance(x, Complex) else x
 
 
-@ours
+@entry_point
 def imag(x: Tensor) -> Tensor:
     """The imaginary part, which is 0 for a real tensor."""
     return x.imag if isinstance(x, Complex) else zeros_like(x)
 
 
-@ours
+@entry_point
 def conj(x: Tensor) -> Tensor:
     """The complex conjugate."""
     return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
 
 
-@ours
+@entry_point
 def as_complex(x: Tensor) -> Tensor:
     """The last axis of `x`, of size 2, holds the parts."""
     need(x.ndim, "as_complex needs a last axis of size 2")
@@ -56,7 +56,7 @@ def as_complex(x: Tensor) -> Tensor:
     return Complex(pairs[..., 0], pairs[..., 1])
 
 
-@ours
+@entry_point
 def as_real(x: Tensor) -> Tensor:
     """The parts, along a new last axis."""
     return movement.stack([real(x), imag(x)], -1)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core.dtypes import FLOAT32, FLOATS, DType
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.tensor import Tensor, as_objects
 from ..errors import Error
 from ..shapes.dims import Dim, Shape
@@ -73,21 +73,21 @@ def replaced(shape: Sequence[Dim], axis: int, *dims: Dim) -> Shape:
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
-def following(shape: Shape, dtype: DType, function: Callable[..., object] | None, *operands: Tensor) -> Typed:
+def following(shape: Shape, dtype: DType, function: Callable[..., object] | None, *operands: Tensor) -> ResultType:
     """A result type. If the operands hold known sizes, `function` computes on those as on NumPy arrays."""
     if not function or dtype.kind != "i":
-        return Typed(shape, dtype)
+        return ResultType(shape, dtype)
     elements = [operand.elements for operand in operands]
     if any(known is None for known in elements) or not Tensor(shape, dtype, current().facts).holds_sizes:
-        return Typed(shape, dtype)
+        return ResultType(shape, dtype)
     dims = np.asarray(function(*elements), object).ravel()
     limits = np.iinfo(dtype)
     wraps = any(dim is None or (isinstance(dim, int) and not limits.min <= dim <= limits.max) for dim in dims)
-    return Typed(shape, dtype, None if wraps else as_objects(dims, shape))
+    return ResultType(shape, dtype, None if wraps else as_objects(dims, shape))
 
 
-def pointwise(x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Typed:
+def pointwise(x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> ResultType:
     shape, dtype = broadcast_shape(x.shape, y.shape), common_dtype(x, y)
     if on_sizes and dtype.kind == "i":
         return following(shape, dtype, np.frompyfunc(on_sizes, 2, 1), x, y)
-    return Typed(shape, dtype)
+    return ResultType(shape, dtype)

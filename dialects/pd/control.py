@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.control import ControlOp, Horizon, carried_types, infer_body, need_alike, with_captured
+from ..core.control import ControlOp, SymbolScope, carried_types, infer_body, need_alike, with_captured
 from ..core.dtypes import BOOL
-from ..core.handler import Expansion, Typed, current
+from ..core.handler import Expansion, ResultType, current
 from ..core.params import BODY, OPERANDS, BodyFunction, Mask, Param, lift
 from ..core.schema import Call
 from ..core.streams import Streams, TripStreams, current_streams
 from ..core.tensor import Tensor
 from ..core.trees import leaves, like, outline
-from ..core.user_code import ours, users
+from ..core.user_code import entry_point, wrap_user_code
 from ..errors import Error, need
 from ..ir.emitter import close_over
 from ..shapes.dims import Dim, static
@@ -28,7 +28,7 @@ def _list_param(name: str) -> Param:
 class If(ControlOp):
     """The results of `if_true(*captured)` if the 0-d `condition` holds, and otherwise those of `if_false`."""
 
-    def own_arguments(self, call: Call) -> list[Typed]:
+    def own_arguments(self, call: Call) -> list[ResultType]:
         return []
 
     def expand(self, call: Call) -> Expansion:
@@ -36,13 +36,13 @@ class If(ControlOp):
         require_rank(condition, 0)
         if (known := condition.elements) is not None:
             return call.args["if_true" if known.item() else "if_false"](captured)
-        horizon = Horizon()
+        scope = SymbolScope()
         yes, no = (infer_body(with_captured(call.args[name], captured), []) for name in ("if_true", "if_false"))
         need_alike("the results of the two branches", yes, no)
         shapes = [list(zip(a.shape, b.shape, strict=True)) for a, b in zip(yes, no, strict=True)]
         either = {(a, b): a if a == b else current().facts.fresh() for pairs in shapes for a, b in pairs}
-        return horizon.visible(
-            [Typed(tuple(map(either.__getitem__, pairs)), a.dtype) for pairs, a in zip(shapes, yes, strict=True)]
+        return scope.visible(
+            [ResultType(tuple(map(either.__getitem__, pairs)), a.dtype) for pairs, a in zip(shapes, yes, strict=True)]
         )
 
     def unroll(self, call: Call) -> list[Tensor]:
@@ -52,13 +52,13 @@ class If(ControlOp):
 class While(ControlOp):
     """`while test(*carried, *captured): carried = body(*carried, *captured)`. A carried value may change its sizes."""
 
-    def own_arguments(self, call: Call) -> list[Typed]:
+    def own_arguments(self, call: Call) -> list[ResultType]:
         return carried_types(with_captured(call.args["body"], call.args["captured"]), call.args["carried"])
 
     def expand(self, call: Call) -> Expansion:
         types = self.own_arguments(call)
         verdict = infer_body(with_captured(call.args["test"], call.args["captured"]), types)
-        need(verdict == [Typed((), BOOL)], "its test must give one 0-d boolean")
+        need(verdict == [ResultType((), BOOL)], "its test must give one 0-d boolean")
         return types
 
     def unroll(self, call: Call) -> list[Tensor]:
@@ -75,7 +75,7 @@ class Scan(ControlOp):
     have the shape that it has on the first trip.
     """
 
-    def own_arguments(self, call: Call) -> list[Typed]:
+    def own_arguments(self, call: Call) -> list[ResultType]:
         return scan_arguments(
             with_captured(call.args["body"], call.args["captured"]), call.args["carried"], call.args["xs"]
         )
@@ -84,11 +84,11 @@ class Scan(ControlOp):
         count = len(call.args["carried"])
         return [*self.own_arguments(call)[:count], *self._stacked_types(call)]
 
-    def _stacked_types(self, call: Call) -> list[Typed]:
+    def _stacked_types(self, call: Call) -> list[ResultType]:
         carried, xs = call.args["carried"], call.args["xs"]
-        horizon, first = Horizon(), [*(Typed(x.shape, x.dtype) for x in carried), *map(_row_type, xs)]
+        scope, first = SymbolScope(), [*(ResultType(x.shape, x.dtype) for x in carried), *map(_row_type, xs)]
         ys = infer_body(with_captured(call.args["body"], call.args["captured"]), first)[len(carried) :]
-        return [Typed((trip_count(xs), *y.shape), y.dtype) for y in horizon.visible(ys)]
+        return [ResultType((trip_count(xs), *y.shape), y.dtype) for y in scope.visible(ys)]
 
     def unroll(self, call: Call) -> list[Tensor]:
         carried, xs, captured = call.args["carried"], call.args["xs"], call.args["captured"]
@@ -110,11 +110,11 @@ def trip_count(xs: Sequence[Tensor]) -> Dim:
     return require_equal(*(x.shape[0] for x in xs))
 
 
-def _row_type(x: Tensor) -> Typed:
-    return Typed(x.shape[1:], x.dtype)
+def _row_type(x: Tensor) -> ResultType:
+    return ResultType(x.shape[1:], x.dtype)
 
 
-def scan_arguments(body: BodyFunction, carried: Sequence[Tensor], xs: Sequence[Tensor]) -> list[Typed]:
+def scan_arguments(body: BodyFunction, carried: Sequence[Tensor], xs: Sequence[Tensor]) -> list[ResultType]:
     trip_count(xs)
     rows = list(map(_row_type, xs))
 
@@ -153,10 +153,12 @@ def emit_while(test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor]
         return _emit_while(test, body, carried, types)
     counter = full((), 0, "int64")
     test, body = _with_own_draws(test, counts=False), _with_own_draws(body)
-    return _emit_while(test, body, [counter, *carried], [Typed((), counter.dtype), *types])[1:]
+    return _emit_while(test, body, [counter, *carried], [ResultType((), counter.dtype), *types])[1:]
 
 
-def _emit_while(test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor], types: list[Typed]) -> list[Tensor]:
+def _emit_while(
+    test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor], types: list[ResultType]
+) -> list[Tensor]:
     return current().run(Call(WHILE, {"carried": list(carried)} | close_over({"test": test, "body": body}, types)))
 
 
@@ -167,7 +169,7 @@ def emit_scan(
         types = scan_arguments(body, carried, xs)
     counters = [full((), 0, "int64")] if trial.count and current_streams() else []
     if counters:
-        body, types = _with_own_draws(body), [Typed((), counters[0].dtype), *types]
+        body, types = _with_own_draws(body), [ResultType((), counters[0].dtype), *types]
     args = {"carried": [*counters, *carried], "xs": list(xs), "reverse": reverse} | close_over({"body": body}, types)
     return current().run(Call(SCAN, {name: args[name] for name in SCAN.names}))[len(counters) :]
 
@@ -199,7 +201,7 @@ def _next_values(returned: object, before: object) -> list[Tensor]:
     return [lift(value, old) for value, old in zip(leaves(returned), leaves(before), strict=True)]
 
 
-@ours
+@entry_point
 def cond(condition: object, if_true: Callable[[], object], if_false: Callable[[], object]) -> Any:
     """`if_true() if condition else if_false()`, decided when the program runs.
 
@@ -210,7 +212,7 @@ def cond(condition: object, if_true: Callable[[], object], if_false: Callable[[]
 
     def branch(function: Callable[[], object]) -> BodyFunction:
         def body(_: Sequence[Tensor]) -> list[Tensor]:
-            trees.append(users(function)())
+            trees.append(wrap_user_code(function)())
             first, last = outline(trees[0]), outline(trees[-1])
             need(first == last, f"the two branches must return the same structure, not {first} and {last}")
             return [lift(value) for value in leaves(trees[-1])]
@@ -221,7 +223,7 @@ def cond(condition: object, if_true: Callable[[], object], if_false: Callable[[]
     return like(trees[0], results)
 
 
-@ours
+@entry_point
 def while_loop(condition: Callable[..., object], body: Callable[..., object], carried: Sequence[object]) -> list[Any]:
     """`while condition(*carried): carried = body(*carried)`, and then `carried`, as a list."""
     need(callable(condition) and callable(body), "while_loop takes two functions, and then the carried values")
@@ -229,17 +231,17 @@ def while_loop(condition: Callable[..., object], body: Callable[..., object], ca
     carried = list(carried)
 
     def test(values: Sequence[Tensor]) -> list[Tensor]:
-        return [as_condition(users(condition)(*like(carried, values)))]
+        return [as_condition(wrap_user_code(condition)(*like(carried, values)))]
 
     def step(values: Sequence[Tensor]) -> list[Tensor]:
         before = like(carried, values)
-        after = users(body)(*before)
+        after = wrap_user_code(body)(*before)
         return _next_values(after if isinstance(after, list | tuple) else [after], before)
 
     return like(carried, emit_while(test, step, [lift(value) for value in leaves(carried)]))
 
 
-@ours
+@entry_point
 def scan(body: Callable[..., object], initial: object, xs: object, *, reverse: bool = False) -> tuple[Any, Any]:
     """`carry = initial`, then `carry, y = body(carry, x)` for each row `x` of `xs`. Gives `(carry, stacked ys)`.
 
@@ -250,7 +252,7 @@ def scan(body: Callable[..., object], initial: object, xs: object, *, reverse: b
 
     def step(values: Sequence[Tensor]) -> list[Tensor]:
         before = like(initial, values[:count])
-        returned = users(body)(before, like(xs, values[count:]))
+        returned = wrap_user_code(body)(before, like(xs, values[count:]))
         if not isinstance(returned, list | tuple) or len(returned) != 2:
             raise Error("the body of a scan must return a pair: the next carry, and the output or None")
         y_trees.append(returned[1])

@@ -3,7 +3,7 @@
 import math
 
 from ..core.dtypes import BOOL, INT32, INT64
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Indices, Ints, Mask, Numbers, Reference
 from ..core.tensor import Tensor
@@ -24,13 +24,13 @@ from .slicing import flip, pad
 from .sources import assign_value, full, size_tensor
 from .unary import exp, floor, log2, sqrt
 
-LARGEST_GROWTH = math.log(1000 / 16)  # of a box's side over its anchor's, as in Paddle
+MAX_GROWTH = math.log(1000 / 16)  # of a box's side over its anchor's, as in Paddle
 
 
 @primitive(Library, Exact, NoGradient)
 def suppress(
     boxes: Tensor, candidates: Mask, threshold: float, eta: float = 1.0, pixel_offset: bool = False
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """Non-maximum suppression: the candidates, in order, that overlap no earlier kept one by more than `threshold`.
 
     `boxes` is `[..., n, 4]`, and the overlap is intersection over union. Each kept box multiplies a threshold above
@@ -38,7 +38,7 @@ def suppress(
     """
     require_float(boxes)
     need(candidates.ndim, "it needs an axis of boxes")
-    return Typed(require_shape(boxes, [*candidates.shape, 4])[:-1], BOOL)
+    return ResultType(require_shape(boxes, [*candidates.shape, 4])[:-1], BOOL)
 
 
 @op(NoGradient)
@@ -155,7 +155,7 @@ def generate_proposals(
     )
     (low, high), (shift, growth) = _corners(anchors), _corners(deltas * variances)
     centres = low + (shift + 0.5) * (high - low + one)
-    halves = exp(minimum(growth, LARGEST_GROWTH)) * (high - low + one) / 2
+    halves = exp(minimum(growth, MAX_GROWTH)) * (high - low + one) / 2
     extent = flip(im_shape, 1).reshape([batch, 1, 2])
     low, high = (maximum(minimum(corner, extent - one), 0) for corner in (centres - halves, centres + halves - one))
     fits = high - low + one >= max(min_size, 1)

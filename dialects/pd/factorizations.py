@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ..core.dtypes import INT32, INT64, DType
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive, primitive_of_several
 from ..core.params import Indices
 from ..core.tensor import Tensor
@@ -41,25 +41,25 @@ def identity_like(x: Tensor) -> Tensor:
     return eye(x.shape[-2], x.shape[-1], x.dtype)
 
 
-def _solution_type(x: Tensor, y: Tensor) -> Typed:
+def _solution_type(x: Tensor, y: Tensor) -> ResultType:
     (batch, size), (others, rows, columns) = _squares(x), _matrices(y)
-    return Typed((*broadcast_shape(batch, others), require_equal(size, rows), columns), common_dtype(x, y))
+    return ResultType((*broadcast_shape(batch, others), require_equal(size, rows), columns), common_dtype(x, y))
 
 
 @primitive(*LAPACK, saves=["x", "out"])
-def cholesky(x: Tensor, upper: bool = False) -> Tensor | Typed:
+def cholesky(x: Tensor, upper: bool = False) -> Tensor | ResultType:
     """The lower triangle `L` with `L @ L.T == x`, or if `upper` its transpose. It reads only that triangle of `x`.
 
     A matrix that is not positive definite is an error. Core form: not `upper`.
     """
     _squares(x)
-    return transposed(cholesky(transposed(x))) if upper else Typed(x.shape, x.dtype)
+    return transposed(cholesky(transposed(x))) if upper else ResultType(x.shape, x.dtype)
 
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
 def triangular_solve(
     x: Tensor, y: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """The solution of `x @ out == y`, reading one triangle of `x`, with ones for its diagonal if `unitriangular`.
 
     Batches broadcast. A 0 on the diagonal is an error. Core form: no `transpose`, which stands for `x.T`.
@@ -69,7 +69,7 @@ def triangular_solve(
 
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
-def solve(x: Tensor, y: Tensor) -> Tensor | Typed:
+def solve(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """The solution of `x @ out == y`. Batches broadcast, and a singular `x` is an error. Core form: `y` is matrices.
 
     `y` may also be a vector, or have one for each matrix. Where dynamic sizes leave that open, it is taken for
@@ -86,48 +86,48 @@ def solve(x: Tensor, y: Tensor) -> Tensor | Typed:
 
 
 @primitive(*LAPACK, saves=["x", "out"])
-def det(x: Tensor) -> Tensor | Typed:
+def det(x: Tensor) -> Tensor | ResultType:
     """The determinant. Its gradient is right at a singular matrix too."""
-    return Typed(_squares(x)[0], x.dtype)
+    return ResultType(_squares(x)[0], x.dtype)
 
 
 @primitive_of_several(*LAPACK, results=["sign", "out"])
-def slogdet_v2(x: Tensor) -> tuple[Typed, Typed]:
+def slogdet_v2(x: Tensor) -> tuple[ResultType, ResultType]:
     """The determinant's sign, and the logarithm of its magnitude. At a singular matrix its gradient is an error."""
-    typed = Typed(_squares(x)[0], x.dtype)
+    typed = ResultType(_squares(x)[0], x.dtype)
     return typed, typed
 
 
 @primitive_of_several(*LAPACK, results=["out", "pivots"], saves=["x", "out", "pivots"])
-def lu(x: Tensor, pivot: Literal[True] = True) -> tuple[Typed, Typed]:
+def lu(x: Tensor, pivot: Literal[True] = True) -> tuple[ResultType, ResultType]:
     """`L` below the diagonal and `U` from it up, and the int32 row, counted from 1, that each step swapped in."""
     batch, rows, columns = _matrices(x)
-    return Typed(x.shape, x.dtype), Typed((*batch, smallest(rows, columns)), INT32)
+    return ResultType(x.shape, x.dtype), ResultType((*batch, smallest(rows, columns)), INT32)
 
 
 @primitive_of_several(*LAPACK, results=["q", "r"], saves=["x", "q", "r"])
-def qr(x: Tensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[Typed, Typed]:
+def qr(x: Tensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[ResultType, ResultType]:
     """`q` with orthonormal columns and an upper triangle `r`, whose product is `x`. "complete" makes `q` square.
 
     The gradient needs full rank, and does not pass through the columns that "complete" adds.
     """
     batch, rows, columns = _matrices(x)
     inner = rows if mode == "complete" else smallest(rows, columns)
-    return Typed((*batch, rows, inner), x.dtype), Typed((*batch, inner, columns), x.dtype)
+    return ResultType((*batch, rows, inner), x.dtype), ResultType((*batch, inner, columns), x.dtype)
 
 
 @primitive_of_several(*LAPACK, results=["values", "vectors"], saves=["x", "values", "vectors"])
-def eigh(x: Tensor, UPLO: Literal["L", "U"] = "L") -> tuple[Typed, Typed] | tuple[Tensor, ...]:
+def eigh(x: Tensor, UPLO: Literal["L", "U"] = "L") -> tuple[ResultType, ResultType] | tuple[Tensor, ...]:
     """The ascending eigenvalues of a symmetric matrix, given by one triangle, and its eigenvectors as columns.
 
     Among equal eigenvalues the vectors are not determined, and their turning gets the gradient 0. Core form: "L".
     """
     batch, size = _squares(x)
-    return eigh(transposed(x)) if UPLO == "U" else (Typed((*batch, size), x.dtype), Typed(x.shape, x.dtype))
+    return eigh(transposed(x)) if UPLO == "U" else (ResultType((*batch, size), x.dtype), ResultType(x.shape, x.dtype))
 
 
 @primitive_of_several(*LAPACK, results=["u", "s", "vh"], saves=["x", "u", "s", "vh"])
-def svd(x: Tensor, full_matrices: bool = False) -> tuple[Typed, Typed, Typed]:
+def svd(x: Tensor, full_matrices: bool = False) -> tuple[ResultType, ResultType, ResultType]:
     """`x == u * s @ vh`, with descending singular values `s`. `full_matrices` makes `u` and `vh` square.
 
     No gradient passes through the vectors that this adds, nor through the turning of those of equal or zero values.
@@ -136,9 +136,9 @@ def svd(x: Tensor, full_matrices: bool = False) -> tuple[Typed, Typed, Typed]:
     count = smallest(rows, columns)
     left, right = (rows, columns) if full_matrices else (count, count)
     return (
-        Typed((*batch, rows, left), x.dtype),
-        Typed((*batch, count), x.dtype),
-        Typed((*batch, right, columns), x.dtype),
+        ResultType((*batch, rows, left), x.dtype),
+        ResultType((*batch, count), x.dtype),
+        ResultType((*batch, right, columns), x.dtype),
     )
 
 

@@ -6,12 +6,12 @@ from typing import Literal
 
 from ..core.complex import Complex
 from ..core.grad_op import shape_of
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive_of_several
 from ..core.params import Axis, wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Library, MovesData
-from ..core.user_code import ours
+from ..core.user_code import entry_point
 from ..errors import need
 from ..shapes.dims import Dim, largest
 from .complex_numbers import promoted
@@ -27,10 +27,10 @@ Normalization = Literal["backward", "forward", "ortho"]
 
 
 @primitive_of_several(Library, Accumulates, results=["out", "imag_part"], saves=[])
-def fft(real: Tensor, imag: Tensor, axis: Axis = -1) -> tuple[Typed, Typed]:
+def fft(real: Tensor, imag: Tensor, axis: Axis = -1) -> tuple[ResultType, ResultType]:
     """The parts of the discrete Fourier transform along `axis`: `sum(z[j] * exp(-2 pi i j k / n))`, not scaled."""
     require_float(real)
-    typed = Typed(require_shape(imag, real.shape), common_dtype(real, imag))
+    typed = ResultType(require_shape(imag, real.shape), common_dtype(real, imag))
     return typed, typed
 
 
@@ -47,7 +47,7 @@ def _scaled(x: Tensor, count: Dim, normalization: str, *, forward: bool) -> Tens
     return x / (sqrt(size) if normalization == "ortho" else size)
 
 
-@ours
+@entry_point
 def fft_c2c(x: Tensor, axes: Sequence[int], normalization: Normalization = "backward", forward: bool = True) -> Tensor:
     """The transform along each of `axes`, or its inverse. `normalization` names the direction that divides by n."""
     (z,) = promoted(x)
@@ -56,7 +56,7 @@ def fft_c2c(x: Tensor, axes: Sequence[int], normalization: Normalization = "back
     return _scaled(z, prod(x.shape[wrap_axis(axis, x.ndim)] for axis in axes), normalization, forward=forward)
 
 
-@ours
+@entry_point
 def fft_r2c(
     x: Tensor,
     axes: Sequence[int],
@@ -70,7 +70,7 @@ def fft_r2c(
     return narrow(spectrum, last, 0, x.shape[last] // 2 + 1) if onesided else spectrum
 
 
-@ours
+@entry_point
 def fft_c2r(
     x: Tensor,
     axes: Sequence[int],
@@ -120,7 +120,7 @@ def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
     return index_add(full(signal, 0, x.dtype), places.reshape([places.size]), x.reshape(terms), axis)
 
 
-@ours
+@entry_point
 def stft(
     x: Tensor, window: Tensor, n_fft: int, hop_length: int, normalized: bool = False, onesided: bool = True
 ) -> Tensor:

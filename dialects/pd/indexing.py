@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, Array, DType, lowest
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Ints, Mask, Size, Sizes, wrap_axis
 from ..core.tensor import Tensor
@@ -42,13 +42,13 @@ def _require_within(indices: Tensor, arr: Tensor, axis: int) -> None:
 
 
 @primitive(MovesData, MayFail, saves=[shape_of("arr"), "indices"])
-def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Tensor | Typed:
+def take_along_axis(arr: Tensor, indices: Indices, axis: Axis) -> Tensor | ResultType:
     """For axis 1 of a matrix, `out[i, j] = arr[i, indices[i, j]]`.
 
     The result has the shape of `indices`, which on the other axes may be smaller than `arr`, but not larger.
     """
     _require_within(indices, arr, axis)
-    return Typed(indices.shape, arr.dtype)
+    return ResultType(indices.shape, arr.dtype)
 
 
 @primitive(Accumulates, MayFail, saves=["arr", "indices", "values", "out"])
@@ -59,7 +59,7 @@ def put_along_axis(
     axis: Axis,
     reduce: Literal["assign", "add", "mul", "multiply", "amax", "amin", "mean"] = "assign",
     include_self: bool = True,
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """`arr`, with each of `values` combined into the element that `take_along_axis` would read for it.
 
     Core form: `values` has the shape of `indices`, `include_self` is true, and `reduce` is "add", "mul", "amax" or
@@ -81,7 +81,7 @@ def put_along_axis(
         identity = {"add": 0, "amax": lowest(dtype)}.get(reduce, 1)
         start = arr if include_self or reduce == "assign" else put_along_axis(arr, indices, identity, axis)
         return put_along_axis(start, indices, values, axis, "mul" if reduce == "multiply" else reduce)
-    return Typed(arr.shape, dtype)
+    return ResultType(arr.shape, dtype)
 
 
 def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
@@ -93,7 +93,7 @@ def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
 
 
 @primitive(MovesData, MayFail, saves=[shape_of("x"), "index"])
-def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | Typed:
+def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | ResultType:
     """The slices of `x` along `axis` that the vector `index` names."""
     require_rank(index, 1)
 
@@ -106,22 +106,22 @@ def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | Typed:
 
 
 @primitive(Accumulates, MayFail, saves=["index", shape_of("add_value")])
-def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> Tensor | Typed:
+def index_add(x: Tensor, index: Indices, add_value: Tensor, axis: Axis = 0) -> Tensor | ResultType:
     """`x`, with slice `i` of `add_value` added to slice `index[i]`, along `axis`. Repeated indices add up."""
     require_rank(index, 1)
     require_shape(add_value, replaced(x.shape, axis, index.size))
-    return Typed(x.shape, common_dtype(x, add_value))
+    return ResultType(x.shape, common_dtype(x, add_value))
 
 
 @primitive(Exact, ShapeFromData, NoGradient)
-def nonzero(condition: Tensor, dtype: DType = INT64) -> Tensor | Typed:
+def nonzero(condition: Tensor, dtype: DType = INT64) -> Tensor | ResultType:
     """The coordinates of the elements that are not 0, one row each, in row-major order.
 
     Core form: booleans, and int64 coordinates.
     """
     if (condition.dtype, dtype) != (BOOL, INT64):
         return nonzero(condition.astype(BOOL)).astype(dtype)
-    return Typed((current().facts.fresh(), condition.ndim), INT64)
+    return ResultType((current().facts.fresh(), condition.ndim), INT64)
 
 
 @op(saves=[shape_of("x"), "index"])

@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor
@@ -19,7 +19,7 @@ FIRST_OF_THREE = 9
 
 
 @primitive(Broadcasts, Accumulates)
-def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor | Typed:
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor | ResultType:
     """The matrix product of the last two axes, which a flag first swaps. The other axes broadcast.
 
     A vector is a row on the left and a column on the right, whatever its flag. Core form: both ranks are 2 or more.
@@ -34,7 +34,7 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     rows, x_inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
     y_inner, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]
     require_equal(x_inner, y_inner)
-    return Typed((*broadcast_shape(x.shape[:-2], y.shape[:-2]), rows, columns), common_dtype(x, y))
+    return ResultType((*broadcast_shape(x.shape[:-2], y.shape[:-2]), rows, columns), common_dtype(x, y))
 
 
 @op(KeepsHalves)

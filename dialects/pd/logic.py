@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Mask, Scalar
 from ..core.tensor import Tensor, as_objects
@@ -18,12 +18,12 @@ from .constraints import broadcast_shape, common_dtype, following, pointwise
 from .sources import assign_value, full, scalar
 
 
-def _compared(x: Tensor, y: Tensor, decide: Callable[[Dim, Dim], bool | None]) -> Typed:
+def _compared(x: Tensor, y: Tensor, decide: Callable[[Dim, Dim], bool | None]) -> ResultType:
     """Two known sizes may decide it, so that a branch on them need not be traced on both sides."""
     shape, a, b = pointwise(x, y).shape, x.elements, y.elements
     if a is None or b is None or a.size != 1 or b.size != 1 or (truth := decide(a.item(), b.item())) is None:
-        return Typed(shape, BOOL)
-    return Typed(shape, BOOL, as_objects([int(truth)], shape))
+        return ResultType(shape, BOOL)
+    return ResultType(shape, BOOL, as_objects([int(truth)], shape))
 
 
 def _are_equal(a: Dim, b: Dim) -> bool | None:
@@ -37,30 +37,30 @@ def _is_at_most(a: Dim, b: Dim) -> bool | None:
 
 
 @primitive(Elementwise, NoGradient)
-def equal(x: Tensor, y: Tensor) -> Tensor | Typed:
+def equal(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x == y`. A comparison with NaN is false."""
     return _compared(x, y, _are_equal)
 
 
 @primitive(Elementwise, NoGradient)
-def less_than(x: Tensor, y: Tensor) -> Tensor | Typed:
+def less_than(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x < y`. A comparison with NaN is false."""
     return _compared(x, y, lambda a, b: _is_at_most(a + 1, b))
 
 
 @primitive(Elementwise, NoGradient)
-def less_equal(x: Tensor, y: Tensor) -> Tensor | Typed:
+def less_equal(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x <= y`. A comparison with NaN is false."""
     return _compared(x, y, _is_at_most)
 
 
 @primitive(Elementwise, Broadcasts, Exact, saves=["condition", shape_of("x"), shape_of("y")])
-def where(condition: Mask, x: Tensor, y: Tensor) -> Tensor | Typed:
+def where(condition: Mask, x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x` where `condition` holds, and `y` elsewhere. The side that is not chosen has no effect, even if NaN."""
     shape, dtype = broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y)
     if (test := condition.source) and test.op is equal and dtype.kind == "i":
         return following(shape, dtype, np.frompyfunc(_broadcast_size, 4, 1), *test.tensors(), x, y)
-    return Typed(shape, dtype)
+    return ResultType(shape, dtype)
 
 
 def _broadcast_size(size: Dim, one: Dim, chosen: Dim, otherwise: Dim) -> "Dim | None":

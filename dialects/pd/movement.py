@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import INTS, Axis, Ints, Kind, Reference, Sizes, wrap_axis
 from ..core.tensor import Tensor
@@ -36,7 +36,7 @@ def is_as_asked(result: Shape, asked: Shape) -> bool:
 
 
 @primitive(MovesData, saves=[shape_of("x")])
-def reshape(x: Tensor, shape: Sizes) -> Tensor | Typed:
+def reshape(x: Tensor, shape: Sizes) -> Tensor | ResultType:
     """The elements of `x`, in row-major order, in a new shape.
 
     One size may be -1, for whatever is left. A 0 copies that dim of `x`, unless `x` is empty.
@@ -45,7 +45,9 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor | Typed:
     if 0 in shape[: x.ndim] and x.size != 0:
         return reshape(x, [x.shape[axis] if dim == 0 and axis < x.ndim else dim for axis, dim in enumerate(shape)])
     if any(map(_may_be_minus_one, shape)):
-        return Typed(tuple(facts.fresh() if dim == -1 or _may_be_minus_one(dim) else dim for dim in shape), x.dtype)
+        return ResultType(
+            tuple(facts.fresh() if dim == -1 or _may_be_minus_one(dim) else dim for dim in shape), x.dtype
+        )
     if -1 in shape:
         axis = shape.index(-1)
         others = facts.sizes(replaced(shape, axis))
@@ -66,29 +68,29 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor | Typed:
 
 
 @primitive(MovesData, saves=[shape_of("x")])
-def transpose(x: Tensor, perm: Ints) -> Tensor | Typed:
+def transpose(x: Tensor, perm: Ints) -> Tensor | ResultType:
     """`x` with its axes reordered: axis `i` of the result is axis `perm[i]` of `x`. Core form: no negative axis."""
     order = tuple(wrap_axis(axis, x.ndim) for axis in perm)
     need(sorted(order) == list(range(x.ndim)), "perm must name each axis once")
-    return Typed(tuple(x.shape[axis] for axis in order), x.dtype) if order == perm else transpose(x, order)
+    return ResultType(tuple(x.shape[axis] for axis in order), x.dtype) if order == perm else transpose(x, order)
 
 
 @primitive(MovesData, saves=[shape_of("x")])
-def expand(x: Tensor, shape: Sizes) -> Tensor | Typed:
+def expand(x: Tensor, shape: Sizes) -> Tensor | ResultType:
     """`x` broadcast to `shape`. A size of -1 keeps that dim of `x`; in core form it can arise only at run time."""
     facts, new = current().facts, len(shape) - x.ndim
     need(new >= 0, "the shape has fewer dims than x")
     if -1 in shape[new:]:
         return expand(x, [x.shape[axis - new] if dim == -1 and axis >= new else dim for axis, dim in enumerate(shape)])
     if any(map(_may_be_minus_one, shape)):
-        return Typed(tuple(facts.fresh() if _may_be_minus_one(dim) else dim for dim in shape), x.dtype)
+        return ResultType(tuple(facts.fresh() if _may_be_minus_one(dim) else dim for dim in shape), x.dtype)
     shape = facts.sizes(shape)
     require_stretches(x.shape, shape)
     return following(shape, x.dtype, lambda sizes: np.broadcast_to(sizes, shape), x)  # pyright: ignore
 
 
 @primitive(MovesData)
-def concat(x: list[Tensor], axis: Axis = 0) -> Tensor | Typed:
+def concat(x: list[Tensor], axis: Axis = 0) -> Tensor | ResultType:
     """The tensors joined along `axis`. Their other dims must be equal."""
     for part in x:
         require_rank(part, x[0].ndim)

@@ -2,7 +2,7 @@
 
 from ..core.dtypes import INT64, DType
 from ..core.grad_op import shape_of
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive_of_several
 from ..core.params import Axis, Size, wrap_axis
 from ..core.tensor import Tensor
@@ -18,7 +18,7 @@ from .slicing import narrow
 @primitive_of_several(Exact, KeepsHalves, saves=["indices", shape_of("x")], results=["out", "indices"])
 def argsort(
     x: Tensor, axis: Axis = -1, descending: bool = False, stable: bool = False, dtype: DType = INT64
-) -> tuple[Tensor | Typed, ...]:
+) -> tuple[Tensor | ResultType, ...]:
     """`x` sorted along `axis`, and the indices that sort it, of `dtype`. Core form: int64.
 
     NaN is the largest value. Equal elements keep their order in both directions, whatever `stable` says.
@@ -26,7 +26,7 @@ def argsort(
     if dtype != INT64:
         values, indices = argsort(x, axis, descending)
         return values, indices.astype(dtype)
-    return Typed(x.shape, x.dtype), Typed(x.shape, INT64)
+    return ResultType(x.shape, x.dtype), ResultType(x.shape, INT64)
 
 
 @op(KeepsHalves, saves=["x", "indices"], results=["out", "indices"])

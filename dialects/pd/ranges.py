@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Scalar, Size
 from ..core.tensor import Tensor
@@ -18,7 +18,7 @@ from .sources import scalar
 
 
 @primitive(Generates, NoGradient)
-def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DType = INT64) -> Tensor | Typed:
+def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DType = INT64) -> Tensor | ResultType:
     """`start`, `start + step` and so on, up to but not including `end`.
 
     Core form: `start` is 0, `step` is 1, and `end` and the result are int64. An `end` below 0 gives no elements.

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.dtypes import BOOL, FLOATS, INT64, DType
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axes, Scalar, ShapeOf, wrap_axis
 from ..core.tensor import Tensor
@@ -31,7 +31,7 @@ def count(x: Tensor, axes: Axes) -> Dim:
 
 
 @primitive(Accumulates, saves=[shape_of("x")])
-def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor | Typed:
+def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor | ResultType:
     """The sum along `axis`, which is 0 if there are no elements. Long sums must stay accurate.
 
     Core form: no `dtype`, and floating point or int64; other integers and booleans are summed as int64.
@@ -44,18 +44,18 @@ def sum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = 
 
 
 @primitive(Exact, saves=["x", "out"])
-def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor | Typed:
+def max(x: Tensor, axis: Axes = (), keepdim: bool = False) -> Tensor | ResultType:
     """The largest element along `axis`, or NaN if there is one. Tied elements share the gradient equally.
 
     With no elements it is the dtype's lowest value, -inf for floats.
     """
     if x.dtype == BOOL:
         return max(x.astype("uint8"), axis, keepdim).astype(BOOL)
-    return Typed(reduced(x.shape, axis, keepdim), x.dtype)
+    return ResultType(reduced(x.shape, axis, keepdim), x.dtype)
 
 
 @primitive(Accumulates, saves=[shape_of("x")])
-def reduce_as(x: Tensor, target: ShapeOf) -> Tensor | Typed:
+def reduce_as(x: Tensor, target: ShapeOf) -> Tensor | ResultType:
     """`x` summed to the shape `target`, which must broadcast to the shape of `x`.
 
     It sums the extra leading axes, and each axis on which `target` is 1 at run time.
@@ -64,7 +64,7 @@ def reduce_as(x: Tensor, target: ShapeOf) -> Tensor | Typed:
     if x.dtype not in FLOATS and x.dtype != INT64:
         return reduce_as(x.astype(INT64), target).astype(x.dtype)
     require_stretches(current().facts.sizes(target), x.shape)
-    return Typed(target, x.dtype)
+    return ResultType(target, x.dtype)
 
 
 @op(saves=["x", "out"])

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Reference, Scalar, Seed, Sizes
 from ..core.tensor import Tensor
@@ -24,7 +24,7 @@ from .unary import floor, log, log1p, sqrt
 @primitive(Costly, Random, NoGradient)
 def uniform(
     shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = FLOAT32, seed: Seed = 0
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """Random numbers from `min` up to but not including `max`. The same seed gives the same numbers.
 
     A seed of 0 gets a negative one of its own as the program is built. Core form: float32 or float64, from 0 to 1.
@@ -32,7 +32,7 @@ def uniform(
     need(dtype in FLOATS, f"it makes floating-point values, not {dtype}")
     work = widened(dtype)
     if dtype == work and not isinstance(min, Tensor) and not isinstance(max, Tensor) and (min, max) == (0, 1):
-        return Typed(current().facts.sizes(shape), dtype)
+        return ResultType(current().facts.sizes(shape), dtype)
     low, high = scalar(min, work), scalar(max, work)
     draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
     return where(draws == high.astype(dtype), low.astype(dtype), draws)  # rounding can reach the bound

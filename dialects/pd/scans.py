@@ -4,7 +4,7 @@ import math
 
 from ..core.dtypes import FLOATS, INT64, DType
 from ..core.grad_op import shape_of
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import Op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor
@@ -15,7 +15,7 @@ from .slicing import flip, narrow, pad
 
 def _scan(
     scan: Op[Tensor], identity: float, x: Tensor, axis: int, flatten: bool, exclusive: bool, reverse: bool
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """Brings a scan to its core form: forward and inclusive, along an axis that is not negative."""
     if flatten or not x.ndim:
         flat = scan(x.reshape([-1]), 0, exclusive=exclusive, reverse=reverse)
@@ -27,7 +27,7 @@ def _scan(
     if exclusive:
         widths = [0, 0] * axis + [1, 0] + [0, 0] * (x.ndim - axis - 1)
         return scan(narrow(pad(x, widths, identity), axis, 0, x.shape[axis]), axis)
-    return Typed(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
+    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
 
 
 @primitive(Accumulates, saves=[shape_of("x")])
@@ -38,7 +38,7 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
     dtype: DType | None = None,
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """Running sums along `axis`.
 
     Core form: floating point or int64, no `dtype`, no flag set, and an axis that is not negative.
@@ -49,7 +49,7 @@ def cumsum(
 
 
 @primitive(Accumulates, saves=["x", "out"])
-def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor | Typed:
+def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor | ResultType:
     """Running products along `dim`. Core form: as for `cumsum`."""
     result = _scan(cumprod, 1, x, dim, False, exclusive, reverse)
     return result.astype(x.dtype) if isinstance(result, Tensor) else result
@@ -58,7 +58,7 @@ def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False)
 @primitive(Accumulates, saves=["x", "out"])
 def logcumsumexp(
     x: Tensor, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """`log(cumsum(exp(x)))`, with no overflow or underflow on the way. Core form: as for `cumsum`, in floats."""
     if x.dtype not in FLOATS:
         return logcumsumexp(as_float(x), axis, flatten, exclusive, reverse)

@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Ints, Scalar, Sizes, wrap_axis
 from ..core.tape import reshaped
@@ -16,7 +16,7 @@ from .logic import where
 from .movement import concat
 from .sources import full_with_tensor
 
-MOST_PARTS = 10_000
+MAX_PARTS = 10_000
 
 
 def from_front(index: Dim, size: Dim) -> Dim:
@@ -56,7 +56,7 @@ def _opened(bound: Dim) -> Dim:
 
 
 @primitive(MovesData, saves=[shape_of("x")])
-def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor | Typed:
+def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor | ResultType:
     """`x[start:end:stride]` along each of `axes`, as in Python: bounds may be negative, and are clamped.
 
     Core form: one axis, which is not negative.
@@ -92,7 +92,7 @@ def split(x: Tensor, sections: Sizes, axis: Axis = 0) -> list[Tensor]:
 @op(MovesData, saves=[shape_of("x")])
 def split_with_num(x: Tensor, num: int, axis: Axis = 0) -> list[Tensor]:
     """`x` cut along `axis` into `num` equal parts."""
-    need(0 < num <= MOST_PARTS, f"num must be between 1 and {MOST_PARTS}")
+    need(0 < num <= MAX_PARTS, f"num must be between 1 and {MAX_PARTS}")
     return split(x, [x.shape[axis] // num] * num, axis)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Ints, Number, Numbers, Reference, Scalar, Sizes, wrap_axis
 from ..core.tensor import Tensor, as_objects
@@ -30,17 +30,17 @@ def _as_element(value: float, dtype: DType) -> float:
 
 
 @primitive(Constant, NoGradient)
-def full(shape: Sizes, value: Number, dtype: DType = FLOAT32) -> Tensor | Typed:
+def full(shape: Sizes, value: Number, dtype: DType = FLOAT32) -> Tensor | ResultType:
     """A tensor of `shape` whose every element is `value`, rounded to `dtype`."""
     if type(element := _as_element(value, dtype)) is not type(value):
         return full(shape, element, dtype)
     if dtype == BOOL and shape in ((), (1,)):  # it may decide a branch
-        return Typed(shape, dtype, as_objects([int(value)], shape))
+        return ResultType(shape, dtype, as_objects([int(value)], shape))
     return following(current().facts.sizes(shape), dtype, lambda: np.full(shape, value, object))  # pyright: ignore
 
 
 @primitive(Constant, NoGradient)
-def assign_value(shape: Ints, dtype: DType, values: Numbers) -> Tensor | Typed:
+def assign_value(shape: Ints, dtype: DType, values: Numbers) -> Tensor | ResultType:
     """A constant. `values` holds its elements in row-major order."""
     need(
         math.prod(current().facts.sizes(shape)) == len(values),
@@ -53,11 +53,11 @@ def assign_value(shape: Ints, dtype: DType, values: Numbers) -> Tensor | Typed:
 
 
 @primitive(ReadsShapeOnly, NoGradient)
-def shape(input: Tensor, dtype: DType = INT64) -> Tensor | Typed:
+def shape(input: Tensor, dtype: DType = INT64) -> Tensor | ResultType:
     """The sizes of `input`, as a vector. It reads no element. Core form: int64."""
     if dtype != INT64:
         return shape(input).astype(dtype)
-    return Typed((input.ndim,), INT64, as_objects(input.shape, (input.ndim,)))
+    return ResultType((input.ndim,), INT64, as_objects(input.shape, (input.ndim,)))
 
 
 @op(NoGradient)

@@ -3,7 +3,7 @@
 import math
 
 from ..core.dtypes import FLOATS
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Costly, Elementwise
@@ -82,19 +82,19 @@ def hypotenuse(x: Tensor) -> Tensor:
 
 
 @primitive(Elementwise, Costly)
-def sin(x: Tensor) -> Tensor | Typed:
+def sin(x: Tensor) -> Tensor | ResultType:
     """The sine."""
     return real_function(sin, x)
 
 
 @primitive(Elementwise, Costly)
-def cos(x: Tensor) -> Tensor | Typed:
+def cos(x: Tensor) -> Tensor | ResultType:
     """The cosine."""
     return real_function(cos, x)
 
 
 @primitive(Elementwise, Costly, saves=["out"])
-def tanh(x: Tensor) -> Tensor | Typed:
+def tanh(x: Tensor) -> Tensor | ResultType:
     """The hyperbolic tangent."""
     return real_function(tanh, x)
 
@@ -112,6 +112,6 @@ def atan(x: Tensor) -> Tensor:
 
 
 @primitive(Elementwise, Broadcasts, Costly)
-def atan2(x: Tensor, y: Tensor) -> Tensor | Typed:
+def atan2(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """The angle of the point whose ordinate is `x` and abscissa `y`, as C's `atan2`. Core form: floating point."""
     return pointwise(x, y) if common_dtype(x, y) in FLOATS else atan2(x.astype("float64"), y.astype("float64"))

@@ -3,7 +3,7 @@
 import math
 
 from ..core.dtypes import FLOATS, INT64
-from ..core.handler import Typed
+from ..core.handler import ResultType
 from ..core.op import Op, op, primitive
 from ..core.tensor import Tensor
 from ..core.traits import Costly, Elementwise, Exact
@@ -11,56 +11,56 @@ from .constraints import as_float
 from .logic import isinf, where
 
 
-def real_function(function: Op[Tensor], x: Tensor) -> Tensor | Typed:
-    return Typed(x.shape, x.dtype) if x.dtype in FLOATS else function(as_float(x))
+def real_function(function: Op[Tensor], x: Tensor) -> Tensor | ResultType:
+    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else function(as_float(x))
 
 
 @primitive(Elementwise, Costly, saves=["out"])
-def exp(x: Tensor) -> Tensor | Typed:
+def exp(x: Tensor) -> Tensor | ResultType:
     """e to the power `x`."""
     return real_function(exp, x)
 
 
 @primitive(Elementwise, Costly, saves=["out"])
-def expm1(x: Tensor) -> Tensor | Typed:
+def expm1(x: Tensor) -> Tensor | ResultType:
     """`exp(x) - 1`, accurate near 0."""
     return real_function(expm1, x)
 
 
 @primitive(Elementwise, Costly)
-def log(x: Tensor) -> Tensor | Typed:
+def log(x: Tensor) -> Tensor | ResultType:
     """The natural logarithm."""
     return real_function(log, x)
 
 
 @primitive(Elementwise, Costly)
-def log1p(x: Tensor) -> Tensor | Typed:
+def log1p(x: Tensor) -> Tensor | ResultType:
     """`log(1 + x)`, accurate near 0."""
     return real_function(log1p, x)
 
 
 @primitive(Elementwise, Costly, saves=["out"])
-def sqrt(x: Tensor) -> Tensor | Typed:
+def sqrt(x: Tensor) -> Tensor | ResultType:
     """The square root."""
     return real_function(sqrt, x)
 
 
 @primitive(Elementwise, Costly)
-def erf(x: Tensor) -> Tensor | Typed:
+def erf(x: Tensor) -> Tensor | ResultType:
     """The error function."""
     return real_function(erf, x)
 
 
 @primitive(Elementwise, Exact, saves=[])
-def floor(x: Tensor) -> Tensor | Typed:
+def floor(x: Tensor) -> Tensor | ResultType:
     """`x` rounded down. Core form: floating point."""
-    return Typed(x.shape, x.dtype) if x.dtype in FLOATS else x
+    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else x
 
 
 @primitive(Elementwise, Exact)
-def abs(x: Tensor) -> Tensor | Typed:
+def abs(x: Tensor) -> Tensor | ResultType:
     """The magnitude, with slope 0 at 0. Core form: floating point."""
-    return Typed(x.shape, x.dtype) if x.dtype in FLOATS else where(x < 0, -x, x)
+    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else where(x < 0, -x, x)
 
 
 @op(saves=[])

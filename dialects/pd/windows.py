@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..core.grad_op import shape_of
-from ..core.handler import Typed, current
+from ..core.handler import ResultType, current
 from ..core.op import primitive
 from ..core.params import Ints, Sizes
 from ..core.schema import Arguments
@@ -18,7 +18,7 @@ from .slicing import narrow, pad
 
 PaddingAlgorithm = Literal["EXPLICIT", "SAME", "VALID"]
 PlaneLayout = Literal["NCHW", "NHWC"]
-LONGEST_REPEATED = 60  # characters, in a dim that may occur twice in the next one
+MAX_REPEATED_TEXT = 60  # characters, in a dim that may occur twice in the next one
 
 
 class Slide(NamedTuple):
@@ -47,7 +47,7 @@ class Slide(NamedTuple):
         facts, fitting = current().facts, self.reach - self.before - self.after
         if self.stride == 1 or facts.at_most(fitting, 1) or facts.at_most(fitting, size):
             return self
-        if len(str(size)) > LONGEST_REPEATED and facts.can_require(size):
+        if len(str(size)) > MAX_REPEATED_TEXT and facts.can_require(size):
             # Deep in a network, naming `size` twice would double the dim at each layer.
             require_at_most(fitting, size + self.stride - 1)
         else:
@@ -99,7 +99,7 @@ def _plane(sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dila
 @primitive(MovesData, saves=[shape_of("x")])
 def unfold(
     x: Tensor, kernel_sizes: Ints, strides: Ints = (1, 1), paddings: Ints = (0, 0, 0, 0), dilations: Ints = (1, 1)
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """Every window of `x`, which is `[N, C, H, W]`, as a column of `[N, C * kh * kw, windows]`.
 
     `paddings` are zeros at the top, left, bottom and right. Along each axis there are
@@ -107,7 +107,7 @@ def unfold(
     """
     require_rank(x, 4)
     _, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    return Typed((x.shape[0], x.shape[1] * math.prod(kernel_sizes), math.prod(counts)), x.dtype)
+    return ResultType((x.shape[0], x.shape[1] * math.prod(kernel_sizes), math.prod(counts)), x.dtype)
 
 
 def padded_as_paddle_unfolds(x: Tensor, **attributes: Ints) -> Tensor:
@@ -127,7 +127,7 @@ def fold(
     strides: Ints = (1, 1),
     paddings: Ints = (0, 0, 0, 0),
     dilations: Ints = (1, 1),
-) -> Tensor | Typed:
+) -> Tensor | ResultType:
     """The adjoint of `unfold`: adds each column into its window of `[N, C, *output_sizes]`, and drops the padding."""
     require_rank(x, 3)
     output_sizes = current().facts.sizes(output_sizes)
@@ -135,7 +135,7 @@ def fold(
     area = math.prod(kernel_sizes)
     require_equal(x.shape[2], math.prod(counts))
     require_equal(x.shape[1], x.shape[1] // area * area)
-    return Typed((x.shape[0], x.shape[1] // area, *output_sizes), x.dtype)
+    return ResultType((x.shape[0], x.shape[1] // area, *output_sizes), x.dtype)
 
 
 def _attributes(rows: Slide, columns: Slide) -> Arguments:

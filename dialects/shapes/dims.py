@@ -15,12 +15,12 @@ from ..errors import Error, NotStatic
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = tuple[Dim, ...]
-MOST_TERMS = 4096
+MAX_TERMS = 4096
 # A longer expression becomes an unknown, which bounds the cost of analysis on very deep programs.
-LONGEST_DIM = 400
+MAX_DIM_TEXT = 400
 PROOF_BUDGET = 40  # the inequalities that one proof may try, after which it is "not proven"
 PROOF_DEPTH = 3
-LONGEST_QUOTIENT = 32  # in terms; a division that is not exact could run on for very long
+MAX_QUOTIENT_TERMS = 32  # in terms; a division that is not exact could run on for very long
 
 # A program asks about the same few dims again and again. They go by their text, so a name has one range everywhere.
 _remembered = lru_cache(maxsize=4096, typed=True)
@@ -108,8 +108,8 @@ def _sum(a: Expr, b: Dim) -> Dim:
 
 @_remembered
 def _product(a: Expr, b: Dim) -> Dim:
-    if len(a.terms) * len(terms(b)) > MOST_TERMS:
-        raise Error(f"a product of sizes would have more than {MOST_TERMS} terms")
+    if len(a.terms) * len(terms(b)) > MAX_TERMS:
+        raise Error(f"a product of sizes would have more than {MAX_TERMS} terms")
     pairs = ((m + n, p * q) for m, p in a.terms.items() for n, q in terms(b).items())
     return _collect((tuple(sorted(m, key=lambda atom: atom.text)), factor) for m, factor in pairs)
 
@@ -252,7 +252,7 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
 
     (divisor, divisor_factor), quotient = leading(b), 0
     while a != 0:
-        if len(terms(quotient)) > LONGEST_QUOTIENT:
+        if len(terms(quotient)) > MAX_QUOTIENT_TERMS:
             return None
         monomial, factor = leading(a)
         if not divisor_factor or factor % divisor_factor or any(monomial.count(x) < divisor.count(x) for x in divisor):

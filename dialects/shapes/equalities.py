@@ -1,6 +1,6 @@
 """Known equalities between dims, as a substitution that brings equal dims to one form."""
 
-from .dims import LONGEST_DIM, Atom, Dim, Expr, apply_function, atoms_within, bounds, linear_atoms, map_atoms, of_atom
+from .dims import MAX_DIM_TEXT, Atom, Dim, Expr, apply_function, atoms_within, bounds, linear_atoms, map_atoms, of_atom
 
 
 class Equalities:
@@ -48,7 +48,7 @@ class Equalities:
         self._resolved.clear()
         rewritten = {old: self.resolve(self._solutions[old]) for old in outdated}
         for old, value in rewritten.items():
-            if len(str(value)) > LONGEST_DIM or old in atoms_within(value):
+            if len(str(value)) > MAX_DIM_TEXT or old in atoms_within(value):
                 del self._solutions[old]
             else:
                 self._solutions[old] = value

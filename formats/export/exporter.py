@@ -9,9 +9,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block
 
 from ...dialects import pd
-from ...dialects.core.control import Horizon
+from ...dialects.core.control import SymbolScope
 from ...dialects.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, DType, lowest
-from ...dialects.core.handler import Typed, current
+from ...dialects.core.handler import ResultType, current
 from ...dialects.core.params import BodyFunction, Seed
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
@@ -47,7 +47,7 @@ class Exporter(Legalizer):
         self.plain_scans: list[BodyFunction] = []  # the bodies of those that are being emitted as they are
         self.salt: Tensor | None = None  # one random number for each run, if some branch or loop draws
 
-    def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
+    def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         """The dtype in which the system should be given an operand."""
         return x.dtype
 
@@ -56,7 +56,7 @@ class Exporter(Legalizer):
             return self.scan(call)
         return super().emit(call)
 
-    def legal(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def legal(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if call.op.has(HasBodies):
             return super().legal(call, types)
         wider = call.mapped(lambda x: x.astype(self.kernel_dtype(call, x, types[0])))
@@ -78,9 +78,9 @@ class Exporter(Legalizer):
     def scan(self, call: Call) -> list[Tensor]:
         """What is left runs forward, and at least once if it stacks anything: no rows would show no shape."""
         carried, xs = call.args["carried"], call.args["xs"]
-        count, horizon = len(carried), Horizon()
+        count, scope = len(carried), SymbolScope()
         stacked = self.infer(call)[count:]
-        shapes = [[dim if horizon.knows(dim) else 0 for dim in typed.shape] for typed in stacked]
+        shapes = [[dim if scope.knows(dim) else 0 for dim in typed.shape] for typed in stacked]
 
         def in_order(x: Tensor) -> Tensor:
             return x[::-1] if call.args["reverse"] else x
@@ -117,7 +117,7 @@ def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
     return tracer.func
 
 
-def hashed_draws(out: Typed, seed: Seed, salt: Tensor) -> Tensor:
+def hashed_draws(out: ResultType, seed: Seed, salt: Tensor) -> Tensor:
     """Numbers that the backward pass of a loop can draw again: a hash of the place, the seed and the run's `salt`.
 
     Each round cubes modulo a prime, which takes no op on bits.

@@ -8,7 +8,7 @@ from xdsl.dialects import scf, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN, WHILE, trip_count
@@ -19,16 +19,16 @@ from .state import conversion, converts
 from .tensors import at, dynamic_sizes, empty, mixed_sizes, reshape, type_of, with_type, wrap
 
 
-def _kinds(types: Sequence[Typed]) -> list[Attribute]:
+def _kinds(types: Sequence[ResultType]) -> list[Attribute]:
     return [type_of(typed.shape, typed.dtype) for typed in types]
 
 
-def _as_values(tensors: Sequence[Tensor], types: Sequence[Typed]) -> list[SSAValue]:
+def _as_values(tensors: Sequence[Tensor], types: Sequence[ResultType]) -> list[SSAValue]:
     """One trip or one branch may know a size that the others do not."""
     return [with_type(x.value, type_of(t.shape, t.dtype)) for x, t in zip(tensors, types, strict=True)]
 
 
-def _as_tensors(values: Sequence[SSAValue], types: Sequence[Typed]) -> list[Tensor]:
+def _as_tensors(values: Sequence[SSAValue], types: Sequence[ResultType]) -> list[Tensor]:
     converter = cast(Converter, conversion())
     return [converter.define(typed, value) for value, typed in zip(values, types, strict=True)]
 
@@ -42,7 +42,7 @@ def _body(kinds: Sequence[Attribute], fill: Callable[..., object]) -> Region:
 
 
 @converts(IF)
-def _if(types: list[Typed], call: Call) -> list[Tensor]:
+def _if(types: list[ResultType], call: Call) -> list[Tensor]:
     def branch(name: str) -> Region:
         return _body([], lambda: scf.YieldOp(*_as_values(call.args[name](call.args["captured"]), types)))
 
@@ -51,7 +51,7 @@ def _if(types: list[Typed], call: Call) -> list[Tensor]:
 
 
 @converts(WHILE)
-def _while(types: list[Typed], call: Call) -> list[Tensor]:
+def _while(types: list[ResultType], call: Call) -> list[Tensor]:
     captured = call.args["captured"]
 
     def test(*values: SSAValue) -> None:
@@ -66,7 +66,7 @@ def _while(types: list[Typed], call: Call) -> list[Tensor]:
 
 
 @converts(SCAN)
-def _scan(types: list[Typed], call: Call) -> list[Tensor]:
+def _scan(types: list[ResultType], call: Call) -> list[Tensor]:
     """It also carries the stacked results, and writes a row of each on every trip.
 
     It is an `scf.while`, since IREE cannot follow dynamic sizes through an `scf.for`.

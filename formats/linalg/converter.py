@@ -1,4 +1,4 @@
-"""The context in which a primitive becomes upstream operations."""
+"""The handler in which a primitive becomes upstream operations."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -8,7 +8,7 @@ from xdsl.dialects import tensor
 from xdsl.ir import SSAValue
 
 from ...dialects.core.dtypes import INT64
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call, flatten
 from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies
@@ -24,7 +24,7 @@ from .tensors import at, empty, wrap
 class Converter(Conversion):
     """Calls the function's ops again, so a primitive that is not in core form expands as it does everywhere."""
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         out = types[0]
         if call.op.has(HasBodies):
             values = flatten([CONVERSIONS[call.op](types, call)])
@@ -35,12 +35,12 @@ class Converter(Conversion):
         else:
             values = flatten([CONVERSIONS[call.op](out, **call.args)])
         results = [
-            self.define(Typed(v.shape, v.dtype, t.elements), v.value) for t, v in zip(types, values, strict=True)
+            self.define(ResultType(v.shape, v.dtype, t.elements), v.value) for t, v in zip(types, values, strict=True)
         ]
         results[0].source = call
         return results
 
-    def define(self, typed: Typed, value: SSAValue) -> Tensor:
+    def define(self, typed: ResultType, value: SSAValue) -> Tensor:
         result = self.tensor(typed, wrap(value, typed.shape, typed.dtype).value)
         for axis, dim in enumerate(result.shape):
             if not is_known(dim):  # it comes from a branch or a loop, or replaces a very long expression
@@ -55,7 +55,7 @@ class Converter(Conversion):
         return dims
 
     def sizes(self, dims: Shape) -> Tensor:
-        typed = Typed((len(dims),), INT64, as_objects(dims, (len(dims),)))
+        typed = ResultType((len(dims),), INT64, as_objects(dims, (len(dims),)))
         return self.define(typed, sizes_in(typed).value)
 
     def _read_from(self, holder: Tensor, dims: Shape) -> None:

@@ -8,7 +8,7 @@ from xdsl.dialects import math
 
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOAT64, FLOATS
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from .scalars import UINT8, MakeOp, Scalar, constant, floor_divide, fold_range, repeat, select
@@ -110,7 +110,7 @@ FORMULAS: dict[Schema, Callable[..., Scalar]] = {
 }
 
 
-def _elementwise(formula: Callable[..., Scalar], out: Typed, **operands: Tensor) -> Tensor:
+def _elementwise(formula: Callable[..., Scalar], out: ResultType, **operands: Tensor) -> Tensor:
     return compute(out.shape, out.dtype, lambda *given: formula(*map(Scalar.widened, given)), *operands.values())
 
 
@@ -119,5 +119,5 @@ for _op, _formula in FORMULAS.items():
 
 
 @converts(pd.cast)
-def _cast(out: Typed, x: Tensor, **_: object) -> Tensor:
+def _cast(out: ResultType, x: Tensor, **_: object) -> Tensor:
     return cast(x, out.dtype)

@@ -7,7 +7,7 @@ from math import nan, prod
 
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOATS, INT64, widened
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim
 from .movement import within
@@ -28,7 +28,7 @@ def _from_front(index: Scalar, length: Dim) -> Scalar:
 
 
 @converts(pd.take_along_axis)
-def _take_along_axis(out: Typed, arr: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _take_along_axis(out: ResultType, arr: Tensor, indices: Tensor, axis: int) -> Tensor:
     arr = stored(arr)
 
     def element(index: Scalar) -> Scalar:
@@ -42,7 +42,7 @@ def _take_along_axis(out: Typed, arr: Tensor, indices: Tensor, axis: int) -> Ten
 
 
 @converts(pd.index_select)
-def _index_select(out: Typed, x: Tensor, index: Tensor, axis: int) -> Tensor:
+def _index_select(out: ResultType, x: Tensor, index: Tensor, axis: int) -> Tensor:
     return _take_along_axis(out, x, reshape(index, index.shape + (1,) * (x.ndim - axis - 1)), axis)
 
 
@@ -73,7 +73,7 @@ def sorting_order(keys: Tensor, axis: int, precedes: Callable[[Scalar, Scalar], 
 
 
 @converts(pd.argsort)
-def _argsort(out: Typed, x: Tensor, axis: int, descending: bool, **_: object) -> list[Tensor]:
+def _argsort(out: ResultType, x: Tensor, axis: int, descending: bool, **_: object) -> list[Tensor]:
     def less(a: Scalar, b: Scalar) -> Scalar:
         a, b = a.widened(), b.widened()
         return (a < b) | b.is_nan() & ~a.is_nan() if x.dtype in FLOATS else a < b
@@ -119,17 +119,17 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
 
 
 @converts(pd.put_along_axis)
-def _put_along_axis(out: Typed, arr: Tensor, indices: Tensor, values: Tensor, axis: int, **mode: str) -> Tensor:
+def _put_along_axis(out: ResultType, arr: Tensor, indices: Tensor, values: Tensor, axis: int, **mode: str) -> Tensor:
     return _scatter(arr, indices, values, axis, mode["reduce"])
 
 
 @converts(pd.index_add)
-def _index_add(out: Typed, x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor:
+def _index_add(out: ResultType, x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor:
     return _scatter(x, index, add_value, axis, "add")
 
 
 @converts(pd.nonzero)
-def _nonzero(out: Typed, condition: Tensor, **_: object) -> Tensor:
+def _nonzero(out: ResultType, condition: Tensor, **_: object) -> Tensor:
     """Row `r` is the first place at which the running count exceeds `r`."""
     shape, total = condition.shape, condition.size
     flags = reshape(condition, (total,))

@@ -7,7 +7,7 @@ from xdsl.dialects import tensor
 
 from ...dialects import pd
 from ...dialects.core.dtypes import widened
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
@@ -35,11 +35,11 @@ from .tensors import (
 
 
 @converts(pd.share_data)
-def _share_data(out: Typed, x: Tensor) -> Tensor:
+def _share_data(out: ResultType, x: Tensor) -> Tensor:
     return x
 
 
-def _settled(out: Typed, asked: Shape, meant: list[Scalar]) -> Shape:
+def _settled(out: ResultType, asked: Shape, meant: list[Scalar]) -> Shape:
     """The result's shape, with a run-time value for each size that may have been given as -1."""
     return tuple(
         dim if dim == given else as_dim(value.maximum(0))
@@ -48,7 +48,7 @@ def _settled(out: Typed, asked: Shape, meant: list[Scalar]) -> Shape:
 
 
 @converts(pd.reshape)
-def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor:
+def _reshape(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     if all(map(is_known, out.shape)):
         return reshape(x, out.shape)
     asked = [size(dim) for dim in shape]
@@ -59,7 +59,7 @@ def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor:
 
 
 @converts(pd.expand)
-def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor:
+def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     if all(map(is_known, out.shape)):
         return broadcast(x, out.shape)
     own = (1,) * (len(shape) - x.ndim) + x.shape
@@ -68,13 +68,13 @@ def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor:
 
 
 @converts(pd.transpose)
-def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor:
+def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor:
     source = Access(x, [perm.index(axis) for axis in range(x.ndim)])
     return generic(x.ndim, [source], Access(empty(out.shape, x.dtype), range(x.ndim)), lambda element, _: element)
 
 
 @converts(pd.concat)
-def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor:
+def _concat(out: ResultType, x: list[Tensor], axis: int) -> Tensor:
     parts = [part for part in x if part.shape[axis] != 0]
     # IREE lets two concats that begin alike write into one buffer, so any after the first is a gather.
     if conversion().once((pd.concat, parts[0].value, out.shape), lambda: parts) is parts:
@@ -94,7 +94,7 @@ def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor:
 
 
 @converts(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
+def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
 
@@ -122,7 +122,7 @@ def within(index: Scalar, length: Dim) -> Scalar:
 
 
 @converts(pd.unfold)
-def _unfold(out: Typed, x: Tensor, **window: Ints) -> Tensor:
+def _unfold(out: ResultType, x: Tensor, **window: Ints) -> Tensor:
     plane, shape = _plane(x.shape, **window)
     x = stored(x)
 
@@ -138,7 +138,7 @@ def _unfold(out: Typed, x: Tensor, **window: Ints) -> Tensor:
 
 
 @converts(pd.fold)
-def _fold(out: Typed, x: Tensor, output_sizes: Shape, **window: Ints) -> Tensor:
+def _fold(out: ResultType, x: Tensor, output_sizes: Shape, **window: Ints) -> Tensor:
     """Each pixel sums what the windows over it hold, so nothing is scattered."""
     plane, shape = _plane(out.shape, **window)
     columns = stored(reshape(x, shape))

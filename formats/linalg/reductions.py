@@ -8,8 +8,8 @@ from math import inf, prod
 from xdsl.dialects import math
 
 from ...dialects import pd
-from ...dialects.core.dtypes import LONGEST_PLAIN_SUM, DType, lowest, widened
-from ...dialects.core.handler import Typed
+from ...dialects.core.dtypes import MAX_PLAIN_SUM, DType, lowest, widened
+from ...dialects.core.handler import ResultType
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim, Shape
 from .scalars import Scalar, constant, select
@@ -45,7 +45,7 @@ def _reduce(x: Tensor, axes: Collection[int], combine: Combine, start: Scalar) -
 
 def accumulator(dtype: DType, count: Dim) -> DType:
     """The dtype in which `count` terms add up accurately."""
-    short = isinstance(count, int) and count <= LONGEST_PLAIN_SUM
+    short = isinstance(count, int) and count <= MAX_PLAIN_SUM
     return widened(dtype) if short else conversion().precise(dtype)
 
 
@@ -55,17 +55,17 @@ def summed(x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 @converts(pd.sum)
-def _sum(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
+def _sum(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
     return reshape(summed(x, axis), out.shape)
 
 
 @converts(pd.max)
-def _max(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
+def _max(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
     return reshape(_reduce(x, axis, Scalar.maximum, constant(lowest(x.dtype), widened(x.dtype))), out.shape)
 
 
 @converts(pd.reduce_as)
-def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor:
+def _reduce_as(out: ResultType, x: Tensor, target: Shape) -> Tensor:
     """An axis of size `n` that only run time decides becomes `[n, 1]` or `[1, n]`, and the second one is summed."""
     target = (1,) * (x.ndim - len(target)) + target
     x = summed(x, [axis for axis, dim in enumerate(target) if dim == 1])
@@ -77,7 +77,7 @@ def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor:
 
 
 @converts(pd.matmul)
-def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """One contraction. Only a batch axis that may or may not broadcast costs a copy."""
     rank, dtype = len(out.shape), widened(out.dtype)
     row, column, inner = rank - 2, rank - 1, rank
@@ -114,11 +114,11 @@ def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
 
 @converts(pd.cumsum, operator.add)
 @converts(pd.logcumsumexp, _log_add_exp)
-def _cumulative(combine: Combine, out: Typed, x: Tensor, axis: int, **_: object) -> Tensor:
+def _cumulative(combine: Combine, out: ResultType, x: Tensor, axis: int, **_: object) -> Tensor:
     return cast(scan(x, axis, combine, widened(x.dtype)), x.dtype)
 
 
 @converts(pd.cumprod)
-def _cumprod(out: Typed, x: Tensor, dim: int, **_: object) -> Tensor:
+def _cumprod(out: ResultType, x: Tensor, dim: int, **_: object) -> Tensor:
     """In float64, since the product of a stretch can overflow where no running product does."""
     return cast(scan(x, dim, operator.mul, conversion().precise(x.dtype)), x.dtype)

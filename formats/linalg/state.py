@@ -9,7 +9,7 @@ from xdsl.builder import ImplicitBuilder
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, widened
-from ...dialects.core.handler import Context, current
+from ...dialects.core.handler import Handler, current
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim
@@ -29,7 +29,7 @@ def converts(op: Schema, *leading: object) -> Callable[[Convert], Convert]:
     return register
 
 
-class Conversion(Context):
+class Conversion(Handler):
     """Converts one block. That of a branch or a loop reads what its `outer` one has, and adds nothing to it."""
 
     def __init__(self, facts: Facts, block: Block, outer: "Conversion | None" = None):

@@ -28,7 +28,7 @@ _DTYPES = {
     ]
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_LONGEST_DESCRIPTION = 512
+_MAX_DESCRIPTION_BYTES = 512
 
 
 def read_weights(path: Path, weights: Sequence[Argument]) -> dict[str, Array]:
@@ -58,7 +58,7 @@ def _read_tensor(file: BinaryIO, file_size: int, expected: Argument | None) -> A
         return count
 
     version, lod_levels, tensor_version, length = _HEADER.unpack(file.read(need_bytes(_HEADER.size)))
-    plausible = (version, lod_levels, tensor_version) == (0, 0, 0) and 0 < length <= _LONGEST_DESCRIPTION
+    plausible = (version, lod_levels, tensor_version) == (0, 0, 0) and 0 < length <= _MAX_DESCRIPTION_BYTES
     name = expected.name if expected else weight
     need(plausible, f"it is not a weights file that paddle.jit.save wrote: {name} has no valid header")
     shape, dtype = _read_description(file.read(need_bytes(length)))

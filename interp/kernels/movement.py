@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import Array
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.shapes.dims import static
 from .registry import Ints, kernel
 
@@ -15,7 +15,7 @@ Index = tuple[EllipsisType | int | slice, ...]
 
 
 @kernel(pd.reshape)
-def reshape(out: Typed, x: Array) -> Array:
+def reshape(out: ResultType, x: Array) -> Array:
     return x.reshape(static(*out.shape))
 
 

@@ -5,13 +5,13 @@ from math import prod
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS, LONGEST_PLAIN_SUM, Array, lowest
+from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS, MAX_PLAIN_SUM, Array, lowest
 from .registry import Ints, kernel
 
 
 def accurate_sum(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
     pairwise = x.flags.c_contiguous and axes == tuple(range(x.ndim - len(axes), x.ndim))
-    long = x.dtype == FLOAT32 and not pairwise and prod(x.shape[axis] for axis in axes) > LONGEST_PLAIN_SUM
+    long = x.dtype == FLOAT32 and not pairwise and prod(x.shape[axis] for axis in axes) > MAX_PLAIN_SUM
     return np.asarray(x.sum(axes, FLOAT64 if long else None, keepdims=keepdims), x.dtype)
 
 

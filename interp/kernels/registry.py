@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects.core.dtypes import FLOAT32, HALVES, Array
 from ...dialects.core.grad_op import used_parameters
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.traits import MovesData, ReadsShapeOnly
 
@@ -39,7 +39,7 @@ def widen_arrays(value: object) -> object:
     return value.astype(FLOAT32) if isinstance(value, np.ndarray) and value.dtype in HALVES else value
 
 
-def run_kernel(call: Call, types: list[Typed], seed: int = 0) -> list[Array]:
+def run_kernel(call: Call, types: list[ResultType], seed: int = 0) -> list[Array]:
     """`call` holds arrays in place of tensors."""
     function, uses = KERNELS[call.op]
     available = {"out": types[0], "call_seed": seed} | call.args

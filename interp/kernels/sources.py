@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import INT64, Array, DType
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.shapes.dims import static
 from .registry import Ints, kernel
 
@@ -25,7 +25,7 @@ def assign_value(values: tuple[float, ...], shape: Ints, dtype: DType) -> Array:
 
 
 @kernel(pd.arange)
-def arange(out: Typed) -> Array:
+def arange(out: ResultType) -> Array:
     return np.arange(*static(*out.shape))
 
 

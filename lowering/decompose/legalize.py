@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import pd
 from ...dialects.core.dtypes import INT64
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.handler import Context, Typed
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import HasBodies
@@ -25,7 +25,7 @@ from .target import Target
 
 Chain = tuple[Schema, ...]  # an op of the program, the op that its rewrite called, and so on
 # An expansion may need a size, which is computed with the op that is being expanded. It never needs more.
-DEEPEST_EXPANSION = 2
+MAX_EXPANSION_DEPTH = 2
 WITHOUT_LIBRARY = (
     "write it in primitives with pdx.rule and decompose with that rule, or run the program with pdx.compile"
 )
@@ -85,7 +85,7 @@ class Legalizer(Emitter):
         if self.keeps(call):
             return super().emit(call)
         self._need_no_circle(op)
-        return Context.emit(self, call)
+        return Handler.emit(self, call)
 
     def keeps(self, call: Call) -> bool:
         """A listed composite is still decomposed if it cannot but give int64, and the target has none."""
@@ -97,7 +97,7 @@ class Legalizer(Emitter):
             return True
         return all(typed.dtype != INT64 for typed in self.infer(call))
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if call.op.primitive and (results := self.rulebook.apply_given(call, types)) is not None:
             return results
         if self.target.allows(call.op):
@@ -107,15 +107,15 @@ class Legalizer(Emitter):
             return results
         return Legalizer.legal(self, call, types)
 
-    def legal(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def legal(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         """The call becomes an operation."""
         results = super().primitive(call, types)
         if results:
             self.chains.setdefault(results[0].value, tuple(self.chain))
         return results
 
-    def expanded(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
-        if call.op not in EXPANSIONS or self.expanding.count(call.op) >= DEEPEST_EXPANSION:
+    def expanded(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
+        if call.op not in EXPANSIONS or self.expanding.count(call.op) >= MAX_EXPANSION_DEPTH:
             return None
         self.expanding.append(call.op)
         try:
@@ -144,7 +144,7 @@ class Decomposer(Simplifier, Legalizer):
 
     folding: Schema | None = None
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if self.folding and call.op is not self.folding and not self._may_fold_to(call.op, self.folding):
             raise _IllegalFold
         outer, self.folding = self.folding, None
@@ -153,7 +153,7 @@ class Decomposer(Simplifier, Legalizer):
         finally:
             self.folding = outer
 
-    def fold(self, call: Call, out: Typed) -> Tensor | None:
+    def fold(self, call: Call, out: ResultType) -> Tensor | None:
         self.folding = call.op
         try:
             return super().fold(call, out)

@@ -12,14 +12,14 @@ from ...dialects import pd
 from ...dialects.core.control import ControlOp
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, as_dtype
 from ...dialects.core.schema import Schema
-from ...dialects.errors import Error, need, plain, suggest, within
+from ...dialects.errors import Error, error_prefix, need, printable, suggest
 from ...dialects.ir.signature import Signature
 from ...dialects.pd.control import CONTROL_OPS
 from ..rules.rule import Rule
 
 T = TypeVar("T")
 DTypes: TypeAlias = Collection[DTypeLike] | Mapping[str, Collection[DTypeLike]]
-_LARGEST_FILE = 2**20
+_MAX_FILE_BYTES = 2**20
 
 
 class Target:
@@ -103,15 +103,15 @@ class Target:
         bases = {"minimal": Target.MINIMAL, "primitives": PRIMITIVE}
         if str(path).lower() in bases:
             return bases[str(path).lower()]
-        with within(plain(str(path))):
+        with error_prefix(printable(str(path))):
             entries = _read_toml(path)
             keys = ("base", "ops", "without", "dtypes")
             for key in entries:
-                need(key in keys, f"there is no key {plain(key)!r}; {suggest(key, keys)}")
+                need(key in keys, f"there is no key {printable(key)!r}; {suggest(key, keys)}")
             ops = set(map(op_name, _listed(entries.get("ops", ()), "ops")))
             if "base" in entries:
                 base = str(entries["base"]).lower()
-                need(base in bases, f"there is no base {plain(base)!r}; {suggest(base, bases)}")
+                need(base in bases, f"there is no base {printable(base)!r}; {suggest(base, bases)}")
                 ops |= bases[base].ops
             need(ops, "it lists no ops")
             return Target(
@@ -145,7 +145,7 @@ def op_name(op: object) -> str:
     forward = pd.OPS.get(f"pd.{word.removesuffix('_grad')}")
     if forward is None or (word.endswith("_grad") and not forward.differentiable):
         known = (name.removeprefix("pd.") for name in pd.with_grad_ops(pd.OPS.values()))
-        raise Error(f"there is no op {plain(op)!r}; {suggest(word, known)}")
+        raise Error(f"there is no op {printable(op)!r}; {suggest(word, known)}")
     return f"pd.{word}"
 
 
@@ -162,13 +162,13 @@ def _dtype_names(dtypes: Collection[DTypeLike]) -> frozenset[str]:
 def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        need(len(data) <= _LARGEST_FILE, "it is too large for a target")
+            data = file.read(_MAX_FILE_BYTES + 1)
+        need(len(data) <= _MAX_FILE_BYTES, "it is too large for a target")
         return tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise Error(f"cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise Error(f"it is not valid TOML: {plain(str(error))}") from None
+        raise Error(f"it is not valid TOML: {printable(str(error))}") from None
 
 
 PRIMITIVE = Target(pd.PRIMITIVES | pd.LIBRARY_OPS)

@@ -13,11 +13,11 @@ from xdsl.dialects.func import FuncOp
 from ...dialects import pd
 from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.handler import Context, Typed
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, Generates, HasBodies, MovesData, Random
-from ...dialects.errors import Error, need, plain, suggest
+from ...dialects.errors import Error, need, printable, suggest
 from ...dialects.ir.analysis import Analysis
 from ...dialects.pd.control import IF, SCAN, trip_count
 from ...dialects.shapes.dims import Shape, is_static, substitute, symbol
@@ -113,7 +113,7 @@ def _all_sizes(analysis: Analysis, given: Mapping[str, int]) -> dict[str, int]:
     for name in names:
         size = sizes.get(name, substitute(solved[name], sizes))
         if not isinstance(size, int):
-            raise Error(f"the size of {plain(name)} is needed, and it has no upper bound")
+            raise Error(f"the size of {printable(name)} is needed, and it has no upper bound")
         sizes[name] = size
     for requirement, reason in facts.requirements.items():
         need(requirement.holds(sizes), f"{reason} needs {requirement}, which these sizes break")
@@ -134,7 +134,7 @@ class _Meter:
         return prod(self.shape(shape, owner))
 
 
-class _Counting(Context):
+class _Counting(Handler):
     """Expands a call, and counts one operation for each element that a primitive computes or combines.
 
     A product of `[m, k]` and `[k, n]` counts `2 * m * k * n`. Moving data is free. A branch costs its dearer side.
@@ -151,11 +151,11 @@ class _Counting(Context):
             raise Error("decompose the program first: the cost of a loop's gradient is that of the ops it becomes")
         return Rulebook().gradients(call.op, call)
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         self.flops += self._of_bodies(call) if call.op.has(HasBodies) else self._of_primitive(call, types[0])
         return super().primitive(call, types)
 
-    def _of_primitive(self, call: Call, out: Typed) -> int:
+    def _of_primitive(self, call: Call, out: ResultType) -> int:
         op = call.op
         if op.has(MovesData) or op.has(Generates) or op is pd.share_data:
             return 0

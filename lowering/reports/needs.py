@@ -16,7 +16,7 @@ from ..decompose.decompose import decompose_as_far_as_possible
 from ..decompose.legalize import Chain, missing_ops
 from ..decompose.target import Target
 
-MOST_CANDIDATES = 8  # each takes one more decomposition
+MAX_CANDIDATES = 8  # each takes one more decomposition
 TYPICAL_SIZE = 32  # of a dynamic dim, for comparing work
 
 
@@ -56,7 +56,7 @@ def needs(module: ModuleOp, target: Target) -> Needs:
     for value, elements in now.work.items():
         work_under.update({op: elements for op in now.chains.get(value, ())[:-1] if not target.allows(op)})
     savings: list[Saving] = []
-    for op, _ in work_under.most_common(MOST_CANDIDATES):
+    for op, _ in work_under.most_common(MAX_CANDIDATES):
         then = _Trial(module, target.changed(target.ops | {op.name}))
         saving = Saving(
             op.name, now.counts.total() - then.counts.total(), sum(now.work.values()) - sum(then.work.values())

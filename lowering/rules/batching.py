@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...dialects import pd
 from ...dialects.core.grad_op import used_parameters
-from ...dialects.core.handler import Typed, current
+from ...dialects.core.handler import ResultType, current
 from ...dialects.core.params import Ints, Seed
 from ...dialects.core.schema import Call, Schema, flatten
 from ...dialects.core.tensor import Tensor
@@ -48,7 +48,7 @@ def batches(*ops: Schema) -> Callable[[BatchingRule], None]:
     return lambda function: _RULES.update((op, function) for op in ops)
 
 
-def batched_call(call: Call, out: Typed, batch: Dim) -> list[Tensor] | None:
+def batched_call(call: Call, out: ResultType, batch: Dim) -> list[Tensor] | None:
     rule = _elementwise if call.op.has(Elementwise) else _RULES.get(call.op)
     if rule is None:
         return None
@@ -68,7 +68,7 @@ def _again(call: Call, change: Callable[[Operand], Tensor], **attributes: object
     return current().run(Call(call.op, args | attributes))
 
 
-def _elementwise(call: Call, out: Typed) -> list[Tensor]:
+def _elementwise(call: Call, out: ResultType) -> list[Tensor]:
     return _again(call, lambda x: x.aligned(len(out.shape)))
 
 
@@ -98,7 +98,7 @@ def _reduce_as(x: Operand, target: Shape, batch: Dim) -> Tensor:
 
 
 @batches(pd.reshape)
-def _reshape(x: Operand, shape: Shape, out: Typed, batch: Dim) -> Tensor:
+def _reshape(x: Operand, shape: Shape, out: ResultType, batch: Dim) -> Tensor:
     return x.stacked.reshape([batch, *(out.shape if is_as_asked(out.shape, shape) else shape)])
 
 
@@ -118,7 +118,7 @@ def _strided_slice(call: Call, axes: Ints) -> list[Tensor]:
 
 
 @batches(pd.matmul, pd.triangular_solve)
-def _on_matrices(call: Call, out: Typed) -> list[Tensor]:
+def _on_matrices(call: Call, out: ResultType) -> list[Tensor]:
     return _again(call, lambda x: x.aligned(len(out.shape)))
 
 
@@ -129,7 +129,7 @@ def _spread(index: Operand, axis: int, shape: Shape) -> Tensor:
 
 
 @batches(pd.index_select)
-def _index_select(x: Operand, index: Operand, axis: int, out: Typed, batch: Dim) -> Tensor:
+def _index_select(x: Operand, index: Operand, axis: int, out: ResultType, batch: Dim) -> Tensor:
     if not index.is_batched:
         return pd.index_select(x.stacked, index.tensor, axis + 1)
     if x.is_batched:
@@ -146,14 +146,14 @@ def _index_add(x: Operand, index: Operand, add_value: Operand, axis: int) -> Ten
 
 
 @batches(pd.unfold, pd.fold)
-def _windows(call: Call, out: Typed, batch: Dim) -> Tensor:
+def _windows(call: Call, out: ResultType, batch: Dim) -> Tensor:
     """The examples join the op's own batch."""
     (merged,) = _again(call, lambda x: x.stacked.reshape([batch * x.shape[0], *x.shape[1:]]))
     return merged.reshape([batch, *out.shape])
 
 
 @batches(pd.uniform)
-def _uniform(out: Typed, seed: Seed | Operand, batch: Dim) -> Tensor:
+def _uniform(out: ResultType, seed: Seed | Operand, batch: Dim) -> Tensor:
     if isinstance(seed, Operand) and seed.is_batched:
         return NotImplemented
     return pd.uniform([batch, *out.shape], dtype=out.dtype, seed=seed.tensor if isinstance(seed, Operand) else seed)

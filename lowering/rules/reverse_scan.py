@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
 
 from ...dialects import pd
-from ...dialects.core.control import Horizon, with_captured
+from ...dialects.core.control import SymbolScope, with_captured
 from ...dialects.core.dtypes import FLOATS, HALVES
-from ...dialects.core.handler import Context, Relay, Typed, current
+from ...dialects.core.handler import ForwardingHandler, Handler, ResultType, current
 from ...dialects.core.params import BodyFunction
 from ...dialects.core.schema import Call, Step
-from ...dialects.core.tape import Tape, active_tensors, pull_back, reshaped, told_apart, zeros_like
+from ...dialects.core.tape import Tape, active_tensors, alias_inputs, pull_back, reshaped, zeros_like
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Costly, Elementwise, Generates, MovesData
 from ...dialects.pd.control import emit_scan, scan_arguments
@@ -22,10 +22,10 @@ _HIDE_PRODUCTS = (pd.linear_v2, pd.embedding, pd.gather, pd.slice)
 Saved = Mapping[int, list[Tensor]]  # results, by the number of their step in the body
 
 
-class _Recalling(Relay):
+class _Recalling(ForwardingHandler):
     """Gives the saved results of a step, in place of computing them again."""
 
-    def __init__(self, inner: Context, saved: Saved):
+    def __init__(self, inner: Handler, saved: Saved):
         super().__init__(inner)
         self.saved, self.count = saved, 0
 
@@ -37,13 +37,13 @@ class _Recalling(Relay):
 class _TripTape(Tape):
     """Records one trip. It looks into the composites that only wrap a product or a gather of one of `weights`."""
 
-    def __init__(self, inner: Context, weights: Collection[Tensor]):
+    def __init__(self, inner: Handler, weights: Collection[Tensor]):
         super().__init__(inner)
         self.weights = set(weights)
 
     def emit(self, call: Call) -> list[Tensor]:
         if call.op in _HIDE_PRODUCTS and not self.weights.isdisjoint(call.tensors()):
-            return Context.emit(self, call)
+            return Handler.emit(self, call)
         return super().emit(call)
 
 
@@ -51,7 +51,7 @@ def body_vjp(
     body: BodyFunction, inputs: Sequence[Tensor], cotangents: Mapping[int, Tensor], wanted: Sequence[int]
 ) -> list[Tensor]:
     """The gradients of the inputs at the positions `wanted`, given the cotangents of some results."""
-    inputs = told_apart(inputs, wanted)
+    inputs = alias_inputs(inputs, wanted)
     with Tape(current()) as tape:
         results = body(inputs)
     return pull_back(tape.steps, _seeds(results, cotangents), [inputs[position] for position in wanted])
@@ -84,15 +84,15 @@ class ScanGradient:
         self.body, self.carried, self.xs, self.captured = body, carried, xs, captured
         self.reverse, self.cotangents, self.wrt = reverse, cotangents, wrt
         self.count, self.own = len(carried), len(carried) + len(xs)
-        self.horizon = Horizon()
+        self.scope = SymbolScope()
         self.types = scan_arguments(with_captured(body, captured), carried, xs)
         # One trip, on types alone, shows what depends on what.
-        with Context(current().facts.scope()) as inference:
+        with Handler(current().facts.scope()) as inference:
             self.inputs = [*map(inference.tensor, self.types), *map(inference.alias, captured)]
             self.steps, self.results = self._record(self.inputs)
         self.changing = downstream(self.steps, self.inputs[: self.own])
         shapes = (typed.shape for typed in self.types[: self.count])
-        self.varying = list(dict.fromkeys(dim for shape in shapes for dim in shape if not self.horizon.knows(dim)))
+        self.varying = list(dict.fromkeys(dim for shape in shapes for dim in shape if not self.scope.knows(dim)))
 
     def _record(self, inputs: Sequence[Tensor], saved: Saved | None = None) -> tuple[list[Step], list[Tensor]]:
         """The steps of one trip, which are the same in number and order each time, and its results."""
@@ -119,7 +119,7 @@ class ScanGradient:
             number
             for number, (call, results) in enumerate(self.steps)
             if results and results[0] in self.changing and not _is_cheap(call)
-            if all(self.horizon.knows(*result.shape) and result.elements is None for result in results)
+            if all(self.scope.knows(*result.shape) and result.elements is None for result in results)
         ]
 
     def _deferrable(self, position: int, useful: Collection[Tensor]) -> list[int]:
@@ -129,7 +129,7 @@ class ScanGradient:
             others = [x for x in call.tensors() if x is not weight]
             reads_once = len(others) + 1 == len(list(call.tensors())) and weight.dtype not in HALVES
             if call.op in (pd.matmul, pd.index_select) and reads_once and results[0] in useful:
-                keeps_shape = self.horizon.knows(*others[0].shape, *results[0].shape)
+                keeps_shape = self.scope.knows(*others[0].shape, *results[0].shape)
                 if keeps_shape and others[0] in self.changing:
                     found.append(number)
         return found
@@ -154,7 +154,7 @@ class ScanGradient:
             totals = [next(remaining) for _ in summed]
             cotangents |= {position: next(remaining) for position in given_ys}
             xs = [next(remaining) for _ in self.xs]
-            inputs = told_apart([*self._restored(remaining), *xs, *self.captured], [*flowing, *rows, *weights])
+            inputs = alias_inputs([*self._restored(remaining), *xs, *self.captured], [*flowing, *rows, *weights])
             saved = {number: [next(remaining) for _ in self.steps[number].results] for number in saving}
             steps, results = self._record(inputs, saved)
             factors: list[Tensor] = []
@@ -196,7 +196,7 @@ class ScanGradient:
 
     def _measured(self) -> tuple[list[Tensor], dict[int, Dim]]:
         """The varying dims on each trip, and for each carried value that has one, the most elements that it holds."""
-        ragged = [p for p, typed in enumerate(self.types[: self.count]) if not self.horizon.knows(*typed.shape)]
+        ragged = [p for p, typed in enumerate(self.types[: self.count]) if not self.scope.knows(*typed.shape)]
         if not ragged:
             return [], {}
 
@@ -233,7 +233,7 @@ def _over_all_trips(step: Step, stand_in: Tensor, weight: Tensor, others: Tensor
         call = step.call.mapped(
             lambda x: Operand(inputs[0], False, trips) if x is stand_in else Operand(others, True, trips)
         )
-        return batched_call(call, Typed.of(step.results[0]), trips) or []
+        return batched_call(call, ResultType.of(step.results[0]), trips) or []
 
     return body_vjp(batched, [weight], {0: g}, [0])[0]
 

@@ -8,7 +8,7 @@ from typing import cast
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOATS, describe
 from ...dialects.core.grad_op import Formula, GradOp, used_parameters
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Arguments, Call, Schema, widen
 from ...dialects.core.tape import zeros_like
 from ...dialects.core.tensor import Tensor
@@ -25,7 +25,7 @@ class Rule(ABC):
         return getattr(self.function, "__name__", repr(self.function))
 
     @abstractmethod
-    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         """The results of a call, which have these types, or None if the rule leaves this case alone."""
 
     @contextmanager
@@ -45,7 +45,7 @@ class ForwardRule(Rule):
         super().__init__(op, function)
         self.uses = used_parameters(op, function, also=["out"])
 
-    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         available = {"out": types[0]} | call.args
         with self._running():
             returned = self.function(**{name: available[name] for name in self.uses})
@@ -68,7 +68,7 @@ class GradientRule(Rule):
         super().__init__(op, function)
         self.grad, self.formula = op, Formula(op, function)
 
-    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         return self.gradients(call, self.grad.primals(call))
 
     def gradients(self, call: Call, primals: Arguments) -> list[Tensor] | None:
@@ -111,7 +111,7 @@ class GradientRule(Rule):
         return grad.astype(primal.dtype)
 
 
-def _cannot_have_shape(tensor: Tensor, wanted: Tensor | Typed) -> bool:
+def _cannot_have_shape(tensor: Tensor, wanted: Tensor | ResultType) -> bool:
     return tensor.ndim != len(wanted.shape) or any(map(provably_differ, tensor.shape, wanted.shape))
 
 

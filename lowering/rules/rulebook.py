@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
@@ -19,7 +19,7 @@ class Rulebook:
         for rule in listed:
             need(self.given[rule.op] is rule, f"rules holds two rules for {rule.op}: {rule} and {self.given[rule.op]}")
 
-    def apply_given(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply_given(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         """While a rule runs it is out of the book, so that inside it, its own op means what it would without it."""
         if (rule := self.given.pop(call.op, None)) is None:
             return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
-from ...dialects.core.handler import Typed, current
+from ...dialects.core.handler import ResultType, current
 from ...dialects.core.schema import Arguments, Call, Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Constant, Elementwise, Random
@@ -18,7 +18,7 @@ from ...dialects.shapes.dims import Shape, bounds, divide_exactly, is_static, st
 from ...interp.kernels.registry import run_kernel
 
 # Larger results are left to run time, so that folding never bloats the IR.
-MOST_FOLDED = 64
+MAX_FOLDED_ELEMENTS = 64
 # A fold takes the result type, then the parameters of its op. None leaves the op as it is.
 Fold = Callable[..., Tensor | None]
 FOLDS: dict[Schema, Fold] = {}
@@ -28,7 +28,7 @@ def folds(*ops: Schema) -> Callable[[Fold], None]:
     return lambda function: FOLDS.update((op, function) for op in ops)
 
 
-def folded(emitter: Emitter, call: Call, out: Typed) -> Tensor | None:
+def folded(emitter: Emitter, call: Call, out: ResultType) -> Tensor | None:
     if call.op.has(Constant) or call.op.has(Random):
         return None
     if (result := _constant_result(call, out)) is not None:
@@ -55,15 +55,15 @@ def _is(x: Tensor, number: float) -> bool:
 def _constant(x: Tensor) -> Array | None:
     made = x.source
     if made is not None and made.op.has(Constant) and _is_small(x.shape):
-        return run_kernel(made, [Typed(x.shape, x.dtype)])[0]
+        return run_kernel(made, [ResultType(x.shape, x.dtype)])[0]
     return None
 
 
 def _is_small(shape: Shape) -> bool:
-    return is_static(shape) and max(prod(static(*shape)), *static(*shape), 0) <= MOST_FOLDED
+    return is_static(shape) and max(prod(static(*shape)), *static(*shape), 0) <= MAX_FOLDED_ELEMENTS
 
 
-def _constant_result(call: Call, out: Typed) -> Tensor | None:
+def _constant_result(call: Call, out: ResultType) -> Tensor | None:
     if out.elements is not None and is_static(out.elements.flat):
         values = list(out.elements.flat)
     else:
@@ -94,7 +94,7 @@ def _unexpanded(x: Tensor) -> Tensor:
     return x
 
 
-def _before_expanding(call: Call, out: Typed) -> Tensor | None:
+def _before_expanding(call: Call, out: ResultType) -> Tensor | None:
     """An elementwise op broadcasts by itself, and does less work before an expand than after it."""
     if call.op is pd.floor_divide and bounds(prod(out.shape))[0] < 1:
         known_nonzero = made_by(pd.full, call.args["y"]).get("value")
@@ -112,7 +112,7 @@ def _negated(x: Tensor) -> Tensor | None:
 
 
 @folds(pd.add)
-def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+def _add(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
     for a, b in ((x, y), (y, x)):
         if _is(b, -0.0):  # adding +0 would turn -0 into +0
             return a
@@ -125,14 +125,14 @@ def _add(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
 
 
 @folds(pd.subtract)
-def _subtract(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+def _subtract(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
     if (positive := _negated(y)) is not None:
         return x + positive
     return x if _is(y, 0) else None
 
 
 @folds(pd.multiply)
-def _multiply(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+def _multiply(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
     if made_by(pd.full, x) and not made_by(pd.full, y):
         return y * x
     if _is(y, 1):
@@ -141,12 +141,12 @@ def _multiply(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
 
 
 @folds(pd.divide, pd.floor_divide, pd.elementwise_pow)
-def _by_one(out: Typed, x: Tensor, y: Tensor) -> Tensor | None:
+def _by_one(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
     return x if _is(y, 1) else None
 
 
 @folds(pd.where)
-def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
     if constant := made_by(pd.full, condition):
         return pd.expand(x if constant["value"] else y, out.shape)
     if (test := made_by(pd.equal, condition)) and test["x"].dtype == BOOL and _is(test["y"], False):
@@ -155,7 +155,7 @@ def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None
 
 
 @folds(pd.cast)
-def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
+def _cast(out: ResultType, x: Tensor, dtype: DType) -> Tensor | None:
     if x.dtype == dtype:
         return x
     source = made_by(pd.cast, x).get("x")
@@ -168,7 +168,7 @@ def _cast(out: Typed, x: Tensor, dtype: DType) -> Tensor | None:
 
 
 @folds(pd.share_data)
-def _share_data(out: Typed, x: Tensor) -> Tensor | None:
+def _share_data(out: ResultType, x: Tensor) -> Tensor | None:
     return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else None
 
 
@@ -179,7 +179,7 @@ def _refilled(x: Tensor, shape: Shape) -> Tensor | None:
 
 
 @folds(pd.reshape)
-def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+def _reshape(out: ResultType, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
     if not is_as_asked(out.shape, shape):
@@ -198,7 +198,7 @@ def _reshape(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
 
 
 @folds(pd.transpose)
-def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
+def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
     if inner := made_by(pd.transpose, x):
         return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
     moved = [axis for axis in perm if x.shape[axis] != 1]
@@ -206,7 +206,7 @@ def _transpose(out: Typed, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
 
 
 @folds(pd.expand)
-def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
+def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor | None:
     if out.shape == x.shape:
         return x
     if not is_as_asked(out.shape, shape):
@@ -217,7 +217,7 @@ def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor | None:
 
 
 @folds(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], strides: tuple[int], **_: object) -> Tensor | None:
+def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], strides: tuple[int], **_: object) -> Tensor | None:
     whole = out.shape == x.shape
     if whole and strides == (1,):
         return x
@@ -228,7 +228,7 @@ def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], strides: tuple[int],
 
 
 @folds(pd.concat)
-def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor | None:
+def _concat(out: ResultType, x: list[Tensor], axis: int) -> Tensor | None:
     parts = [part for part in x if part.shape[axis] != 0] or x[:1]
     if len(parts) == 1:
         return parts[0]
@@ -236,12 +236,12 @@ def _concat(out: Typed, x: list[Tensor], axis: int) -> Tensor | None:
 
 
 @folds(pd.sum, pd.max)
-def _reduction(out: Typed, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor | None:
+def _reduction(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor | None:
     return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else None
 
 
 @folds(pd.reduce_as)
-def _reduce_as(out: Typed, x: Tensor, target: Shape) -> Tensor | None:
+def _reduce_as(out: ResultType, x: Tensor, target: Shape) -> Tensor | None:
     """The one decision about unbroadcasting: an axis is proven equal, or proven 1, or left to run time."""
     if x.shape == target:
         return x
@@ -259,7 +259,7 @@ def undecided_axes(shape: Shape, target: Shape) -> list[int]:
 
 
 @folds(pd.matmul)
-def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor | None:
+def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor | None:
     if (plain := _untransposed(x)) is not None:
         return pd.matmul(plain, y, not transpose_x, transpose_y)
     if (plain := _untransposed(y)) is not None:

@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, RewritePattern
 from xdsl.traits import HasCanonicalizationPatternsTrait, IsTerminator
 
-from ...dialects.core.handler import Context, Typed
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Generates, MayFail, Random, ShapeFromData
@@ -25,7 +25,7 @@ from .loops import tidy
 
 
 class Simplifier(Emitter):
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         simpler = self.fold(call, types[0]) if call.op.primitive and len(types) == 1 else None
         if simpler is not None:
             return [simpler]
@@ -34,7 +34,7 @@ class Simplifier(Emitter):
                 return self.outer.run(call)
         return super().primitive(call, types)
 
-    def fold(self, call: Call, out: Typed) -> Tensor | None:
+    def fold(self, call: Call, out: ResultType) -> Tensor | None:
         return folded(self, call, out)
 
     def is_same_on_every_trip(self, call: Call) -> bool:
@@ -44,7 +44,7 @@ class Simplifier(Emitter):
             return False
         if call.op.has(MayFail) or call.op.has(Generates) or call.op.has(Random) or call.op.has(ShapeFromData):
             return False
-        with Context(self.facts.scope()) as trial:
+        with Handler(self.facts.scope()) as trial:
             trial.emit(call)
         return not trial.facts.left_to_run_time
 

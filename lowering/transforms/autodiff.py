@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.handler import Context, current
+from ...dialects.core.handler import Handler, current
 from ...dialects.core.schema import Call
 from ...dialects.core.tape import Tape, pull_back
 from ...dialects.core.tensor import Tensor
@@ -26,7 +26,7 @@ from .cut_off import warn_if_cut_off
 class HigherOrderTape(Tape):
     """Grad ops have no grad ops of their own, so it records the ops that their rules give."""
 
-    def __init__(self, inner: Context, rulebook: Rulebook | None = None):
+    def __init__(self, inner: Handler, rulebook: Rulebook | None = None):
         super().__init__(inner)
         self.rulebook = rulebook or Rulebook()
 

@@ -6,13 +6,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from ...dialects import pd
-from ...dialects.core.handler import Context, Relay, current
+from ...dialects.core.handler import ForwardingHandler, Handler, current
 from ...dialects.core.params import Seed
 from ...dialects.core.schema import Call
 from ...dialects.core.streams import BODY_SEED, current_streams, is_unseeded, seed_parameter
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import HasBodies, Random
-from ...dialects.errors import need, within
+from ...dialects.errors import error_prefix, need
 from ...dialects.ir.emitter import map_bodies
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.replay import replay
@@ -38,10 +38,10 @@ def draws_numbers(op: Operation) -> bool:
     return any(each.SCHEMA.has(Random) or BODY_SEED in each.arguments() for each in inner)
 
 
-class _Reseeding(Relay):
+class _Reseeding(ForwardingHandler):
     """Moves the seeds that were handed out, so that two calls of one function draw different numbers."""
 
-    def __init__(self, inner: Context, offset: Seed):
+    def __init__(self, inner: Handler, offset: Seed):
         super().__init__(inner)
         self.offset = offset
 
@@ -73,7 +73,7 @@ def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tenso
         wanted[Requirement(substitute(left, known), relation, substitute(right, known))] = reason
     facts, unproven = current().facts, list[Requirement]()
     for (left, relation, right), reason in wanted.items():
-        with within(reason), facts.because(reason):
+        with error_prefix(reason), facts.because(reason):
             facts.require(left, relation, right)
         resolved = Requirement(facts.resolve(left), relation, facts.resolve(right))
         if not resolved.proven and not facts.can_require(left, right) and resolved not in facts.requirements:

@@ -1,4 +1,4 @@
-"""Derivatives of a function of tensors, in the current context. All of them come from the reverse rules."""
+"""Derivatives of a function of tensors, in the current handler. All of them come from the reverse rules."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +8,7 @@ from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.grad_op import require_type
 from ...dialects.core.handler import current
 from ...dialects.core.params import BodyFunction
-from ...dialects.core.tape import pull_back, reshaped, told_apart
+from ...dialects.core.tape import alias_inputs, pull_back, reshaped
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need
 from .autodiff import HigherOrderTape
@@ -19,7 +19,7 @@ PullBack = Callable[[Sequence[Tensor | None]], list[Tensor]]
 
 def vjp(function: BodyFunction, inputs: Sequence[Tensor], wrt: Sequence[int]) -> tuple[list[Tensor], PullBack]:
     """The outputs, and a function from a cotangent or None for each of them to the gradients of the inputs `wrt`."""
-    inputs = told_apart(inputs, wrt)
+    inputs = alias_inputs(inputs, wrt)
     with HigherOrderTape(current()) as tape:
         outputs = function(inputs)
 

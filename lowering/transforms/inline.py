@@ -17,7 +17,7 @@ from xdsl.traits import SymbolTable
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, DTYPES, INT64, DType, read_type, tensor_type
-from ...dialects.core.handler import Context, Relay, current
+from ...dialects.core.handler import ForwardingHandler, Handler, current
 from ...dialects.core.schema import Call
 from ...dialects.core.streams import Streams, seeded
 from ...dialects.core.tensor import Tensor
@@ -87,10 +87,10 @@ def inline(module: ModuleOp) -> None:
             Rewriter.erase_op(callee)
 
 
-class Inliner(Relay):
-    """Stands before the context that makes operations, and turns the foreign calls that it knows into ours."""
+class Inliner(ForwardingHandler):
+    """Stands before the handler that makes operations, and turns the foreign calls that it knows into ours."""
 
-    def __init__(self, inner: Context, called: dict[FuncOp, bool]):
+    def __init__(self, inner: Handler, called: dict[FuncOp, bool]):
         super().__init__(inner)
         self.called = called  # each function that was met, with whether its call is still under way
 

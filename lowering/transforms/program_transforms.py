@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.core.tensor import Tensor
-from ...dialects.errors import need, plain, suggest
+from ...dialects.errors import need, printable, suggest
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Argument, Signature, unique, unnamed_dim
@@ -63,7 +63,7 @@ def vmap(func: FuncOp, over: Sequence[str] | None) -> ModuleOp:
     over = names if over is None else over
     need(over and len(set(over)) == len(over), "over must name one or more inputs, each once")
     for name in over:
-        need(name in names, f"over: there is no input named {plain(name)!r}; {suggest(name, names)}")
+        need(name in names, f"over: there is no input named {printable(name)!r}; {suggest(name, names)}")
     positions = [names.index(name) for name in over]
     batched = [signature.arguments[position] for position in positions]
     batch = symbol(unique("batch", symbols(*(dim for argument in signature.arguments for dim in argument.shape))))

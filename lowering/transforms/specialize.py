@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from ...dialects.errors import Error, need, plain, suggest
+from ...dialects.errors import Error, need, printable, suggest
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
@@ -17,10 +17,10 @@ from ...dialects.shapes.facts import Requirement
 from ..simplify.simplify import Simplifier
 
 Bounds: TypeAlias = tuple[int, int | None]  # both included; None for no upper bound
-Sizes: TypeAlias = Mapping[str, int | Bounds | range]
+DimBounds: TypeAlias = Mapping[str, int | Bounds | range]
 
 
-def specialize(func: FuncOp, sizes: Sizes) -> ModuleOp:
+def specialize(func: FuncOp, sizes: DimBounds) -> ModuleOp:
     """A copy of the function in which each named dim has its size, or is required to lie within its bounds."""
     need(isinstance(sizes, Mapping), 'sizes must map the names of dims to sizes, as in {"batch": 4}')
     signature = Signature.read(func)
@@ -28,7 +28,7 @@ def specialize(func: FuncOp, sizes: Sizes) -> ModuleOp:
     fixed: dict[str, int] = {}
     requirements: dict[Requirement, str] = {}  # the bounds come first, so that the proofs of the others can use them
     for name, given in sizes.items():
-        need(name in names, f"the program has no dim named {plain(repr(name))}; {suggest(name, names)}")
+        need(name in names, f"the program has no dim named {printable(repr(name))}; {suggest(name, names)}")
         low, high = _bounds(name, given)
         if low == high:
             fixed[name] = low
@@ -66,4 +66,4 @@ def _bounds(name: str, given: object) -> Bounds:
         case (int() | np.integer() as low, int() | np.integer() as high) if 0 <= low <= high < 2**63:
             return int(low), int(high)
         case _:
-            raise Error(f"{plain(name)} must be a size, or bounds such as (1, 512), not {given!r:.40}")
+            raise Error(f"{printable(name)} must be a size, or bounds such as (1, 512), not {given!r:.40}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...dialects.core.control import own_arguments
 from ...dialects.core.grad_op import GradOp
-from ...dialects.core.handler import Context, Relay, Typed, current
+from ...dialects.core.handler import ForwardingHandler, Handler, ResultType, current
 from ...dialects.core.params import BodyFunction
 from ...dialects.core.schema import Call
 from ...dialects.core.streams import is_random
@@ -68,10 +68,10 @@ def _one_at_a_time(function: BodyFunction, inputs: Sequence[Tensor], over: Colle
     return emit_scan(example, [], [inputs[position] for position in over])
 
 
-class Batching(Relay):
+class Batching(ForwardingHandler):
     """Tensors here have the shape of one example. One that differs between examples holds them all, stacked."""
 
-    def __init__(self, inner: Context, batch: _Batch):
+    def __init__(self, inner: Handler, batch: _Batch):
         super().__init__(inner)
         self.batch, self.unrolls, self.rulebook = batch, False, Rulebook()
 
@@ -102,9 +102,9 @@ class Batching(Relay):
             return super().emit(call)
         if isinstance(call.op, GradOp):
             return self.rulebook.gradients(call.op, call)
-        return Context.emit(self, call)
+        return Handler.emit(self, call)
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if call.op.has(ReadsShapeOnly):
             return [self.sizes(next(call.tensors()).shape)]
         if call.op.has(ShapeFromData):
@@ -114,7 +114,7 @@ class Batching(Relay):
                 return {IF: self._if, WHILE: self._while, SCAN: self._scan}[call.op](call)
             return list(map(self.wrap, self._batched_primitive(call, types)))
 
-    def _batched_primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def _batched_primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if (results := batched_call(call.mapped(self.operand), types[0], self.batch.size)) is not None:
             return results
         operands = list(call.tensors())
@@ -126,16 +126,18 @@ class Batching(Relay):
         return _one_at_a_time(one_call, [self.operand(x).tensor for x in operands], over)
 
     def _run(self, body: BodyFunction, own: Sequence[Tensor], batched: Sequence[bool], call: Call) -> list[Operand]:
-        """A body, in the context that is current, on its own arguments and the call's captured ones."""
+        """A body, in the handler that is current, on its own arguments and the call's captured ones."""
         with Batching(current(), self.batch) as inside:
             arguments = [inside.wrap(x) if flag else x for x, flag in zip(own, batched, strict=True)]
             return list(map(inside.operand, body([*arguments, *call.args["captured"]])))
 
-    def _trial(self, body: BodyFunction, types: Sequence[Typed], batched: Sequence[bool], call: Call) -> list[bool]:
+    def _trial(
+        self, body: BodyFunction, types: Sequence[ResultType], batched: Sequence[bool], call: Call
+    ) -> list[bool]:
         """Which of a body's results differ between examples."""
-        with Context(self.facts.scope()) as inference:
+        with Handler(self.facts.scope()) as inference:
             shapes = [(self.batch.size, *t.shape) if flag else t.shape for t, flag in zip(types, batched, strict=True)]
-            own = [inference.tensor(Typed(shape, typed.dtype)) for shape, typed in zip(shapes, types, strict=True)]
+            own = [inference.tensor(ResultType(shape, typed.dtype)) for shape, typed in zip(shapes, types, strict=True)]
             return [result.is_batched for result in self._run(body, own, batched, call)]
 
     def _settled(self, call: Call, rows: Sequence[bool] = ()) -> list[bool]:

@@ -13,13 +13,13 @@ from ...dialects.core.schema import Schema
 from ...dialects.shapes.dims import bounds
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
-from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, Nest, stride_range
+from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
 from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
 from .function import KernelFunction
 from .memory import Address, Variable
 from .values import Value, select
 
-LONGEST_SUM_IN_A_LANE = 64  # in each lane; a longer one of float32 is done in float64
+MAX_LANE_SUM = 64  # in each lane; a longer one of float32 is done in float64
 
 
 class Scope(NamedTuple):
@@ -41,7 +41,7 @@ class KernelWriter(KernelFunction):
     A computed value that a later stage needs is spilled to the scratch, which holds one row.
     """
 
-    def __init__(self, nest: Nest, cpu: Cpu):
+    def __init__(self, nest: FusedKernel, cpu: Cpu):
         super().__init__([memory_dtype(access.dtype) for access in nest.accesses])
         self.nest, self.cpu = nest, cpu
         self.loops([i for i, loop in enumerate(nest.loops) if not loop.in_row], Scope({}, {}), self.row)
@@ -138,7 +138,7 @@ class KernelWriter(KernelFunction):
         nest, dtype = self.nest, widened(node.dtype)
         row = [(loop.size, index == nest.vector) for index, loop in enumerate(nest.loops) if loop.in_row]
         terms = prod(bounds(size)[1] / (nest.lanes if is_vector else 1) for size, is_vector in row)
-        return FLOAT64 if node.op is pd.sum and dtype == FLOAT32 and not terms <= LONGEST_SUM_IN_A_LANE else dtype
+        return FLOAT64 if node.op is pd.sum and dtype == FLOAT32 and not terms <= MAX_LANE_SUM else dtype
 
     def value(self, node: Node, scope: Scope) -> Value:
         if isinstance(node, Constant):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.core.dtypes import BOOL, FLOAT16, INT64
-from ...dialects.core.handler import Context
+from ...dialects.core.handler import Handler
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, ShapeFromData
 from ...dialects.ir.replay import replay
@@ -18,7 +18,7 @@ from . import indexing, movement, products, reductions, windows  # noqa: F401  (
 from .builder import LOWERINGS, Lowering
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
 from .regions import in_driver, in_python
-from .steps import Body, Reading, Recorder, Step, Template
+from .steps import Reading, RecordedBody, RecordedCall, Recorder, Template
 from .views import View
 
 
@@ -28,14 +28,14 @@ def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
     inputs = recorder.declare(signature, func.args)
     with recorder:
         outputs = replay(func.body.block, inputs)
-    return _Walk(cpu).function(Body(inputs, recorder.steps, outputs), signature.saved), recorder.facts
+    return _Walk(cpu).function(RecordedBody(inputs, recorder.steps, outputs), signature.saved), recorder.facts
 
 
 class _Walk:
     def __init__(self, cpu: Cpu):
         self.cpu = cpu
 
-    def function(self, body: Body, saved: Collection[int] = ()) -> Block:
+    def function(self, body: RecordedBody, saved: Collection[int] = ()) -> Block:
         """The block's arguments are the body's, and then the seed."""
         arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
         low = Lowering(seed := View.new((), INT64))
@@ -49,29 +49,29 @@ class _Walk:
             taken.add(results[-1].buffer)
         return Block(low.nodes, results, low.first_sizing, [*arguments, seed])
 
-    def body(self, low: Lowering, body: Body, inputs: Sequence[Node]) -> list[Node]:
+    def body(self, low: Lowering, body: RecordedBody, inputs: Sequence[Node]) -> list[Node]:
         values, uses = dict(zip(body.inputs, inputs, strict=True)), Counter(body.outputs)
         for step in body.steps:
-            if isinstance(step, Step) and not step.holds_sizes:
+            if isinstance(step, RecordedCall) and not step.holds_sizes:
                 uses.update(step.call.tensors())
         for step in body.steps:
             if isinstance(step, Reading):
                 low.add(Measure((), INT64, [_for_python(low, values[step.tensor])], step.symbols))
             elif step.results:
                 low.source, first = step.source, len(low.nodes)
-                with Context(step.results[0].facts):
+                with Handler(step.results[0].facts):
                     nodes = self._region(low, step, values) if step.bodies else self._primitive(low, step, values)
                 values.update(zip(step.results, nodes, strict=True))
                 if uses[step.results[0]] == 1 and len(low.nodes) > first:
                     low.used_once.add(nodes[0])
         return [values[tensor] for tensor in body.outputs]
 
-    def _is_generated(self, step: Step) -> bool:
+    def _is_generated(self, step: RecordedCall) -> bool:
         if not self.cpu.converts_float16 and any(x.dtype == FLOAT16 for x in (*step.call.tensors(), *step.results)):
             return step.holds_sizes
         return step.holds_sizes or _is_arithmetic(step) or step.call.op in LOWERINGS
 
-    def _primitive(self, low: Lowering, step: Step, values: dict[Tensor, Node]) -> Sequence[Node]:
+    def _primitive(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
         call, out, template = step.call, step.results[0], Template.of(step)
         if not self._is_generated(step):
             views = [View.new(result.shape, result.dtype) for result in step.results]
@@ -93,13 +93,13 @@ class _Walk:
         nodes = LOWERINGS[call.op](low, out, **args)
         return nodes if isinstance(nodes, list) else [nodes]
 
-    def _region(self, low: Lowering, step: Step, values: dict[Tensor, Node]) -> Sequence[Node]:
+    def _region(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
         given = _data_symbols(step.call.tensors())
         if self._needs_python(step, given):
             return in_python(low, step, _operands_for_python(low, step, values), self.function)
         return in_driver(low, step, values, self.body)
 
-    def _needs_python(self, step: Step | Reading, given: frozenset[str]) -> bool:
+    def _needs_python(self, step: RecordedCall | Reading, given: frozenset[str]) -> bool:
         """Whether it calls NumPy, or has a size that is not known before the outermost loop or branch starts."""
         if isinstance(step, Reading) or not _data_symbols(step.results, elements=step.holds_sizes) <= given:
             return True
@@ -119,16 +119,16 @@ def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozen
     return frozenset(atom.text for atom in atoms_within(*dims) if atom.from_data)
 
 
-def _is_arithmetic(step: Step) -> bool:
+def _is_arithmetic(step: RecordedCall) -> bool:
     """Whether a fused kernel computes it."""
     return step.call.op.has(Elementwise) and step.call.op not in LOWERINGS
 
 
-def _operands_for_python(low: Lowering, step: Step, values: dict[Tensor, Node]) -> list[Node]:
+def _operands_for_python(low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> list[Node]:
     return [*(_for_python(low, values[tensor]) for tensor in step.call.tensors()), Load.of(low.seed)]
 
 
-def _cannot_fail(step: Step) -> bool:
+def _cannot_fail(step: RecordedCall) -> bool:
     """Whether its shapes fit at any sizes."""
     return _is_arithmetic(step) and all(tensor.shape in ((), step.results[0].shape) for tensor in step.call.tensors())
 

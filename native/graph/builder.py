@@ -8,7 +8,7 @@ from ...dialects import pd
 from ...dialects.core.dtypes import DType
 from ...dialects.core.schema import Schema
 from ...dialects.shapes.dims import Shape
-from .nodes import Compute, Constant, Cut, Load, Node, Store
+from .nodes import Compute, Constant, HostStage, Load, Node, Store
 from .operands import Windows
 from .steps import Sizing
 from .views import POSITIONS, Order, View
@@ -61,7 +61,7 @@ class Lowering:
     def add(self, node: N) -> N:
         node.source = self.source
         self.nodes.append(node)
-        if isinstance(node, Cut):
+        if isinstance(node, HostStage):
             self.sizing = node.sizing
         return node
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import INT64
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
@@ -19,13 +19,15 @@ from .views import View
 
 @lowers(pd.full)
 def _full(low: Lowering, out: Tensor, value: float, **_: object) -> Node:
-    (number,) = run_kernel(Call(pd.full, {"shape": (), "value": value, "dtype": out.dtype}), [Typed((), out.dtype)])
+    (number,) = run_kernel(
+        Call(pd.full, {"shape": (), "value": value, "dtype": out.dtype}), [ResultType((), out.dtype)]
+    )
     return Constant(out.shape, out.dtype, [], number)
 
 
 @lowers(pd.assign_value)
 def _assign_value(low: Lowering, out: Tensor, **args: object) -> Node:
-    (contents,) = run_kernel(Call(pd.assign_value, args), [Typed(out.shape, out.dtype)])
+    (contents,) = run_kernel(Call(pd.assign_value, args), [ResultType(out.shape, out.dtype)])
     return Load.of(View.new(out.shape, out.dtype, contents=contents))
 
 

@@ -176,21 +176,21 @@ class Sequential(Node):
 
 
 @dataclass(eq=False)
-class Cut(Node):
+class HostStage(Node):
     """Something that Python does, with the loads that are its operands. The plan is made again from there."""
 
     sizing: Sizing = field(default_factory=Sizing, kw_only=True)  # of what follows
 
 
 @dataclass(eq=False)
-class Measure(Cut):
+class Measure(HostStage):
     """The elements of its operand are the values of these symbols."""
 
     symbols: Sequence[Dim]
 
 
 @dataclass(eq=False)
-class Interpreted(Cut):
+class Interpreted(HostStage):
     """An op that runs on NumPy. The last operand is the call's seed."""
 
     template: Template
@@ -202,7 +202,7 @@ class Interpreted(Cut):
 
 
 @dataclass(eq=False)
-class Hosted(Cut):
+class HostControlFlow(HostStage):
     """A branch or a loop that Python runs. Its operands are the op's, and then the call's seed."""
 
     template: Template
@@ -229,7 +229,7 @@ class Block:
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
-            for block in node.blocks if isinstance(node, Nesting | Hosted) else ():
+            for block in node.blocks if isinstance(node, RegionNode | HostControlFlow) else ():
                 yield from block.walk()
 
 
@@ -241,7 +241,7 @@ class Cursor(NamedTuple):
 
 
 @dataclass(eq=False)
-class Nesting(Node):
+class RegionNode(Node):
     """A loop or a branch. The buffers that its blocks use, beyond `inputs` and `outputs`, are their own."""
 
     blocks: list[Block]
@@ -268,7 +268,7 @@ class Nesting(Node):
 
 
 @dataclass(eq=False)
-class Tiled(Nesting):
+class Tiled(RegionNode):
     """Runs its block for each matrix of `shape`, a band of rows at a time. Two symbols tell it which rows."""
 
     first_row: Dim
@@ -277,7 +277,7 @@ class Tiled(Nesting):
 
 
 @dataclass(eq=False)
-class Branch(Nesting):
+class Branch(RegionNode):
     """Runs its first block or its second."""
 
     condition: View
@@ -293,7 +293,7 @@ class Carry(NamedTuple):
 
 
 @dataclass(eq=False)
-class Loop(Nesting):
+class Loop(RegionNode):
     """Its blocks are a test that sets `goes_on`, if it has that, the body, and one that copies out the carried values.
 
     Without a test, `shape` holds the number of trips.

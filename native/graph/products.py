@@ -15,7 +15,7 @@ from .nodes import Convolution, Load, Node, Product
 from .operands import Operand
 from .views import View
 
-FEWEST_CHANNELS = 16  # with which Winograd's method could pay
+MIN_CHANNELS = 16  # with which Winograd's method could pay
 
 
 @lowers(pd.matmul)
@@ -79,7 +79,7 @@ def for_winograd(
 ) -> Convolution | None:
     if not filter or not result or not filter.is_dense or image.buffer.dtype != FLOAT32 or min(padding) < 0:
         return None
-    is_thin = any(bounds(size)[1] < FEWEST_CHANNELS for size in filter.shape[:2])
+    is_thin = any(bounds(size)[1] < MIN_CHANNELS for size in filter.shape[:2])
     return (
         Convolution(gives, image, filter, result, padding)
         if image.strides[-1] == result.strides[-1] == 1 and not is_thin

@@ -7,15 +7,15 @@ from ...dialects.core.dtypes import BOOL
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN
 from .builder import Lowering
-from .nodes import Block, Branch, Carry, Constant, Cursor, Hosted, Load, Loop, Node
-from .steps import Body, Step, Template
+from .nodes import Block, Branch, Carry, Constant, Cursor, HostControlFlow, Load, Loop, Node
+from .steps import RecordedBody, RecordedCall, Template
 from .views import View
 
 # Adds a body's steps to a lowering, given the nodes of its inputs, and gives those of its outputs.
-LowerBody = Callable[[Lowering, Body, Sequence[Node]], list[Node]]
+LowerBody = Callable[[Lowering, RecordedBody, Sequence[Node]], list[Node]]
 
 
-def in_driver(low: Lowering, step: Step, values: dict[Tensor, Node], lower_body: LowerBody) -> list[Node]:
+def in_driver(low: Lowering, step: RecordedCall, values: dict[Tensor, Node], lower_body: LowerBody) -> list[Node]:
     """The bodies read the outer memory as it lies, and write their results where they belong."""
     args = step.call.mapped(values.__getitem__).args
     captured = [node if isinstance(node, Constant) else Load.of(low.view(node)) for node in args["captured"]]
@@ -65,12 +65,14 @@ def _row(view: View, *, reverse: bool) -> tuple[View, Cursor]:
     return View(moving, view.shape[1:], view.strides[1:], view.offset), Cursor(moving, places)
 
 
-def in_python(low: Lowering, step: Step, loads: list[Node], as_function: Callable[[Body], Block]) -> list[Node]:
+def in_python(
+    low: Lowering, step: RecordedCall, loads: list[Node], as_function: Callable[[RecordedBody], Block]
+) -> list[Node]:
     """Each body is a compiled function of its own, which is planned for the sizes that it meets."""
     op, args = step.call
     results = [View.new(result.shape, result.dtype) for result in step.results]
     template = Template(op, {}, [result.shape for result in step.results])
     blocks = [as_function(body) for body in step.bodies.values()]
     counts = len(args.get("carried", ())), len(args.get("xs", ()))
-    low.add(Hosted((), BOOL, loads, template, results, blocks, *counts, args.get("reverse", False)))
+    low.add(HostControlFlow((), BOOL, loads, template, results, blocks, *counts, args.get("reverse", False)))
     return list(map(Load.of, results))

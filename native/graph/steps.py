@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from ...dialects import pd
 from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.dtypes import DType
-from ...dialects.core.handler import Context, Typed
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies
@@ -27,12 +27,12 @@ class NeedsInterpreter(Exception):
     """Something is wrong with the data or with a size. The interpreter can say what, and where."""
 
 
-class Step(NamedTuple):
+class RecordedCall(NamedTuple):
     call: Call
     results: list[Tensor]
     holds_sizes: bool  # whether its result is known from sizes alone
     source: str  # the op that it came from
-    bodies: "Mapping[str, Body]" = MappingProxyType({})
+    bodies: "Mapping[str, RecordedBody]" = MappingProxyType({})
 
 
 class Reading(NamedTuple):
@@ -42,44 +42,44 @@ class Reading(NamedTuple):
     symbols: Sequence[Dim]
 
 
-class Body(NamedTuple):
+class RecordedBody(NamedTuple):
     inputs: list[Tensor]
-    steps: list[Step | Reading]
+    steps: list[RecordedCall | Reading]
     outputs: list[Tensor]
 
 
 class Recorder(Symbolic):
-    """Replaying a block in this context fills `steps`. A primitive that is not in core form is expanded."""
+    """Replaying a block in this handler fills `steps`. A primitive that is not in core form is expanded."""
 
     def __init__(self, facts: Facts):
         super().__init__(facts)
-        self.steps: list[Step | Reading] = []
+        self.steps: list[RecordedCall | Reading] = []
         self.source = ""
 
     def reach(self, operation: Operation) -> None:
         named = isinstance(location := operation.location, NameLoc)
         self.source = location.desc.data.partition("#")[0] if named else operation.name
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         results = [self.tensor(typed) for typed in types]
         holds_sizes = len(results) == 1 and results[0].elements is not None
         self.steps.append(
-            Step(call, results, holds_sizes, self.source, self._bodies(call) if call.op.has(HasBodies) else {})
+            RecordedCall(call, results, holds_sizes, self.source, self._bodies(call) if call.op.has(HasBodies) else {})
         )
         return results
 
-    def _bodies(self, call: Call) -> dict[str, Body]:
+    def _bodies(self, call: Call) -> dict[str, RecordedBody]:
         with self.inference:
-            types = [*own_arguments(call), *map(Typed.of, call.args["captured"])]
-        bodies: dict[str, Body] = {}
+            types = [*own_arguments(call), *map(ResultType.of, call.args["captured"])]
+        bodies: dict[str, RecordedBody] = {}
         for name, body in bodies_of(call).items():
             with Recorder(self.facts.scope()) as inner:
                 inputs = list(map(inner.tensor, types))
-                bodies[name] = Body(inputs, inner.steps, body(inputs))
+                bodies[name] = RecordedBody(inputs, inner.steps, body(inputs))
         return bodies
 
     def elements(self, tensor: Tensor) -> Sequence[Dim]:
-        dims = Context.elements(self, tensor)
+        dims = Handler.elements(self, tensor)
         if tensor.elements is None:
             tensor.elements = as_objects(dims, tensor.shape)
             self.steps.append(Reading(tensor, dims))
@@ -87,7 +87,7 @@ class Recorder(Symbolic):
 
     def sizes(self, dims: Shape) -> Tensor:
         tensor = super().sizes(dims)
-        self.steps.append(Step(Call(pd.shape, {}), [tensor], True, self.source))
+        self.steps.append(RecordedCall(Call(pd.shape, {}), [tensor], True, self.source))
         return tensor
 
 
@@ -99,8 +99,8 @@ class Template(NamedTuple):
     shapes: Sequence[Shape]  # of its results
 
     @staticmethod
-    def of(step: Step) -> "Template":
-        call = step.call.mapped(Typed.of)
+    def of(step: RecordedCall) -> "Template":
+        call = step.call.mapped(ResultType.of)
         return Template(call.op, call.args, [result.shape for result in step.results])
 
     def dims(self) -> Iterator[Dim]:
@@ -113,14 +113,14 @@ class Template(NamedTuple):
 
         return within([*self.args.values(), *self.shapes])
 
-    def call(self, sizes: dict[str, int], tensor: Callable[[Typed], Tensor]) -> Call:
+    def call(self, sizes: dict[str, int], tensor: Callable[[ResultType], Tensor]) -> Call:
         def known(value: object) -> object:
-            if isinstance(value, Typed):
+            if isinstance(value, ResultType):
                 shape, dtype, elements = value
                 if elements is not None:  # which a later cut may be the first to read
                     is_known = symbols(*elements.flat) <= sizes.keys()
                     elements = as_objects([evaluate(dim, sizes) for dim in elements.flat], shape) if is_known else None
-                return tensor(Typed(tuple(evaluate(dim, sizes) for dim in shape), dtype, elements))
+                return tensor(ResultType(tuple(evaluate(dim, sizes) for dim in shape), dtype, elements))
             if isinstance(value, list | tuple):
                 return type(value)(map(known, value))
             return evaluate(value, sizes) if isinstance(value, Expr) else value
@@ -138,7 +138,7 @@ def learn(declared: Sequence[Shape], shapes: Sequence[Shape], sizes: dict[str, i
         raise NeedsInterpreter
 
 
-class Sizes(dict[Dim, int]):
+class DimEvaluator(dict[Dim, int]):
     """The value of any dim, worked out once."""
 
     def __init__(self, symbols: Mapping[str, int]):
@@ -168,16 +168,16 @@ class Sizing:
     inferred: list[Template] = field(default_factory=list)
     computed: set[tuple[Dim, DType]] = field(default_factory=set)  # which a plan works out, in place of their ops
 
-    def apply(self, given: Mapping[str, int]) -> Sizes:
+    def apply(self, given: Mapping[str, int]) -> DimEvaluator:
         sizes = dict(given)
-        with Context(Facts()) as context:
+        with Handler(Facts()) as handler:
             for template in self.inferred:
                 try:
-                    results = context.run(template.call(sizes, context.tensor))
+                    results = handler.run(template.call(sizes, handler.tensor))
                 except Error:
                     raise NeedsInterpreter from None
                 learn(template.shapes, [result.shape for result in results], sizes)
-        known = Sizes(sizes)
+        known = DimEvaluator(sizes)
         for dim, dtype in self.computed:
             # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
             size, limits = known[dim], np.iinfo(dtype)

@@ -17,7 +17,7 @@ from .operands import Operand, Windows
 from .products import add_product, for_winograd, is_three_by_three
 from .views import Order, View
 
-MOST_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
+MAX_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
 
 
 def _padded(shape: Shape, like: Node, paddings: Ints, order: Order) -> tuple[View, View]:
@@ -89,7 +89,7 @@ def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bo
         filter = reshaped_view(low, weights, (channels, *kernel))
         low.add(Depthwise(out.shape, weights.dtype, [], planes(low, source), filter, out, slides, spreads=True))
         return True
-    if prod(slide.stride for slide in slides) > MOST_PHASES:
+    if prod(slide.stride for slide in slides) > MAX_PHASES:
         return False
     filter = reshaped_view(low, weights, (groups, outputs, inputs, *kernel)).transposed((0, 2, 1, 3, 4))
     _add_phases(low, source, filter, result)

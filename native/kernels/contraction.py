@@ -13,14 +13,14 @@ from ..codegen.function import Function, KernelFunction, Pointer
 from ..codegen.memory import Variable
 from ..codegen.values import Value, larger, select, smaller
 from ..cpu import Cpu
-from .packing import SPELLING_WORDS, Packer, Spelling, stage_elements, write_spell
+from .packing import SPELLING_WORDS, OffsetTable, Packer, stage_elements, write_spell
 
 T = TypeVar("T")
 TILE_ROWS = 6
 UNROLLED = 4
 TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
 CROWDED_PITCH = 1024  # bytes; rows that are a multiple of it apart compete for the same sets of a cache
-FEWEST_TO_REPAY_PACKING = 256  # columns
+MIN_COLUMNS_TO_PACK = 256  # columns
 AXES = 9  # the batch and the two axes of the matrices, for x, y and out
 IMAGE_WORDS = 5
 PACK, PACK_ONLY, PACKED = range(3)  # what is to be done about y
@@ -71,14 +71,14 @@ def write_contraction(cpu: Cpu, dtype: DType) -> str:
     x_image, y_image = f.table.at(count), f.table.at(count + IMAGE_WORDS)
     axes = [f.table.at(f.entry(count + 2 * IMAGE_WORDS + axis)) for axis in range(AXES)]
     matrix, x_rows, x_depth, y_depth, y_columns, out_rows, out_columns = (
-        Spelling(f.scratch.of(INT64).at(index * SPELLING_WORDS)) for index in range(7)
+        OffsetTable(f.scratch.of(INT64).at(index * SPELLING_WORDS)) for index in range(7)
     )
     stage = f.scratch.at(7 * SPELLING_WORDS * 8).of(dtype)
     blocks = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
     spell, pack = write_spell(f), Packer(f, dtype, tiling.lanes, tiling.panel).pack
     multiply = _write_block(f, cpu, dtype)
 
-    is_wide = table.end_column - table.first_column >= FEWEST_TO_REPAY_PACKING
+    is_wide = table.end_column - table.first_column >= MIN_COLUMNS_TO_PACK
 
     def matrix_of(operand: Pointer, axis: Pointer, index: Value) -> Pointer:
         f.call(spell, matrix.words, axis, index, 1)
@@ -144,7 +144,7 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     scatter = _write_scatter(parent, cpu, dtype)
     f = parent.helper("block", [dtype, dtype, dtype, INT64, INT64], 4)
     (x, y, out, row_words, column_words), (pitch, panel_step, depth, adds) = f.pointers, f.numbers
-    rows, columns = Spelling(row_words), Spelling(column_words)
+    rows, columns = OffsetTable(row_words), OffsetTable(column_words)
     addresses, spare, spare_rows = f.local(INT64, len(tiles)), f.local(dtype, TILE_ROWS * panel), f.local(INT64, 8)
     for index, tile in enumerate(tiles):
         addresses[index] = f.address(tile.raw)

@@ -19,7 +19,7 @@ from ..codegen.memory import Variable
 from ..codegen.values import Value, larger, select, shuffled, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Depthwise
-from .launch import Launch, Part, Routine, Setting, rounded_up
+from .launch import KernelArgs, Launch, LaunchContext, Routine, rounded_up
 
 T = TypeVar("T")
 ROWS_AT_ONCE = 8  # each has a total in a register
@@ -57,7 +57,7 @@ def routines(node: Depthwise) -> list[Routine]:
     return [Routine(write_filter_gradient if node.gives_filter else write_convolution, (node.dtype,))]
 
 
-def launches(node: Depthwise, setting: Setting) -> list[Launch]:
+def launches(node: Depthwise, setting: LaunchContext) -> list[Launch]:
     size_of = setting.size_of
     (images, channels, height, width), (_, _, rows, columns) = (map(size_of, view.shape) for view in (node.x, node.y))
     x_strides, filter_strides, y_strides = (list(map(size_of, view.strides)) for view in (node.x, node.filter, node.y))
@@ -93,7 +93,7 @@ def launches(node: Depthwise, setting: Setting) -> list[Launch]:
     layout = origin, pitch * row_spread, spread, stride, remainder_step, pitch * row_step, size
     places = [setting.place(view) for view in (node.x, node.filter, node.y)]
     parts = [
-        Part(places, [*Table._make((*share, *sizes, *layout)), *(offset for tap in taps for offset in tap)])
+        KernelArgs(places, [*Table._make((*share, *sizes, *layout)), *(offset for tap in taps for offset in tap)])
         for share in setting.ranges(channels, work)
     ]
     scratch = (size + (len(taps) + TAPS_AT_ONCE) * lanes) * node.dtype.itemsize

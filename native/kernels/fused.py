@@ -15,13 +15,13 @@ from ..cpu import Cpu
 from ..graph.nodes import Gather, Store
 from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer
-from ..schedule.loops import Box, Nest
-from .launch import Launch, Part, Routine, Setting, place
+from ..schedule.loops import Box, FusedKernel
+from .launch import KernelArgs, Launch, LaunchContext, Routine, place
 
 NODES_IN_A_CYCLE = 8  # for one element each
 
 
-def routines(nest: Nest) -> Iterator[Routine]:
+def routines(nest: FusedKernel) -> Iterator[Routine]:
     for store in nest.accesses:
         if isinstance(store, Store) and (buffer := store.view.buffer).fill is not None:
             total = store.total or buffer.dtype
@@ -30,7 +30,7 @@ def routines(nest: Nest) -> Iterator[Routine]:
                 yield Routine(write_finish, (store.op, total, buffer.dtype))
 
 
-def launches(nest: Nest, setting: Setting) -> list[Launch]:
+def launches(nest: FusedKernel, setting: LaunchContext) -> list[Launch]:
     size_of = setting.size_of
     box = Box.of(nest, size_of)
     work = prod(box.sizes) * len(nest.nodes) // NODES_IN_A_CYCLE
@@ -65,13 +65,19 @@ def launches(nest: Nest, setting: Setting) -> list[Launch]:
             operands[number].append(place(buffer, part.offsets[index] + number * apart_by))
             numbers[number] += (extent, step, plain, *part.strides[index])
     scratch = box.vectors_in_row(nest) * nest.scratch_per_vector
-    return [*before, Launch(nest.name, list(map(Part, operands, numbers)), work, scratch, nest.overwrites), *after]
+    return [
+        *before,
+        Launch(nest.name, list(map(KernelArgs, operands, numbers)), work, scratch, nest.overwrites),
+        *after,
+    ]
 
 
-def _over_elements(routine: Routine, buffers: list[Buffer], size: int, numbers: list[int], setting: Setting) -> Launch:
+def _over_elements(
+    routine: Routine, buffers: list[Buffer], size: int, numbers: list[int], setting: LaunchContext
+) -> Launch:
     work = size // 2
     parts = [
-        Part([place(buffer, first) for buffer in buffers], [end - first, *numbers])
+        KernelArgs([place(buffer, first) for buffer in buffers], [end - first, *numbers])
         for first, end in setting.ranges(size, work, 64)
     ]
     return Launch(routine, parts, work)

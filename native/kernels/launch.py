@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from ...dialects.shapes.dims import Dim
 from ..cpu import Cpu
-from ..graph.steps import Sizes
+from ..graph.steps import DimEvaluator
 from ..graph.views import Buffer, View
 
-LEAST_WORK = 2**15  # for a thread, in cycles; handing it a part takes a small fraction of that
+MIN_WORK = 2**15  # for a thread, in cycles; handing it a part takes a small fraction of that
 
 
 class Routine(NamedTuple):
@@ -19,13 +19,13 @@ class Routine(NamedTuple):
     options: tuple[Hashable, ...] = ()
 
 
-Place: TypeAlias = tuple[Buffer, int]  # with an offset in bytes
+BufferOffset: TypeAlias = tuple[Buffer, int]  # with an offset in bytes
 
 
-class Part(NamedTuple):
+class KernelArgs(NamedTuple):
     """The table of one call of a kernel."""
 
-    operands: Sequence[Place]
+    operands: Sequence[BufferOffset]
     numbers: Sequence[int]
 
 
@@ -33,16 +33,16 @@ class Launch(NamedTuple):
     """Threads may run the parts in any order, and at once."""
 
     function: str | Routine
-    parts: Sequence[Part]
+    parts: Sequence[KernelArgs]
     work: int  # roughly, in cycles
     scratch: int = 0  # the bytes that each thread needs for itself
     overwrites: Mapping[Buffer, Sequence[Buffer]] = {}  # buffers that one may replace, if they die here
 
 
-class Setting(NamedTuple):
+class LaunchContext(NamedTuple):
     """What a stage is planned for."""
 
-    sizes: Sizes
+    sizes: DimEvaluator
     cpu: Cpu
     threads: int
 
@@ -50,15 +50,17 @@ class Setting(NamedTuple):
     def size_of(self) -> Callable[[Dim], int]:
         return self.sizes.__getitem__
 
-    def given(self, symbols: Mapping[Dim, int]) -> "Setting":
-        return self._replace(sizes=Sizes({**self.sizes.symbols, **{str(dim): size for dim, size in symbols.items()}}))
+    def given(self, symbols: Mapping[Dim, int]) -> "LaunchContext":
+        return self._replace(
+            sizes=DimEvaluator({**self.sizes.symbols, **{str(dim): size for dim, size in symbols.items()}})
+        )
 
-    def place(self, view: View) -> Place:
+    def place(self, view: View) -> BufferOffset:
         return place(view.buffer, self.size_of(view.offset))
 
     def shares(self, work: int) -> int:
         """How many threads that much work is worth."""
-        return max(1, min(self.threads, work // LEAST_WORK))
+        return max(1, min(self.threads, work // MIN_WORK))
 
     def ranges(self, count: int, work: int, unit: int = 1) -> list[tuple[int, int]]:
         """`range(count)` cut among the threads, at multiples of `unit`."""
@@ -68,7 +70,7 @@ class Setting(NamedTuple):
         return list(itertools.pairwise(ends))
 
 
-def place(buffer: Buffer, offset: int = 0) -> Place:
+def place(buffer: Buffer, offset: int = 0) -> BufferOffset:
     """`offset` counts elements. The address of a position is that position."""
     return buffer, offset if buffer.is_positions else offset * buffer.dtype.itemsize
 

@@ -11,15 +11,15 @@ from ...dialects.core.dtypes import BOOL, INT32, INT64, DType
 from ..codegen.function import Function, Pointer
 from ..codegen.values import UINT32, Value, select, shuffled, smaller
 
-LONGEST_BLOCK = 1056  # indices
+MAX_BLOCK_LENGTH = 1056  # indices
 _SLACK = 16  # a vector that starts within the block may end beyond it
-_CAPACITY = LONGEST_BLOCK + _SLACK
+_CAPACITY = MAX_BLOCK_LENGTH + _SLACK
 SPELLING_WORDS = 8 + 2 * _CAPACITY
 TURNED_AT_ONCE = 32  # rows that are staged, before they are transposed
 STAGE_PITCH = _CAPACITY
 
 
-class Spelling:
+class OffsetTable:
     """A block of an axis, in memory."""
 
     def __init__(self, words: Pointer):
@@ -55,7 +55,7 @@ def write_spell(parent: Function) -> Function:
     """`spell(spelling, axis, first, count)`. An axis is a count of loops, and each loop's size, stride, dy and dx."""
     f = parent.helper("spell", [INT64, INT64], 2)
     (words, axis), (first, count), lanes = f.pointers, f.numbers, 8
-    block, size = Spelling(words), axis[1]
+    block, size = OffsetTable(words), axis[1]
     words[0], words[1] = count, axis[2]
     words[3] = select((axis[2] == 1) | (axis[2] == 2), smaller(size, count), 0)
     done = f.variable(0)
@@ -107,7 +107,7 @@ class Packer:
         copy, turn, strips = self._copy(), self._turn(), self._strips()
         self.pack = f = parent.helper("pack", [dtype, dtype, INT64, INT64, INT64, dtype], 2)
         (target, source, outer_words, inner_words, image, stage), (pitch, panel_step) = f.pointers, f.numbers
-        outer, inner, plain = Spelling(outer_words), Spelling(inner_words), image[0] == 0
+        outer, inner, plain = OffsetTable(outer_words), OffsetTable(inner_words), image[0] == 0
         with f.when(plain & inner.is_dense):
             f.call(copy, target, source.at(inner.offsets[0]), outer.offsets, outer.count, inner.count, *f.numbers)
             f.finish()
@@ -170,7 +170,7 @@ class Packer:
         """
         f, lanes = self.parent.helper("strips", [self.dtype, self.dtype, INT64, INT64, INT64], 4), self.lanes
         (target, source, outer_words, inner_words, image), (first, count, pitch, panel_step) = f.pointers, f.numbers
-        outer, inner = Spelling(outer_words), Spelling(inner_words)
+        outer, inner = OffsetTable(outer_words), OffsetTable(inner_words)
         top, left, height, width = (image[index].astype(INT32) for index in range(1, 5))
         step = select(inner.step == 2, f.number(2), 1)
         zeros = f.number(0, self.dtype).spread(lanes)

@@ -20,10 +20,10 @@ from .contraction import (
     fixed_scratch,
     write_contraction,
 )
-from .launch import Launch, Part, Place, Routine, Setting, place, rounded_up
-from .packing import LONGEST_BLOCK
+from .launch import BufferOffset, KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
+from .packing import MAX_BLOCK_LENGTH
 
-DEEPEST_BLOCK = 2048  # bytes of a row of x; six of them leave most of the first-level cache to y
+MAX_DEPTH_BYTES = 2048  # bytes of a row of x; six of them leave most of the first-level cache to y
 Y_BLOCK = 3 * 2**13  # bytes for each lane: under half of the second-level cache, which grows with the vectors
 NO_IMAGE = (0,) * IMAGE_WORDS
 
@@ -32,7 +32,7 @@ Axis = list[Loop]  # outermost first
 
 
 class Matrices(NamedTuple):
-    place: Place
+    place: BufferOffset
     image: Sequence[int]
     batch: Axis
     rows: Axis
@@ -47,11 +47,11 @@ def routines(product: Product) -> list[Routine]:
     return [Routine(write_contraction, (product.dtype,))]
 
 
-def launches(product: Product, setting: Setting) -> list[Launch]:
+def launches(product: Product, setting: LaunchContext) -> list[Launch]:
     return _Blocking(product, setting).launches(PACK)
 
 
-def hoisted_launches(product: Product, setting: Setting) -> tuple[list[Launch], list[Launch]]:
+def hoisted_launches(product: Product, setting: LaunchContext) -> tuple[list[Launch], list[Launch]]:
     """For a loop that does not change `y`: launches that pack it once, and those of each trip."""
     blocking = _Blocking(product, setting)
     if blocking.is_turned or blocking.matrices != 1:
@@ -59,7 +59,7 @@ def hoisted_launches(product: Product, setting: Setting) -> tuple[list[Launch], 
     return blocking.launches(PACK_ONLY), blocking.launches(PACKED)
 
 
-def _axes(operand: Operand, setting: Setting) -> list[Axis]:
+def _axes(operand: Operand, setting: LaunchContext) -> list[Axis]:
     size_of, view = setting.size_of, operand.view
     steps = [map(size_of, guard.view.strides) for guard in operand.guards] or [(0,) * len(view.shape)] * 2
     loops = zip(map(size_of, view.shape), map(size_of, view.strides), *steps, strict=True)
@@ -70,7 +70,7 @@ def _size(axis: Axis) -> int:
     return prod([loop[0] for loop in axis])
 
 
-def as_matrices(product: Product, setting: Setting) -> tuple[Matrices, Matrices, Matrices]:
+def as_matrices(product: Product, setting: LaunchContext) -> tuple[Matrices, Matrices, Matrices]:
     """Each axis joins the batch, the rows, the columns or the depth, by the operands in which its size is not 1.
 
     So `[m, k] @ [b, k, n]` is one product with `b * n` columns, and `[b, m, k] @ [b, k, n]`, summed over `b`, is one
@@ -103,7 +103,7 @@ def as_matrices(product: Product, setting: Setting) -> tuple[Matrices, Matrices,
     return x, y, out
 
 
-def _image(operand: Operand, setting: Setting) -> Sequence[int]:
+def _image(operand: Operand, setting: LaunchContext) -> Sequence[int]:
     if not operand.guards:
         return NO_IMAGE
     origin, extents = (guard.view.offset for guard in operand.guards), (guard.extent for guard in operand.guards)
@@ -130,7 +130,7 @@ def _evenly(count: int, most: int, unit: int) -> int:
 
 
 class _Blocking:
-    def __init__(self, product: Product, setting: Setting):
+    def __init__(self, product: Product, setting: LaunchContext):
         self.product, self.setting, self.tiling = product, setting, Tiling.of(setting.cpu, product.dtype)
         x, y, out = as_matrices(product, setting)
         self.is_turned = self._turning_pays(out)
@@ -166,15 +166,15 @@ class _Blocking:
             rows = setting.ranges(self.rows, work, TILE_ROWS)
         else:
             columns = setting.ranges(self.columns, work, tiling.panel)
-        depth = _evenly(self.depth, DEEPEST_BLOCK // itemsize, tiling.lanes)
-        widest = min(Y_BLOCK * setting.cpu.lanes // itemsize // depth, LONGEST_BLOCK - tiling.panel)
+        depth = _evenly(self.depth, MAX_DEPTH_BYTES // itemsize, tiling.lanes)
+        widest = min(Y_BLOCK * setting.cpu.lanes // itemsize // depth, MAX_BLOCK_LENGTH - tiling.panel)
         block_columns = _evenly(max(end - first for first, end in columns), widest, tiling.panel)
-        block_rows = _evenly(max(end - first for first, end in rows), LONGEST_BLOCK, TILE_ROWS)
+        block_rows = _evenly(max(end - first for first, end in rows), MAX_BLOCK_LENGTH, TILE_ROWS)
         x_pitch = rounded_up(depth * itemsize, 128) // itemsize + 64 // itemsize  # an odd number of cache lines
         x_start = block_columns * (depth + 1)
         packed = x_start + rounded_up(block_rows, tiling.lanes) * x_pitch
         blocks = block_rows, block_columns, depth, x_pitch, x_start
-        parts: list[Part] = []
+        parts: list[KernelArgs] = []
         for bounds in ((*m, *r, *c) for m in matrices for r in rows for c in columns):
             kept = self.places[1]
             if mode != PACK:
@@ -182,6 +182,6 @@ class _Blocking:
                 kept = place(self.kept.setdefault(bounds[-2], Buffer(self.product.dtype, size)))
             table = Table(*bounds, self.depth, *blocks, self.product.accumulates, mode)
             operands = [kept, self.places[1], kept] if mode == PACK_ONLY else self.places
-            parts.append(Part([*operands, kept], [*table, *self.description]))
+            parts.append(KernelArgs([*operands, kept], [*table, *self.description]))
         scratch = fixed_scratch(tiling, self.product.dtype) + packed * itemsize
         return [Launch(routines(self.product)[0], parts, work, scratch)]

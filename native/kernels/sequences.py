@@ -16,7 +16,7 @@ from ..codegen.memory import Variable
 from ..codegen.values import BYTE, Value, larger, select, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Sequential
-from .launch import Launch, Part, Routine, Setting
+from .launch import KernelArgs, Launch, LaunchContext, Routine
 
 CYCLES_FOR_AN_ELEMENT = 4
 
@@ -163,12 +163,12 @@ def routines(node: Sequential) -> list[Routine]:
     return [Routine(_WRITERS[node.op], (node.dtype, node.option))]
 
 
-def launches(node: Sequential, setting: Setting) -> list[Launch]:
+def launches(node: Sequential, setting: LaunchContext) -> list[Launch]:
     outer, length, inner = map(setting.size_of, node.shape)
     extent = setting.size_of(node.extent)
     work = prod((outer, length + extent, inner)) * CYCLES_FOR_AN_ELEMENT
     places = [setting.place(view) for view in (*node.inputs, node.out)]
     shared = outer * extent if node.op is pd.index_add else outer
-    parts = [Part(places, [*share, outer, length, inner, extent]) for share in setting.ranges(shared, work)]
+    parts = [KernelArgs(places, [*share, outer, length, inner, extent]) for share in setting.ranges(shared, work)]
     words = inner if _WRITERS[node.op] is write_scan else 2 * length + extent + 2
     return [Launch(routines(node)[0], parts, work, words * INT64.itemsize)]

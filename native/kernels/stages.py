@@ -1,11 +1,11 @@
 """Which module serves each kind of stage."""
 
 from ..graph.nodes import Depthwise, Node, Product, Sequential
-from ..schedule.loops import Nest
+from ..schedule.loops import FusedKernel
 from . import depthwise, fused, sequences, winograd
-from .launch import Launch, Routine, Setting
+from .launch import Launch, LaunchContext, Routine
 
-_MODULES = {Nest: fused, Product: winograd, Depthwise: depthwise, Sequential: sequences}
+_MODULES = {FusedKernel: fused, Product: winograd, Depthwise: depthwise, Sequential: sequences}
 
 
 def routines(stage: Node) -> list[Routine]:
@@ -13,5 +13,5 @@ def routines(stage: Node) -> list[Routine]:
     return list(_MODULES[type(stage)].routines(stage)) if type(stage) in _MODULES else []
 
 
-def launches(stage: Node, setting: Setting) -> list[Launch]:
+def launches(stage: Node, setting: LaunchContext) -> list[Launch]:
     return _MODULES[type(stage)].launches(stage, setting)

@@ -15,14 +15,14 @@ from ..graph.nodes import Convolution, Product
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
 from . import products
-from .launch import Launch, Part, Routine, Setting, place, rounded_up
+from .launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
 from .winograd_transforms import FILTER, FLIPPED_FILTER, IMAGE, RESULT, SIDE, Table, write_inverse, write_transform
 
 POINTS, TILE = SIDE * SIDE, 4
 # In the time of one multiply-add of a product, for each of the 36 numbers of a tile or of a filter:
 TILE_COST, FILTER_COST = 22, 28
 CACHED_BYTES = 2**21  # of transformed tiles at a time,
-FEWEST_TILES = 192  # unless that would be too few to repay packing the filters again
+MIN_TILES = 192  # unless that would be too few to repay packing the filters again
 
 _ROUTINES = {
     "result": (Routine(write_transform, (FILTER,)), Routine(write_inverse, (RESULT,))),
@@ -37,14 +37,14 @@ def routines(product: Product) -> list[Routine]:
     return own + products.routines(product)
 
 
-def launches(product: Product, setting: Setting) -> list[Launch]:
+def launches(product: Product, setting: LaunchContext) -> list[Launch]:
     if product.convolution and (plan := _Plan(product.convolution, setting)).pays():
         return plan.launches()
     return products.launches(product, setting)
 
 
 class _Plan:
-    def __init__(self, convolution: Convolution, setting: Setting):
+    def __init__(self, convolution: Convolution, setting: LaunchContext):
         self.convolution, self.setting = convolution, setting
         self.images, self.inputs, *_ = map(setting.size_of, convolution.image.shape)
         _, self.outputs, self.height, self.width = map(setting.size_of, convolution.result.shape)
@@ -65,7 +65,7 @@ class _Plan:
         first, count = table.first_band, table.end_band - table.first_band
         work = count * table.tiles_in_band * table.channels * POINTS
         parts = [
-            Part(
+            KernelArgs(
                 [self.setting.place(view), place(points.buffer, start * table.tiles_in_band * table.tile_pitch)],
                 table._replace(first_band=first + start, end_band=first + end),
             )
@@ -109,7 +109,7 @@ class _Plan:
         second, inverse = _ROUTINES[gives]
         filters = self._points(*map(self.setting.size_of, filter.shape[1::-1]))
         launches = [] if gives == "filter" else [self._of_filters(second, filters)]
-        most = max(FEWEST_TILES, CACHED_BYTES // (POINTS * (self.inputs + self.outputs) * FLOAT32.itemsize))
+        most = max(MIN_TILES, CACHED_BYTES // (POINTS * (self.inputs + self.outputs) * FLOAT32.itemsize))
         count = self.images * self.down
         at_once = -(-count // max(1, count * self.across // most))
         all_tiles, all_results = (self._points(at_once * self.across, size) for size in (self.inputs, self.outputs))

@@ -12,9 +12,9 @@ from ...dialects.errors import need
 from ..graph.views import Buffer
 
 LINE = 64  # bytes; a vector that straddles two cache lines costs two accesses
-MOST_BYTES = 2**62
-LEAST_LENT = 2**19  # bytes, of a result that is worth lending out
-LEAST_BORROWED = 2**16
+MAX_BYTES = 2**62
+MIN_LENT_BYTES = 2**19  # bytes, of a result that is worth lending out
+MIN_BORROWED_BYTES = 2**16
 
 
 class Use(Protocol):
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 
 
 def aligned_bytes(count: int) -> Array:
-    need(count < MOST_BYTES, f"out of memory: the call needs {count} bytes")
+    need(count < MAX_BYTES, f"out of memory: the call needs {count} bytes")
     memory = np.empty(count + LINE, np.uint8)
     start = -memory.ctypes.data % LINE
     return memory[start : start + count]
@@ -58,7 +58,7 @@ def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[
     first_use |= {buffer: time for time, step in reversed(list(enumerate(steps))) for buffer in step.buffers}
     # Those that are needed first are tried first, which keeps the others for buffers that live longer.
     lenders = sorted(
-        (b for b, size in results.items() if size >= LEAST_LENT and b in first_use), key=first_use.__getitem__
+        (b for b, size in results.items() if size >= MIN_LENT_BYTES and b in first_use), key=first_use.__getitem__
     )
     live: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
     spans: dict[Buffer, tuple[Buffer | None, Span]] = {}
@@ -66,7 +66,7 @@ def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[
 
     def allocate(buffer: Buffer) -> tuple[Buffer | None, Span]:
         size = whole_lines(sizes[buffer])
-        for lender in lenders if size >= LEAST_BORROWED else ():
+        for lender in lenders if size >= MIN_BORROWED_BYTES else ():
             is_idle = results[lender] >= size and first_use[lender] > last_use[buffer]
             if is_idle and (span := _tightest_gap(live[lender], size)).end <= results[lender]:
                 return lender, span
@@ -116,7 +116,7 @@ class Arenas:
     its own. But a large one goes back after a call that stands alone, or once the calls become much smaller."""
 
     ALWAYS_KEPT = 2**25  # bytes
-    MOST_WASTED = 4  # times what a call needs
+    MAX_WASTE = 4  # times what a call needs
 
     def __init__(self) -> None:
         self._idle: list[Arena] = []
@@ -124,7 +124,7 @@ class Arenas:
 
     def take(self, size: int) -> Arena:
         try:
-            while not size <= (arena := self._idle.pop()).size <= max(self.ALWAYS_KEPT, self.MOST_WASTED * size):
+            while not size <= (arena := self._idle.pop()).size <= max(self.ALWAYS_KEPT, self.MAX_WASTE * size):
                 del arena
         except IndexError:
             memory = aligned_bytes(size)
@@ -132,6 +132,6 @@ class Arenas:
         return arena
 
     def give_back(self, arena: Arena, size: int) -> None:
-        if arena.size <= max(self.ALWAYS_KEPT, self.MOST_WASTED * self._last_size):
+        if arena.size <= max(self.ALWAYS_KEPT, self.MAX_WASTE * self._last_size):
             self._idle.append(arena)
         self._last_size = size

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..graph.nodes import Node
 from ..graph.views import Buffer
-from ..kernels.launch import Launch, Routine, Setting
+from ..kernels.launch import Launch, LaunchContext, Routine
 from .arena import Layout, lay_out
 from .driver import Op, instruction
 
@@ -43,7 +43,7 @@ class Assembler:
         )
 
 
-class Step(NamedTuple):
+class PlanItem(NamedTuple):
     """A launch, a loop or a branch."""
 
     stage: Node
@@ -53,20 +53,20 @@ class Step(NamedTuple):
     overwrites: Mapping[Buffer, Sequence[Buffer]] = {}
 
     @staticmethod
-    def of(stage: Node, launch: Launch) -> "Step":
+    def of(stage: Node, launch: Launch) -> "PlanItem":
         buffers = {buffer: None for part in launch.parts for buffer, _ in part.operands}
-        return Step(stage, buffers, lambda assembler: assembler.launch(launch), launch.work, launch.overwrites)
+        return PlanItem(stage, buffers, lambda assembler: assembler.launch(launch), launch.work, launch.overwrites)
 
 
 class Planned(NamedTuple):
     """A block, with its own buffers laid out."""
 
-    steps: Sequence[Step]
+    steps: Sequence[PlanItem]
     layout: Layout
 
     @staticmethod
     def of(
-        steps: Sequence[Step], setting: Setting, outer: Collection[Buffer], results: Mapping[Buffer, int]
+        steps: Sequence[PlanItem], setting: LaunchContext, outer: Collection[Buffer], results: Mapping[Buffer, int]
     ) -> "Planned":
         sizes = {
             buffer: setting.size_of(buffer.size) * buffer.dtype.itemsize

@@ -6,33 +6,33 @@ from typing import NamedTuple
 
 from ...dialects.errors import Error
 from ..codegen.values import BYTE
-from ..graph.nodes import Block, Branch, Cursor, Loop, Nesting, Node, Product, Tiled
+from ..graph.nodes import Block, Branch, Cursor, Loop, Node, Product, RegionNode, Tiled
 from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer, View
-from ..kernels.launch import Launch, Part, Routine, Setting, place, rounded_up
+from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
 from ..kernels.products import hoisted_launches
 from ..kernels.stages import launches
-from ..schedule.loops import Nest
+from ..schedule.loops import FusedKernel
 from .arena import whole_lines
-from .assembly import Assembler, Planned, Step
+from .assembly import Assembler, PlanItem, Planned
 from .driver import WIDTH, Op, Register, instruction, write_shared_loop
 
 SHARED_LOOP = Routine(write_shared_loop)
 BAND_BYTES = 2**19  # of one matrix of scores
-FEWEST_BAND_ROWS, BAND_UNIT = 96, 48  # each band packs the keys again, which fewer rows would not repay
+MIN_BAND_ROWS, BAND_UNIT = 96, 48  # each band packs the keys again, which fewer rows would not repay
 
 
 class Hoisting(NamedTuple):
     """What does not change in a loop, and the steps that run once before it."""
 
     fixed: Collection[Buffer]
-    steps: list[Step]
+    steps: list[PlanItem]
 
 
-def steps_of(stages: Sequence[Node], setting: Setting, hoisting: Hoisting | None = None) -> list[Step]:
-    steps: list[Step] = []
+def steps_of(stages: Sequence[Node], setting: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
+    steps: list[PlanItem] = []
     for stage in stages:
-        if not isinstance(stage, Nest):  # which checks its own accesses
+        if not isinstance(stage, FusedKernel):  # which checks its own accesses
             assert all(view.is_within_buffer(setting.size_of) for view in (*stage.reads, *stage.writes))
         if isinstance(stage, Tiled):
             steps += _tiled(stage, setting)
@@ -42,20 +42,20 @@ def steps_of(stages: Sequence[Node], setting: Setting, hoisting: Hoisting | None
             steps += _loop(stage, setting)
         elif hoisting and isinstance(stage, Product) and stage.y.view.buffer in hoisting.fixed:
             once, each_trip = hoisted_launches(stage, setting)
-            hoisting.steps.extend(Step.of(stage, launch) for launch in once)
-            steps += (Step.of(stage, launch) for launch in each_trip)
+            hoisting.steps.extend(PlanItem.of(stage, launch) for launch in once)
+            steps += (PlanItem.of(stage, launch) for launch in each_trip)
         else:
-            steps += (Step.of(stage, launch) for launch in launches(stage, setting))
+            steps += (PlanItem.of(stage, launch) for launch in launches(stage, setting))
     return steps
 
 
-def _inner(stage: Nesting, block: Block, setting: Setting, hoisting: Hoisting | None = None) -> Planned:
+def _inner(stage: RegionNode, block: Block, setting: LaunchContext, hoisting: Hoisting | None = None) -> Planned:
     """A block whose sizes do not fit is an error only if it runs."""
     try:
         block.sizing.apply(setting.sizes.symbols)
         steps = steps_of(block.nodes, setting, hoisting)
     except (NeedsInterpreter, Error):
-        steps = [Step(stage, (), lambda _: instruction(Op.FAIL), 0)]
+        steps = [PlanItem(stage, (), lambda _: instruction(Op.FAIL), 0)]
     hoisted = {buffer for step in (hoisting.steps if hoisting else ()) for buffer in step.buffers}
     return Planned.of(steps, setting, stage.outer_buffers | hoisted, {})
 
@@ -65,19 +65,19 @@ def _own_memory(blocks: Sequence[Planned]) -> Buffer:
     return Buffer(BYTE, max((block.layout.size for block in blocks), default=0))
 
 
-def _buffers(stage: Nesting, blocks: Sequence[Planned]) -> dict[Buffer, None]:
+def _buffers(stage: RegionNode, blocks: Sequence[Planned]) -> dict[Buffer, None]:
     used = [view.buffer for view in (*stage.inputs, *stage.outputs)]
     used += (buffer for block in blocks for buffer in block.outer_buffers)
     moving = set(stage.moving)
     return {buffer: None for buffer in used if buffer not in moving}
 
 
-def _skip_unless(assembler: Assembler, condition: View, setting: Setting, distance: int) -> list[int]:
+def _skip_unless(assembler: Assembler, condition: View, setting: LaunchContext, distance: int) -> list[int]:
     register, start = assembler.locations[condition.buffer]
     return instruction(Op.SKIP_UNLESS_TRUE, register, start + setting.place(condition)[1], distance)
 
 
-def _branch(stage: Branch, setting: Setting) -> Step:
+def _branch(stage: Branch, setting: LaunchContext) -> PlanItem:
     blocks = [_inner(stage, block, setting) for block in stage.blocks]
     own = _own_memory(blocks)
 
@@ -85,10 +85,10 @@ def _branch(stage: Branch, setting: Setting) -> Step:
         yes, no = (block.assemble(assembler, assembler.locations[own]) for block in blocks)
         return _skip_unless(assembler, stage.condition, setting, len(yes) + WIDTH) + yes + _jump(len(no)) + no
 
-    return Step(stage, _buffers(stage, blocks) | {own: None}, assemble, max(block.work for block in blocks))
+    return PlanItem(stage, _buffers(stage, blocks) | {own: None}, assemble, max(block.work for block in blocks))
 
 
-def _loop(stage: Loop, setting: Setting) -> list[Step]:
+def _loop(stage: Loop, setting: LaunchContext) -> list[PlanItem]:
     """The weights of its products are packed once, before it."""
     trips = prod(map(setting.size_of, stage.shape))
     changing = {view.buffer for view in stage.outputs}
@@ -119,7 +119,7 @@ def _loop(stage: Loop, setting: Setting) -> list[Step]:
         return start + trip + _jump(-len(trip) - WIDTH) + finish
 
     work = trips * sum(block.work for block in blocks)
-    return [*hoisting.steps, Step(stage, _buffers(stage, blocks) | {own: None}, assemble, work)]
+    return [*hoisting.steps, PlanItem(stage, _buffers(stage, blocks) | {own: None}, assemble, work)]
 
 
 def _counted(counter: int, end: int, body: list[int]) -> list[int]:
@@ -133,7 +133,7 @@ def _jump(distance: int) -> list[int]:
 
 
 def _move_cursors(
-    assembler: Assembler, cursors: Sequence[Cursor], digits: Sequence[int], setting: Setting
+    assembler: Assembler, cursors: Sequence[Cursor], digits: Sequence[int], setting: LaunchContext
 ) -> list[int]:
     """`digits` are the registers that hold the trip, along each axis of the loop."""
     words: list[int] = []
@@ -147,13 +147,13 @@ def _move_cursors(
     return words
 
 
-def _tiled(stage: Tiled, setting: Setting) -> list[Step]:
+def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
     """The driver loops over the matrices. The bands of one are written out, since their sizes may differ."""
     *batch, rows, columns = map(setting.size_of, stage.shape)
     count = prod(batch)
     if not count:
         return []
-    tallest = max(FEWEST_BAND_ROWS, BAND_BYTES // stage.dtype.itemsize // max(columns, 1))
+    tallest = max(MIN_BAND_ROWS, BAND_BYTES // stage.dtype.itemsize // max(columns, 1))
     height = rounded_up(max(1, -(-rows // max(1, -(-rows // tallest)))), BAND_UNIT)
     is_shared = (
         stage.is_independent and setting.threads > 1 and (count % setting.threads == 0 or count >= 4 * setting.threads)
@@ -185,9 +185,11 @@ def _tiled(stage: Tiled, setting: Setting) -> list[Step]:
         own_start = whole_lines(8 * assembler.registers)
         rest = own_start + whole_lines(setting.size_of(own.size))
         tables = [[*trips, assembler.registers, own_start, rest] for trips in setting.ranges(count, work)]
-        parts = [Part([], [len(words) + WIDTH + i * (len(table) + 1), *table]) for i, table in enumerate(tables)]
+        parts = [KernelArgs([], [len(words) + WIDTH + i * (len(table) + 1), *table]) for i, table in enumerate(tables)]
         launch = Launch(SHARED_LOOP, parts, work, max(scratch, rest + assembler.scratch))
         return _jump(len(words)) + words + assembler.launch(launch)
 
     buffers = _buffers(stage, bands)
-    return [Step(stage, buffers, shared, work) if is_shared else Step(stage, buffers | {own: None}, alone, work)]
+    return [
+        PlanItem(stage, buffers, shared, work) if is_shared else PlanItem(stage, buffers | {own: None}, alone, work)
+    ]

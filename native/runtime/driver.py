@@ -18,7 +18,7 @@ from ..codegen.values import BYTE, Value, call
 from ..cpu import Cpu
 
 WIDTH = 6
-MOST_THREADS = 256
+MAX_THREADS = 256
 SPINS_BEFORE_YIELDING = 200
 
 
@@ -158,7 +158,7 @@ def write_driver(cpu: Cpu) -> str:
     (words, registers), (offset, pitch, threads, fuel) = f.pointers, f.numbers
     take_parts = _write_take_parts(f)
     helper_thread, execute = _write_helper_thread(f, cpu, take_parts), _write_execute(f, cpu, take_parts)
-    team, handles, started = f.local(INT64, _TEAM_WORDS), f.local(INT64, MOST_THREADS), f.variable(0)
+    team, handles, started = f.local(INT64, _TEAM_WORDS), f.local(INT64, MAX_THREADS), f.variable(0)
     scratch = registers[Register.ARENA] + offset
     for word in (_UNCLAIMED, _FAILED, _STARTED):
         team[word] = 0

@@ -10,22 +10,22 @@ from ...dialects.errors import Error
 from ...dialects.shapes.dims import Dim
 from ...interp.eager import Eager
 from ..cpu import Cpu
-from ..graph.nodes import Block, Cut, Hosted, Interpreted, Measure, Node
-from ..graph.steps import NeedsInterpreter, Sizes, learn
+from ..graph.nodes import Block, HostControlFlow, HostStage, Interpreted, Measure, Node
+from ..graph.steps import DimEvaluator, NeedsInterpreter, learn
 from ..graph.views import Buffer, View
 from ..kernels.launch import Routine
 from .arena import Arenas
 from .hosted import run_hosted
 from .plan import Pauses, Plan, Segment
 
-MOST_PLANS = 128  # of each segment
+MAX_PLANS = 128  # of each segment
 
 
 def segments_of(block: Block) -> list[Segment]:
     stretches: list[list[Node]] = [[]]
-    cuts: list[Cut] = []
+    cuts: list[HostStage] = []
     for stage in block.nodes:
-        if isinstance(stage, Cut):
+        if isinstance(stage, HostStage):
             cuts.append(stage)
             stretches.append([])
         else:
@@ -70,12 +70,12 @@ class NativeFunction:
     def __init__(self, block: Block, cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]):
         self.block, self.segments, self._arenas = block, segments_of(block), Arenas()
         self._planners = [
-            lru_cache(MOST_PLANS)(partial(_plan, segment, cpu, threads, addresses)) for segment in self.segments
+            lru_cache(MAX_PLANS)(partial(_plan, segment, cpu, threads, addresses)) for segment in self.segments
         ]
         self._bodies = {
             node: [NativeFunction(body, cpu, threads, addresses) for body in node.blocks]
             for node in block.nodes
-            if isinstance(node, Hosted)
+            if isinstance(node, HostControlFlow)
         }
         first = self.segments[0]
         self._is_one_plan = not first.cut and list(first.made.values()) == block.results
@@ -106,15 +106,15 @@ class NativeFunction:
                     pauses(plan, len(plan.starts))
             for buffer in segment.dead:
                 del memory[buffer]
-        size_of = Sizes(sizes).__getitem__
+        size_of = DimEvaluator(sizes).__getitem__
         return [_as_array(view, memory[view.buffer], size_of) for view in self.block.results]
 
-    def _run_cut(self, cut: Cut, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
+    def _run_cut(self, cut: HostStage, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
         """It adds what it finds to `sizes`. Its results are dense, and share memory with nothing."""
         if isinstance(cut, Measure):
             sizes.update(zip(map(str, cut.symbols), operands[0].ravel().tolist(), strict=True))
             return []
-        if isinstance(cut, Hosted):
+        if isinstance(cut, HostControlFlow):
             results = run_hosted(cut, self._bodies[cut], operands, sizes)
         else:
             assert isinstance(cut, Interpreted)

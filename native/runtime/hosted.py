@@ -7,14 +7,14 @@ import numpy as np
 from ...dialects.core.dtypes import Array
 from ...dialects.pd.control import IF, WHILE
 from ...dialects.shapes.dims import evaluate, symbols
-from ..graph.nodes import Hosted
+from ..graph.nodes import HostControlFlow
 from ..graph.steps import NeedsInterpreter, learn
 
-Function = Callable[[Sequence[Array], dict[str, int]], list[Array]]
+CompiledBody = Callable[[Sequence[Array], dict[str, int]], list[Array]]
 
 
 def run_hosted(
-    node: Hosted, functions: Sequence[Function], operands: list[Array], sizes: dict[str, int]
+    node: HostControlFlow, functions: Sequence[CompiledBody], operands: list[Array], sizes: dict[str, int]
 ) -> list[Array]:
     def call(index: int, arrays: list[Array]) -> list[Array]:
         inner = dict(sizes)

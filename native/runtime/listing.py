@@ -6,12 +6,23 @@ from math import prod
 
 from ...dialects.core.dtypes import describe
 from ...dialects.shapes.dims import Dim, Shape, symbol
-from ..graph.nodes import Block, Depthwise, Fusible, Hosted, Interpreted, Measure, Nesting, Node, Product, Sequential
+from ..graph.nodes import (
+    Block,
+    Depthwise,
+    Fusible,
+    HostControlFlow,
+    Interpreted,
+    Measure,
+    Node,
+    Product,
+    RegionNode,
+    Sequential,
+)
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
-from ..schedule.loops import Nest
+from ..schedule.loops import FusedKernel
 
-LONGEST_SIZE = 24  # characters, beyond which a size gets a name
+MAX_SIZE_TEXT = 24  # characters, beyond which a size gets a name
 Shorten = Callable[[Shape], Shape]
 
 
@@ -25,7 +36,7 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
 
     def short(shape: Shape) -> Shape:
         for size in shape:
-            if len(str(size)) > LONGEST_SIZE:
+            if len(str(size)) > MAX_SIZE_TEXT:
                 long_sizes.setdefault(size, symbol(f"size#{len(long_sizes)}"))
         return tuple(long_sizes.get(size, size) for size in shape)
 
@@ -38,9 +49,9 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
             reads, writes = named(stage.reads), named(stage.writes)
             yield f"{writes or '_'} = {name_of(stage)}({reads})"
             yield f"    {_detail(stage, short)}"
-            if isinstance(stage, Nesting):
+            if isinstance(stage, RegionNode):
                 names.update((buffer, f"{named([places])}[i]") for buffer, places in stage.cursors)
-            if isinstance(stage, Nesting | Hosted):
+            if isinstance(stage, RegionNode | HostControlFlow):
                 for index, inner in enumerate(stage.blocks):
                     if index:
                         yield "    ---"
@@ -51,7 +62,7 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
 
 
 def name_of(stage: Node) -> str:
-    if isinstance(stage, Nest):
+    if isinstance(stage, FusedKernel):
         return stage.name
     if isinstance(stage, Sequential):
         return stage.op.name.removeprefix("pd.")
@@ -59,7 +70,7 @@ def name_of(stage: Node) -> str:
 
 
 def _detail(stage: Node, short: Shorten) -> str:
-    if isinstance(stage, Nest):
+    if isinstance(stage, FusedKernel):
         ops = Counter(node.op.name.removeprefix("pd.") for node in stage.nodes if isinstance(node, Fusible) and node.op)
         work = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
         rows = f", in rows along {list(stage.space.axes)}" if stage.space.axes else ""
@@ -71,7 +82,11 @@ def _detail(stage: Node, short: Shorten) -> str:
         return f"{describe(short(stage.x.shape), stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
     if isinstance(stage, Measure):
         return f"finds the sizes {_shown(tuple(stage.symbols))}"
-    return stage.template.op.name if isinstance(stage, Interpreted | Hosted) else f"over {_shown(short(stage.shape))}"
+    return (
+        stage.template.op.name
+        if isinstance(stage, Interpreted | HostControlFlow)
+        else f"over {_shown(short(stage.shape))}"
+    )
 
 
 def _matrices(operand: Operand, short: Shorten) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from ...dialects.core.dtypes import Array, DType
 from ...dialects.errors import need
 from ..cpu import Cpu
-from ..graph.nodes import Cut, Node
+from ..graph.nodes import HostStage, Node
 from ..graph.steps import NeedsInterpreter, Sizing
 from ..graph.views import POSITIONS, Buffer, View
-from ..kernels.launch import Routine, Setting
-from .arena import MOST_BYTES, Arenas, aligned_bytes, whole_lines
+from ..kernels.launch import LaunchContext, Routine
+from .arena import MAX_BYTES, Arenas, aligned_bytes, whole_lines
 from .assembly import Assembler, Planned
 from .control import steps_of
 from .driver import Op, Register, Status, instruction, write_driver
@@ -36,7 +36,7 @@ class Segment(NamedTuple):
     stages: Sequence[Node]
     given: Sequence[Buffer]
     made: Mapping[Buffer, View | None]  # with the shape that it should have, if it is a whole result
-    cut: Cut | None  # which follows it
+    cut: HostStage | None  # which follows it
     dead: Sequence[Buffer]  # once that has run
 
 
@@ -44,12 +44,12 @@ class Plan:
     def __init__(
         self, segment: Segment, sizes: Mapping[str, int], cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]
     ):
-        setting = Setting(segment.sizing.apply(sizes), cpu, threads)
+        setting = LaunchContext(segment.sizing.apply(sizes), cpu, threads)
         self.sizes = dict(setting.sizes.symbols)
         self.size_of, self.cut = setting.size_of, segment.cut
         size_of = setting.size_of
         made = {buffer: size_of(buffer.size) * buffer.dtype.itemsize for buffer in segment.made}
-        need(sum(made.values()) < MOST_BYTES, f"out of memory: the results take {sum(made.values())} bytes")
+        need(sum(made.values()) < MAX_BYTES, f"out of memory: the results take {sum(made.values())} bytes")
         self.results: list[tuple[tuple[int, ...], DType, int]] = [
             (tuple(map(size_of, (buffer.size,) if view is None else view.shape)), buffer.dtype, made[buffer])
             for buffer, view in segment.made.items()

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
-from ..graph.nodes import Nesting, Node
-from ..schedule.loops import Nest
+from ..graph.nodes import Node, RegionNode
+from ..schedule.loops import FusedKernel
 from .listing import name_of
 from .plan import Plan
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 class KernelProfile(NamedTuple):
@@ -50,9 +50,9 @@ class Profile:
 
         lines = [f"{self.seconds * 1e3:.3f} ms in {len(self.kernels)} kernels, peak {self.peak_bytes / 2**20:.1f} MiB"]
         lines += ["", f"{'ms':>10}{'share':>7}  source ops"]
-        lines += [f"{timed(seconds)}  {', '.join(ops)}" for ops, seconds in list(self.by_source.items())[:MOST_LISTED]]
+        lines += [f"{timed(seconds)}  {', '.join(ops)}" for ops, seconds in list(self.by_source.items())[:MAX_LISTED]]
         lines += ["", f"{'ms':>10}{'share':>7}{'peak MiB':>10}  kernel"]
-        for name, sources, shape, seconds, peak in sorted(self.kernels, key=lambda row: -row.seconds)[:MOST_LISTED]:
+        for name, sources, shape, seconds, peak in sorted(self.kernels, key=lambda row: -row.seconds)[:MAX_LISTED]:
             lines.append(f"{timed(seconds)}{peak / 2**20:10.1f}  {name} {list(shape)} from {', '.join(sources)}")
         return "\n".join(lines)
 
@@ -84,8 +84,8 @@ class Stopwatch:
 
 
 def _sources(stage: Node) -> Iterable[str]:
-    if isinstance(stage, Nest):
+    if isinstance(stage, FusedKernel):
         return (node.source for node in stage.nodes)
-    if isinstance(stage, Nesting):
+    if isinstance(stage, RegionNode):
         return (source for block in stage.blocks for inner in block.nodes for source in _sources(inner))
     return [stage.source]

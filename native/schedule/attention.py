@@ -13,8 +13,8 @@ from ...dialects.shapes.dims import Shape, bounds
 from ..graph.nodes import Compute, Load, Node, Product, Reduce, Store
 from ..graph.views import Buffer, View
 
-DEEPEST = 256  # of a product that is worth computing again, rather than keep its result
-FEWEST_COLUMNS = 32
+MAX_DEPTH = 256  # of a product that is worth computing again, rather than keep its result
+MIN_COLUMNS = 32
 
 
 class NotAttention(Exception):
@@ -44,7 +44,7 @@ def softmax_inputs(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
         match node:
             case Compute(op=pd.exp, operands=[Compute(op=pd.subtract, operands=[x, Reduce(op=pd.max, axes=(-1,))])]):
-                if len(x.shape) > 1 and x.shape[-2] != 1 and bounds(x.shape[-1])[1] >= FEWEST_COLUMNS:
+                if len(x.shape) > 1 and x.shape[-2] != 1 and bounds(x.shape[-1])[1] >= MIN_COLUMNS:
                     yield x
 
 
@@ -85,7 +85,7 @@ class Region:
 
     def _is_cheap_to_repeat(self, product: Product) -> bool:
         x, y = product.x.view.shape, product.y.view.shape
-        if not _is_plain(product) or (x[-2], y[-1]) != self.shape[-2:] or bounds(x[-1])[1] > DEEPEST:
+        if not _is_plain(product) or (x[-2], y[-1]) != self.shape[-2:] or bounds(x[-1])[1] > MAX_DEPTH:
             return False
         return all(size in (1, whole) for shape in (x, y) for size, whole in zip(shape[:-2], self.shape, strict=False))
 

@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 from ...dialects.core.traits import Costly
 from ...dialects.shapes.dims import Shape
-from ..graph.nodes import Compute, Constant, Cut, Fusible, Load, Node, Reduce, Store
+from ..graph.nodes import Compute, Constant, Fusible, HostStage, Load, Node, Reduce, Store
 from ..graph.views import Buffer, View
 from .recompute import computed_again, values_to_pass
 
-MOST_FUSED = 200  # beyond which LLVM's time grows, and the gain does not
-MOST_REPEATED = 8  # nodes that a larger kernel may compute again for each of its elements
+MAX_FUSED_NODES = 200  # beyond which LLVM's time grows, and the gain does not
+MAX_REPEATED = 8  # nodes that a larger kernel may compute again for each of its elements
 RECENT_READERS = 8  # of a buffer, that a new one tries to join; this keeps fusion linear in time
 
 
@@ -77,7 +77,7 @@ def fuse(nodes: Sequence[Node], results: Sequence[View]) -> list[Group]:
 def live(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
     needed: set[Node | Buffer] = {view.buffer for view in results}
     for node in reversed(nodes):
-        if node in needed or isinstance(node, Cut) or any(view.buffer in needed for view in node.writes):
+        if node in needed or isinstance(node, HostStage) or any(view.buffer in needed for view in node.writes):
             needed.update([node], node.operands, (view.buffer for view in node.reads))
     return [node for node in nodes if node in needed]
 
@@ -93,7 +93,7 @@ class _Fusion:
         # A node may use the sizes that the last cut before it found.
         self.last_cut: dict[Node, Node] = {}
         for before, node in pairwise(nodes):
-            if cut := before if isinstance(before, Cut) else self.last_cut.get(before):
+            if cut := before if isinstance(before, HostStage) else self.last_cut.get(before):
                 self.last_cut[node] = cut
         self.group: dict[Node, Group] = {}
         self.users: dict[Node | Buffer, list[Node]] = defaultdict(list)
@@ -225,7 +225,7 @@ def _united(groups: list[Group]) -> Space | None:
     space = groups[0].space
     for group in groups[1:]:
         space = space and group.space and space.united(group.space)
-    return space if sum(len(group.nodes) for group in groups) <= MOST_FUSED else None
+    return space if sum(len(group.nodes) for group in groups) <= MAX_FUSED_NODES else None
 
 
 def _is_worth_repeating(group: Group, user: Group) -> bool:
@@ -233,4 +233,4 @@ def _is_worth_repeating(group: Group, user: Group) -> bool:
     innermost = next((order[-1] - len(order) for node in user.nodes if (order := node.order)), -1)
     once_a_row = group.space is not None and group.space.shape[innermost:][:1] in ((), (1,))
     simple = all(isinstance(node, Compute) and (once_a_row or not node.op.has(Costly)) for node in group.nodes)
-    return simple and len(group.nodes) <= MOST_REPEATED
+    return simple and len(group.nodes) <= MAX_REPEATED

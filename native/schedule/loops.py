@@ -27,7 +27,7 @@ class Loop(NamedTuple):
     in_row: bool
 
 
-class Nest(Node):
+class FusedKernel(Node):
     """Loops over rows, and inside them loops along a row. One of all these loops goes a vector at a time."""
 
     def __init__(self, group: Group, cpu: Cpu):
@@ -173,7 +173,7 @@ class Box(NamedTuple):
     offsets: list[int]
 
     @staticmethod
-    def of(nest: Nest, size_of: Callable[[Dim], int]) -> "Box":
+    def of(nest: FusedKernel, size_of: Callable[[Dim], int]) -> "Box":
         sizes = [size_of(loop.size) for loop in nest.loops]
         by_loop = [list(map(size_of, loop.strides)) for loop in nest.loops]
         if nest.vector is not None:
@@ -181,7 +181,7 @@ class Box(NamedTuple):
         strides = list(map(list, zip(*by_loop, strict=True))) or [[]] * len(nest.accesses)
         return Box(sizes, strides, [size_of(access.view.offset) for access in nest.accesses])
 
-    def parts(self, nest: Nest, count: int) -> tuple[int, list["Box"]]:
+    def parts(self, nest: FusedKernel, count: int) -> tuple[int, list["Box"]]:
         """The loop that is cut, and up to `count` boxes."""
         units = [nest.lanes if index == nest.vector else 1 for index in range(len(self.sizes))]
         steps = [
@@ -215,12 +215,12 @@ class Box(NamedTuple):
                 high += (count - 1) * stride
         return 0 <= low <= high < size or 0 in (*self.sizes, extent)
 
-    def vectors_in_row(self, nest: Nest) -> int:
+    def vectors_in_row(self, nest: FusedKernel) -> int:
         steps = (-(-size // nest.lanes) if index == nest.vector else size for index, size in enumerate(self.sizes))
         return prod(count for count, loop in zip(steps, nest.loops, strict=True) if loop.in_row)
 
 
-def _lengthen(nest: Nest, vector: int, sizes: list[int], strides: list[list[int]]) -> None:
+def _lengthen(nest: FusedKernel, vector: int, sizes: list[int], strides: list[list[int]]) -> None:
     """Give the vector loop the work of the loops around it, where these sizes turn out to allow that."""
     loop = nest.loops[vector]
     for outer in reversed(range(vector)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import INT64
-from ...dialects.core.handler import Typed
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call
 from ...dialects.shapes.dims import Dim, Shape
 from ...interp.kernels.registry import run_kernel
@@ -106,7 +106,7 @@ def _outcome(node: Compute, operands: list[float | None]) -> float | None:
         arrays = [np.array(number).astype(x.dtype) for number, x in zip(operands, node.operands, strict=True)]
         args = dict(zip(node.op.names, [*arrays, node.dtype], strict=False))
         with np.errstate(all="ignore"):
-            return float(run_kernel(Call(node.op, args), [Typed((), node.dtype)])[0])
+            return float(run_kernel(Call(node.op, args), [ResultType((), node.dtype)])[0])
     if (node.op is pd.add and -inf in operands) or (node.op is pd.subtract and first == -inf):
         return -inf
     if (node.op is pd.multiply and 0 in operands) or (node.op is pd.divide and first == 0):

@@ -16,7 +16,7 @@ from ..graph.nodes import Compute, Constant, Load, Node
 from ..graph.views import typical
 
 READ, WRITE = 2, 1  # the costs of a byte; what is written must also be read
-MOST_COSTLY = 2  # ops that are computed again for one kernel
+MAX_COSTLY_OPS = 2  # ops that are computed again for one kernel
 
 
 def values_to_pass(
@@ -35,7 +35,7 @@ def values_to_pass(
             if isinstance(node, Compute) and not node.op.has(Random) and _elements(node) >= elements:
                 is_dear = node.op.has(Costly)
                 costly += is_dear
-                if not is_dear or costly <= MOST_COSTLY:
+                if not is_dear or costly <= MAX_COSTLY_OPS:
                     recipes[node] = operands = [x for x in node.operands if not _is_free(x)]
                     needed.update(operands)
     recipes |= {node: None for node in needed if node not in recipes}

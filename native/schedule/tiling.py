@@ -15,7 +15,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from ...dialects.shapes.dims import Shape, largest, smallest, symbol
-from ..graph.nodes import Block, Compute, Constant, Cursor, Cut, Load, Node, Product, Store, Tiled
+from ..graph.nodes import Block, Compute, Constant, Cursor, HostStage, Load, Node, Product, Store, Tiled
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
 from .attention import NotAttention, Region, Uses, softmax_inputs
@@ -45,7 +45,7 @@ def _tiled(region: Region, nodes: Sequence[Node], uses: Uses) -> list[Node]:
     position: dict[Node, int] = {node: index for index, node in enumerate(nodes)}
     before = {node: list(others) for node, others in uses.before.items() if node not in region.exits}
     for exits in generations.values():
-        if any(isinstance(node, Cut) for node in nodes[position[exits[0]] : position[exits[-1]]]):
+        if any(isinstance(node, HostStage) for node in nodes[position[exits[0]] : position[exits[-1]]]):
             raise NotAttention
         loop = _LoopBuilder(region, [region.exits[exit] for exit in exits])
         for node in (*loop.prologue, loop.node):

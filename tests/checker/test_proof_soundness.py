@@ -17,7 +17,7 @@ from xdsl_paddle.checker.prove import attempts
 from xdsl_paddle.checker.prove.trusted.algebra import index_of, learn
 from xdsl_paddle.checker.prove.trusted.calculus import Derivative
 from xdsl_paddle.checker.prove.trusted.meaning import MEANINGS
-from xdsl_paddle.checker.prove.trusted.programs import Function, Machine, any_inputs
+from xdsl_paddle.checker.prove.trusted.programs import DecodedFunction, Machine, any_inputs
 from xdsl_paddle.checker.prove.trusted.sizes import Split
 from xdsl_paddle.checker.prove.trusted.terms import as_term
 from xdsl_paddle.checker.prove.trusted.values import Role, for_all
@@ -55,7 +55,7 @@ def is_met(need, point):
 
 def by_the_meanings(program, arrays):
     """The results, and whether the program is said to be in its domain."""
-    function = Function(main_function(program.module))
+    function = DecodedFunction(main_function(program.module))
     point = Point(program._checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
     with World(math.inf).entered():
         symbolic, results = in_its_case(function, point), []
@@ -104,7 +104,7 @@ def test_a_meaning_against_its_kernel(name):
 def test_the_calculus_of_a_function_against_differences_of_its_kernel(name):
     case = ROWS[name]
     program, arrays = pdx.decompose(case.program(), target=pdx.Target(MEANINGS)), case.arrays()
-    function, x, step = Function(main_function(program.module)), arrays[0], 1e-6
+    function, x, step = DecodedFunction(main_function(program.module)), arrays[0], 1e-6
     point = Point(program._checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
     with World(math.inf).entered():
         outputs = in_its_case(function, point).outputs

@@ -9,7 +9,7 @@ from case import cotangents, floating, run
 
 import xdsl_paddle as pdx
 from xdsl_paddle.checker.prove.trusted import claims
-from xdsl_paddle.checker.prove.trusted.programs import Function
+from xdsl_paddle.checker.prove.trusted.programs import DecodedFunction
 from xdsl_paddle.checker.prove.trusted.terms import Undecided
 from xdsl_paddle.dialects.ir.signature import main_function
 
@@ -106,7 +106,7 @@ class Subject:
     def is_proved(self, gradient, seconds):
         """With no search for a counterexample, which could hide a false proof."""
         try:
-            functions = [Function(main_function(program.module)) for program in (self.forward, gradient)]
+            functions = [DecodedFunction(main_function(program.module)) for program in (self.forward, gradient)]
             claims.prove_gradient(*functions, claims.Listener(), time.monotonic() + seconds)
         except Undecided:
             return False

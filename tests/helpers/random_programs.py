@@ -4,14 +4,14 @@ import numpy as np
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.dialects.core.user_code import ours
+from xdsl_paddle.dialects.core.user_code import entry_point
 from xdsl_paddle.dialects.pd.constraints import require_shape
 from xdsl_paddle.interp.eager import Eager
 
 
 def reshaped_exactly(x, shape):
     """On arrays a size of 0 would copy a dim of `x`, which a program does only for a constant 0."""
-    ours(require_shape)(x := x.reshape(shape), shape)
+    entry_point(require_shape)(x := x.reshape(shape), shape)
     return x
 
 

@@ -63,7 +63,7 @@ def test_a_damaged_entry_is_made_again(folder, compilations, damage):
 def test_the_oldest_entries_make_room(folder, monkeypatch):
     pdx.compile(PROGRAM)
     (old,) = folder.iterdir()
-    monkeypatch.setattr(cache, "MOST_BYTES", old.stat().st_size * 3 // 2)
+    monkeypatch.setattr(cache, "MAX_BYTES", old.stat().st_size * 3 // 2)
     pdx.compile(traced(lambda x: ops.relu(x - 3).sum(1), [None, None]))
     assert len(list(folder.iterdir())) == 1 and not old.exists()
 

@@ -25,7 +25,7 @@ def check(request, monkeypatch, eager_threads):
     """Holds a function and its gradient against the interpreter, at each list of shapes. Blocks are made small."""
     wide, dtype, threads = request.param
     use_cpu(monkeypatch, wide=wide)
-    monkeypatch.setattr(products, "DEEPEST_BLOCK", 256)
+    monkeypatch.setattr(products, "MAX_DEPTH_BYTES", 256)
     monkeypatch.setattr(products, "Y_BLOCK", 2**11)
     monkeypatch.setattr(control, "BAND_BYTES", 1)
 
@@ -250,7 +250,7 @@ def test_winograd_is_close_to_a_convolution_in_float64(wide, paddings, monkeypat
     use_cpu(monkeypatch, wide=wide)
     monkeypatch.setattr(winograd._Plan, "pays", lambda plan: plan.images > 0)
     monkeypatch.setattr(winograd, "CACHED_BYTES", 0)
-    monkeypatch.setattr(winograd, "FEWEST_TILES", 12)
+    monkeypatch.setattr(winograd, "MIN_TILES", 12)
     specs = [None, 19, None, None], [24, 19, 3, 3]
     single, double = (
         lowered(traced(lambda x, w: ops.conv2d(x, w, paddings=paddings), *specs, dtype=dtype))

@@ -105,7 +105,7 @@ def test_names_that_clash_with_ours(tmp_path):
 
 
 def test_large_weights_go_to_a_file_of_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporter, "LARGEST_MODEL", 100)
+    monkeypatch.setattr(exporter, "MAX_MODEL_BYTES", 100)
     assert_close(on_onnx_runtime(GRADIENT, tmp_path)(*ARRAYS), run(GRADIENT, *ARRAYS), rtol=1e-5, atol=1e-6)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
 

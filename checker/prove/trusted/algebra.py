@@ -8,8 +8,8 @@ from math import gcd
 from .terms import ONE, ZERO, Atom, Kind, Label, Monomial, Rational, Term, Undecided, added, as_term, multiplied
 from .world import world
 
-LARGEST_POWER = 64
-LONGEST_DIVISION = 32  # steps
+MAX_POWER = 64
+MAX_DIVISION_STEPS = 32  # steps
 
 
 def atom(kind: Kind, *args: Term, label: Label = ("", ""), bound: tuple[Atom, ...] = ()) -> Term:
@@ -111,7 +111,7 @@ def either(a: Term, b: Term) -> Term:
 
 def power(term: Term, exponent: int) -> Term:
     """To the power of 0, it is the condition that the term is not 0."""
-    if abs(exponent) > LARGEST_POWER:
+    if abs(exponent) > MAX_POWER:
         raise Undecided(f"the exponent {exponent} is too large")
     if exponent == 0:
         return 1 - is_zero(term)
@@ -159,7 +159,7 @@ def _multiples(a: Term, b: Term) -> Term:
     if b.value is not None:
         return added(Term({monomial: 1}) * (factor // b.value) for monomial, factor in a)
     (divisor, divisor_factor), whole = b.leading, ZERO
-    for _ in range(LONGEST_DIVISION):
+    for _ in range(MAX_DIVISION_STEPS):
         for monomial, factor in a - whole * b:
             powers = dict(monomial)
             if factor % divisor_factor == 0 and all(powers.get(each, 0) >= count for each, count in divisor):

@@ -13,17 +13,17 @@ from . import linear
 from .algebra import at_most, index_of, substituted, variable
 from .calculus import Derivative
 from .facts import away_from
-from .programs import Function, Machine, Refused, Run, admit, any_inputs, filled, unknown
+from .programs import DecodedFunction, Machine, Refused, Run, admit, any_inputs, filled, unknown
 from .sizes import Rejected, equal, for_each_case
 from .terms import ONE, ZERO, Kind, Term, Undecided, added, as_term
-from .values import Index, Need, Role, Symbolic, Value, for_all, total
+from .values import Index, Need, Role, SymbolicTensor, Value, for_all, total
 from .vanishing import Vanishing, plainly_vanishes
 from .world import World, world
 
-MOST_CASES_OF_A_CONDITION = 12  # beyond them, it is reported rather than proved
+MAX_CASES_OF_A_CONDITION = 12  # beyond them, it is reported rather than proved
 
 
-class Place(NamedTuple):
+class StuckPoint(NamedTuple):
     """Where a proof got stuck. It is only a hint for the search for a counterexample."""
 
     goal: Term  # what is left of it
@@ -46,7 +46,7 @@ class Listener:
     def refusal(self, op: str) -> None:
         """The claim is not for sizes, held in inputs, that this op refuses."""
 
-    def stuck(self, place: Place) -> None: ...
+    def stuck(self, place: StuckPoint) -> None: ...
 
 
 @dataclass
@@ -55,12 +55,12 @@ class Case:
 
     conditions: Sequence[Term]
     listener: Listener
-    inputs: Sequence[Symbolic] = ()
+    inputs: Sequence[SymbolicTensor] = ()
     moving: Collection[str] = ()  # the inputs that are differentiated by
     given: list[Need] = field(default_factory=list[Need])  # facts for all indices
     machine: Machine = field(default_factory=Machine)
 
-    def start(self, function: Function) -> Run | None:
+    def start(self, function: DecodedFunction) -> Run | None:
         """Runs the program that the claim is about. None if these sizes are not among those that it takes."""
         try:
             self.inputs = any_inputs(function.signature)
@@ -79,7 +79,7 @@ class Case:
         self.grant([*run.checks, *(need for out in run.outputs for need in _all_needs(out))])
         return run
 
-    def follow(self, function: Function, inputs: Sequence[Symbolic]) -> Run:
+    def follow(self, function: DecodedFunction, inputs: Sequence[SymbolicTensor]) -> Run:
         """Runs the program that is to be verified, which must take these sizes."""
         try:
             admit(function.signature, inputs)
@@ -119,7 +119,7 @@ class Case:
     def meets(self, need: Need, facts: Sequence[Need]) -> bool:
         facts = self._usable(facts)
         with _failure_of(need) as (failure, about):
-            return Vanishing(facts, iter(range(MOST_CASES_OF_A_CONDITION)))(failure, about)
+            return Vanishing(facts, iter(range(MAX_CASES_OF_A_CONDITION)))(failure, about)
 
     def _usable(self, facts: Sequence[Need]) -> list[Need]:
         memo = world().scope.memo
@@ -139,19 +139,19 @@ class Case:
         """Prove that a term is 0, or give up on the whole claim."""
 
         def when_stuck(goal: Term) -> None:
-            self.listener.stuck(Place(goal, [difference, *about], cotangent))
+            self.listener.stuck(StuckPoint(goal, [difference, *about], cotangent))
 
         if not plainly_vanishes(difference) and not Vanishing(self._usable(facts), count(), when_stuck)(
             difference, about
         ):
             raise Undecided(complaint)
 
-    def show_same_shape(self, first: Symbolic, second: Symbolic, what: str) -> None:
+    def show_same_shape(self, first: SymbolicTensor, second: SymbolicTensor, what: str) -> None:
         if (first.rank, first.dtype) != (second.rank, second.dtype) or not all(map(equal, first.shape, second.shape)):
             self.show(ONE, [], f"{what} may have the wrong shape")
             raise _Impossible
 
-    def show_same(self, first: Symbolic, second: Symbolic, what: str) -> None:
+    def show_same(self, first: SymbolicTensor, second: SymbolicTensor, what: str) -> None:
         if first is not second:
             self.show_same_shape(first, second, what)
             self.demand(_all_needs(second))
@@ -183,7 +183,7 @@ def _at_any_size(need: Need) -> Need:
     return need._replace(guards=tuple(guard for guard in need.guards if not says_not_empty(guard)))
 
 
-def _all_needs(x: Symbolic) -> tuple[Need, ...]:
+def _all_needs(x: SymbolicTensor) -> tuple[Need, ...]:
     if 0 in x.shape:
         return ()
     variables = x.variables("n")
@@ -191,7 +191,7 @@ def _all_needs(x: Symbolic) -> tuple[Need, ...]:
 
 
 @contextmanager
-def _anywhere(x: Symbolic, name: str) -> Generator[Index]:
+def _anywhere(x: SymbolicTensor, name: str) -> Generator[Index]:
     """An index of a tensor. That there is one is assumed from here on."""
     with world().supposing():
         world().assume_in_range(variables := x.variables(name))
@@ -220,7 +220,7 @@ def _in_every_case(prove: Callable[[Case], None], listener: Listener, deadline: 
 
 
 def prove_equal(
-    first: Function, second: Function, shared: Collection[str], listener: Listener, deadline: float
+    first: DecodedFunction, second: DecodedFunction, shared: Collection[str], listener: Listener, deadline: float
 ) -> None:
     """Wherever the first is in its domain, the second is too, and has the same results. Raises `Undecided` otherwise.
 
@@ -240,17 +240,17 @@ def prove_equal(
     _in_every_case(prove, listener, deadline)
 
 
-def _other_weight(weight: Argument) -> Symbolic:
+def _other_weight(weight: Argument) -> SymbolicTensor:
     return unknown(f"<the other {weight.name}>", tuple(map(as_term, static(*weight.shape))), weight.dtype)
 
 
-def prove_gradient(forward: Function, gradient: Function, listener: Listener, deadline: float) -> None:
+def prove_gradient(forward: DecodedFunction, gradient: DecodedFunction, listener: Listener, deadline: float) -> None:
     """`gradient` gives the outputs of `forward`, and then their derivatives times the cotangents."""
     _in_every_case(lambda case: _GradientCase(case, forward, gradient).prove(), listener, deadline)
 
 
 class _GradientCase:
-    def __init__(self, case: Case, forward: Function, gradient: Function):
+    def __init__(self, case: Case, forward: DecodedFunction, gradient: DecodedFunction):
         self.case, self.forward, self.gradient = case, forward, gradient
         case.moving = set(gradient.signature.gradients.values())
 
@@ -279,7 +279,7 @@ class _GradientCase:
         else:
             self.all_at_once(general, cotangents)
 
-    def follow(self, names: Sequence[str], cotangents: Sequence[Symbolic]) -> Run:
+    def follow(self, names: Sequence[str], cotangents: Sequence[SymbolicTensor]) -> Run:
         tensors = self.named | dict(zip(names, cotangents, strict=True))
         return self.case.follow(self.gradient, [tensors[a.name] for a in self.gradient.signature.arguments])
 
@@ -289,7 +289,7 @@ class _GradientCase:
         others = [*of_gradient.needs, *self.checks]
         return forward + [need for need in others if need.role is not Role.KINK]
 
-    def by_rows(self, general: Run, cotangents: Sequence[Symbolic], at_zero: Run) -> None:
+    def by_rows(self, general: Run, cotangents: Sequence[SymbolicTensor], at_zero: Run) -> None:
         """The gradients are 0 where the cotangents are, and their linear part is the Jacobian, entry by entry."""
         case, gradients = self.case, self.gradient.signature.gradients
         for place, name in gradients.items():
@@ -312,9 +312,9 @@ class _GradientCase:
                             facts = self.facts(out[o], of_gradient=at_zero.outputs[place][j])
                             case.show(difference, facts, _complaint(name), [*o, *j], (which, o))
 
-    def all_at_once(self, general: Run, cotangents: Sequence[Symbolic]) -> None:
+    def all_at_once(self, general: Run, cotangents: Sequence[SymbolicTensor]) -> None:
         """Each gradient is the derivative of the sum of the outputs times their cotangents, which are 1 if absent."""
-        weights = cotangents or [Symbolic(out.shape, out.dtype, lambda _: Value(ONE)) for out in self.losses]
+        weights = cotangents or [SymbolicTensor(out.shape, out.dtype, lambda _: Value(ONE)) for out in self.losses]
         pairs = list(zip(self.losses, weights, strict=True))
         losses = [total(out.shape, lambda index, out=out, g=g: out[index] * g[index]) for out, g in pairs]
         for place, name in self.gradient.signature.gradients.items():

@@ -19,7 +19,7 @@ from .terms import ZERO, Term, as_term
 from .values import Role, Sign, Value, exact
 
 ULPS = 2
-MOST_COMBINED = 24  # earlier constants
+MAX_COMBINED = 24  # earlier constants
 
 
 class Constants:
@@ -54,7 +54,7 @@ class Constants:
             if abs(stored) < 400:
                 multiple = Fraction(stored / size).limit_denominator(4 if abs(stored) > 0.1 else 180)
                 yield float(multiple) * size, unit * multiple
-        earlier = [(value, term) for (value, _), term in self.read.items()][:MOST_COMBINED]
+        earlier = [(value, term) for (value, _), term in self.read.items()][:MAX_COMBINED]
         for a, first in earlier:
             yield from ((-a, -first), (a - 1, first - 1), (1 - a, 1 - first), (1 / a, power(first, -1)))
         for (a, first), (b, second) in combinations_with_replacement(earlier, 2):

@@ -10,17 +10,17 @@ from .algebra import at_most, either, index_of, is_positive, is_zero, power
 from .meaning import Result, meaning
 from .sizes import broadcast_shapes
 from .terms import ZERO, Kind, Term, Undecided
-from .values import Index, Role, Sign, Symbolic, Value, computed, exact, for_all, select
+from .values import Index, Role, Sign, SymbolicTensor, Value, computed, exact, for_all, select
 
 ONE = exact(1)
 
 
-def stretched(x: Symbolic, index: Index) -> Value:
+def stretched(x: SymbolicTensor, index: Index) -> Value:
     """The element that broadcasts to an index. An axis of size 1 ignores its place."""
     return x[index[len(index) - x.rank :]]
 
 
-def each(function: Callable[..., Value], *operands: Symbolic) -> Result:
+def each(function: Callable[..., Value], *operands: SymbolicTensor) -> Result:
     shape = broadcast_shapes(*(x.shape for x in operands))
     return Result(shape, lambda index: function(*(stretched(x, index) for x in operands)))
 
@@ -111,11 +111,11 @@ def atan2(x: Value, y: Value) -> Value:
     return angle.after(at_cut, at_origin)
 
 
-def _unary(function: Callable[[Value], Value]) -> Callable[[Symbolic], Result]:
+def _unary(function: Callable[[Value], Value]) -> Callable[[SymbolicTensor], Result]:
     return lambda x: each(function, x)
 
 
-def _binary(function: Callable[[Value, Value], Value]) -> Callable[[Symbolic, Symbolic], Result]:
+def _binary(function: Callable[[Value, Value], Value]) -> Callable[[SymbolicTensor, SymbolicTensor], Result]:
     return lambda x, y: each(function, x, y)
 
 
@@ -146,22 +146,22 @@ meaning(pd.less_equal)(_binary(lambda x, y: compared(at_most, x, y)))
 
 
 @meaning(pd.elementwise_pow)
-def elementwise_pow(x: Symbolic, y: Symbolic) -> Result:
+def elementwise_pow(x: SymbolicTensor, y: SymbolicTensor) -> Result:
     if x.dtype not in FLOATS:
         raise Undecided("powers of integers have no meaning here")
     return each(raised, x, y)
 
 
 @meaning(pd.floor_divide)
-def floor_divide(x: Symbolic, y: Symbolic) -> Result:
+def floor_divide(x: SymbolicTensor, y: SymbolicTensor) -> Result:
     shape, element, _ = each(lambda a, b: Value(algebra.quotient(a.term, b.term)).after(a, b), x, y)
-    variables = Symbolic(shape, x.dtype, element).variables("c")
+    variables = SymbolicTensor(shape, x.dtype, element).variables("c")
     divisor = stretched(y, index_of(variables))
     return Result(shape, element, for_all(variables, divisor.needing(Role.DOMAIN, 1 - is_zero(divisor.term)).needs))
 
 
 @meaning(pd.where, ["x", "y"])
-def where(condition: Symbolic, x: Symbolic, y: Symbolic) -> Result:
+def where(condition: SymbolicTensor, x: SymbolicTensor, y: SymbolicTensor) -> Result:
     def element(index: Index) -> Value:
         value = chosen(stretched(condition, index), lambda: stretched(x, index), lambda: stretched(y, index))
         return value if x.dtype in FLOATS else in_one_piece(value)
@@ -170,7 +170,7 @@ def where(condition: Symbolic, x: Symbolic, y: Symbolic) -> Result:
 
 
 @meaning(pd.cast, ["x"])
-def cast(x: Symbolic, dtype: DType) -> Result:
+def cast(x: SymbolicTensor, dtype: DType) -> Result:
     def converted(value: Value) -> Value:
         if dtype == BOOL:
             return compared(lambda a, b: 1 - is_zero(a - b), value, exact(0))

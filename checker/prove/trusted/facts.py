@@ -9,8 +9,8 @@ from .terms import Atom, Kind, Term, multiplied
 from .values import Need, Role
 from .world import world
 
-MOST_INSTANCES = 20  # of one fact
-MOST_SLOPES = 3  # of one comparison
+MAX_INSTANCES = 20  # of one fact
+MAX_SLOPES = 3  # of one comparison
 
 
 def away_from(kink: Need, moving: Collection[str]) -> Need:
@@ -19,7 +19,7 @@ def away_from(kink: Need, moving: Collection[str]) -> Need:
     Either its sides differ, or they move together. For `x[i] == x[k]` that means `x[i] != x[k]` or `i == k`.
     """
     elements = [each for each in sorted(kink.claim.parts) if each.kind is Kind.ELEMENT and each.label[0] in moving]
-    slopes = (Derivative(each.label[0], each.args)(kink.claim) for each in elements[:MOST_SLOPES])
+    slopes = (Derivative(each.label[0], each.args)(kink.claim) for each in elements[:MAX_SLOPES])
     flat = multiplied(map(is_zero, slopes))
     return kink._replace(role=Role.LEMMA, claim=flat, guards=(*kink.guards, is_zero(kink.claim)))
 
@@ -31,7 +31,7 @@ def instantiate(facts: Iterable[Need], goal: Sequence[Term]) -> None:
     instances: list[tuple[Term, list[Term]]] = []
     with world().asking(always=False):
         for fact in facts:
-            for places in islice(_instances(fact, atoms), MOST_INSTANCES):
+            for places in islice(_instances(fact, atoms), MAX_INSTANCES):
                 if (fact, places) not in memo:
                     memo[fact, places] = True
                     mapping = dict(zip(fact.variables, places, strict=True))
@@ -72,7 +72,7 @@ def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
             [match[over]] if over in match else [each.term for each in indices if each.range == over.range]
             for over in fact.variables
         )
-        found.update(dict.fromkeys(islice(product(*options), MOST_INSTANCES)))
+        found.update(dict.fromkeys(islice(product(*options), MAX_INSTANCES)))
     return iter(found)
 
 

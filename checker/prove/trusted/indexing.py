@@ -10,14 +10,14 @@ from .movement import listed, replaced
 from .reductions import largest
 from .sizes import holds, require, require_shape, settled
 from .terms import ZERO, Term, Undecided, as_term, multiplied
-from .values import Index, Need, Role, Symbolic, Value, exact, for_all, masked, select, total
+from .values import Index, Need, Role, SymbolicTensor, Value, exact, for_all, masked, select, total
 
 
 def _wrapped(index: Value, size: Term) -> Term:
     return alias(index.term + is_positive(-index.term) * size)
 
 
-def _checked(indices: Symbolic, size: Term) -> tuple[Need, ...]:
+def _checked(indices: SymbolicTensor, size: Term) -> tuple[Need, ...]:
     variables = indices.variables("c")
     index = indices[index_of(variables)]
     in_bounds = index.needing(Role.DOMAIN, at_most(-size, index.term)).needing(
@@ -26,27 +26,27 @@ def _checked(indices: Symbolic, size: Term) -> tuple[Need, ...]:
     return for_all(variables, in_bounds.needs)
 
 
-def _require_within(indices: Symbolic, arr: Symbolic, axis: int) -> None:
+def _require_within(indices: SymbolicTensor, arr: SymbolicTensor, axis: int) -> None:
     pairs = zip(replaced(indices.shape, axis), replaced(arr.shape, axis), strict=True)
     require(all(holds(at_most(count, size)) for count, size in pairs))
 
 
 @meaning(pd.take_along_axis, ["arr"])
-def take_along_axis(arr: Symbolic, indices: Symbolic, axis: int) -> Result:
+def take_along_axis(arr: SymbolicTensor, indices: SymbolicTensor, axis: int) -> Result:
     _require_within(indices, arr, axis)
     size = arr.shape[axis]
     return Result(indices.shape, lambda i: arr[replaced(i, axis, _wrapped(indices[i], size))], _checked(indices, size))
 
 
 @meaning(pd.index_select, ["x"])
-def index_select(x: Symbolic, index: Symbolic, axis: int) -> Result:
+def index_select(x: SymbolicTensor, index: SymbolicTensor, axis: int) -> Result:
     size = x.shape[axis]
     shape = replaced(x.shape, axis, *index.shape)
     return Result(shape, lambda i: x[replaced(i, axis, _wrapped(index[i[axis],], size))], _checked(index, size))
 
 
 @meaning(pd.index_add, ["x", "add_value"])
-def index_add(x: Symbolic, index: Symbolic, add_value: Symbolic, axis: int) -> Result:
+def index_add(x: SymbolicTensor, index: SymbolicTensor, add_value: SymbolicTensor, axis: int) -> Result:
     size = x.shape[axis]
     require_shape(add_value.shape, replaced(x.shape, axis, *index.shape))
 
@@ -61,7 +61,7 @@ def index_add(x: Symbolic, index: Symbolic, add_value: Symbolic, axis: int) -> R
 
 @meaning(pd.put_along_axis, ["arr", "values"])
 def put_along_axis(
-    arr: Symbolic, indices: Symbolic, values: Symbolic, axis: int, reduce: str, constant: Constants
+    arr: SymbolicTensor, indices: SymbolicTensor, values: SymbolicTensor, axis: int, reduce: str, constant: Constants
 ) -> Result:
     if reduce not in ("add", "assign", "amax") or (arr.dtype == BOOL and reduce == "add"):
         raise Undecided(f'it has no meaning here with reduce="{reduce}"')
@@ -94,7 +94,7 @@ def put_along_axis(
 
 
 @meaning(pd.argsort)
-def argsort(x: Symbolic, axis: int, descending: bool, stable: bool) -> list[Result]:
+def argsort(x: SymbolicTensor, axis: int, descending: bool, stable: bool) -> list[Result]:
     """Some order, which depends only on the row, and changes only where two of its elements cross."""
 
     def order(index: Index) -> Value:
@@ -106,12 +106,12 @@ def argsort(x: Symbolic, axis: int, descending: bool, stable: bool) -> list[Resu
     def sorted_element(index: Index) -> Value:
         return x[replaced(index, axis, orders[index].term)].after(orders[index])
 
-    orders = Symbolic(x.shape, INT64, order)
+    orders = SymbolicTensor(x.shape, INT64, order)
     return [Result(x.shape, sorted_element), Result(x.shape, orders.__getitem__)]
 
 
 @meaning(pd.nonzero)
-def nonzero(condition: Symbolic) -> Result:
+def nonzero(condition: SymbolicTensor) -> Result:
     """As many indices as there are true elements, which depend only on the condition."""
     count = total(condition.shape, condition.__getitem__)
 

@@ -12,10 +12,10 @@ from .meaning import Result, meaning
 from .movement import replaced
 from .sizes import broadcast_shapes, equal, require, require_shape, smaller
 from .terms import ONE, ZERO, Kind, Term, Undecided
-from .values import Index, Need, Role, Shape, Symbolic, Value, computed, exact, for_all, masked, select, total
+from .values import Index, Need, Role, Shape, SymbolicTensor, Value, computed, exact, for_all, masked, select, total
 
 
-def _matrix(x: Symbolic, batch: Index) -> Matrix:
+def _matrix(x: SymbolicTensor, batch: Index) -> Matrix:
     return Matrix(x.shape[-2], x.shape[-1], lambda i, j: stretched(x, (*batch, i, j)).term)
 
 
@@ -24,7 +24,7 @@ def _everywhere(shape: Shape, value: Callable[[Index], Value]) -> tuple[Need, ..
     return for_all(variables, value(index_of(variables)).needs)
 
 
-def _is_finite(x: Symbolic) -> tuple[Need, ...]:
+def _is_finite(x: SymbolicTensor) -> tuple[Need, ...]:
     """A function of a matrix reads all of it."""
     return _everywhere(x.shape, lambda index: computed(ZERO, x[index]))
 
@@ -33,21 +33,21 @@ def _provided(shape: Shape, claim: Callable[[Index], Term], says: str) -> tuple[
     return _everywhere(shape, lambda index: exact(0).needing(Role.DOMAIN, claim(index), says=says))
 
 
-def _side(x: Symbolic) -> Term:
+def _side(x: SymbolicTensor) -> Term:
     require(equal(x.shape[-2], x.shape[-1]))
     return x.shape[-1]
 
 
-def _with_entries(x: Symbolic, entry: Callable[[Index, Term, Term], Value]) -> Symbolic:
-    return Symbolic(x.shape, x.dtype, lambda index: entry(index[:-2], *index[-2:]))
+def _with_entries(x: SymbolicTensor, entry: Callable[[Index, Term, Term], Value]) -> SymbolicTensor:
+    return SymbolicTensor(x.shape, x.dtype, lambda index: entry(index[:-2], *index[-2:]))
 
 
-def _symmetric(x: Symbolic) -> Symbolic:
+def _symmetric(x: SymbolicTensor) -> SymbolicTensor:
     """The matrices that have the lower triangles of `x`."""
     return _with_entries(x, lambda b, i, j: select(at_most(j, i), lambda: x[*b, i, j], lambda: x[*b, j, i]))
 
 
-def _is_invertible(x: Symbolic) -> tuple[Need, ...]:
+def _is_invertible(x: SymbolicTensor) -> tuple[Need, ...]:
     return _provided(x.shape[:-2], lambda batch: 1 - is_zero(_matrix(x, batch)("determinant")), "is invertible")
 
 
@@ -61,7 +61,7 @@ def _are_distinct(batch: Shape, count: Term, value: Callable[[Index, Term], Term
     return _provided((*batch, count, count), differ, f"has distinct {what}")
 
 
-def _solution(x: Symbolic, y: Symbolic, checks: Sequence[Need]) -> Result:
+def _solution(x: SymbolicTensor, y: SymbolicTensor, checks: Sequence[Need]) -> Result:
     require(equal(_side(x), y.shape[-2]))
 
     def element(index: Index) -> Value:
@@ -73,13 +73,13 @@ def _solution(x: Symbolic, y: Symbolic, checks: Sequence[Need]) -> Result:
 
 
 @meaning(pd.solve, ["y"])
-def solve(x: Symbolic, y: Symbolic) -> Result:
+def solve(x: SymbolicTensor, y: SymbolicTensor) -> Result:
     _side(x)
     return _solution(x, y, _is_invertible(x))
 
 
 @meaning(pd.triangular_solve, ["y"])
-def triangular_solve(x: Symbolic, y: Symbolic, upper: bool, unitriangular: bool) -> Result:
+def triangular_solve(x: SymbolicTensor, y: SymbolicTensor, upper: bool, unitriangular: bool) -> Result:
     def entry(batch: Index, i: Term, j: Term) -> Value:
         beyond = j - i if upper else i - j
         if unitriangular:
@@ -92,7 +92,7 @@ def triangular_solve(x: Symbolic, y: Symbolic, upper: bool, unitriangular: bool)
 
 
 @meaning(pd.slogdet_v2)
-def slogdet(x: Symbolic) -> list[Result]:
+def slogdet(x: SymbolicTensor) -> list[Result]:
     _side(x)
 
     def sign(batch: Index) -> Value:
@@ -104,14 +104,14 @@ def slogdet(x: Symbolic) -> list[Result]:
     return [Result(x.shape[:-2], element, (*_is_finite(x), *_is_invertible(x))) for element in (sign, logarithm)]
 
 
-def _elements_of(function: str, x: Symbolic, *shape: Term) -> Result:
+def _elements_of(function: str, x: SymbolicTensor, *shape: Term) -> Result:
     """A function of each matrix, with results of a shape."""
     batch = x.rank - 2
     return Result((*x.shape[:batch], *shape), lambda i: Value(_matrix(x, i[:batch])(function, *i[batch:])))
 
 
 @meaning(pd.cholesky)
-def cholesky(x: Symbolic) -> Result:
+def cholesky(x: SymbolicTensor) -> Result:
     side, x = _side(x), _symmetric(x)
     factor, values = _elements_of("cholesky", x, side, side), _elements_of("eigenvalues", x, side)
     is_definite = _provided(values.shape, lambda i: is_positive(values.element(i).term), "is positive definite")
@@ -123,7 +123,7 @@ def cholesky(x: Symbolic) -> Result:
 
 
 @meaning(pd.eigh)
-def eigh(x: Symbolic) -> list[Result]:
+def eigh(x: SymbolicTensor) -> list[Result]:
     side, x = _side(x), _symmetric(x)
     distinct = _are_distinct(x.shape[:-2], side, lambda batch, k: _matrix(x, batch)("eigenvalues", k), "eigenvalues")
     values = _elements_of("eigenvalues", x, side)._replace(checks=(*_is_finite(x), *distinct))
@@ -131,7 +131,7 @@ def eigh(x: Symbolic) -> list[Result]:
 
 
 @meaning(pd.svd)
-def svd(x: Symbolic, full_matrices: bool) -> list[Result]:
+def svd(x: SymbolicTensor, full_matrices: bool) -> list[Result]:
     batch, (rows, columns) = x.shape[:-2], x.shape[-2:]
     if full_matrices and not equal(rows, columns):
         raise Undecided("the vectors that full_matrices adds are not determined")
@@ -150,11 +150,11 @@ def svd(x: Symbolic, full_matrices: bool) -> list[Result]:
 
 
 @meaning(pd.fft)
-def fft(real: Symbolic, imag: Symbolic, axis: int) -> list[Result]:
+def fft(real: SymbolicTensor, imag: SymbolicTensor, axis: int) -> list[Result]:
     require_shape(imag.shape, real.shape)
     count = real.shape[axis]
 
-    def turned(by_cosine: Symbolic, by_sine: Symbolic, direction: Term) -> Result:
+    def turned(by_cosine: SymbolicTensor, by_sine: SymbolicTensor, direction: Term) -> Result:
         def summand(index: Index, k: Term) -> Value:
             angle, place = 2 * root_of_pi(2) * index[axis] * k * power(count, -1), replaced(index, axis, k)
             cosine, sine = Value(algebra.cos(angle)), Value(direction * algebra.odd(Kind.SIN, angle))

@@ -14,9 +14,9 @@ from ....dialects.core.traits import ReadsShapeOnly
 from .algebra import in_range, index_of, pinned, same_index, substituted, total, variable
 from .meaning import MEANINGS
 from .movement import reshaped
-from .programs import Run, Step, apply, filled
+from .programs import Run, SymbolicStep, apply, filled
 from .terms import ONE, Atom, Term, added, multiplied
-from .values import Index, Symbolic, Value
+from .values import Index, SymbolicTensor, Value
 
 
 class Spot(NamedTuple):
@@ -30,7 +30,7 @@ class Spot(NamedTuple):
     weight: Term
 
 
-def linear_group(step: Step, varying: set[Symbolic]) -> Sequence[str] | None:
+def linear_group(step: SymbolicStep, varying: set[SymbolicTensor]) -> Sequence[str] | None:
     """The operands in which a step is linear, if they include all that vary."""
     names = {name for name, x in step.operands() if x in varying}
     if step.results[0].dtype not in FLOATS or step.args.get("reduce") == "amax":
@@ -38,7 +38,7 @@ def linear_group(step: Step, varying: set[Symbolic]) -> Sequence[str] | None:
     return next((group for group in MEANINGS[step.op].linear if names <= set(group)), None)
 
 
-def is_affine(run: Run, cotangents: Sequence[Symbolic]) -> bool:
+def is_affine(run: Run, cotangents: Sequence[SymbolicTensor]) -> bool:
     """Whether all that depends on the cotangents is a linear function of them, plus something that does not."""
     varying = set(cotangents)
     for step in run.steps:
@@ -49,9 +49,11 @@ def is_affine(run: Run, cotangents: Sequence[Symbolic]) -> bool:
     return True
 
 
-def spread(run: Run, cotangents: Sequence[Symbolic], start: Symbolic, at: Index) -> dict[Symbolic, list[Spot]]:
+def spread(
+    run: Run, cotangents: Sequence[SymbolicTensor], start: SymbolicTensor, at: Index
+) -> dict[SymbolicTensor, list[Spot]]:
     """The linear part of each tensor of an affine run, for the cotangent `start` that is 1 `at` an index."""
-    spots: dict[Symbolic, list[Spot]] = {cotangent: [] for cotangent in cotangents}
+    spots: dict[SymbolicTensor, list[Spot]] = {cotangent: [] for cotangent in cotangents}
     spots[start] = [Spot((), at, ONE)]
     for step in run.steps:
         sources = dict.fromkeys(x for _, x in step.operands() if x in spots)
@@ -63,15 +65,15 @@ def spread(run: Run, cotangents: Sequence[Symbolic], start: Symbolic, at: Index)
     return spots
 
 
-def _through(step: Step, group: Sequence[str], source: Symbolic, spot: Spot) -> Iterator[Spot]:
+def _through(step: SymbolicStep, group: Sequence[str], source: SymbolicTensor, spot: Spot) -> Iterator[Spot]:
     out = step.results[0]
     if step.op is pd.reshape:  # a bijection, which solving equations would be slow to invert
         yield spot._replace(place=reshaped(spot.place, source.shape, out.shape))
         return
     here, there = source.variables("from"), out.variables("to")
-    unit = Symbolic(source.shape, source.dtype, lambda index: Value(same_index(index, index_of(here))))
+    unit = SymbolicTensor(source.shape, source.dtype, lambda index: Value(same_index(index, index_of(here))))
 
-    def probe(value: Symbolic | list[Symbolic]) -> object:
+    def probe(value: SymbolicTensor | list[SymbolicTensor]) -> object:
         if isinstance(value, list):
             return list(map(probe, value))
         return unit if value is source else filled(value.shape, value.dtype)

@@ -13,11 +13,11 @@ from .constants import Constants
 from .meaning import Result, meaning
 from .sizes import equal, holds, larger, require, require_shape, settled, smaller
 from .terms import ONE, ZERO, Kind, Term, Undecided, added, as_term, multiplied
-from .values import Index, Shape, Sign, Symbolic, Value, exact, masked, total
+from .values import Index, Shape, Sign, SymbolicTensor, Value, exact, masked, total
 
 Ints: TypeAlias = Sequence[int]
 T = TypeVar("T")
-MOST_LISTED = 256  # elements of a constant
+MAX_LISTED = 256  # elements of a constant
 
 
 def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
@@ -70,22 +70,22 @@ def full(shape: Shape, value: float, dtype: DType, constant: Constants) -> Resul
 
 @meaning(pd.assign_value)
 def assign_value(shape: Ints, values: Sequence[float], dtype: DType, constant: Constants) -> Result:
-    if len(values) > MOST_LISTED:
-        raise Undecided(f"it has more than {MOST_LISTED} elements")
+    if len(values) > MAX_LISTED:
+        raise Undecided(f"it has more than {MAX_LISTED} elements")
     sizes, elements = tuple(map(as_term, shape)), [constant(value, dtype) for value in values]
     return Result(sizes, lambda index: listed(elements, flattened(index, sizes)))
 
 
 @meaning(pd.shape)
-def shape(input: Symbolic) -> Result:
+def shape(input: SymbolicTensor) -> Result:
     sizes = [Value(size, sign=Sign.NOT_NEGATIVE) for size in input.shape]
     return Result((as_term(input.rank),), lambda index: listed(sizes, index[0]))
 
 
 @meaning(pd.arange)
-def arange(start: object, end: Symbolic | int) -> Result:
+def arange(start: object, end: SymbolicTensor | int) -> Result:
     """In core form it counts from 0."""
-    count = end[(ZERO,) * end.rank] if isinstance(end, Symbolic) else exact(end)
+    count = end[(ZERO,) * end.rank] if isinstance(end, SymbolicTensor) else exact(end)
     return Result((larger(settled(count.term), ZERO),), lambda index: Value(index[0]), count.needs)
 
 
@@ -104,7 +104,7 @@ def uniform(shape: Shape, dtype: DType, seed: object) -> Result:
 
 
 @meaning(pd.reshape, ["x"])
-def reshape(x: Symbolic, shape: Shape) -> Result:
+def reshape(x: SymbolicTensor, shape: Shape) -> Result:
     size, sizes = multiplied(x.shape), list(shape)
     if multiplied(shape) != size and not holds(is_zero(size)):  # 0 copies a dim, unless there are no elements
         sizes = [x.shape[axis] if axis < x.rank and equal(dim, ZERO) else dim for axis, dim in enumerate(shape)]
@@ -123,12 +123,12 @@ def reshape(x: Symbolic, shape: Shape) -> Result:
 
 
 @meaning(pd.transpose, ["x"])
-def transpose(x: Symbolic, perm: Ints) -> Result:
+def transpose(x: SymbolicTensor, perm: Ints) -> Result:
     return Result(tuple(x.shape[axis] for axis in perm), lambda index: x[[index[perm.index(a)] for a in range(x.rank)]])
 
 
 @meaning(pd.expand, ["x"])
-def expand(x: Symbolic, shape: Shape) -> Result:
+def expand(x: SymbolicTensor, shape: Shape) -> Result:
     new = len(shape) - x.rank
     sizes = checked_sizes(
         tuple(x.shape[a - new] if a >= new and equal(dim, -ONE) else dim for a, dim in enumerate(shape))
@@ -140,7 +140,7 @@ def expand(x: Symbolic, shape: Shape) -> Result:
 
 
 @meaning(pd.concat, ["x"])
-def concat(x: Sequence[Symbolic], axis: int) -> Result:
+def concat(x: Sequence[SymbolicTensor], axis: int) -> Result:
     for part in x:
         require_shape(replaced(part.shape, axis), replaced(x[0].shape, axis))
 
@@ -157,7 +157,7 @@ def concat(x: Sequence[Symbolic], axis: int) -> Result:
 
 
 @meaning(pd.strided_slice, ["x"])
-def strided_slice(x: Symbolic, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Result:
+def strided_slice(x: SymbolicTensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Result:
     """As Python slices a list."""
     (axis,), (step,) = axes, strides
     size = x.shape[axis]
@@ -188,7 +188,7 @@ class _Windows:
 
 
 @meaning(pd.unfold, ["x"])
-def unfold(x: Symbolic, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Result:
+def unfold(x: SymbolicTensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Result:
     batch, channels, height, width = x.shape
     windows = _Windows((height, width), kernel_sizes, strides, paddings, dilations)
 
@@ -202,7 +202,7 @@ def unfold(x: Symbolic, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilat
 
 @meaning(pd.fold, ["x"])
 def fold(
-    x: Symbolic, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+    x: SymbolicTensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Result:
     windows = _Windows(checked_sizes(output_sizes), kernel_sizes, strides, paddings, dilations)
     channels = quotient(x.shape[1], as_term(prod(kernel_sizes)))

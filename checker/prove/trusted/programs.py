@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ....dialects.core.dtypes import BOOL, FLOATS, INT64, DType, read_type
-from ....dialects.core.handler import Context, is_core_form
+from ....dialects.core.handler import Handler, is_core_form
 from ....dialects.core.params import SHAPE_OF, SIZES, Param
 from ....dialects.core.schema import Call, Schema
 from ....dialects.core.traits import Primitive
@@ -23,7 +23,7 @@ from .constants import Constants
 from .meaning import MEANINGS, Result
 from .sizes import Rejected, broadcast, equal, from_dim, holds, require, require_shape, settled
 from .terms import ZERO, Kind, Term, Undecided, as_term
-from .values import Index, Need, Role, Shape, Symbolic, Value, exact
+from .values import Index, Need, Role, Shape, SymbolicTensor, Value, exact
 
 
 class Instruction(NamedTuple):
@@ -37,7 +37,7 @@ class Refused(Exception):
     """An op of the program fails at these sizes."""
 
 
-class Function:
+class DecodedFunction:
     """Decoded once, for all cases of its sizes."""
 
     def __init__(self, func: FuncOp):
@@ -52,7 +52,7 @@ class Function:
         self.instructions: list[Instruction] = []
         for operation, (call, _) in zip(analysis.operations, analysis.steps, strict=True):
             assert isinstance(operation, PdOperation)
-            with Context(analysis.facts):
+            with Handler(analysis.facts):
                 _need_core_form(call)
             operands = {name: x for name, x in operation.arguments().items() if isinstance(x, SSAValue | list)}
             location = operation.location
@@ -63,7 +63,7 @@ class Function:
 def is_core(module: ModuleOp) -> bool:
     """Whether it is made of primitives, in the forms that have a meaning."""
     try:
-        Function(main_function(module))
+        DecodedFunction(main_function(module))
     except Undecided:
         return False
     return True
@@ -75,22 +75,22 @@ def _need_core_form(call: Call) -> None:
         raise Undecided(f"{call} is not in the core form, which alone has a meaning in the prover")
 
 
-class Step(NamedTuple):
+class SymbolicStep(NamedTuple):
     """An instruction, with symbolic tensors and sizes for its values."""
 
     op: Schema
     args: dict[str, Any]
-    results: list[Symbolic]
+    results: list[SymbolicTensor]
     checks: list[Need]
 
-    def operands(self) -> list[tuple[str, Symbolic]]:
+    def operands(self) -> list[tuple[str, SymbolicTensor]]:
         listed = ((name, value if type(value) is list else [value]) for name, value in self.args.items())
-        return [(name, x) for name, values in listed for x in values if isinstance(x, Symbolic)]
+        return [(name, x) for name, values in listed for x in values if isinstance(x, SymbolicTensor)]
 
 
 class Run(NamedTuple):
-    steps: list[Step]
-    outputs: list[Symbolic]
+    steps: list[SymbolicStep]
+    outputs: list[SymbolicTensor]
 
     @property
     def checks(self) -> list[Need]:
@@ -102,11 +102,11 @@ class Machine:
 
     def __init__(self) -> None:
         self.constant = Constants()
-        self._steps: dict[Hashable, Step] = {}
+        self._steps: dict[Hashable, SymbolicStep] = {}
 
-    def run(self, function: Function, inputs: Sequence[Symbolic]) -> Run:
-        tensors = dict[SSAValue, Symbolic](zip(function.arguments, inputs, strict=True))
-        steps: list[Step] = []
+    def run(self, function: DecodedFunction, inputs: Sequence[SymbolicTensor]) -> Run:
+        tensors = dict[SSAValue, SymbolicTensor](zip(function.arguments, inputs, strict=True))
+        steps: list[SymbolicStep] = []
         for instruction in function.instructions:
             try:
                 steps.append(self._step(instruction, tensors))
@@ -123,7 +123,7 @@ class Machine:
                 raise type(error)(f"{instruction.op.name}: {error}") from None
         return Run(steps, [tensors[value] for value in function.outputs])
 
-    def _step(self, instruction: Instruction, tensors: dict[SSAValue, Symbolic]) -> Step:
+    def _step(self, instruction: Instruction, tensors: dict[SSAValue, SymbolicTensor]) -> SymbolicStep:
         op, checks = instruction.op, list[Need]()
         dtypes = [read_type(value.type)[1] for value in instruction.results]
         available = {"dtype": dtypes[0], "constant": self.constant}
@@ -140,7 +140,7 @@ class Machine:
             finished = [
                 _finished(result, dtype, instruction.origin) for result, dtype in zip(results, dtypes, strict=True)
             ]
-            self._steps[key] = Step(op, args, finished, checks)
+            self._steps[key] = SymbolicStep(op, args, finished, checks)
         return self._steps[key]
 
 
@@ -152,10 +152,10 @@ def apply(op: Schema, args: dict[str, Any]) -> list[Result]:
 def _key(value: object) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))
-    return value if isinstance(value, Symbolic | Term) else repr(value)
+    return value if isinstance(value, SymbolicTensor | Term) else repr(value)
 
 
-def _argument(param: Param, value: Any, tensors: dict[SSAValue, Symbolic], checks: list[Need]) -> object:
+def _argument(param: Param, value: Any, tensors: dict[SSAValue, SymbolicTensor], checks: list[Need]) -> object:
     """Sizes become terms, whether they are an attribute or the elements of an operand."""
     if isinstance(value, list):
         return [tensors[each] for each in value]
@@ -176,7 +176,7 @@ def _blamed(need: Need, origin: str) -> Need:
     return need if need.op else need._replace(op=origin)
 
 
-def _finished(result: Result, dtype: DType, origin: str) -> Symbolic:
+def _finished(result: Result, dtype: DType, origin: str) -> SymbolicTensor:
     """Integers narrower than int64 must not wrap around."""
 
     def element(index: Index) -> Value:
@@ -187,10 +187,10 @@ def _finished(result: Result, dtype: DType, origin: str) -> Symbolic:
             value = value.needing(Role.DOMAIN, at_most(value.term, as_term(int(limits.max))))
         return Value(value.term, tuple(_blamed(need, origin) for need in value.needs), value.sign)
 
-    return Symbolic(result.shape, dtype, element)
+    return SymbolicTensor(result.shape, dtype, element)
 
 
-def unknown(name: str, shape: Shape, dtype: DType) -> Symbolic:
+def unknown(name: str, shape: Shape, dtype: DType) -> SymbolicTensor:
     """A tensor that may hold anything."""
 
     def element(index: Index) -> Value:
@@ -198,14 +198,14 @@ def unknown(name: str, shape: Shape, dtype: DType) -> Symbolic:
             return Value(is_positive(atom(Kind.ELEMENT, *index, label=(name, "int8"))))
         return Value(atom(Kind.ELEMENT, *index, label=(name, dtype.name)))
 
-    return Symbolic(shape, dtype, element)
+    return SymbolicTensor(shape, dtype, element)
 
 
-def filled(shape: Shape, dtype: DType) -> Symbolic:
-    return Symbolic(shape, dtype, lambda _: exact(ZERO))
+def filled(shape: Shape, dtype: DType) -> SymbolicTensor:
+    return SymbolicTensor(shape, dtype, lambda _: exact(ZERO))
 
 
-def any_inputs(signature: Signature) -> list[Symbolic]:
+def any_inputs(signature: Signature) -> list[SymbolicTensor]:
     """All the inputs that a signature lets in. Raises `Rejected` in a case of the sizes that it does not."""
     dims = (dim for argument in signature.arguments for dim in (*argument.shape, *(argument.elements or ())))
     symbols = {str(dim): settled(atom(Kind.SIZE, label=(str(dim), ""))) for dim in dims if is_symbol(dim)}
@@ -213,16 +213,16 @@ def any_inputs(signature: Signature) -> list[Symbolic]:
     return [_any_input(argument, symbols) for argument in signature.arguments]
 
 
-def _any_input(argument: Argument, symbols: dict[str, Term]) -> Symbolic:
+def _any_input(argument: Argument, symbols: dict[str, Term]) -> SymbolicTensor:
     shape = tuple(from_dim(dim, symbols) for dim in argument.shape)
     require(all(holds(at_most(ZERO, size)) for size in shape))
     if argument.elements is None:
         return unknown(argument.name, shape, argument.dtype)
     sizes = tuple(from_dim(dim, symbols) for dim in argument.elements)
-    return Symbolic(shape, INT64, movement.shape(filled(sizes, INT64)).element)
+    return SymbolicTensor(shape, INT64, movement.shape(filled(sizes, INT64)).element)
 
 
-def admit(signature: Signature, inputs: Sequence[Symbolic]) -> None:
+def admit(signature: Signature, inputs: Sequence[SymbolicTensor]) -> None:
     """The checks that a call makes of its arguments. Raises `Rejected`."""
     places = []
     for argument, x in zip(signature.arguments, inputs, strict=True):

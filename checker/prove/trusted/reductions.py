@@ -12,9 +12,9 @@ from .meaning import Result, meaning
 from .movement import Ints, checked_sizes, replaced, unflattened
 from .sizes import broadcast_shapes, equal, require
 from .terms import ONE, ZERO, Term, as_term, multiplied
-from .values import Index, Role, Shape, Symbolic, Value, exact, for_all, masked, select, total
+from .values import Index, Role, Shape, SymbolicTensor, Value, exact, for_all, masked, select, total
 
-MOST_UNROLLED = 32  # terms of a sum of integers, which may be sizes
+MAX_UNROLLED = 32  # terms of a sum of integers, which may be sizes
 
 
 def _placed(index: Index, axes: Ints, places: Index) -> Index:
@@ -22,7 +22,7 @@ def _placed(index: Index, axes: Ints, places: Index) -> Index:
 
 
 def _reduction(
-    x: Symbolic, axes: Ints, keepdim: bool, reduce: Callable[[Shape, Callable[[Index], Value]], Value]
+    x: SymbolicTensor, axes: Ints, keepdim: bool, reduce: Callable[[Shape, Callable[[Index], Value]], Value]
 ) -> Result:
     kept = [axis for axis in range(x.rank) if keepdim or axis not in axes]
 
@@ -35,18 +35,18 @@ def _reduction(
 
 def _unrolled(shape: Shape, body: Callable[[Index], Value]) -> Value:
     count = multiplied(shape).value
-    if count is None or count > MOST_UNROLLED:
+    if count is None or count > MAX_UNROLLED:
         return total(shape, body)
     return sum((body(unflattened(as_term(flat), shape)) for flat in range(int(count))), exact(0))
 
 
 @meaning(pd.sum, ["x"])
-def sum_(x: Symbolic, axis: Ints, keepdim: bool) -> Result:
+def sum_(x: SymbolicTensor, axis: Ints, keepdim: bool) -> Result:
     return _reduction(x, axis, keepdim, _unrolled if x.dtype == INT64 else total)
 
 
 @meaning(pd.reduce_as, ["x"])
-def reduce_as(x: Symbolic, target: Shape) -> Result:
+def reduce_as(x: SymbolicTensor, target: Shape) -> Result:
     extra = x.rank - len(target)
     stretched = [
         axis for axis, size in enumerate(checked_sizes(target), extra) if size == 1 or not equal(size, x.shape[axis])
@@ -71,13 +71,13 @@ def largest(shape: Shape, body: Callable[[Index], Value], if_empty: Value) -> Va
 
 
 @meaning(pd.max)
-def max_(x: Symbolic, axis: Ints, keepdim: bool, constant: Constants) -> Result:
+def max_(x: SymbolicTensor, axis: Ints, keepdim: bool, constant: Constants) -> Result:
     least = constant(lowest(x.dtype), x.dtype)
     return _reduction(x, axis, keepdim, lambda shape, body: largest(shape, body, least))
 
 
 @meaning(pd.cumsum, ["x"])
-def cumsum(x: Symbolic, axis: int) -> Result:
+def cumsum(x: SymbolicTensor, axis: int) -> Result:
     def element(index: Index) -> Value:
         return total(
             (x.shape[axis],), lambda k: masked(at_most(k[0], index[axis]), lambda: x[replaced(index, axis, *k)])
@@ -87,7 +87,7 @@ def cumsum(x: Symbolic, axis: int) -> Result:
 
 
 @meaning(pd.matmul, ["x"], ["y"])
-def matmul(x: Symbolic, y: Symbolic, transpose_x: bool, transpose_y: bool) -> Result:
+def matmul(x: SymbolicTensor, y: SymbolicTensor, transpose_x: bool, transpose_y: bool) -> Result:
     def ordered(first: Term, second: Term, transposed: bool) -> Index:
         return (second, first) if transposed else (first, second)
 

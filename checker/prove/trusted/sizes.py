@@ -10,7 +10,7 @@ from .terms import ONE, Atom, Kind, Term, Undecided, added, as_term, multiplied
 from .values import Shape
 from .world import world
 
-MOST_SPLITS = 64  # on the way to one case
+MAX_SPLITS = 64  # on the way to one case
 
 
 class Split(Exception):
@@ -26,7 +26,7 @@ class Rejected(Exception):
 
 def for_each_case(prove: Callable[[Sequence[Term]], None], case: Sequence[Term] = ()) -> None:
     """For `x + y` on vectors, `prove` runs for `n == m`, for `n == 1` and for `m == 1`. It is given the conditions."""
-    if len(case) > MOST_SPLITS:
+    if len(case) > MAX_SPLITS:
         raise Undecided("its sizes fall into too many cases")
     try:
         with world().supposing():

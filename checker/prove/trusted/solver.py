@@ -18,7 +18,7 @@ from .terms import Atom, Kind, Monomial, Rational, Term, Undecided
 
 SIZE_LIMIT = 2**31  # sizes are below it
 EFFORT = 40_000  # for one question, in z3's own units, which do not depend on the machine
-MOST_SECONDS = 5  # for one question, since some of z3's algorithms do not count their effort
+MAX_SECONDS = 5  # for one question, since some of z3's algorithms do not count their effort
 
 
 class Solver:
@@ -67,7 +67,7 @@ class Solver:
         return None if texts is None else list(map(_read_number, texts))
 
     def _check(self) -> str:
-        milliseconds = max(1, int(1000 * min(MOST_SECONDS, self._deadline - time.monotonic())))
+        milliseconds = max(1, int(1000 * min(MAX_SECONDS, self._deadline - time.monotonic())))
         limits = f"(set-option :rlimit {EFFORT}) (set-option :timeout {milliseconds})"
         return f"{limits} (check-sat) (set-option :rlimit 0) (set-option :timeout 0)"
 

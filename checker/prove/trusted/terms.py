@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TypeAlias
 
-MOST_PRODUCTS = 200_000  # of monomials, in one multiplication
+MAX_PRODUCTS = 200_000  # of monomials, in one multiplication
 Rational: TypeAlias = int | Fraction
 
 
@@ -112,7 +112,7 @@ class Term:
         other = as_term(other)
         if self.value == 1 or other.value == 1:
             return other if self.value == 1 else self
-        if len(self.coefficients) * len(other.coefficients) > MOST_PRODUCTS:
+        if len(self.coefficients) * len(other.coefficients) > MAX_PRODUCTS:
             raise Undecided("its terms grow too large")
         return collected((_times(m, n), a * b) for m, a in self for n, b in other)
 

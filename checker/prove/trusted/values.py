@@ -133,7 +133,7 @@ def total(shape: Shape, body: Callable[[Index], Value]) -> Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Symbolic:
+class SymbolicTensor:
     """A tensor: a shape, and a function from indices to values. What it gives out of range means nothing."""
 
     shape: Shape

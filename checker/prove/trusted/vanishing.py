@@ -23,11 +23,11 @@ from .terms import ONE, Atom, Kind, Label, Monomial, Term, added, as_term, multi
 from .values import Need
 from .world import world
 
-MOST_NESTED = 3  # sums that are opened within one another
-MOST_STEPS = 150  # on the way to one case
-MOST_PASSES = 4
-MOST_PLACES = 8
-MOST_UNROLLED = 4
+MAX_NESTED = 3  # sums that are opened within one another
+MAX_STEPS = 150  # on the way to one case
+MAX_PASSES = 4
+MAX_PLACES = 8
+MAX_UNROLLED = 4
 
 
 class Vanishing:
@@ -64,7 +64,7 @@ class Vanishing:
         term = _without_empty_cases(_simplest(term))
         if term == 0 or _without_divisors(term) == 0:
             return True
-        if steps < MOST_STEPS and next(self.budget, None) is not None:
+        if steps < MAX_STEPS and next(self.budget, None) is not None:
             if (bracket := _next_bracket(term)) is not None:
                 return all(self._in_case(term, bracket, truth, steps + 1) for truth in (True, False))
             if _open_aliases(term) or _merge_equal_atoms(term) or self._merge_sums(term) or _unroll(term):
@@ -87,7 +87,7 @@ class Vanishing:
         return self._for_all([over], body(over.term))
 
     def _for_all(self, variables: Sequence[Atom], term: Term) -> bool:
-        if self.nested == MOST_NESTED:
+        if self.nested == MAX_NESTED:
             return False
         with world().supposing():
             world().assume_in_range(variables)
@@ -166,7 +166,7 @@ def _indices_in(atoms: frozenset[Atom]) -> list[Atom]:
 
 def _places(variables: Sequence[Atom], indices: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
     options = ([each.term for each in dict.fromkeys(indices) if each.range == over.range] for over in variables)
-    return islice(product(*options), MOST_PLACES)
+    return islice(product(*options), MAX_PLACES)
 
 
 def _bound_counts(term: Term) -> None:
@@ -203,7 +203,7 @@ def _opened(sum_: Atom) -> tuple[list[Atom], Term]:
 
 def _reordered(sum_: Atom) -> Iterator[Term]:
     variables, body = _opened(sum_)
-    for order in islice(permutations(variables), MOST_PLACES):
+    for order in islice(permutations(variables), MAX_PLACES):
         yield reduce(lambda term, over: total(over, term), order, body)
 
 
@@ -212,7 +212,7 @@ def _is_unknown(atom: Atom) -> bool:
 
 
 def _simplest(term: Term) -> Term:
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_PASSES):
         term, before = simplified(term), term
         if term == before:
             break
@@ -241,7 +241,7 @@ def _plain(divisor: Atom) -> Term:
 
 def _without_divisors(term: Term) -> Term:
     """The term times those of its divisors that are not 0, the outermost first."""
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         divisor = next((each for each in reversed(_divisors(term)) if is_zero(_plain(each)) == 0), None)
         if divisor is None:
             break
@@ -286,7 +286,7 @@ def _open_aliases(term: Term) -> bool:
 def _unroll(term: Term) -> bool:
     for each in sorted(term.parts):
         count = each.bound[0].range.value if each.kind is Kind.SUM and _is_unknown(each) else None
-        if count is not None and count <= MOST_UNROLLED:
+        if count is not None and count <= MAX_UNROLLED:
             learn(each, added(_at(each, as_term(place)) for place in range(int(count))))
             return True
     return False

@@ -6,7 +6,7 @@ from xdsl.dialects.func import FuncOp
 
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType
-from ....dialects.core.handler import Typed, current
+from ....dialects.core.handler import ResultType, current
 from ....dialects.core.op import Op
 from ....dialects.core.params import Ints
 from ....dialects.core.schema import Call
@@ -54,7 +54,7 @@ class OnnxExporter(Exporter):
         """ONNX Runtime convolves only float32."""
         return super().keeps(call) and (call.op.has(HasBodies) or all(x.dtype == FLOAT32 for x in call.tensors()))
 
-    def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
+    def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         if any(x is call.args.get(name) for name in ("index", "indices")):
             return four_bytes(x.dtype)
         if call.op is pd.cumsum and x.dtype in FLOATS and self.target.has(FLOAT64):
@@ -106,7 +106,7 @@ def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
 
 
 @rule(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
+def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     """Going backwards from before the first element, `Slice` starts at that element, where Python takes none."""
     (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
     if step > 0 or (isinstance(start, int) and start >= -1):
@@ -118,7 +118,7 @@ def _strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape
 
 
 @rule(pd.expand)
-def _expand(out: Typed, x: Tensor, shape: Shape) -> Tensor:
+def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     """For "keep this size", `Expand` takes 1 in place of -1."""
     if shape == out.shape:
         return NotImplemented
@@ -167,7 +167,7 @@ def _spread(op: Op[Tensor], x: Tensor, filter: Tensor, moves: list[Slide], group
 
 def _plain_transposed(op: Op[Tensor]) -> Rule:
     def convolution(
-        out: Typed,
+        out: ResultType,
         x: Tensor,
         filter: Tensor,
         strides: Ints,

@@ -21,7 +21,7 @@ from .legalize import for_onnx
 from .nodes import write_block
 
 OPSET, IR_VERSION = 18, 8
-LARGEST_MODEL = 2**31 - 1  # protobuf's limit, in bytes
+MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit, in bytes
 ALIGNMENT = 4096  # of the tensors in an external file, so that a runtime can map them
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"
 
@@ -77,7 +77,7 @@ def _fail_unless(graph: Graph, allowed: str) -> None:
 
 def fits_in_one_file(model: onnx.ModelProto, weights: Mapping[str, Array]) -> bool:
     overhead = sum(len(name.encode()) + 512 for name in weights)
-    return model.ByteSize() + overhead + sum(array.nbytes for array in weights.values()) <= LARGEST_MODEL
+    return model.ByteSize() + overhead + sum(array.nbytes for array in weights.values()) <= MAX_MODEL_BYTES
 
 
 def add_weights(model: onnx.ModelProto, weights: Mapping[str, Array]) -> None:

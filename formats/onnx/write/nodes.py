@@ -19,7 +19,7 @@ from ...export.translation import translate
 from .graph import Graph, Type, element_type
 from .legalize import CONVOLUTIONS, TRANSPOSED
 
-Sizes: TypeAlias = str | Ints
+SizesOperand: TypeAlias = str | Ints
 F = TypeVar("F", bound=Callable[..., str | list[str]])
 # Each names the op's parameters that it uses, and may ask for the `graph`, and the types of `operands` and `results`.
 WRITERS: dict[Schema, Callable[..., str | list[str]]] = {}
@@ -72,7 +72,7 @@ def writes(*ops: Schema) -> Callable[[F], F]:
 
 
 @writes(pd.full)
-def _full(graph: Graph, shape: Sizes, value: float, dtype: DType) -> str:
+def _full(graph: Graph, shape: SizesOperand, value: float, dtype: DType) -> str:
     element = graph.constant(value, dtype)
     return graph.node("Expand", element, graph.sizes(shape)) if shape else element
 
@@ -89,7 +89,7 @@ def _arange(graph: Graph, end: str | int) -> str:
 
 
 @writes(pd.uniform)
-def _uniform(graph: Graph, shape: Sizes, dtype: DType, seed: int) -> str:
+def _uniform(graph: Graph, shape: SizesOperand, dtype: DType, seed: int) -> str:
     like = _full(graph, shape, 0, dtype)
     return graph.node("RandomUniformLike", like, **({"seed": float(seed % 2**24)} if seed > 0 else {}))
 
@@ -121,12 +121,12 @@ def _remainder(graph: Graph, results: list[Type], x: str, y: str) -> str:
 
 
 @writes(pd.reshape)
-def _reshape(graph: Graph, x: str, shape: Sizes) -> str:
+def _reshape(graph: Graph, x: str, shape: SizesOperand) -> str:
     return graph.node("Reshape", x, graph.sizes(shape), allowzero=1)
 
 
 @writes(pd.expand)
-def _expand(graph: Graph, x: str, shape: Sizes) -> str:
+def _expand(graph: Graph, x: str, shape: SizesOperand) -> str:
     return graph.node("Expand", x, graph.sizes(shape))
 
 
@@ -141,7 +141,7 @@ def _concat(graph: Graph, x: list[str], axis: int) -> str:
 
 
 @writes(pd.strided_slice)
-def _strided_slice(graph: Graph, x: str, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> str:
+def _strided_slice(graph: Graph, x: str, axes: Ints, starts: SizesOperand, ends: SizesOperand, strides: Ints) -> str:
     return graph.node("Slice", x, *map(graph.sizes, (starts, ends, axes, strides)))
 
 

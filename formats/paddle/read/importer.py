@@ -7,7 +7,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects.core.schema import Arguments, Schema
-from ....dialects.errors import Error, need, plain
+from ....dialects.errors import Error, need, printable
 from ....dialects.ir.functions import Tracer
 from ....dialects.ir.signature import Argument, Role, Signature
 from ..notes import from_notes
@@ -78,7 +78,7 @@ def warn_of_stale_weights(records: list[Record]) -> None:
         is_trainable = record.name == "builtin.parameter" and record.attributes["trainable"]
         if is_trainable and str(name := record.attributes["name"]).startswith("eager_tmp_"):
             warnings.warn(
-                f"the weight {plain(name)} is not a layer's parameter, but a saved result, as of weight_norm or "
+                f"the weight {printable(name)} is not a layer's parameter, but a saved result, as of weight_norm or "
                 "spectral_norm; to train the parameters behind it, convert the layer with pdx.from_paddle",
                 stacklevel=2,
             )

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ....dialects.core.grad_op import GradOp
-from ....dialects.core.handler import Context, Typed
+from ....dialects.core.handler import Handler, ResultType
 from ....dialects.core.op import Op
 from ....dialects.core.schema import flatten
 from ....dialects.core.tensor import Tensor
@@ -58,12 +58,12 @@ def _implied_types(op: GradOp, record: Record, types: dict[int, Result]) -> dict
     if (g := known.get("g")) and g.shape is not None:
         # An operand that wants no gradient, such as the first layer's input, is taken to have the cotangent's rank.
         known = dict.fromkeys(slots[:1], replace(g, shape=(-1,) * len(g.shape))) | {"out": g} | known
-    with suppress(Error), Context(facts := Facts()) as inference:
+    with suppress(Error), Handler(facts := Facts()) as inference:
         args = attributes_of(record)
         adapt(forward.name.removeprefix("pd."), args, forward.names)
         for name, each in known.items():
             shape = tuple(facts.fresh() if size < 0 else size for size in each.shape or ())
-            args[name] = inference.tensor(Typed(shape, each.dtype))
+            args[name] = inference.tensor(ResultType(shape, each.dtype))
         # With an axis or a size that is known only at run time, the forward op cannot be called.
         if isinstance(forward, Op) and _INTEGERS.isdisjoint(ids.keys() - known.keys()):
             returned = forward(**{name: value for name, value in args.items() if name in forward.names})

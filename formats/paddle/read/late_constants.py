@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, product
 
 from ....dialects import pd
-from ....dialects.core.handler import Context, current
+from ....dialects.core.handler import Handler, current
 from ....dialects.core.schema import Arguments, flatten
 from ....dialects.core.tensor import Tensor
 from ....dialects.errors import Error, need
@@ -18,8 +18,8 @@ from ..records import Result
 from .values import Value
 
 LATE = ("axis", "kernel_size")
-LARGEST_WINDOW = 16  # that is tried
-MOST_BRANCHES = 16
+MAX_WINDOW = 16  # that is tried
+MAX_BRANCHES = 16
 Constant = tuple[int, ...]
 
 
@@ -38,16 +38,16 @@ def for_each_value(
     rank = max(map(len, shapes))
     candidates: Iterable[Constant] = combinations(range(rank), count)
     if name == "kernel_size":
-        candidates = product(range(1, LARGEST_WINDOW + 1), repeat=count)
+        candidates = product(range(1, MAX_WINDOW + 1), repeat=count)
         if not all(is_static(shape[2:]) for shape in shapes):  # then the types rule out none, and squares must do
-            candidates = [(size,) * count for size in range(1, LARGEST_WINDOW + 1)]
+            candidates = [(size,) * count for size in range(1, MAX_WINDOW + 1)]
 
     def with_value(value: Constant) -> list[Value]:
         return results(args | {name: value[0] if count == 1 else value})
 
     found = {value: _on_types(with_value, value) for value in candidates}
     fitting = {value: each for value, each in found.items() if each and _may_be(each[0], declared)}
-    need(0 < len(fitting) <= MOST_BRANCHES, f"its {name} is known only at run time, and its types do not settle it")
+    need(0 < len(fitting) <= MAX_BRANCHES, f"its {name} is known only at run time, and its types do not settle it")
 
     def is_given(value: Constant) -> Tensor:
         constant = pd.assign_value([count], "int64", value)
@@ -84,7 +84,7 @@ def _may_be(result: Value, declared: Result) -> bool:
 
 def _on_types(results: Callable[[Constant], list[Value]], value: Constant) -> list[Value] | None:
     try:
-        with Context(current().facts.scope()):
+        with Handler(current().facts.scope()):
             return results(value)
     except Error:
         return None

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import cast
 
 from ....dialects.core.schema import Arguments, flatten
-from ....dialects.errors import Error, need, plain, within
+from ....dialects.errors import Error, error_prefix, need, printable
 from ..records import Record, Region, Result, all_records
 
 _START = re.compile(r'\s*+(?:\{\s*+)*+(?:\^kw:|\([%\d, ]*+\) *= *"\w+\.\w+")')
@@ -94,7 +94,7 @@ class _Reader:
         records: list[Record] = []
         while self.lines and not self.lines[0][1].startswith("}"):
             number, line = self.lines.popleft()
-            with within(f"line {number}"):
+            with error_prefix(f"line {number}"):
                 record = self._record(line)
             records.append(self._with_regions(record) if line.endswith("{") else record)
         return records
@@ -114,7 +114,7 @@ class _Reader:
             operands = self._ids(f"{loop['condition']}, {loop['operands']}".rstrip(", "))
             return Record("pd_op.while", operands, [Result(id or 0) for id in self._ids(loop["results"])])
         if not (op := _OP.fullmatch(line)):
-            raise Error(f"`{plain(line, 80)}` is not a whole op; it may be cut short or wrapped")
+            raise Error(f"`{printable(line, 80)}` is not a whole op; it may be cut short or wrapped")
         attributes, operands = _attributes(op["attributes"]), self._ids(op["operands"])
         self.types.update(zip(operands, _TYPE.finditer(op["operand_types"] or ""), strict=False))
         ids, types = self._ids(op["results"]), list(_TYPE.finditer((op["types"] or "").removesuffix("{")))
@@ -186,7 +186,7 @@ def _report_rounding(records: list[Record]) -> None:
                     doubtful.append(place)
     if doubtful:
         which = f"{doubtful[0]}, and {len(doubtful) - 1} more," if doubtful[1:] else doubtful[0]
-        warnings.warn(f"Paddle prints six digits, so {plain(which)} may be rounded; {_REMEDY}", stacklevel=2)
+        warnings.warn(f"Paddle prints six digits, so {printable(which)} may be rounded; {_REMEDY}", stacklevel=2)
 
 
 def guess_outputs(records: list[Record]) -> list[Record]:
@@ -202,6 +202,6 @@ def guess_outputs(records: list[Record]) -> list[Record]:
             continue
         ids += [result.id for result in candidates if result.shape is not None and result.id not in used]
     if ids:
-        listing = plain(", ".join(f"%{id}" for id in ids))
+        listing = printable(", ".join(f"%{id}" for id in ids))
         warnings.warn(f"the text fetches nothing, so the outputs are the unused values: {listing}", stacklevel=2)
     return [Record("builtin.shadow_output", [id], []) for id in ids]

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from ....dialects.core.control import Horizon, carried_types
+from ....dialects.core.control import SymbolScope, carried_types
 from ....dialects.core.dtypes import INT64
-from ....dialects.core.handler import Context, Typed, current
+from ....dialects.core.handler import Handler, ResultType, current
 from ....dialects.core.streams import Streams
 from ....dialects.core.tensor import Tensor, as_objects
 from ....dialects.errors import Error, need
@@ -69,9 +69,9 @@ def _like(state: Sequence[Value], tensors: Sequence[Tensor]) -> list[Value]:
 
 
 @contextmanager
-def _trial() -> Generator[Context]:
+def _trial() -> Generator[Handler]:
     """Calls in here give types alone, and leave no trace."""
-    with Streams(0), Context(current().facts.scope()) as inference:
+    with Streams(0), Handler(current().facts.scope()) as inference:
         yield inference
 
 
@@ -82,10 +82,10 @@ def _typed_like(value: Value, other: Value) -> Value:
     return value
 
 
-def _common_item_shape(horizon: Horizon, *values: Value) -> Shape | None:
+def _common_item_shape(scope: SymbolScope, *values: Value) -> Shape | None:
     shapes = {value.item_shape for value in values if isinstance(value, TensorArray)}
     shape = shapes.pop() if len(shapes) == 1 else None
-    return shape if shape is not None and horizon.knows(*shape) else None
+    return shape if shape is not None and scope.knows(*shape) else None
 
 
 def import_if(site: Site) -> list[Value]:
@@ -98,13 +98,13 @@ def import_if(site: Site) -> list[Value]:
         yielded = site.run(region, inner) if region.records else []
         return [*(yielded[place] for place in places), *(inner[variable] for variable in site.written)]
 
-    horizon = Horizon()
+    scope = SymbolScope()
     with _trial():
         yes, no = map(outcome, record.regions)
         state = list(map(_typed_like, yes, no))
     for place, value in enumerate(state):
         if isinstance(value, TensorArray):
-            state[place] = replace(value, item_shape=_common_item_shape(horizon, yes[place], no[place]))
+            state[place] = replace(value, item_shape=_common_item_shape(scope, yes[place], no[place]))
 
     def branch(region: Region) -> Callable[[Sequence[Tensor]], list[Tensor]]:
         return lambda _: _tensors(list(map(_typed_like, outcome(region), state)))
@@ -163,9 +163,9 @@ class _Loop:
 
     def settle_arrays(self) -> None:
         """Finds the type of the items of each array, and their shape if that is the same on every trip."""
-        horizon = Horizon()
+        scope = SymbolScope()
         with _trial() as inference:
-            first = [inference.tensor(Typed(x.shape, x.dtype)) for x in _tensors(self.initial)]
+            first = [inference.tensor(ResultType(x.shape, x.dtype)) for x in _tensors(self.initial)]
             after = self.trip(_like(self.initial, first))[1]
         self.initial = list(map(_typed_like, self.initial, after))
         while True:
@@ -174,7 +174,7 @@ class _Loop:
                 after = self.trip(state)[1]
             for place, value in enumerate(before):
                 is_uniform = isinstance(value, TensorArray) and value.item_shape is not None
-                if is_uniform and _common_item_shape(horizon, value, after[place]) is None:
+                if is_uniform and _common_item_shape(scope, value, after[place]) is None:
                     self.initial[place] = replace(whole(value), item_shape=None)
             if all(old is new for old, new in zip(before, self.initial, strict=True)):
                 return
@@ -213,14 +213,14 @@ class _Loop:
             elif isinstance(self.initial[place], TensorArray):
                 lasts[place] = None
         while lasts:
-            horizon = Horizon()
+            scope = SymbolScope()
             try:
                 with self.any_trip() as state:
                     first = self._appended(state, count, lasts)
                     # Reading an appended item in place of the initial one must not change the shapes again.
                     second = self._appended(state, count, {p: None if lasts[p] is None else first[p] for p in lasts})
                 for place in lasts:
-                    if not _settles(horizon, first[place], second[place]):
+                    if not _settles(scope, first[place], second[place]):
                         raise NotOnlyAppended(place)
                 return lasts, {place: item.shape for place, item in first.items()}
             except NotOnlyAppended as other_use:
@@ -275,13 +275,13 @@ class _Loop:
         return state
 
 
-def _settles(horizon: Horizon, first: Tensor, second: Tensor) -> bool:
+def _settles(scope: SymbolScope, first: Tensor, second: Tensor) -> bool:
     """Whether the items of the first two trips have one shape. That a size does not broadcast up is required.
 
     `nn.RNN` masks its state by the lengths, and nothing else says that there are as many lengths as samples.
     """
     facts, pairs = current().facts, list(zip(first.shape, second.shape, strict=True))
-    if not horizon.knows(*first.shape, *second.shape):
+    if not scope.knows(*first.shape, *second.shape):
         return False
     if not all(a == b or (facts.can_require(a, b) and not isinstance(a, int) and bcast(a, b) == b) for a, b in pairs):
         return False
@@ -290,7 +290,7 @@ def _settles(horizon: Horizon, first: Tensor, second: Tensor) -> bool:
     return True
 
 
-def _with_symbol(typed: Typed) -> Typed:
+def _with_symbol(typed: ResultType) -> ResultType:
     if typed.dtype.kind != "i" or typed.shape not in ((), (1,)):
         return typed
     return typed._replace(elements=as_objects([current().facts.fresh(signed=True)], typed.shape))

@@ -7,7 +7,7 @@ from ....dialects import pd
 from ....dialects.core.dtypes import BOOL
 from ....dialects.core.schema import Schema
 from ....dialects.core.tensor import Tensor
-from ....dialects.errors import Error, need, within
+from ....dialects.errors import Error, error_prefix, need
 from ..op_forms import ECHOES, OVERWRITES, REWRITTEN
 from ..records import Record, Region, Result, all_records
 from .binding import attributes_of, call, named_operands, rewritten, schemas, state_of
@@ -33,7 +33,7 @@ _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 def _blaming(index: int, record: Record) -> Generator[None]:
     place = f"op {index} ({record.name})"
     try:
-        with within(place):
+        with error_prefix(place):
             yield
     except _DAMAGE as error:
         raise Error(f"{place} is damaged ({type(error).__name__}: {error!s:.80})") from error
@@ -45,7 +45,7 @@ def is_scratch(record: Record) -> bool:
 
 
 class Walk:
-    """One pass over a program's records, in the current context."""
+    """One pass over a program's records, in the current handler."""
 
     def __init__(self, records: list[Record], arguments: Mapping[str, Tensor], supplied: Supplied):
         self.arguments, self.supplied = arguments, supplied

@@ -8,9 +8,9 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from ....dialects import pd
-from ....dialects.core.control import Horizon, bodies_of
-from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, LONGEST_PLAIN_SUM, DType
-from ....dialects.core.handler import Typed, current
+from ....dialects.core.control import SymbolScope, bodies_of
+from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, MAX_PLAIN_SUM, DType
+from ....dialects.core.handler import ResultType, current
 from ....dialects.core.params import BodyFunction, Ints
 from ....dialects.core.schema import Call, Schema, widen
 from ....dialects.core.tensor import Tensor
@@ -36,7 +36,7 @@ from ...export.exporter import (
     nonzero_of_vector,
 )
 
-MOST_AXES, MOST_SLICED_AXES = 9, 6
+MAX_AXES, MAX_SLICED_AXES = 9, 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
 _TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal, pd.full, pd.assign_value}
 _RULES: list[Rule] = [exact_power, amax_with_nan, nonzero_of_vector, max_of_something]
@@ -66,9 +66,9 @@ class PaddleExporter(Exporter):
 
     def scan(self, call: Call) -> list[Tensor]:
         """Paddle cannot stack empty rows. Those that may be empty are stacked flat, with a spare element."""
-        horizon, types = Horizon(), self.infer(call)
+        scope, types = SymbolScope(), self.infer(call)
         stacked = enumerate(types[len(call.args["carried"]) :], len(call.args["carried"]))
-        packed = {i for i, typed in stacked if horizon.knows(*typed.shape) and not _at_most(1, prod(typed.shape[1:]))}
+        packed = {i for i, typed in stacked if scope.knows(*typed.shape) and not _at_most(1, prod(typed.shape[1:]))}
 
         def packing(values: Sequence[Tensor]) -> list[Tensor]:
             return [_with_spare(x) if i in packed else x for i, x in enumerate(call.args["body"](values))]
@@ -78,7 +78,7 @@ class PaddleExporter(Exporter):
 
     def _if(self, call: Call) -> list[Tensor]:
         """Paddle's loses an empty result. One that may be empty comes out flat, with a spare element and its shape."""
-        horizon, types = Horizon(), self.infer(call)
+        scope, types = SymbolScope(), self.infer(call)
         are_packed = [not _at_most(1, prod(typed.shape)) for typed in types]
 
         def packing(body: BodyFunction, captured: Sequence[Tensor]) -> list[Tensor]:
@@ -87,8 +87,8 @@ class PaddleExporter(Exporter):
                 results += [_with_spare(x), pd.shape(x)] if is_packed else [x]
             return results
 
-        def unpacked(flat: Tensor, sizes: Tensor, typed: Typed) -> Tensor:
-            shape = typed.shape if horizon.knows(*typed.shape) else self.facts.sizes(tuple(self.elements(sizes)))
+        def unpacked(flat: Tensor, sizes: Tensor, typed: ResultType) -> Tensor:
+            shape = typed.shape if scope.knows(*typed.shape) else self.facts.sizes(tuple(self.elements(sizes)))
             return flat[:-1].reshape(shape)
 
         bodies = {name: partial(packing, body) for name, body in bodies_of(call).items()}
@@ -98,12 +98,12 @@ class PaddleExporter(Exporter):
             for typed, is_packed in zip(types, are_packed, strict=True)
         ]
 
-    def primitive(self, call: Call, types: list[Typed]) -> list[Tensor]:
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         rank = max((len(each.shape) for each in (*types, *call.tensors())), default=0)
-        need(rank <= MOST_AXES, f"it needs a tensor with {rank} axes, and Paddle's have at most {MOST_AXES}")
+        need(rank <= MAX_AXES, f"it needs a tensor with {rank} axes, and Paddle's have at most {MAX_AXES}")
         return super().primitive(call, types)
 
-    def kernel_dtype(self, call: Call, x: Tensor, out: Typed) -> DType:
+    def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         is_mask = call.op is pd.where and x.dtype == BOOL
         if is_mask or call.op in _TAKE_ANY_DTYPE or not call.op.primitive:
             return x.dtype
@@ -128,13 +128,13 @@ def for_paddle(func: FuncOp) -> FuncOp:
     return exported(func, paddle_target(Target.recorded(Signature.read(func))), PaddleExporter)
 
 
-def _needs_float64(call: Call, out: Typed) -> bool:
+def _needs_float64(call: Call, out: ResultType) -> bool:
     """Paddle adds float32 one by one, and its float32 square root is NaN at infinity and 0 at tiny numbers."""
     if call.op is pd.sum:
-        return not _at_most(prod(call.args["x"].shape[axis] for axis in call.args["axis"]), LONGEST_PLAIN_SUM)
+        return not _at_most(prod(call.args["x"].shape[axis] for axis in call.args["axis"]), MAX_PLAIN_SUM)
     if call.op is pd.reduce_as:
-        pairs = zip(call.args["x"].shape[::-1], out.shape[::-1] + (1,) * MOST_AXES, strict=False)
-        return not _at_most(prod(size for size, kept in pairs if size != kept), LONGEST_PLAIN_SUM)
+        pairs = zip(call.args["x"].shape[::-1], out.shape[::-1] + (1,) * MAX_AXES, strict=False)
+        return not _at_most(prod(size for size, kept in pairs if size != kept), MAX_PLAIN_SUM)
     accumulates = call.op in (pd.cumsum, pd.cumprod, pd.index_add) or call.args.get("reduce") == "add"
     return accumulates or call.op is pd.sqrt
 
@@ -154,7 +154,7 @@ def _rounded(values: Sequence[float], dtype: DType) -> list[float]:
 
 
 @_rewrites(pd.full)
-def _full(out: Typed, shape: Shape, value: float, dtype: DType) -> Tensor:
+def _full(out: ResultType, shape: Shape, value: float, dtype: DType) -> Tensor:
     (value,) = _rounded([value], dtype)
     if _is_unsavable(value) or float(value) != value or value == -(2**63):  # it is saved as a float64
         return pd.expand(pd.assign_value([], dtype, [value]), shape)
@@ -162,7 +162,7 @@ def _full(out: Typed, shape: Shape, value: float, dtype: DType) -> Tensor:
 
 
 @_rewrites(pd.assign_value)
-def _assign_value(out: Typed, shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
+def _assign_value(out: ResultType, shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
     values, wide = _rounded(values, dtype), four_bytes(dtype)
     if not values and dtype != INT64:
         return pd.full(shape, 0, dtype)
@@ -184,23 +184,23 @@ def _expanded(shape: Shape, *operands: Tensor) -> list[Tensor]:
 
 
 @_rewrites(pd.where)
-def _where(out: Typed, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return pd.where(*_expanded(out.shape, condition, x, y))
 
 
 @_rewrites(pd.atan2)
-def _atan2(out: Typed, x: Tensor, y: Tensor) -> Tensor:
+def _atan2(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
     return pd.atan2(*_expanded(out.shape, x, y))
 
 
 @_rewrites(pd.equal)
-def _equal(out: Typed, x: Tensor, y: Tensor) -> Tensor:
+def _equal(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
     """Paddle takes floats within 1e-15 of each other for equal."""
     return pd.where(x <= y, y <= x, x <= y) if x.dtype in FLOATS else NotImplemented
 
 
 @_rewrites(pd.exp)
-def _exp(out: Typed, x: Tensor) -> Tensor:
+def _exp(out: ResultType, x: Tensor) -> Tensor:
     """Paddle's stops just under the smallest normal number and is never 0, even at -inf. Its square underflows."""
     x = x.astype(four_bytes(x.dtype))
     root = pd.exp(x * 0.5)
@@ -208,7 +208,7 @@ def _exp(out: Typed, x: Tensor) -> Tensor:
 
 
 @_rewrites(pd.logcumsumexp)
-def _logcumsumexp(out: Typed, x: Tensor, axis: int) -> Tensor:
+def _logcumsumexp(out: ResultType, x: Tensor, axis: int) -> Tensor:
     """Paddle starts from the lowest finite number, forgets a NaN, and makes one of two infinities."""
     x = precisely(widen(x))
     ordinary = x < inf
@@ -219,7 +219,7 @@ def _logcumsumexp(out: Typed, x: Tensor, axis: int) -> Tensor:
 
 
 @_rewrites(pd.matmul)
-def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """Paddle takes the batch dims from the operand of the higher rank alone, and may then write out of bounds."""
     if min(x.ndim, y.ndim) == 2:
         return NotImplemented
@@ -229,8 +229,8 @@ def _matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bo
 
 
 @_rewrites(pd.strided_slice)
-def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], starts: Shape, ends: Shape, strides: Ints) -> Tensor:
-    if x.ndim <= MOST_SLICED_AXES:
+def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], starts: Shape, ends: Shape, strides: Ints) -> Tensor:
+    if x.ndim <= MAX_SLICED_AXES:
         return NotImplemented
     (axis,) = axes
     merged = x.reshape([prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])])
@@ -238,7 +238,7 @@ def _strided_slice(out: Typed, x: Tensor, axes: tuple[int], starts: Shape, ends:
 
 
 @_rewrites(pd.unfold)
-def _unfold(out: Typed, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
+def _unfold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     """Paddle's needs floats, and an image with a window in it."""
     moves, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
     down, across = moves
@@ -255,7 +255,7 @@ def _unfold(out: Typed, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: 
 
 @_rewrites(pd.fold)
 def _fold(
-    out: Typed, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+    out: ResultType, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Tensor:
     """Paddle's needs floats, a static image with a window in it, and equal paddings on both sides."""
     moves, counts = plane_slides(output_sizes, kernel_sizes, strides, paddings, dilations)

@@ -13,7 +13,7 @@ from ....lowering.transforms.call_check import call_check
 from ..json_writer import write_json
 from ..notes import as_notes
 from .legalize import for_paddle
-from .writer import Speller
+from .writer import PaddleWriter
 
 _PLACEHOLDERS = ("@", "FakeVar", "Fake_var")  # how Paddle's names for no value start
 
@@ -21,7 +21,7 @@ _PLACEHOLDERS = ("@", "FakeVar", "Fake_var")  # how Paddle's names for no value 
 def export_json(module: ModuleOp) -> str:
     """The text of the program. Its weights go beside it, as `write_weights` writes them."""
     func = for_paddle(main_function(module))
-    signature, writer = Signature.read(func), Speller()
+    signature, writer = Signature.read(func), PaddleWriter()
     need(returned(func).operands, "the program has no results, and Paddle needs one")
     declared = zip(_paddle_names(signature), signature.arguments, func.args, strict=True)
     arguments = [writer.argument(name, argument, read_type(value.type)) for name, argument, value in declared]

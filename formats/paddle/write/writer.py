@@ -24,7 +24,7 @@ Spelling: TypeAlias = tuple[str, Sequence[Result | None], Arguments]
 _COUNTER: DeclaredType = ((1,), INT64)
 
 
-class Speller(Recorder):
+class PaddleWriter(Recorder):
     def block(self, block: Block, arguments: Sequence[Result]) -> list[Result]:
         """Add the records of a block, and return what its terminator takes."""
         return translate(block, arguments, self._op)

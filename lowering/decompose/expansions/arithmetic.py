@@ -6,7 +6,7 @@ import numpy as np
 
 from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS
-from ....dialects.core.handler import Typed
+from ....dialects.core.handler import ResultType
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.factorizations import transposed
 from .registry import current_target, expands, offered, precisely
@@ -82,7 +82,7 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
 
 
 @expands(pd.matmul)
-def matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+def matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """A product and a sum. All `m * k * n` terms are in memory at once, unless the two are fused."""
     rows = pd.unsqueeze(transposed(x) if transpose_x else x, -2)
     columns = pd.unsqueeze(y if transpose_y else transposed(y), -3)
@@ -90,7 +90,7 @@ def matmul(out: Typed, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: boo
 
 
 @expands(pd.sum)
-def total(out: Typed, x: Tensor, axis: tuple[int, ...]) -> Tensor:
+def total(out: ResultType, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     """A `matmul` with ones, in float64 where the target has it, so that long sums stay accurate."""
     if not offered(pd.matmul):
         return NotImplemented

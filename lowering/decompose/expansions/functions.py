@@ -11,13 +11,13 @@ import numpy as np
 
 from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT64, FLOATS
-from ....dialects.core.handler import Typed
+from ....dialects.core.handler import ResultType
 from ....dialects.core.tensor import Tensor
 from ...simplify.folds import made_by
 from .registry import expands, offered, precisely
 
 TANH_IS_ONE = 20  # from here on, even in float64
-LARGEST_UNROLLED_POWER = 8
+MAX_UNROLLED_POWER = 8
 
 
 class Fit(NamedTuple):
@@ -122,12 +122,12 @@ def sqrt(x: Tensor) -> Tensor:
 
 
 @expands(pd.elementwise_pow)
-def power(out: Typed, x: Tensor, y: Tensor) -> Tensor:
+def power(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
     """Products for a small whole constant. Otherwise `exp(y * log(x))` and about 30 elementwise ops, in float64 where
     the target has it: its error is `y * log(x)` units in the last place. Integers take 8 ops for each bit.
     """
     exponent = made_by(pd.full, y).get("value")
-    if exponent is not None and exponent in range(1, LARGEST_UNROLLED_POWER + 1):
+    if exponent is not None and exponent in range(1, MAX_UNROLLED_POWER + 1):
         return pd.expand(reduce(pd.multiply, [x] * int(exponent)), out.shape)
     if x.dtype not in FLOATS:
         return integer_power(x, y)

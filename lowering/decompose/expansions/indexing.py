@@ -4,7 +4,7 @@ from math import nan, prod
 
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, FLOATS, INT64, lowest
-from ....dialects.core.handler import Typed, current
+from ....dialects.core.handler import ResultType, current
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.constraints import replaced
 from ....dialects.pd.ranges import positions
@@ -62,7 +62,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 @expands(pd.index_select)
-def index_select(out: Typed, x: Tensor, index: Tensor, axis: int) -> Tensor:
+def index_select(out: ResultType, x: Tensor, index: Tensor, axis: int) -> Tensor:
     """A `take_along_axis`."""
     return pd.take_along_axis(x, _along(index, axis, out.shape), axis)
 

@@ -5,7 +5,7 @@ from math import prod
 
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, INT64, DType
-from ....dialects.core.handler import Typed, current
+from ....dialects.core.handler import ResultType, current
 from ....dialects.core.params import Ints
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.constraints import replaced
@@ -35,7 +35,7 @@ def assign_value(shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
 
 
 @expands(pd.arange)
-def arange(out: Typed) -> Tensor:
+def arange(out: ResultType) -> Tensor:
     """A `cumsum` of ones."""
     if not isinstance(out.shape[0], int) and not offered(pd.cumsum):
         return NotImplemented
@@ -43,7 +43,7 @@ def arange(out: Typed) -> Tensor:
 
 
 @expands(pd.expand)
-def expand(out: Typed, x: Tensor, shape: Shape) -> Tensor:
+def expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     """A `where`, which broadcasts."""
     if shape != out.shape or not offered(pd.full):
         return NotImplemented
@@ -51,7 +51,7 @@ def expand(out: Typed, x: Tensor, shape: Shape) -> Tensor:
 
 
 @expands(pd.strided_slice)
-def strided_slice(out: Typed, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
+def strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     """An `index_select`."""
     (axis,), (step,) = axes, strides
     first, _ = slice_extent(x.shape[axis], starts[0], ends[0], step)
@@ -83,7 +83,7 @@ def _padded(x: Tensor, axis: int, before: Dim, after: Dim) -> Tensor:
 
 
 @expands(pd.unfold)
-def unfold(out: Typed, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
+def unfold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     """Two `index_select`, or without them a slice for each row and each column of the kernel, and a transpose."""
     moves, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
     for axis, (move, count) in enumerate(zip(moves, counts, strict=True), 2):
@@ -100,7 +100,7 @@ def unfold(out: Typed, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: I
 
 @expands(pd.fold)
 def fold(
-    out: Typed, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+    out: ResultType, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Tensor:
     """A transpose and two `index_add`, or without them a padded sum for each row and each column of the kernel."""
     moves, counts = plane_slides(output_sizes, kernel_sizes, strides, paddings, dilations)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
 from ....dialects.core.dtypes import FLOAT64, FLOATS, widened
-from ....dialects.core.handler import Typed, current
+from ....dialects.core.handler import ResultType, current
 from ....dialects.core.schema import Call, Schema, widen
 from ....dialects.core.tensor import Tensor
 from ....dialects.core.traits import Generates, KeepsHalves
@@ -14,24 +14,24 @@ from ..target import Target
 F = TypeVar("F", bound=Callable[..., object])
 
 
-class Expansion(ForwardRule):
+class ExpansionRule(ForwardRule):
     """As in the op itself, halves are computed in float32 and rounded once."""
 
-    def apply(self, call: Call, types: list[Typed]) -> list[Tensor] | None:
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         if self.op.has(KeepsHalves) or self.op.has(Generates):
             return super().apply(call, types)
         results = super().apply(call.mapped(widen), [typed._replace(dtype=widened(typed.dtype)) for typed in types])
         return results and [result.astype(typed.dtype) for result, typed in zip(results, types, strict=True)]
 
 
-EXPANSIONS: dict[Schema, Expansion] = {}
+EXPANSIONS: dict[Schema, ExpansionRule] = {}
 
 
 def expands(op: Schema) -> Callable[[F], F]:
     """The function names the op's parameters that it uses, and may pass with `NotImplemented`."""
 
     def register(function: F) -> F:
-        EXPANSIONS[op] = Expansion(op, function)
+        EXPANSIONS[op] = ExpansionRule(op, function)
         return function
 
     return register

@@ -11,7 +11,7 @@ from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import narrow
 from .registry import expands, precisely
 
-MOST_PASSES = 31  # for an axis whose length has no known bound
+MAX_PASSES = 31  # for an axis whose length has no known bound
 
 
 def doubling(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -20,7 +20,7 @@ def doubling(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) 
     [a, b, c, d]  ->  [a, ab, bc, cd]  ->  [a, ab, abc, abcd]
     """
     length = x.shape[axis]
-    for width in (2**step for step in range(MOST_PASSES)):
+    for width in (2**step for step in range(MAX_PASSES)):
         if current().facts.at_most(length, width):
             return x
         if isinstance(length, int):
@@ -29,7 +29,7 @@ def doubling(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) 
         else:
             earlier = pd.index_select(x, pd.maximum(positions(length) - width, 0), axis)
             x = pd.where(positions(length, axis, x.ndim) < width, x, combine(earlier, x))
-    require_at_most(length, 2**MOST_PASSES)
+    require_at_most(length, 2**MAX_PASSES)
     return x
 
 

@@ -20,7 +20,7 @@ from ...interp.interpreter import Executable, Watcher
 LIBRARY_ULPS = 32
 
 
-class Witness:
+class Runner:
     def __init__(self, name: str, module: ModuleOp, parameters: Mapping[str, Array]):
         self.name, self.module, self.parameters = name, module, parameters
         self.func = main_function(module)
@@ -29,12 +29,12 @@ class Witness:
         self.executable = Executable(module)
 
     def __call__(
-        self, inputs: Sequence[Array], context: Eager | None = None, watch: Watcher | None = None
+        self, inputs: Sequence[Array], handler: Eager | None = None, watch: Watcher | None = None
     ) -> list[Array]:
-        return list(self.executable(self.checker(inputs, self.parameters)[0], context or Eager(), watch))
+        return list(self.executable(self.checker(inputs, self.parameters)[0], handler or Eager(), watch))
 
 
-class Shaken(Eager):
+class RoundingNoise(Eager):
     """Moves each rounded result by a few units in the last place, to show how much rounding matters.
 
     The move is a function of the value, so values that tie still do.
