@@ -68,13 +68,12 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
 
 
-def test_there_is_one_late_binding():
-    """Elsewhere, a package may import by name only the modules in it."""
-    by_name = [module for module, path in FILES.items() if re.search(r"import_module\(f?\"\.\.", path.read_text())]
-    assert by_name == ["dialects.core.late"]
+def test_no_module_is_imported_by_name():
+    """Such an import could close a circle that the tests above cannot see."""
+    assert [module for module, path in FILES.items() if "import_module" in path.read_text()] == []
 
 
 def test_any_is_rare():
     lines = [line for path in FILES.values() for line in path.read_text().splitlines() if line.strip()]
     count = sum(len(re.findall(r"\bAny\b", line)) for line in lines)
-    assert 1000 * count / len(lines) <= 12
+    assert 1000 * count / len(lines) <= 3

@@ -9,8 +9,8 @@ from ..errors import Error, need
 from ..shapes.dims import Shape
 from .dtypes import FLOATS, DType, describe
 from .handler import Expansion, Handler, ResultType, current, is_core_form
-from .late import ops
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
+from .registry import ops
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
 from .tape import Tape, pull_back, reshaped, zeros_like
 from .tensor import Tensor

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Generic, TypeVar, cast, get_origin, overload
 
 from ..errors import Error, OpError, need
+from . import registry
 from .complex import involves_complex
 from .dtypes import FLOAT32, HALVES
 from .grad_op import GradOp, Saved
@@ -89,6 +90,13 @@ class Op(Schema, Generic[R]):
         return cast(Expansion, results)
 
 
+def _registered(op: Op[T]) -> Op[T]:
+    name = op.name.removeprefix("pd.")
+    assert not hasattr(registry.ops, name), f"{op.name} is declared twice"
+    setattr(registry.ops, name, op)
+    return op
+
+
 @overload
 def op(
     *traits: Trait, name: str | None = None, saves: Sequence[Saved] | None = None, results: Sequence[str] = ("out",)
@@ -110,19 +118,19 @@ def op(
     results: the results' names.
     """
     if traits and inspect.isfunction(traits[0]):
-        return Op(traits[0])
-    return lambda function: Op(function, cast(Sequence[Trait], traits), name, saves, results)
+        return _registered(Op(traits[0]))
+    return lambda function: _registered(Op(function, cast(Sequence[Trait], traits), name, saves, results))
 
 
 def primitive(
     *traits: Trait, saves: Sequence[Saved] | None = None
 ) -> Callable[[Callable[..., Tensor | ResultType]], Op[Tensor]]:
     """Declare an op that back ends implement. Its function returns `ResultType`, or expands a form that is not core."""
-    return lambda function: Op(function, (Primitive, *traits), saves=saves)
+    return lambda function: _registered(Op(function, (Primitive, *traits), saves=saves))
 
 
 def primitive_of_several(
     *traits: Trait, results: Sequence[str], saves: Sequence[Saved] | None = None
 ) -> Callable[[Callable[..., Sequence[Tensor | ResultType]]], Op[tuple[Tensor, ...]]]:
     """`primitive`, for an op that has several results."""
-    return lambda function: Op(function, (Primitive, *traits), saves=saves, results=results)
+    return lambda function: _registered(Op(function, (Primitive, *traits), saves=saves, results=results))

@@ -13,7 +13,7 @@ from ..errors import Error, NotStatic, need
 from ..shapes.dims import Dim, Expr, Shape
 from .dtypes import BOOL, FLOAT32, FLOATS, INT32, INT64, DType, as_dtype
 from .handler import current
-from .late import ops
+from .registry import ops
 from .tensor import Tensor
 from .user_code import DynamicFloat
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ..shapes.dims import Shape
 from .handler import Expansion, ForwardingHandler, Handler, current
-from .late import ops
 from .params import TENSOR, Param
+from .registry import ops
 from .schema import Call, Schema, Step
 from .tensor import Tensor
 from .traits import HasBodies

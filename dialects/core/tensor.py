@@ -11,7 +11,7 @@ from ..errors import Error
 from ..shapes.dims import Dim, Expr, Shape, is_static, static
 from ..shapes.facts import Facts
 from .dtypes import INT32, INT64, Array, DType, describe
-from .late import ops
+from .registry import ops
 from .user_code import DynamicFloat, entry_point, for_user, in_user_code
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import Error
 from ..shapes.dims import Dim, Expr, provably_differ, provably_nonnegative
-from .late import ops
+from .registry import ops
 
 if TYPE_CHECKING:
     from .tensor import Tensor

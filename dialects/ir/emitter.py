@@ -14,8 +14,8 @@ from ..core.control import bodies_of, own_arguments, with_captured
 from ..core.dtypes import tensor_type
 from ..core.grad_op import GradOp
 from ..core.handler import Handler, ResultType, current
-from ..core.late import ops
 from ..core.params import BODY, SCALAR, SEED, SIZE, BodyFunction, Param
+from ..core.registry import ops
 from ..core.schema import Arguments, Call, Schema
 from ..core.tensor import Tensor
 from ..core.traits import HasBodies, ReadsShapeOnly

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from ..core.dtypes import INT64
-from ..core.late import ops
+from ..core.registry import ops
 from ..core.tensor import Tensor
 from ..shapes.dims import Atom, Dim, Expr, Shape, is_static, is_symbol, of_atom
 from ..shapes.facts import Facts
