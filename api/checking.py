@@ -127,7 +127,7 @@ def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
     """For the weights that no program has. Buffers are positive, since they may be variances."""
     rng, given = np.random.default_rng(seed), {name for program in programs for name in program.parameters}
     drawn: dict[str, Array] = {}
-    for weight in (weight for program in programs for weight in program._signature.weights):
+    for weight in (weight for program in programs for weight in program.signature.weights):
         if weight.name not in given:
             low, high = (-1, 1) if weight.role == "parameter" else (0.1, 0.9)
             drawn[weight.name] = rng.uniform(low, high, static(*weight.shape)).astype(weight.dtype)
@@ -136,7 +136,7 @@ def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
 
 def _is_forward(program: Program) -> bool:
     """Whether it has something to differentiate, and no gradients yet."""
-    func, signature = main_function(program.module), program._signature
+    func, signature = main_function(program.module), program.signature
     has_gradients = signature.gradients or any(op.name.endswith("_grad") for op in func.body.ops)
     takes = any(argument.dtype in FLOATS and argument.role != "buffer" for argument in signature.arguments)
     return not has_gradients and takes and any(read_type(type)[1] in FLOATS for type in func.function_type.outputs)

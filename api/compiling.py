@@ -37,18 +37,18 @@ class CompiledProgram(Program):
             op.name.removesuffix("_grad") not in pd.OPS for op in program.module.walk() if isinstance(op, PdOperation)
         )
         self._source = in_primitives(program) if has_own_ops else program
-        self._weights, self._threads = program._weights, threads
+        self.weights, self._threads = program.weights, threads
         host = cpu.host()
 
         def build() -> tuple[Signature, compiler.Compilation]:
             need_only_pd_ops(func := main_function(self.module), "compiled")
             return Signature.read(func), compiler.Compilation.of(func, host)
 
-        self._signature, self._compilation = cache.cached(lambda: f"{host}\n{self._source}", build)
+        self.signature, self._compilation = cache.cached(lambda: f"{host}\n{self._source}", build)
         self._native = compiler.Executable(self._compilation, threads)
-        requirements = self._signature.requirements | self._compilation.requirements
-        self._checker = ArgumentChecker(replace(self._signature, requirements=requirements))
-        self._weight_order = [weight.name for weight in self._signature.weights]
+        requirements = self.signature.requirements | self._compilation.requirements
+        self.checker = ArgumentChecker(replace(self.signature, requirements=requirements))
+        self._weight_order = [weight.name for weight in self.signature.weights]
         self._shortcuts: dict[Hashable, Callable[[list[Array]], list[Array]]] = {}
 
     @cached_property
@@ -58,14 +58,14 @@ class CompiledProgram(Program):
 
     def __reduce__(self) -> tuple[Callable[..., Program], tuple[object, ...]]:
         """It is compiled again where it is unpickled, since that CPU may be another."""
-        return CompiledProgram, (Program(self.module)._with_weights(self._weights), self._threads)
+        return CompiledProgram, (Program(self.module).with_weights(self.weights), self._threads)
 
     @property
     def kernels(self) -> str:
         """A listing of the fused kernels, matrix products and NumPy calls, in the order in which they run."""
         from ..native.runtime.listing import listing
 
-        return listing(self._compilation.block, (argument.name for argument in self._signature.arguments))
+        return listing(self._compilation.block, (argument.name for argument in self.signature.arguments))
 
     @property
     def llvm_ir(self) -> str:
@@ -79,7 +79,7 @@ class CompiledProgram(Program):
 
     def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
         """Arrays that are laid out as those of an earlier call were need no checks, and go straight to its plan."""
-        parameters = self._weights.arrays
+        parameters = self.weights.arrays
         if named or type(seed) is not int or len(parameters) != len(self._weight_order):
             return super().__call__(*args, seed=seed, **named)
         arrays: list[Any] = [*args, *map(parameters.get, self._weight_order)]
@@ -96,9 +96,9 @@ class CompiledProgram(Program):
         return returned
 
     def _remember(self, layouts: Hashable, arrays: list[Array]) -> None:
-        checked, sizes = self._checker(arrays[: len(self._checker.inputs)], self.parameters)
+        checked, sizes = self.checker(arrays[: len(self.checker.inputs)], self.parameters)
         as_given = all(x is given and x.flags.c_contiguous for x, given in zip(checked, arrays, strict=True))
-        if as_given and not any(argument.elements for argument in self._signature.arguments):
+        if as_given and not any(argument.elements for argument in self.signature.arguments):
             if len(self._shortcuts) >= MAX_SHORTCUTS:
                 self._shortcuts.clear()
             with suppress(NeedsInterpreter):
@@ -110,18 +110,18 @@ class CompiledProgram(Program):
         from ..native.runtime.profile import Stopwatch
 
         self(*args, seed=seed, **named)
-        arrays, sizes = self._checker(self._checker.in_order(args, named), self.parameters)
+        arrays, sizes = self.checker(self.checker.in_order(args, named), self.parameters)
         stopwatch = Stopwatch()
         with suppress(NeedsInterpreter):
             self._native([*arrays, _as_word(seed)], sizes, stopwatch)
         return stopwatch.profile()
 
-    def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
+    def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         try:
             return self._native([*arrays, _as_word(seed)], sizes)
         except NeedsInterpreter:
             pass
-        return super()._run(arrays, sizes, seed)  # which almost always fails too, and says where and why
+        return super().run(arrays, sizes, seed)  # which almost always fails too, and says where and why
 
 
 @lru_cache(maxsize=1)

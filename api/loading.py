@@ -66,7 +66,7 @@ def load(
     version = _version(file)
     with reading(file):
         program = Program(read_module(read_text(file), dims, training, ops, is_json=file.suffix.lower() == ".json"))
-    if not (declared := program._signature.weights):
+    if not (declared := program.signature.weights):
         return program
     if weights:
         program.parameters = _read_weights(as_path(weights), declared)
@@ -79,7 +79,7 @@ def load(
                 stacklevel=3,
             )
     else:
-        program._weights.missing_file = str(weights_files(file)[0])
+        program.weights.missing_file = str(weights_files(file)[0])
     return program
 
 

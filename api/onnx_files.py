@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def save_onnx(program: Program, file: Path) -> None:
     """Weights that would take the model past 2 GB go to a second file, `NAME.onnx.data`."""
-    model, weights = _model(program), program._checked_weights()
+    model, weights = _model(program), program.checked_weights()
     from ..formats.onnx.write import model as exporter  # an optional dependency
 
     data = real(file).with_name(f"{real(file).name}.data")
@@ -33,7 +33,7 @@ def save_onnx(program: Program, file: Path) -> None:
 
 
 def onnx_text(program: Program) -> str:
-    model, weights = _model(program), program._checked_weights()
+    model, weights = _model(program), program.checked_weights()
     from ..formats.onnx.write import model as exporter  # an optional dependency
 
     need(
@@ -50,4 +50,4 @@ def _model(program: Program) -> "ModelProto":
         from ..formats.onnx.write.model import build_model  # an optional dependency
     except ImportError:
         raise Error("writing ONNX needs the onnx package: pip install 'xdsl-paddle[onnx]'") from None
-    return build_model(main_function(decompose(program, target=onnx_target(program._signature)).module))
+    return build_model(main_function(decompose(program, target=onnx_target(program.signature)).module))

@@ -56,12 +56,12 @@ class OnnxTarget(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         with diagnostics():
             program = Program(module)
-            if program._signature.weights:
+            if program.signature.weights:
                 if not (model := self.model or _source(module)):
                     raise Error(
                         """MLIR holds no weights, so name the program that has them: -t 'onnx{model="m.mlir"}'"""
                     )
-                program = load(model)._derive(module)
+                program = load(model).derive(module)
             if file := self.file or _named_output():
                 save_onnx(program, as_path(file))
             else:

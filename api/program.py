@@ -41,43 +41,43 @@ class Program:
 
     def __init__(self, module: ModuleOp, parameters: Mapping[str, Array] | None = None):
         self.module = module
-        self._weights = Weights(dict(parameters or {}))
+        self.weights = Weights(dict(parameters or {}))
 
     @property
     def parameters(self) -> dict[str, Array]:
-        return self._weights.arrays
+        return self.weights.arrays
 
     @parameters.setter
     def parameters(self, arrays: dict[str, Array]) -> None:
         need(isinstance(arrays, Mapping), f"parameters must map names to arrays, and not be a {type(arrays).__name__}")
-        self._weights.bind(arrays)
+        self.weights.bind(arrays)
 
     @cached_property
-    def _signature(self) -> Signature:
+    def signature(self) -> Signature:
         return Signature.read(main_function(self.module))
 
     @cached_property
-    def _checker(self) -> ArgumentChecker:
-        return ArgumentChecker(self._signature)
+    def checker(self) -> ArgumentChecker:
+        return ArgumentChecker(self.signature)
 
     @cached_property
-    def _executable(self) -> Executable:
+    def executable(self) -> Executable:
         return Executable(self.module)
 
     @property
     def input_names(self) -> list[str]:
         """The names of the arguments that a call takes, in order."""
-        return [argument.name for argument in self._signature.inputs]
+        return [argument.name for argument in self.signature.inputs]
 
     @property
     def trainable(self) -> list[str]:
         """The names of the parameters that are differentiated by default, in order."""
-        return [weight.name for weight in self._signature.weights if weight.role == "parameter"]
+        return [weight.name for weight in self.signature.weights if weight.role == "parameter"]
 
     @property
     def updates(self) -> dict[int, str]:
         """Which results are the new values of running statistics: `{position: parameter name}`."""
-        return dict(self._signature.updates)
+        return dict(self.signature.updates)
 
     @entry_point
     def cost(self, sizes: Mapping[str, int] | None = None) -> Cost:
@@ -93,32 +93,32 @@ class Program:
         """
         if any(type(value) in (Tensor, Expr) for value in (*args, *named.values())):
             need(seed == 0, "in a trace, a program draws from the seed of the traced program's call")
-            func, arguments = main_function(self.module), self._checker.in_order(args, named)
-            results = call_in_trace(func, self._signature, arguments, self.parameters)
+            func, arguments = main_function(self.module), self.checker.in_order(args, named)
+            results = call_in_trace(func, self.signature, arguments, self.parameters)
             return results[0] if len(results) == 1 else tuple(results)
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
         try:
-            arrays, sizes = self._checker(self._checker.in_order(args, named), self.parameters)
-            results = self._run(arrays, sizes, int(seed))
+            arrays, sizes = self.checker(self.checker.in_order(args, named), self.parameters)
+            results = self.run(arrays, sizes, int(seed))
         except MemoryError as error:
             raise Error(f"out of memory: {error}".removesuffix(": ")) from None
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
-        return detached(self._executable(arrays, Eager(seed)), arrays, self._signature.saved)
+    def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
+        return detached(self.executable(arrays, Eager(seed)), arrays, self.signature.saved)
 
     @cached_property
     def _weight_names(self) -> frozenset[str]:
-        return frozenset(weight.name for weight in self._signature.weights)
+        return frozenset(weight.name for weight in self.signature.weights)
 
     def _need_weights(self) -> None:
         given, names = self.parameters.keys(), self._weight_names
         if given == names:
             return
-        if self._weights.missing_file and not names <= given:
-            raise Error(f"{self._weights.missing_file}: the weights file is missing, and the program has parameters")
-        if stray := sorted(map(str, given - names - self._weights.known)):
+        if self.weights.missing_file and not names <= given:
+            raise Error(f"{self.weights.missing_file}: the weights file is missing, and the program has parameters")
+        if stray := sorted(map(str, given - names - self.weights.known)):
             advice = suggest(stray[0], sorted(names))
             warn(
                 f"parameters holds {printable(stray[0])!r}, which names no weight and is not used; {advice}",
@@ -129,46 +129,46 @@ class Program:
         """The same program, with `prefix` before the name of each weight. The arrays are shared."""
         need(isinstance(prefix, str) and prefix, "the prefix must be a string that is not empty")
         module, names = self.module.clone(), {name: prefix + name for name in self._weight_names}
-        self._signature.renamed(names).write(main_function(module))
+        self.signature.renamed(names).write(main_function(module))
         program = Program(module)
-        program._weights = Weights(
+        program.weights = Weights(
             {names[name]: array for name, array in self.parameters.items() if name in names},
-            self._weights.missing_file,
-            aliases={prefix + alias: prefix + name for alias, name in self._weights.aliases.items()},
+            self.weights.missing_file,
+            aliases={prefix + alias: prefix + name for alias, name in self.weights.aliases.items()},
         )
         return program
 
-    def _checked_weights(self) -> dict[str, Array]:
+    def checked_weights(self) -> dict[str, Array]:
         """The arrays of the weights, as a call would take them."""
         self._need_weights()
-        weights = self._signature.weights
-        arrays, _ = ArgumentChecker(Signature(weights, dtypes=self._signature.dtypes))((), self.parameters)
+        weights = self.signature.weights
+        arrays, _ = ArgumentChecker(Signature(weights, dtypes=self.signature.dtypes))((), self.parameters)
         return {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
 
-    def _derive(self, module: ModuleOp) -> "Program":
+    def derive(self, module: ModuleOp) -> "Program":
         """Another module with the same weights. The arrays are shared, and the mapping is not."""
         program = Program(module)
-        known = self._weights.known | self._weight_names
-        program._weights = replace(self._weights.copy(), known=known)
+        known = self.weights.known | self._weight_names
+        program.weights = replace(self.weights.copy(), known=known)
         return program
 
     def __copy__(self) -> Self:
-        return self._with_weights(self._weights.copy())
+        return self.with_weights(self.weights.copy())
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        return self._with_weights(deepcopy(self._weights, memo))
+        return self.with_weights(deepcopy(self.weights, memo))
 
-    def _with_weights(self, weights: Weights) -> Self:
+    def with_weights(self, weights: Weights) -> Self:
         """Nothing else in a program ever changes, so copies share it."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _weights=weights)
+        vars(twin).update(vars(self), weights=weights)
         return twin
 
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
         """A program is pickled as its text, with the user's own ops that it holds."""
         schemas = {op.SCHEMA for op in self.module.walk() if isinstance(op, PdOperation)}
         ops = {schema.forward if isinstance(schema, GradOp) else schema for schema in schemas}
-        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], self._weights)
+        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], self.weights)
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
@@ -182,11 +182,11 @@ class Program:
 
     def __repr__(self) -> str:
         func = main_function(self.module)
-        inputs, outputs = ", ".join(map(str, self._signature.inputs)), len(func.function_type.outputs)
+        inputs, outputs = ", ".join(map(str, self.signature.inputs)), len(func.function_type.outputs)
         return f"<Program ({inputs}) -> {outputs} results, {len(func.body.ops) - 1} ops>"
 
 
 def _unpickled(text: str, ops: list[Op[object]], weights: Weights) -> Program:
     program = Program(parse_module(text, ops))
-    program._weights = weights
+    program.weights = weights
     return program

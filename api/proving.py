@@ -75,4 +75,4 @@ def _runner(name: str, program: Program) -> Runner:
 
 
 def _holds_gradients(program: Program) -> bool:
-    return bool(program._signature.gradients) or any(op.name.endswith("_grad") for op in program.module.walk())
+    return bool(program.signature.gradients) or any(op.name.endswith("_grad") for op in program.module.walk())

@@ -44,7 +44,7 @@ def save(program: Program, path: PathLike, *, target: TargetLike | None = None) 
 def _write_with_weights(program: Program, file: Path, write_program: Writer) -> None:
     weights, for_paddle = weights_to_write(file), file.suffix == ".json"
     finish_pair(file, weights)
-    has_weights = bool(program._signature.weights)
+    has_weights = bool(program.signature.weights)
     if has_weights and (program.parameters or for_paddle):  # Paddle cannot open a program without its weights
         if rival := rival_weights(file, weights):
             raise Error(f"{file}: it is a link, and {weights} and {rival} both pass for its weights; remove one")
@@ -65,14 +65,14 @@ def export_module(module: ModuleOp, weights: PathLike | None = None, model: Path
     """
     program = Program(module)
     text = _exported(program)
-    if weights and program._signature.weights:
+    if weights and program.signature.weights:
         target = as_path(weights)
         need(target.suffix == ".pdiparams", f"{target}: the name must end in .pdiparams")
         if not model:
             raise Error(f'{target}: MLIR holds no weights, so name the program that has them, as in model="m.mlir"')
-        if write := _weights_writer(load(model)._derive(module), target, may_replace=False):
+        if write := _weights_writer(load(model).derive(module), target, may_replace=False):
             write_file(target, write)
-    elif program._signature.weights:
+    elif program.signature.weights:
         advice = """-t 'json{weights="OUT.pdiparams"}'"""
         print(f"warning: no weights were written; for those, use {advice}", file=sys.stderr)
     return text
@@ -80,7 +80,7 @@ def export_module(module: ModuleOp, weights: PathLike | None = None, model: Path
 
 def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Writer | None:
     """None if the file holds these weights already, and is not ours to replace."""
-    named = program._checked_weights()
+    named = program.checked_weights()
     if may_replace or not os.path.exists(target):
         return lambda stream: write_weights(stream, named)
     if not holds_weights(target, named):
@@ -90,7 +90,7 @@ def _weights_writer(program: Program, target: Path, *, may_replace: bool) -> Wri
 
 @no_garbage_collection()
 def _exported(program: Program) -> str:
-    recorded = Target.recorded(program._signature)
+    recorded = Target.recorded(program.signature)
     target = paddle_target(recorded)
     if not is_legal(program.module, target):
         held = {op.name for op in program.module.walk()}

@@ -18,7 +18,7 @@ def specialize(program: Program, sizes: DimBounds) -> Program:
     """
     need(isinstance(program, Program), f"specialize takes a Program, not {type(program).__name__}")
     module = specializing.specialize(main_function(program.module), sizes)
-    signature = program._signature
+    signature = program.signature
     if signature.lacks or signature.dtypes:  # folds may have left the target that it was decomposed for
         decompose(module, Target.recorded(signature))
-    return program._derive(module)
+    return program.derive(module)

@@ -43,9 +43,9 @@ def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Progra
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
     module = program.module.clone(clone_name_hints=False)
     func = main_function(module)
-    program._signature.write(func)  # which keeps the names that the arguments had only as SSA names
+    program.signature.write(func)  # which keeps the names that the arguments had only as SSA names
     change(func)
-    return program._derive(module)
+    return program.derive(module)
 
 
 def name_list(names: object, what: str) -> list[str]:
@@ -68,13 +68,13 @@ def _function(function: TensorFunction, rules: Sequence[Rule] = ()) -> TensorFun
 
 def _names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None:
     """With Paddle's names in place of those such as `fc.weight`."""
-    return None if wrt is None else [program._weights.aliases.get(name, name) for name in name_list(wrt, what)]
+    return None if wrt is None else [program.weights.aliases.get(name, name) for name in name_list(wrt, what)]
 
 
 @entry_point
 @no_garbage_collection()
 def _rebuilt(program: Program, build: Callable[[FuncOp], ModuleOp]) -> Program:
-    return program._derive(build(main_function(program.module)))
+    return program.derive(build(main_function(program.module)))
 
 
 @overload
@@ -216,9 +216,9 @@ def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program
     """
     modules: list[ModuleOp] = []
     forward = _transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
-    backward = forward._derive(*modules)
-    if program._signature.lacks or program._signature.dtypes:  # the halves pass sizes, which takes some more ops
-        target = Target.recorded(program._signature)
+    backward = forward.derive(*modules)
+    if program.signature.lacks or program.signature.dtypes:  # the halves pass sizes, which takes some more ops
+        target = Target.recorded(program.signature)
         forward, backward = decompose(forward, target=target), decompose(backward, target=target)
-    backward._weights = forward._weights
+    backward.weights = forward.weights
     return forward, backward

@@ -28,7 +28,7 @@ from .tensors import View, as_array, as_tensor
 
 def _run(program: Program, inputs: Sequence[Array], weights: dict[str, Array], seed: int) -> Sequence[Array]:
     """A call that is given its weights, so that two threads, or two calls that await a backward pass, share nothing."""
-    return program._run(*program._checker(inputs, weights), seed)
+    return program.run(*program.checker(inputs, weights), seed)
 
 
 def dependencies(program: Program) -> list[frozenset[int]]:
@@ -50,7 +50,7 @@ class Differentiable:
     """
 
     def __init__(self, program: Program):
-        self.program, self.signature = program, program._signature
+        self.program, self.signature = program, program.signature
         self.dependencies = dependencies(program)
         for place in self.signature.updates:
             self.dependencies[place] = frozenset()

@@ -98,7 +98,7 @@ class Conversion:
         self._differentiable = Differentiable(self.program)
         # A buffer is looked up at each call, since assigning to it binds another tensor.
         places = {id(x): (layer, name) for layer in call.layers for name, x in layer._buffers.items()}
-        self._weights = {weight.name: captured.tensors[weight.name] for weight in self.program._signature.weights}
+        self._weights = {weight.name: captured.tensors[weight.name] for weight in self.program.signature.weights}
         self._buffers = {name: places[id(x)] for name, x in self._weights.items() if id(x) in places}
 
     def weights(self) -> dict[str, paddle.Tensor]:
@@ -106,7 +106,7 @@ class Conversion:
 
     def need_fit(self, tensors: Sequence[paddle.Tensor]) -> None:
         """Raises an error if the program is not for these sizes."""
-        self.program._checker(*self._differentiable.arrays([*tensors, *self.weights().values()]))
+        self.program.checker(*self._differentiable.arrays([*tensors, *self.weights().values()]))
 
     def __call__(self, tensors: Sequence[paddle.Tensor]) -> object:
         weights = self.weights()

@@ -54,10 +54,10 @@ def from_layer(
     records = finished(captured.records, captured.outputs, _buffer_writes(captured))
     dims = {name: list(spec.shape) for name, spec in zip(names, specs, strict=True)}
     program = Program(build_module(records if training else with_flags(records, is_test=True), dims, supplied=supplied))
-    arrays = {weight.name: copied(captured.tensors[weight.name]) for weight in program._signature.weights}
-    taken = {argument.name for argument in program._signature.arguments}
+    arrays = {weight.name: copied(captured.tensors[weight.name]) for weight in program.signature.weights}
+    taken = {argument.name for argument in program.signature.arguments}
     aliases = _aliases(layers, {name: captured.tensors[name] for name in arrays})
-    program._weights = Weights(arrays, aliases={alias: name for alias, name in aliases.items() if alias not in taken})
+    program.weights = Weights(arrays, aliases={alias: name for alias, name in aliases.items() if alias not in taken})
     return program
 
 
@@ -92,12 +92,12 @@ def from_static(
         records += _losses(records) or guess_outputs(records)
     program = Program(build_module(records, supplied=supplied))
     variables = scope or paddle.static.global_scope()
-    for weight in program._signature.weights:
+    for weight in program.signature.weights:
         variable = variables.find_var(weight.name)
         if variable is not None and (tensor := variable.get_tensor())._is_initialized():
             array = np.array(tensor)
             program.parameters[weight.name] = array.view(BFLOAT16) if weight.dtype == BFLOAT16 else array
-    if missing := [weight.name for weight in program._signature.weights if weight.name not in program.parameters]:
+    if missing := [weight.name for weight in program.signature.weights if weight.name not in program.parameters]:
         warn(
             f"the scope has no value for {missing[0]}; run the startup program first, or set `parameters`", stacklevel=3
         )

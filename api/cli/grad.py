@@ -63,8 +63,8 @@ def grad(
     before, middle, after = map(op_counts, (program, both, low))
     lines = [
         f"{model}: {before.total()} ops, {middle.total()} with grad ops, {after.total()} after decomposition",
-        f"takes      {', '.join(map(str, low._signature.inputs))}",
-        f"gradients  {', '.join(low._signature.gradients.values())}",
+        f"takes      {', '.join(map(str, low.signature.inputs))}",
+        f"gradients  {', '.join(low.signature.gradients.values())}",
         f"uses       {', '.join(f'{name} ({count})' for name, count in after.most_common())}",
     ]
     if output:
@@ -75,4 +75,4 @@ def grad(
 
 
 def _default_target(program: Program, output: str | None) -> Target | None:
-    return onnx_target(program._signature) if output and output.endswith(".onnx") else None
+    return onnx_target(program.signature) if output and output.endswith(".onnx") else None

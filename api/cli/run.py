@@ -43,7 +43,7 @@ def run(
             results = fast(*arrays[: len(fast.input_names)], seed=seed)
             results = results if isinstance(results, tuple) else [results]
         else:
-            results = program._executable(arrays, Eager(seed), lambda *_: bar.update())
+            results = program.executable(arrays, Eager(seed), lambda *_: bar.update())
     if output:
         write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
     for index, result in enumerate(results):
@@ -75,4 +75,4 @@ def _arguments(program: Program, inputs: Path) -> list[Array]:
     program._need_weights()
     named = read_arrays(inputs)
     with error_prefix(inputs):
-        return program._checker(in_call_order(named, program._signature.inputs), program.parameters)[0]
+        return program.checker(in_call_order(named, program.signature.inputs), program.parameters)[0]

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable
 from functools import cache
-from importlib import import_module
-from pkgutil import iter_modules
-from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 

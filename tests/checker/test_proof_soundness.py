@@ -56,7 +56,7 @@ def is_met(need, point):
 def by_the_meanings(program, arrays):
     """The results, and whether the program is said to be in its domain."""
     function = DecodedFunction(main_function(program.module))
-    point = Point(program._checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
+    point = Point(program.checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
     with World(math.inf).entered():
         symbolic, results = in_its_case(function, point), []
         needs = list(symbolic.checks)
@@ -105,7 +105,7 @@ def test_the_calculus_of_a_function_against_differences_of_its_kernel(name):
     case = ROWS[name]
     program, arrays = pdx.decompose(case.program(), target=pdx.Target(MEANINGS)), case.arrays()
     function, x, step = DecodedFunction(main_function(program.module)), arrays[0], 1e-6
-    point = Point(program._checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
+    point = Point(program.checker(arrays, {})[1], dict(zip(program.input_names, arrays, strict=True)))
     with World(math.inf).entered():
         outputs = in_its_case(function, point).outputs
         for moved in list(np.ndindex(x.shape))[-2:]:  # the last row of a matrix, which lies in its lower triangle

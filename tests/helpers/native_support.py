@@ -56,7 +56,7 @@ def fenced(array, at_end):
 
 
 def plan_of(fast, *arrays):
-    return fast._native._planners[0](tuple(fast._checker(arrays, fast.parameters)[1].items()))
+    return fast._native._planners[0](tuple(fast.checker(arrays, fast.parameters)[1].items()))
 
 
 def use_cpu(monkeypatch, *, wide):

@@ -26,8 +26,8 @@ def test_proofs_hold_and_refuse_only_what_the_ops_refuse(seed):
             with pytest.raises(pdx.Error):
                 program(*inputs)
             continue
-        sizes, actual = dict(program._checker(inputs, {})[1]), {}
-        results = program._executable(
+        sizes, actual = dict(program.checker(inputs, {})[1]), {}
+        results = program.executable(
             inputs, Eager(), watch=lambda op, arrays, seen=actual: seen.update(zip(op.results, arrays, strict=True))
         )
         assert_close(results, expected, 1e-9, 1e-9)

@@ -138,7 +138,7 @@ def test_batch_norm_updates_its_statistics_in_a_program_that_paddle_differentiat
         paddle._pir_ops.fetch(dx, "dx", 0)
         paddle.base.core.serialize_pir_program(main, str(tmp_path / "m.json"))
     program = pdx.load(tmp_path / "m.json")
-    program.parameters = {weight.name: np.ones(2, "float32") for weight in program._signature.weights}
+    program.parameters = {weight.name: np.ones(2, "float32") for weight in program.signature.weights}
     (x,) = random_arrays((5, 2), dtype="float32")
     assert_close(program(x)[1:], [(1 + x.mean(0)) / 2, (1 + x.var(0)) / 2])
 

@@ -99,7 +99,7 @@ def test_the_halves_of_paddles_to_static(route, tmp_path):
     expected = [y := layer(x), *paddle.grad(y, x, g)]
     for half in halves(layer, x):
         program = pdx.parse(str(half)) if route == "printed" else pdx.from_paddle(half)
-        program.parameters = {weight.name: known[weight.name] for weight in program._signature.weights}
+        program.parameters = {weight.name: known[weight.name] for weight in program.signature.weights}
         known.setdefault(program.input_names[0], x.numpy())
         known |= zip(output_names(half), program(*map(known.get, program.input_names)), strict=False)
     assert_close([known["output_0"], known["input_grad_0"]], [each.numpy() for each in expected])
