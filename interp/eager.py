@@ -40,7 +40,7 @@ class Eager(Handler):
     def _gradients(self, op: GradOp, call: Call) -> list[Tensor]:
         primals, grads = op.primals(call), None
         if op.check(call, primals) and op in ADJOINTS and ADJOINTS[op].covers(call):
-            grads = ADJOINTS[op](call.mapped(lambda tensor: widen_arrays(tensor.value)).args)
+            grads = ADJOINTS[op].gradients(call.mapped(lambda tensor: widen_arrays(tensor.value)).args)
         if grads is None:
             return op.derive(call)
         names = op.wanted(call, primals)

@@ -29,13 +29,13 @@ def eager_threads(monkeypatch):
 @pytest.fixture
 def careless_fold(monkeypatch):
     """A fault that Paddle has merged: a gradient is passed through where the shapes are merely compatible."""
-    right = FOLDS[ops.reduce_as]
+    right = FOLDS[ops.reduce_as].function
 
-    def wrong(out, x, target):
+    def wrong(x, target):
         compatible = x.ndim == len(target) and not any(map(provably_differ, x.shape, target))
-        return x if compatible else right(out, x, target)
+        return x if compatible else right(x, target)
 
-    monkeypatch.setitem(FOLDS, ops.reduce_as, wrong)
+    monkeypatch.setattr(FOLDS[ops.reduce_as], "function", wrong)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

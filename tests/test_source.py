@@ -69,8 +69,8 @@ def test_no_modules_import_each_other():
 
 
 def test_no_module_is_imported_by_name():
-    """Such an import could close a circle that the tests above cannot see."""
-    assert [module for module, path in FILES.items() if "import_module" in path.read_text()] == []
+    """Such an import could close a circle that the tests above cannot see. `qualify` imports a user's back end."""
+    assert [module for module, path in FILES.items() if "import_module" in path.read_text()] == ["api.cli.kit"]
 
 
 def test_any_is_rare():

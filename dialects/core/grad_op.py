@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from inspect import signature
 from typing import NamedTuple, TypeAlias, cast
 
 from ..errors import Error, need
@@ -12,6 +11,7 @@ from .handler import Expansion, Handler, ResultType, current, is_core_form
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .registry import ops
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
+from .table import OpFunction
 from .tape import Tape, pull_back, reshaped, zeros_like
 from .tensor import Tensor
 from .traits import Random
@@ -180,33 +180,25 @@ def require_type(tensor: Tensor, result: Tensor | ResultType) -> None:
         current().facts.require(size, "==", expected)
 
 
-class Formula:
-    """A function for a grad op. It names the op's parameters that it uses, and returns a gradient per operand."""
+class Formula(OpFunction):
+    """A function for a grad op, which returns a gradient for each operand of the forward op."""
 
     def __init__(self, op: GradOp, function: Callable[..., object]):
-        self.op, self.function, self.uses = op, function, used_parameters(op, function)
+        super().__init__(op, function)
+        self.grad = op
 
     def covers(self, call: Call) -> bool:
         """Whether it uses every cotangent in `call`. One for a saved statistic appears only at higher order."""
-        return all(name == "g" or call.args[name] is None or name in self.uses for name in self.op.cotangents)
+        return all(name == "g" or call.args[name] is None or name in self.uses for name in self.grad.cotangents)
 
-    def __call__(self, args: Arguments) -> Arguments | None:
-        """The gradients by operand name, or None if the function leaves this case to the forward body."""
+    def gradients(self, args: Arguments) -> Arguments | None:
+        """Return the gradients by operand name, or None if the function leaves this case to the forward body."""
         returned = self.function(**{name: args[name] for name in self.uses})
-        if returned is NotImplemented:
+        if returned is NotImplemented:  # None is no refusal here: it stands for zeros
             return None
-        grads = (
-            returned if type(returned) is tuple or (type(returned) is list and not self.op.takes_list) else (returned,)
-        )
-        if len(grads) != len(self.op.operands):
-            raise Error(f"its rule must return a gradient for each of {', '.join(self.op.operands)}, not {len(grads)}")
-        return dict(zip(self.op.operands, grads, strict=True))
-
-
-def used_parameters(op: Schema, function: Callable[..., object], also: Collection[str] = ()) -> list[str]:
-    """The parameters of `op` that a function for it asks for, by naming them."""
-    need(callable(function), f"{function!r:.40} is not a plain function")
-    names = list(signature(function).parameters)
-    for name in names:
-        need(name in op.names or name in also, f"{op.name} has no parameter {name!r}; it has {', '.join(op.names)}")
-    return names
+        operands = self.grad.operands
+        is_several = type(returned) is tuple or (type(returned) is list and not self.grad.takes_list)
+        grads = cast(Sequence[object], returned) if is_several else [returned]
+        if len(grads) != len(operands):
+            raise Error(f"its rule must return a gradient for each of {', '.join(operands)}, not {len(grads)}")
+        return dict(zip(operands, grads, strict=True))

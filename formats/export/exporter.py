@@ -26,7 +26,6 @@ from ...dialects.shapes.facts import Facts
 from ...lowering.decompose.expansions.functions import integer_power
 from ...lowering.decompose.legalize import WITHOUT_LIBRARY, Legalizer, need_legal
 from ...lowering.decompose.target import Target
-from ...lowering.rules.rule import rule
 
 PRIME = 2**31 - 1  # the product of two numbers below it fits int64
 ROUND_KEYS = (1_103_515_245, 1_664_525_017, 747_796_405)
@@ -137,13 +136,11 @@ def four_bytes(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else INT32
 
 
-@rule(pd.elementwise_pow)
 def exact_power(x: Tensor, y: Tensor) -> Tensor:
     """Kernels round a power of integers to float64."""
     return NotImplemented if x.dtype in FLOATS else integer_power(x, y)
 
 
-@rule(pd.put_along_axis)
 def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
     """Kernels skip NaN in "amax"."""
     if reduce != "amax" or arr.dtype not in FLOATS:
@@ -152,13 +149,11 @@ def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduc
     return pd.where(nans > 0, nan, pd.put_along_axis(arr, indices, values, axis, reduce))
 
 
-@rule(pd.nonzero)
 def nonzero_of_vector(condition: Tensor) -> Tensor:
     """Kernels refuse a 0-d tensor, or give it a coordinate."""
     return NotImplemented if condition.ndim else pd.nonzero(condition.reshape([1]))[:, :0]
 
 
-@rule(pd.max)
 def max_of_something(x: Tensor, axis: tuple[int, ...], keepdim: bool) -> Tensor:
     """Kernels refuse an empty axis."""
     return pd.max(never_empty(x, axis), axis, keepdim)

@@ -26,14 +26,13 @@ class Converter(Conversion):
 
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         out = types[0]
-        if call.op.has(HasBodies):
-            values = flatten([CONVERSIONS[call.op](types, call)])
-        elif out.elements is not None:
+        is_plain = not call.op.has(HasBodies)
+        if is_plain and out.elements is not None:
             values = [sizes_in(out)]
-        elif 0 in out.shape and all(map(is_known, out.shape)):
+        elif is_plain and 0 in out.shape and all(map(is_known, out.shape)):
             values = [empty(typed.shape, typed.dtype) for typed in types]
         else:
-            values = flatten([CONVERSIONS[call.op](out, **call.args)])
+            values = flatten([CONVERSIONS[call.op](call.args, call=call, types=types, out=out)])
         results = [
             self.define(ResultType(v.shape, v.dtype, t.elements), v.value) for t, v in zip(types, values, strict=True)
         ]

@@ -9,7 +9,7 @@ from xdsl.dialects import math
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOAT64, FLOATS
 from ...dialects.core.handler import ResultType
-from ...dialects.core.schema import Schema
+from ...dialects.core.schema import Call, Schema
 from ...dialects.core.tensor import Tensor
 from .scalars import UINT8, MakeOp, Scalar, constant, floor_divide, fold_range, repeat, select
 from .state import converts
@@ -110,14 +110,12 @@ FORMULAS: dict[Schema, Callable[..., Scalar]] = {
 }
 
 
-def _elementwise(formula: Callable[..., Scalar], out: ResultType, **operands: Tensor) -> Tensor:
-    return compute(out.shape, out.dtype, lambda *given: formula(*map(Scalar.widened, given)), *operands.values())
-
-
-for _op, _formula in FORMULAS.items():
-    converts(_op, _formula)(_elementwise)
+@converts(*FORMULAS)
+def _elementwise(call: Call, out: ResultType) -> Tensor:
+    formula = FORMULAS[call.op]
+    return compute(out.shape, out.dtype, lambda *given: formula(*map(Scalar.widened, given)), *call.tensors())
 
 
 @converts(pd.cast)
-def _cast(out: ResultType, x: Tensor, **_: object) -> Tensor:
+def _cast(out: ResultType, x: Tensor) -> Tensor:
     return cast(x, out.dtype)

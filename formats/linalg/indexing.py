@@ -73,7 +73,7 @@ def sorting_order(keys: Tensor, axis: int, precedes: Callable[[Scalar, Scalar], 
 
 
 @converts(pd.argsort)
-def _argsort(out: ResultType, x: Tensor, axis: int, descending: bool, **_: object) -> list[Tensor]:
+def _argsort(x: Tensor, axis: int, descending: bool) -> list[Tensor]:
     def less(a: Scalar, b: Scalar) -> Scalar:
         a, b = a.widened(), b.widened()
         return (a < b) | b.is_nan() & ~a.is_nan() if x.dtype in FLOATS else a < b
@@ -119,17 +119,17 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
 
 
 @converts(pd.put_along_axis)
-def _put_along_axis(out: ResultType, arr: Tensor, indices: Tensor, values: Tensor, axis: int, **mode: str) -> Tensor:
-    return _scatter(arr, indices, values, axis, mode["reduce"])
+def _put_along_axis(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
+    return _scatter(arr, indices, values, axis, reduce)
 
 
 @converts(pd.index_add)
-def _index_add(out: ResultType, x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor:
+def _index_add(x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor:
     return _scatter(x, index, add_value, axis, "add")
 
 
 @converts(pd.nonzero)
-def _nonzero(out: ResultType, condition: Tensor, **_: object) -> Tensor:
+def _nonzero(condition: Tensor) -> Tensor:
     """Row `r` is the first place at which the running count exceeds `r`."""
     shape, total = condition.shape, condition.size
     flags = reshape(condition, (total,))

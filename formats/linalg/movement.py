@@ -35,7 +35,7 @@ from .tensors import (
 
 
 @converts(pd.share_data)
-def _share_data(out: ResultType, x: Tensor) -> Tensor:
+def _share_data(x: Tensor) -> Tensor:
     return x
 
 
@@ -111,10 +111,12 @@ def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: 
     return wrap(cut, out.shape, x.dtype)
 
 
-def _plane(image: Shape, **window: Ints) -> tuple[list[Slide], Shape]:
+def _plane(
+    image: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+) -> tuple[list[Slide], Shape]:
     """How windows slide over `image`, and their shape `[N, C, kh, kw, rows, columns]`."""
-    plane, counts = plane_slides(image[2:], **window)
-    return plane, (*image[:2], *window["kernel_sizes"], *counts)
+    plane, counts = plane_slides(image[2:], kernel_sizes, strides, paddings, dilations)
+    return plane, (*image[:2], *kernel_sizes, *counts)
 
 
 def within(index: Scalar, length: Dim) -> Scalar:
@@ -122,14 +124,14 @@ def within(index: Scalar, length: Dim) -> Scalar:
 
 
 @converts(pd.unfold)
-def _unfold(out: ResultType, x: Tensor, **window: Ints) -> Tensor:
-    plane, shape = _plane(x.shape, **window)
+def _unfold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
+    plane, shape = _plane(x.shape, kernel_sizes, strides, paddings, dilations)
     x = stored(x)
 
     def element() -> Scalar:
         image, channel, *place = positions(6)
         row, column = (place[i] * s.dilation + place[i + 2] * s.stride - size(s.before) for i, s in enumerate(plane))
-        if not any(window["paddings"]):
+        if not any(paddings):
             return at(x, [image, channel, row, column])
         inside = within(row, x.shape[2]) & within(column, x.shape[3])
         return guarded(inside, lambda: at(x, [image, channel, row, column]), constant(0, x.dtype))
@@ -138,9 +140,9 @@ def _unfold(out: ResultType, x: Tensor, **window: Ints) -> Tensor:
 
 
 @converts(pd.fold)
-def _fold(out: ResultType, x: Tensor, output_sizes: Shape, **window: Ints) -> Tensor:
+def _fold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     """Each pixel sums what the windows over it hold, so nothing is scattered."""
-    plane, shape = _plane(out.shape, **window)
+    plane, shape = _plane(out.shape, kernel_sizes, strides, paddings, dilations)
     columns = stored(reshape(x, shape))
 
     def pixel() -> Scalar:

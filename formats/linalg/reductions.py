@@ -55,12 +55,12 @@ def summed(x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 @converts(pd.sum)
-def _sum(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
+def _sum(out: ResultType, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     return reshape(summed(x, axis), out.shape)
 
 
 @converts(pd.max)
-def _max(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor:
+def _max(out: ResultType, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     return reshape(_reduce(x, axis, Scalar.maximum, constant(lowest(x.dtype), widened(x.dtype))), out.shape)
 
 
@@ -112,13 +112,17 @@ def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
     return select(abs(larger) == inf, larger, larger + (x.minimum(y) - larger).apply(math.ExpOp).apply(math.Log1pOp))
 
 
-@converts(pd.cumsum, operator.add)
-@converts(pd.logcumsumexp, _log_add_exp)
-def _cumulative(combine: Combine, out: ResultType, x: Tensor, axis: int, **_: object) -> Tensor:
-    return cast(scan(x, axis, combine, widened(x.dtype)), x.dtype)
+@converts(pd.cumsum)
+def _cumsum(x: Tensor, axis: int) -> Tensor:
+    return cast(scan(x, axis, operator.add, widened(x.dtype)), x.dtype)
+
+
+@converts(pd.logcumsumexp)
+def _logcumsumexp(x: Tensor, axis: int) -> Tensor:
+    return cast(scan(x, axis, _log_add_exp, widened(x.dtype)), x.dtype)
 
 
 @converts(pd.cumprod)
-def _cumprod(out: ResultType, x: Tensor, dim: int, **_: object) -> Tensor:
+def _cumprod(x: Tensor, dim: int) -> Tensor:
     """In float64, since the product of a stretch can overflow where no running product does."""
     return cast(scan(x, dim, operator.mul, conversion().precise(x.dtype)), x.dtype)

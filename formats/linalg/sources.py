@@ -19,12 +19,12 @@ from .tensors import at, cast, compute, filled, from_elements, position, type_of
 
 
 @converts(pd.full)
-def _full(out: ResultType, value: float, **_: object) -> Tensor:
+def _full(out: ResultType, value: float) -> Tensor:
     return filled(out.shape, constant(value, out.dtype))
 
 
 @converts(pd.assign_value)
-def _assign_value(out: ResultType, values: tuple[float, ...], **_: object) -> Tensor:
+def _assign_value(out: ResultType, values: tuple[float, ...]) -> Tensor:
     if out.dtype == BOOL:  # xDSL and MLIR lay out dense booleans differently
         return cast(_assign_value(ResultType(out.shape, UINT8), values), BOOL)
     array = kernels.assign_value(values, static(*out.shape), out.dtype)
@@ -36,7 +36,7 @@ def _assign_value(out: ResultType, values: tuple[float, ...], **_: object) -> Te
 
 
 @converts(pd.shape)
-def sizes_in(out: ResultType, **_: object) -> Tensor:
+def sizes_in(out: ResultType) -> Tensor:
     """A tensor whose elements are known as dims. They are computed as indices, so they never visit a device."""
     assert out.elements is not None
     elements = (constant(d, out.dtype) if isinstance(d, int) else size(d).astype(out.dtype) for d in out.elements.flat)
@@ -44,12 +44,12 @@ def sizes_in(out: ResultType, **_: object) -> Tensor:
 
 
 @converts(pd.arange)
-def _arange(out: ResultType, **_: object) -> Tensor:
+def _arange(out: ResultType) -> Tensor:
     return compute(out.shape, INT64, lambda: position(0))
 
 
 @converts(pd.uniform)
-def _uniform(out: ResultType, seed: int | Tensor, **_: object) -> Tensor:
+def _uniform(out: ResultType, seed: int | Tensor) -> Tensor:
     """The interpreter's numbers, for a call with the seed 0."""
     digits = np.finfo(out.dtype).nmant + 1
 

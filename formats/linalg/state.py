@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import TypeVar, cast
 
 from xdsl.builder import ImplicitBuilder
@@ -10,23 +9,14 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, widened
 from ...dialects.core.handler import Handler, current
-from ...dialects.core.schema import Schema
-from ...dialects.core.tensor import Tensor
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.shapes.dims import Dim
 from ...dialects.shapes.facts import Facts
 
 T = TypeVar("T")
-Convert = TypeVar("Convert", bound=Callable[..., Tensor | list[Tensor]])
-# Each takes the result's type, then the op's parameters, and gives the result.
-CONVERSIONS: dict[Schema, Callable[..., Tensor | list[Tensor]]] = {}
-
-
-def converts(op: Schema, *leading: object) -> Callable[[Convert], Convert]:
-    def register(function: Convert) -> Convert:
-        CONVERSIONS[op] = partial(function, *leading)
-        return function
-
-    return register
+# A conversion may also ask for the whole `call`, the `types` of its results, and `out`, the first of those.
+CONVERSIONS = OpTable(OpFunction, extras=["call", "types", "out"])
+converts = CONVERSIONS.register
 
 
 class Conversion(Handler):

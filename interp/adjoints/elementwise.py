@@ -7,28 +7,28 @@ from ...dialects.core.dtypes import Array
 from .registry import adjoint
 
 
-@adjoint(pd.elementwise_pow)
+@adjoint(pd.elementwise_pow.grad)
 def elementwise_pow_adjoint(x: Array, y: Array, g: Array) -> tuple[Array, Array]:
     by_base = np.where(y == 0, 0, y * np.power(x, y - 1))
     by_exponent = np.where((x == 0) & (y >= 0), 0, np.power(x, y) * np.log(x))
     return by_base * g, by_exponent * g
 
 
-@adjoint(pd.atan2)
+@adjoint(pd.atan2.grad)
 def atan2_adjoint(x: Array, y: Array, g: Array) -> tuple[Array, Array]:
     radius = np.hypot(x, y)
     flat = (radius == 0) | np.isinf(radius)
     return np.where(flat, 0, y / radius / radius) * g, np.where(flat, 0, -x / radius / radius) * g
 
 
-@adjoint(pd.bce_loss)
+@adjoint(pd.bce_loss.grad)
 def bce_loss_adjoint(input: Array, label: Array, g: Array) -> tuple[Array, Array]:
     of_yes = np.where(np.log(input) <= -100, 0, label / input)  # the logarithm has a floor
     slope = np.where((input == 0) | (input == 1), (input - label) * 1e12, (1 - label) / (1 - input) - of_yes)
     return slope * g, (np.maximum(np.log1p(-input), -100) - np.maximum(np.log(input), -100)) * g
 
 
-@adjoint(pd.dropout)
+@adjoint(pd.dropout.grad)
 def dropout_adjoint(mask: Array, g: Array, p: Array | float, is_test: bool, mode: str) -> tuple[Array, Array]:
     share = 1 - np.asarray(p, g.dtype).reshape(())
     if is_test:
@@ -70,4 +70,4 @@ for _op, _function in {
     pd.selu: lambda out, g, scale, alpha: np.where(out > 0, scale * g, (out + alpha * scale) * g),
     pd.sigmoid: lambda out, g: (out - out * out) * g,
 }.items():
-    adjoint(_op)(_function)
+    adjoint(_op.grad)(_function)

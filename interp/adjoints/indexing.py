@@ -9,14 +9,14 @@ from ..kernels.registry import Ints
 from .registry import adjoint
 
 
-@adjoint(pd.take_along_axis)
+@adjoint(pd.take_along_axis.grad)
 def take_along_axis_adjoint(arr: Ints, indices: Array, g: Array, axis: int) -> Array:
     darr = np.zeros(arr)
     np.add.at(darr, along_axis(arr, indices, axis), g)
     return darr
 
 
-@adjoint(pd.put_along_axis)
+@adjoint(pd.put_along_axis.grad)
 def put_along_axis_adjoint(
     arr: Array, indices: Array, values: Array, out: Array, g: Array, axis: int, reduce: str
 ) -> tuple[Array, Array]:
@@ -41,7 +41,7 @@ def put_along_axis_adjoint(
     return darr, dvalues
 
 
-@adjoint(pd.index_select)
+@adjoint(pd.index_select.grad)
 def index_select_adjoint(x: Ints, index: Array, g: Array, axis: int) -> Array:
     return index_add(np.zeros(x, g.dtype), index, g, axis)
 
@@ -50,4 +50,4 @@ for _op, _function in {
     pd.argsort: lambda indices, g, axis: np.take_along_axis(g, np.argsort(indices, axis), axis),
     pd.index_add: lambda index, g, axis: (g, index_select(g, index, axis)),
 }.items():
-    adjoint(_op)(_function)
+    adjoint(_op.grad)(_function)

@@ -20,7 +20,7 @@ def _outer(x: Array, y: Array) -> Array:
     return x[..., :, None] * y[..., None, :]
 
 
-@adjoint(pd.cholesky)
+@adjoint(pd.cholesky.grad)
 def cholesky_adjoint(out: Array, g: Array) -> Array:
     """Undoes the elimination, one column at a time."""
     dx = np.tril(g)
@@ -32,7 +32,7 @@ def cholesky_adjoint(out: Array, g: Array) -> Array:
     return dx
 
 
-@adjoint(pd.lu)
+@adjoint(pd.lu.grad)
 def lu_adjoint(out: Array, pivots: Array, g: Array) -> Array:
     """Undoes the elimination, and then the swaps."""
     dx = g.copy()
@@ -47,20 +47,20 @@ def lu_adjoint(out: Array, pivots: Array, g: Array) -> Array:
     return dx
 
 
-@adjoint(pd.solve)
+@adjoint(pd.solve.grad)
 def solve_adjoint(x: Array, out: Array, g: Array) -> tuple[Array, Array]:
     dy = solve(x.mT, g)
     return -dy @ out.mT, dy
 
 
-@adjoint(pd.triangular_solve)
+@adjoint(pd.triangular_solve.grad)
 def triangular_solve_adjoint(x: Array, out: Array, g: Array, upper: bool, unitriangular: bool) -> tuple[Array, Array]:
     dy = triangular_solve(x.mT, g, not upper, unitriangular)
     read = np.tri(x.shape[-1], k=-int(unitriangular), dtype=bool)
     return np.where(read.T if upper else read, -dy @ out.mT, 0), dy
 
 
-@adjoint(pd.det)
+@adjoint(pd.det.grad)
 def det_adjoint(x: Array, g: Array) -> Array:
     """The determinant is linear in each row, and only the part of the row that is normal to the others counts.
 
@@ -74,12 +74,12 @@ def det_adjoint(x: Array, g: Array) -> Array:
     return dx
 
 
-@adjoint(pd.slogdet_v2)
+@adjoint(pd.slogdet_v2.grad)
 def slogdet_adjoint(x: Array, g: Array | None, sign_grad: Array | None) -> Array:
     return np.zeros_like(x) if g is None else solve(x.mT, np.eye(x.shape[-1]) * g[..., None, None])
 
 
-@adjoint(pd.qr)
+@adjoint(pd.qr.grad)
 def qr_adjoint(x: Array, q: Array, r: Array, q_grad: Array | None, r_grad: Array | None) -> Array:
     k = min(x.shape[-2:])
     dq, dr, q, r = _or_zeros(q_grad, q)[..., :k], _or_zeros(r_grad, r)[..., :k, :], q[..., :k], r[..., :k, :]
@@ -90,7 +90,7 @@ def qr_adjoint(x: Array, q: Array, r: Array, q_grad: Array | None, r_grad: Array
     return dx
 
 
-@adjoint(pd.eigh)
+@adjoint(pd.eigh.grad)
 def eigh_adjoint(values: Array, vectors: Array, values_grad: Array | None, vectors_grad: Array | None) -> Array:
     gaps = _reciprocal(values[..., None, :] - values[..., :, None])
     scaled = vectors * _or_zeros(values_grad, values)[..., None, :]
@@ -98,7 +98,7 @@ def eigh_adjoint(values: Array, vectors: Array, values_grad: Array | None, vecto
     return np.tril(whole) + np.tril(whole.mT, -1)
 
 
-@adjoint(pd.svd)
+@adjoint(pd.svd.grad)
 def svd_adjoint(
     u: Array, s: Array, vh: Array, u_grad: Array | None, s_grad: Array | None, vh_grad: Array | None
 ) -> Array:
@@ -113,7 +113,7 @@ def svd_adjoint(
     return u @ inner @ vh + outside
 
 
-@adjoint(pd.fft)
+@adjoint(pd.fft.grad)
 def fft_adjoint(g: Array | None, imag_part_grad: Array | None, axis: int) -> tuple[Array, Array]:
     z = np.asarray((0 if g is None else g) + 1j * (0 if imag_part_grad is None else imag_part_grad))
     dz = np.fft.ifft(z, axis=axis, norm="forward") if z.size else z

@@ -10,19 +10,19 @@ from ..kernels.registry import Ints
 from .registry import adjoint
 
 
-@adjoint(pd.strided_slice)
+@adjoint(pd.strided_slice.grad)
 def strided_slice_adjoint(x: Ints, g: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
     dx = np.zeros(x, g.dtype)
     dx[slice_key(axes, starts, ends, strides)] = g
     return dx
 
 
-@adjoint(pd.unfold)
+@adjoint(pd.unfold.grad)
 def unfold_adjoint(x: Ints, g: Array, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Array:
     return fold(g, x[2:], kernel_sizes, strides, paddings, dilations)
 
 
-@adjoint(pd.fold)
+@adjoint(pd.fold.grad)
 def fold_adjoint(g: Array, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Array:
     return unfold(g, kernel_sizes, strides, paddings, dilations)
 
@@ -34,4 +34,4 @@ for _op, _function in {
     pd.split: lambda g, axis: np.concatenate(g, axis),
     pd.concat: lambda x, g, axis: np.split(g, np.cumsum([part.shape[axis] for part in x[:-1]], dtype=int), axis),
 }.items():
-    adjoint(_op)(_function)
+    adjoint(_op.grad)(_function)

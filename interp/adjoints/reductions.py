@@ -13,12 +13,12 @@ def _total(x: Array, axis: int) -> Array:
     return accurate_sum(x, (axis,), keepdims=True) if x.ndim else x
 
 
-@adjoint(pd.sum)
+@adjoint(pd.sum.grad)
 def sum_adjoint(x: Ints, g: Array, axis: Ints, keepdim: bool) -> Array:
     return np.broadcast_to(g if keepdim else np.expand_dims(g, axis), x)
 
 
-@adjoint(pd.max)
+@adjoint(pd.max.grad)
 def max_adjoint(x: Array, g: Array, axis: Ints, keepdim: bool) -> Array:
     is_top = x == x.max(axis, keepdims=True, initial=-np.inf)
     return np.where(is_top, (g if keepdim else np.expand_dims(g, axis)) / is_top.sum(axis, keepdims=True), 0)
@@ -38,12 +38,12 @@ def _previous(x: Array, axis: int, first: float) -> Array:
     return shifted
 
 
-@adjoint(pd.cumprod)
+@adjoint(pd.cumprod.grad)
 def cumprod_adjoint(x: Array, g: Array, dim: int) -> Array:
     return _previous(np.cumprod(x, dim, np.float64), dim, 1) * _carry_back(g, x, dim)
 
 
-@adjoint(pd.logcumsumexp)
+@adjoint(pd.logcumsumexp.grad)
 def logcumsumexp_adjoint(x: Array, g: Array, axis: int) -> Array:
     out = np.logaddexp.accumulate(x.astype(np.float64), axis)
     before = _previous(out, axis, -np.inf)
@@ -51,7 +51,7 @@ def logcumsumexp_adjoint(x: Array, g: Array, axis: int) -> Array:
     return np.where(x == -np.inf, 0, np.exp(x - out) * carried)
 
 
-@adjoint(pd.matmul)
+@adjoint(pd.matmul.grad)
 def matmul_adjoint(x: Array, y: Array, g: Array, transpose_x: bool, transpose_y: bool) -> tuple[Array, Array]:
     left, right, g = x.mT if transpose_x else x, y.mT if transpose_y else y, np.ascontiguousarray(g)
     dleft, dright = g @ right.mT, left.mT @ g
@@ -64,4 +64,4 @@ for _op, _function in {
     pd.reduce_as: lambda x, g: np.broadcast_to(g, x),
     pd.cumsum: lambda g, axis: np.flip(np.cumsum(np.flip(g, axis), axis, np.float64), axis),
 }.items():
-    adjoint(_op)(_function)
+    adjoint(_op.grad)(_function)

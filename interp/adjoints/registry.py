@@ -1,12 +1,7 @@
-"""Finds the adjoint of a grad op."""
+"""The table of adjoints."""
 
-from collections.abc import Callable
+from ...dialects.core.grad_op import Formula
+from ...dialects.core.table import OpTable
 
-from ...dialects.core.grad_op import Formula, GradOp
-from ...dialects.core.op import Op
-
-ADJOINTS: dict[GradOp, Formula] = {}
-
-
-def adjoint(op: Op[object]) -> Callable[[Callable[..., object]], Formula]:
-    return lambda function: ADJOINTS.setdefault(op.grad, Formula(op.grad, function))
+ADJOINTS = OpTable(Formula)
+adjoint = ADJOINTS.register

@@ -1,36 +1,20 @@
 """Finds and runs the kernel of a primitive."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
 from ...dialects.core.dtypes import FLOAT32, HALVES, Array
-from ...dialects.core.grad_op import used_parameters
 from ...dialects.core.handler import ResultType
-from ...dialects.core.schema import Call, Schema
+from ...dialects.core.schema import Call
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.traits import MovesData, ReadsShapeOnly
 
 Ints: TypeAlias = tuple[int, ...]
-F = TypeVar("F", bound=Callable[..., object])
 
-
-class Kernel(NamedTuple):
-    function: Callable[..., object]
-    uses: list[str]
-
-
-KERNELS: dict[Schema, Kernel] = {}
-
-
-def kernel(op: Schema) -> Callable[[F], F]:
-    """A kernel names the op's parameters that it uses, and may ask for the result's type `out`, and `call_seed`."""
-
-    def register(function: F) -> F:
-        KERNELS[op] = Kernel(function, used_parameters(op, function, also=["out", "call_seed"]))
-        return function
-
-    return register
+# A kernel may also ask for `out`, the type of the first result, and for the `call_seed`.
+KERNELS = OpTable(OpFunction, extras=["out", "call_seed"])
+kernel = KERNELS.register
 
 
 def widen_arrays(value: object) -> object:
@@ -40,10 +24,11 @@ def widen_arrays(value: object) -> object:
 
 
 def run_kernel(call: Call, types: list[ResultType], seed: int = 0) -> list[Array]:
-    """`call` holds arrays in place of tensors."""
-    function, uses = KERNELS[call.op]
-    available = {"out": types[0], "call_seed": seed} | call.args
-    computes = not call.op.has(MovesData) and not call.op.has(ReadsShapeOnly)
-    returned = function(**{name: widen_arrays(available[name]) if computes else available[name] for name in uses})
+    """Run a primitive on NumPy. `call` holds arrays in place of tensors."""
+    function = KERNELS[call.op]
+    args = call.args
+    if not call.op.has(MovesData) and not call.op.has(ReadsShapeOnly):
+        args = {name: widen_arrays(value) for name, value in args.items() if name in function.uses}
+    returned = function(args, out=types[0], call_seed=seed)
     results = returned if isinstance(returned, tuple) else [returned]
     return [np.asarray(result, typed.dtype) for result, typed in zip(results, types, strict=True)]

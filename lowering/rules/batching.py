@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...dialects import pd
-from ...dialects.core.grad_op import used_parameters
 from ...dialects.core.handler import ResultType, current
 from ...dialects.core.params import Ints, Seed
-from ...dialects.core.schema import Call, Schema, flatten
+from ...dialects.core.schema import Call, flatten
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise
 from ...dialects.pd.constraints import replaced
@@ -38,23 +38,20 @@ class Operand:
         return self.tensor.reshape([self.batch, *left_padded(self.shape, rank)]) if needs_ones else self.tensor
 
 
-# Takes the op's parameters that it names, with an `Operand` for each tensor. It may ask for the `batch` size, for
-# `out`, the type of one example's result, and for the whole `call`. It may give NotImplemented.
-BatchingRule = Callable[..., object]
-_RULES: dict[Schema, BatchingRule] = {}
-
-
-def batches(*ops: Schema) -> Callable[[BatchingRule], None]:
-    return lambda function: _RULES.update((op, function) for op in ops)
+# A rule has an `Operand` for each tensor. It may also ask for the `batch` size, for `out`, the type of one example's
+# result, and for the whole `call`.
+BATCHING_RULES = OpTable(OpFunction, extras=["call", "out", "batch"])
+batches = BATCHING_RULES.register
 
 
 def batched_call(call: Call, out: ResultType, batch: Dim) -> list[Tensor] | None:
-    rule = _elementwise if call.op.has(Elementwise) else _RULES.get(call.op)
-    if rule is None:
+    """Run a primitive once for the whole batch. Return None if no rule can."""
+    if call.op.has(Elementwise):
+        return _elementwise(call, out)
+    if call.op not in BATCHING_RULES:
         return None
-    available = {"call": call, "out": out, "batch": batch} | call.args
-    results = rule(**{name: available[name] for name in used_parameters(call.op, rule, also=available)})
-    if results is NotImplemented:
+    results = BATCHING_RULES[call.op](call.args, call=call, out=out, batch=batch)
+    if results is None:
         return None
     return list(results) if isinstance(results, tuple) else flatten([results])
 

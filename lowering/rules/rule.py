@@ -7,9 +7,10 @@ from typing import cast
 
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOATS, describe
-from ...dialects.core.grad_op import Formula, GradOp, used_parameters
+from ...dialects.core.grad_op import Formula, GradOp
 from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Arguments, Call, Schema, widen
+from ...dialects.core.table import OpFunction
 from ...dialects.core.tape import zeros_like
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Broadcasts, KeepsHalves
@@ -43,7 +44,7 @@ class ForwardRule(Rule):
 
     def __init__(self, op: Schema, function: Callable[..., object]):
         super().__init__(op, function)
-        self.uses = used_parameters(op, function, also=["out"])
+        self.uses = OpFunction(op, function, extras=["out"]).uses
 
     def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         available = {"out": types[0]} | call.args
@@ -76,7 +77,7 @@ class GradientRule(Rule):
             return None
         used = Call(call.op, {name: call.args[name] for name in self.formula.uses})
         with self._running():
-            grads = self.formula((used if self.grad.forward.has(KeepsHalves) else used.mapped(widen)).args)
+            grads = self.formula.gradients((used if self.grad.forward.has(KeepsHalves) else used.mapped(widen)).args)
         if grads is None:
             return None
         fitted: list[Tensor] = []
@@ -113,8 +114,3 @@ class GradientRule(Rule):
 
 def _cannot_have_shape(tensor: Tensor, wanted: Tensor | ResultType) -> bool:
     return tensor.ndim != len(wanted.shape) or any(map(provably_differ, tensor.shape, wanted.shape))
-
-
-def rule(op: Schema) -> Callable[[Callable[..., object]], Rule]:
-    """Make a function the rule of an op. It names the op's parameters that it uses."""
-    return lambda function: GradientRule(op, function) if isinstance(op, GradOp) else ForwardRule(op, function)

@@ -1,6 +1,5 @@
 """Simplifications of primitives. None changes a result at NaN, at an infinity or on an empty tensor."""
 
-from collections.abc import Callable
 from math import copysign, nan, prod
 
 import numpy as np
@@ -9,6 +8,7 @@ from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType
 from ...dialects.core.handler import ResultType, current
 from ...dialects.core.schema import Arguments, Call, Schema
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Constant, Elementwise, Random
 from ...dialects.errors import Error
@@ -19,13 +19,9 @@ from ...interp.kernels.registry import run_kernel
 
 # Larger results are left to run time, so that folding never bloats the IR.
 MAX_FOLDED_ELEMENTS = 64
-# A fold takes the result type, then the parameters of its op. None leaves the op as it is.
-Fold = Callable[..., Tensor | None]
-FOLDS: dict[Schema, Fold] = {}
-
-
-def folds(*ops: Schema) -> Callable[[Fold], None]:
-    return lambda function: FOLDS.update((op, function) for op in ops)
+# A fold may also ask for `out`, the type of the result.
+FOLDS = OpTable(OpFunction, extras=["out"])
+folds = FOLDS.register
 
 
 def folded(emitter: Emitter, call: Call, out: ResultType) -> Tensor | None:
@@ -39,7 +35,7 @@ def folded(emitter: Emitter, call: Call, out: ResultType) -> Tensor | None:
         return None if is_earliest else emitter.sizes(call.args["input"].shape)
     if call.op.has(Elementwise) and (result := _before_expanding(call, out)) is not None:
         return result
-    return FOLDS[call.op](out, **call.args) if call.op in FOLDS else None
+    return FOLDS[call.op](call.args, out=out) if call.op in FOLDS else None
 
 
 def made_by(op: Schema, x: Tensor) -> Arguments:
@@ -112,7 +108,7 @@ def _negated(x: Tensor) -> Tensor | None:
 
 
 @folds(pd.add)
-def _add(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
+def _add(x: Tensor, y: Tensor) -> Tensor:
     for a, b in ((x, y), (y, x)):
         if _is(b, -0.0):  # adding +0 would turn -0 into +0
             return a
@@ -121,41 +117,43 @@ def _add(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
     left, right = made_by(pd.reduce_as, x), made_by(pd.reduce_as, y)
     if left and right and x.shape == y.shape and left["x"].shape == right["x"].shape and x.dtype not in HALVES:
         return pd.reduce_as(left["x"] + right["x"], x.shape)
-    return None
+    return NotImplemented
 
 
 @folds(pd.subtract)
-def _subtract(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
+def _subtract(x: Tensor, y: Tensor) -> Tensor:
     if (positive := _negated(y)) is not None:
         return x + positive
-    return x if _is(y, 0) else None
+    return x if _is(y, 0) else NotImplemented
 
 
 @folds(pd.multiply)
-def _multiply(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
+def _multiply(x: Tensor, y: Tensor) -> Tensor:
     if made_by(pd.full, x) and not made_by(pd.full, y):
         return y * x
     if _is(y, 1):
         return x
-    return _negated(x) if _is(y, -1) else None
+    if _is(y, -1) and (positive := _negated(x)) is not None:
+        return positive
+    return NotImplemented
 
 
 @folds(pd.divide, pd.floor_divide, pd.elementwise_pow)
-def _by_one(out: ResultType, x: Tensor, y: Tensor) -> Tensor | None:
-    return x if _is(y, 1) else None
+def _by_one(x: Tensor, y: Tensor) -> Tensor:
+    return x if _is(y, 1) else NotImplemented
 
 
 @folds(pd.where)
-def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if constant := made_by(pd.full, condition):
         return pd.expand(x if constant["value"] else y, out.shape)
     if (test := made_by(pd.equal, condition)) and test["x"].dtype == BOOL and _is(test["y"], False):
         return pd.where(test["x"], y, x)
-    return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else None
+    return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else NotImplemented
 
 
 @folds(pd.cast)
-def _cast(out: ResultType, x: Tensor, dtype: DType) -> Tensor | None:
+def _cast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == dtype:
         return x
     source = made_by(pd.cast, x).get("x")
@@ -164,41 +162,41 @@ def _cast(out: ResultType, x: Tensor, dtype: DType) -> Tensor | None:
         or (source.dtype in HALVES and x.dtype in (FLOAT32, FLOAT64))
         or (source.dtype.kind == x.dtype.kind and source.dtype.itemsize < x.dtype.itemsize)
     )
-    return pd.cast(source, dtype) if lossless else None
+    return pd.cast(source, dtype) if lossless else NotImplemented
 
 
 @folds(pd.share_data)
-def _share_data(out: ResultType, x: Tensor) -> Tensor | None:
-    return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else None
+def _share_data(x: Tensor) -> Tensor:
+    return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else NotImplemented
 
 
-def _refilled(x: Tensor, shape: Shape) -> Tensor | None:
-    """Any movement of a tensor whose elements are all one value."""
+def _refilled(x: Tensor, shape: Shape) -> Tensor:
+    """Fold any movement of a tensor whose elements are all one value."""
     source = _unexpanded(x)
-    return pd.expand(source, shape) if x.ndim and not source.ndim else None
+    return pd.expand(source, shape) if x.ndim and not source.ndim else NotImplemented
 
 
 @folds(pd.reshape)
-def _reshape(out: ResultType, x: Tensor, shape: Shape) -> Tensor | None:
+def _reshape(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     if out.shape == x.shape:
         return x
     if not is_as_asked(out.shape, shape):
-        return None
+        return NotImplemented
     # A reshape whose element count is not proven is a check, so it stays.
     if prod(out.shape) == x.size:
         if (inner := made_by(pd.reshape, x)) and inner["x"].size == x.size:
             return pd.reshape(inner["x"], out.shape)
-        if (refilled := _refilled(x, out.shape)) is not None:
+        if (refilled := _refilled(x, out.shape)) is not NotImplemented:
             return refilled
     dynamic = [dim for dim in shape if not isinstance(dim, int)]
     fixed = prod(dim for dim in shape if isinstance(dim, int))
     if len(dynamic) == 1 and fixed > 0 and divide_exactly(x.size, fixed) == dynamic[0]:
         return pd.reshape(x, [dim if isinstance(dim, int) else -1 for dim in shape])  # which needs no shape value
-    return None
+    return NotImplemented
 
 
 @folds(pd.transpose)
-def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor | None:
+def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor:
     if inner := made_by(pd.transpose, x):
         return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
     moved = [axis for axis in perm if x.shape[axis] != 1]
@@ -206,48 +204,48 @@ def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor | No
 
 
 @folds(pd.expand)
-def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor | None:
+def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     if out.shape == x.shape:
         return x
     if not is_as_asked(out.shape, shape):
-        return None
+        return NotImplemented
     if args := made_by(pd.full, x):
         return pd.full(shape, args["value"], x.dtype)
-    return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else None
+    return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else NotImplemented
 
 
 @folds(pd.strided_slice)
-def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], strides: tuple[int], **_: object) -> Tensor | None:
+def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], strides: tuple[int]) -> Tensor:
     whole = out.shape == x.shape
     if whole and strides == (1,):
         return x
     inner = made_by(pd.strided_slice, x)
     if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (axes, (-1,)):
-        return inner["x"] if strides == (-1,) else None
+        return inner["x"] if strides == (-1,) else NotImplemented
     return _refilled(x, out.shape)
 
 
 @folds(pd.concat)
-def _concat(out: ResultType, x: list[Tensor], axis: int) -> Tensor | None:
+def _concat(x: list[Tensor], axis: int) -> Tensor:
     parts = [part for part in x if part.shape[axis] != 0] or x[:1]
     if len(parts) == 1:
         return parts[0]
-    return pd.concat(parts, axis) if len(parts) < len(x) else None
+    return pd.concat(parts, axis) if len(parts) < len(x) else NotImplemented
 
 
 @folds(pd.sum, pd.max)
-def _reduction(out: ResultType, x: Tensor, axis: tuple[int, ...], **_: object) -> Tensor | None:
-    return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else None
+def _reduction(out: ResultType, x: Tensor, axis: tuple[int, ...]) -> Tensor:
+    return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else NotImplemented
 
 
 @folds(pd.reduce_as)
-def _reduce_as(out: ResultType, x: Tensor, target: Shape) -> Tensor | None:
+def _reduce_as(x: Tensor, target: Shape) -> Tensor:
     """The one decision about unbroadcasting: an axis is proven equal, or proven 1, or left to run time."""
     if x.shape == target:
         return x
     if undecided_axes(x.shape, target):
         inner = made_by(pd.reduce_as, x)
-        return pd.reduce_as(inner["x"], target) if inner else None
+        return pd.reduce_as(inner["x"], target) if inner else NotImplemented
     extra = x.ndim - len(target)
     axes = [axis for axis in range(x.ndim) if axis < extra or x.shape[axis] != target[axis - extra]]
     return pd.sum(x, axes, keepdim=axes[-1] >= extra).reshape(target)
@@ -259,12 +257,12 @@ def undecided_axes(shape: Shape, target: Shape) -> list[int]:
 
 
 @folds(pd.matmul)
-def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor | None:
+def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     if (plain := _untransposed(x)) is not None:
         return pd.matmul(plain, y, not transpose_x, transpose_y)
     if (plain := _untransposed(y)) is not None:
         return pd.matmul(x, plain, transpose_x, not transpose_y)
-    return None
+    return NotImplemented
 
 
 def _untransposed(x: Tensor) -> Tensor | None:

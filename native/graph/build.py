@@ -90,7 +90,7 @@ class _Walk:
         args = call.mapped(values.__getitem__).args
         if _is_arithmetic(step):
             return [low.compute(call.op, out.shape, out.dtype, *(x for x in args.values() if isinstance(x, Node)))]
-        nodes = LOWERINGS[call.op](low, out, **args)
+        nodes = LOWERINGS[call.op](args, low=low, out=out)
         return nodes if isinstance(nodes, list) else [nodes]
 
     def _region(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from ...dialects import pd
 from ...dialects.core.dtypes import DType
 from ...dialects.core.schema import Schema
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.shapes.dims import Shape
 from .nodes import Compute, Constant, HostStage, Load, Node, Store
 from .operands import Windows
@@ -14,13 +15,9 @@ from .steps import Sizing
 from .views import POSITIONS, Order, View
 
 N = TypeVar("N", bound=Node)
-# Each takes the lowering, the first result's tensor, and the op's parameters with nodes for tensors.
-OpLowering = Callable[..., Node | list[Node]]
-LOWERINGS: dict[Schema, OpLowering] = {}
-
-
-def lowers(*ops: Schema) -> Callable[[OpLowering], None]:
-    return lambda function: LOWERINGS.update((op, function) for op in ops)
+# Each has a node for each tensor. It may also ask for `low`, the builder, and `out`, the first result's tensor.
+LOWERINGS = OpTable(OpFunction, extras=["low", "out"])
+lowers = LOWERINGS.register
 
 
 class Factors(NamedTuple):

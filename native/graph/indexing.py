@@ -38,7 +38,7 @@ def _is_at(low: Lowering, op: Schema, shape: Shape, indices: Node, axis: int) ->
 
 
 @lowers(pd.take_along_axis)
-def _take_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, axis: int) -> Node:
+def _take_along_axis(low: Lowering, arr: Node, indices: Node, axis: int) -> Node:
     if isinstance(arr, Compute) and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
         # With one index for each row, as in a loss, it is a selection, and the rows need no memory.
         chosen = _is_at(low, pd.take_along_axis, arr.shape, indices, axis)
@@ -58,9 +58,7 @@ def _index_select(low: Lowering, out: Tensor, x: Node, index: Node, axis: int) -
 
 
 @lowers(pd.put_along_axis)
-def _put_along_axis(
-    low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str, **_: object
-) -> Node:
+def _put_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str) -> Node:
     if indices.shape == replaced(out.shape, axis, 1) and (out.dtype != BOOL or reduce == "assign"):
         # With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses.
         chosen = _is_at(low, pd.put_along_axis, out.shape, indices, axis)
@@ -94,22 +92,22 @@ def _scan(low: Lowering, op: Schema, combine: str, out: Tensor, x: Node, axis: i
 
 
 @lowers(pd.cumsum)
-def _cumsum(low: Lowering, out: Tensor, x: Node, axis: int, **_: object) -> Node:
+def _cumsum(low: Lowering, out: Tensor, x: Node, axis: int) -> Node:
     return _scan(low, pd.cumsum, "add", out, x, axis)
 
 
 @lowers(pd.cumprod)
-def _cumprod(low: Lowering, out: Tensor, x: Node, dim: int, **_: object) -> Node:
+def _cumprod(low: Lowering, out: Tensor, x: Node, dim: int) -> Node:
     return _scan(low, pd.cumprod, "mul", out, x, dim)
 
 
 @lowers(pd.logcumsumexp)
-def _logcumsumexp(low: Lowering, out: Tensor, x: Node, axis: int, **_: object) -> Node:
+def _logcumsumexp(low: Lowering, out: Tensor, x: Node, axis: int) -> Node:
     return _scan(low, pd.logcumsumexp, "log_add_exp", out, x, axis)
 
 
 @lowers(pd.argsort)
-def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool, **_: object) -> list[Node]:
+def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool) -> list[Node]:
     order = (*(other for other in range(out.ndim) if other != axis), axis)
     rows, indices = low.dense(low.transpose(x, order)), View.new(out.shape, INT64, order)
     direction = "descending" if descending else "ascending"
@@ -118,7 +116,7 @@ def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool, *
 
 
 @lowers(pd.nonzero)
-def _nonzero(low: Lowering, out: Tensor, condition: Node, **_: object) -> Node:
+def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
     """The plan is cut once the elements are counted. Their flat positions are then taken apart into coordinates."""
     count, shape = out.shape[0], condition.shape
     total = reduce(low, pd.sum, low.cast(condition, INT64), range(len(shape)))

@@ -18,7 +18,7 @@ from .views import View
 
 
 @lowers(pd.full)
-def _full(low: Lowering, out: Tensor, value: float, **_: object) -> Node:
+def _full(out: Tensor, value: float) -> Node:
     (number,) = run_kernel(
         Call(pd.full, {"shape": (), "value": value, "dtype": out.dtype}), [ResultType((), out.dtype)]
     )
@@ -26,29 +26,30 @@ def _full(low: Lowering, out: Tensor, value: float, **_: object) -> Node:
 
 
 @lowers(pd.assign_value)
-def _assign_value(low: Lowering, out: Tensor, **args: object) -> Node:
+def _assign_value(out: Tensor, values: tuple[float, ...]) -> Node:
+    args = {"shape": out.shape, "dtype": out.dtype, "values": values}
     (contents,) = run_kernel(Call(pd.assign_value, args), [ResultType(out.shape, out.dtype)])
     return Load.of(View.new(out.shape, out.dtype, contents=contents))
 
 
 @lowers(pd.arange)
-def _arange(low: Lowering, out: Tensor, **_: object) -> Node:
+def _arange(out: Tensor) -> Node:
     return positions(out.shape)
 
 
 @lowers(pd.uniform)
-def _uniform(low: Lowering, out: Tensor, seed: int | Node, **_: object) -> Node:
+def _uniform(low: Lowering, out: Tensor, seed: int | Node) -> Node:
     own_seed = seed if isinstance(seed, Node) else Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
     return low.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(low.seed))
 
 
 @lowers(pd.share_data)
-def _share_data(low: Lowering, out: Tensor, x: Node) -> Node:
+def _share_data(x: Node) -> Node:
     return x
 
 
 @lowers(pd.reshape)
-def _reshape(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
+def _reshape(low: Lowering, out: Tensor, x: Node) -> Node:
     return low.reshape(x, out.shape)
 
 
@@ -61,7 +62,7 @@ def _transpose(low: Lowering, out: Tensor, x: Node, perm: Ints) -> Node:
 
 
 @lowers(pd.expand)
-def _expand(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
+def _expand(low: Lowering, out: Tensor, x: Node) -> Node:
     return low.moved(x, out.shape, lambda view: view.broadcast(out.shape))
 
 

@@ -53,18 +53,18 @@ def _summed_product(low: Lowering, x: Node, shape: Shape) -> Node | None:
 
 
 @lowers(pd.sum)
-def _sum(low: Lowering, out: Tensor, x: Node, axis: Ints, **_: object) -> Node:
+def _sum(low: Lowering, out: Tensor, x: Node, axis: Ints) -> Node:
     total = _summed_product(low, x, reduced(x.shape, axis, keepdim=True)) or reduce(low, pd.sum, x, axis)
     return low.reshape(total, out.shape)
 
 
 @lowers(pd.max)
-def _max(low: Lowering, out: Tensor, x: Node, axis: Ints, **_: object) -> Node:
+def _max(low: Lowering, out: Tensor, x: Node, axis: Ints) -> Node:
     return low.reshape(reduce(low, pd.max, x, axis), out.shape)
 
 
 @lowers(pd.reduce_as)
-def _reduce_as(low: Lowering, out: Tensor, x: Node, **_: object) -> Node:
+def _reduce_as(low: Lowering, out: Tensor, x: Node) -> Node:
     if product := _summed_product(low, x, out.shape):
         return product
     target = (1,) * (len(x.shape) - out.ndim) + out.shape

@@ -6,7 +6,7 @@ from math import gcd, prod
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, widened
-from ...dialects.core.params import Ints, Sizes
+from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Shape, static
@@ -48,14 +48,7 @@ def _unfold(
 
 @lowers(pd.fold)
 def _fold(
-    low: Lowering,
-    out: Tensor,
-    x: Node,
-    output_sizes: Sizes,
-    kernel_sizes: Ints,
-    strides: Ints,
-    paddings: Ints,
-    dilations: Ints,
+    low: Lowering, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Node:
     if (*kernel_sizes, *strides) == (1, 1, 1, 1) and not any(paddings):
         return low.reshape(x, out.shape)

@@ -2,25 +2,37 @@
 
 import pytest
 
+import xdsl_paddle as pdx
 from xdsl_paddle.dialects import pd
 from xdsl_paddle.dialects.core import traits
-from xdsl_paddle.formats.linalg.state import CONVERSIONS
+from xdsl_paddle.formats.linalg.function import CONVERSIONS
 from xdsl_paddle.interp.adjoints import ADJOINTS
 from xdsl_paddle.interp.kernels import KERNELS
+from xdsl_paddle.lowering.decompose.expansions import EXPANSIONS
 from xdsl_paddle.lowering.rules.gradients import RULES
+from xdsl_paddle.native.graph.build import LOWERINGS
 
 PRIMITIVES = [pd.OPS[name] for name in sorted(pd.PRIMITIVES)]
 # Fusion, splitting and the checker's model of rounding each need to know which of these an op is.
 SORTS = [traits.Elementwise, traits.MovesData, traits.Accumulates, traits.Generates, traits.Random, traits.Exact]
 
 
+def tables_that_lack(op, tables):
+    lacking = [name for name, table in tables.items() if op not in table]
+    if op.differentiable:
+        lacking += [name for name, table in {"RULES": RULES, "ADJOINTS": ADJOINTS}.items() if op.grad not in table]
+    return lacking
+
+
 @pytest.mark.parametrize("op", PRIMITIVES, ids=str)
-def test_a_primitive_is_in_every_place(op):
+def test_a_primitive_is_in_every_table(op):
     assert any(map(op.has, SORTS)), "it needs a trait that says what sort of op it is"
-    assert op in KERNELS, "it needs a kernel"
-    assert op in CONVERSIONS, "it needs a conversion to linalg"
-    assert not op.differentiable or op.grad in RULES, "it needs a rule"
-    assert not op.differentiable or op.grad in ADJOINTS, "it needs an adjoint"
+    tables = {"KERNELS": KERNELS, "linalg's CONVERSIONS": CONVERSIONS}
+    if op.name not in pdx.Target.MINIMAL.ops:
+        tables["EXPANSIONS"] = EXPANSIONS
+    if not op.has(traits.Elementwise) and op is not pd.shape:
+        tables["native LOWERINGS"] = LOWERINGS
+    assert tables_that_lack(op, tables) == []
 
 
 def test_a_rule_is_in_the_module_named_as_its_ops():
@@ -37,6 +49,5 @@ def test_the_primitives_are_few():
 
 
 @pytest.mark.parametrize("op", [pd.OPS[name] for name in sorted(pd.LIBRARY_OPS)], ids=str)
-def test_a_library_op_is_in_every_place(op):
-    assert op in KERNELS, "it needs a kernel"
-    assert not op.differentiable or (op.grad in RULES and op.grad in ADJOINTS), "it needs a rule and an adjoint"
+def test_a_library_op_is_in_every_table(op):
+    assert tables_that_lack(op, {"KERNELS": KERNELS}) == []

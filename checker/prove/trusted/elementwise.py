@@ -133,10 +133,10 @@ meaning(pd.erf)(_unary(lambda x: computed(algebra.odd(Kind.ERF, x.term), x)))
 # The identity, so that a detached value has its true derivative.
 meaning(pd.share_data)(_unary(in_one_piece))
 
-meaning(pd.add, ["x", "y"])(_binary(lambda x, y: x + y))
-meaning(pd.subtract, ["x", "y"])(_binary(lambda x, y: x + -y))
-meaning(pd.multiply, ["x"], ["y"])(_binary(lambda x, y: x * y))
-meaning(pd.divide, ["x"])(_binary(lambda x, y: x * inverse(y)))
+meaning(pd.add, linear=[["x", "y"]])(_binary(lambda x, y: x + y))
+meaning(pd.subtract, linear=[["x", "y"]])(_binary(lambda x, y: x + -y))
+meaning(pd.multiply, linear=[["x"], ["y"]])(_binary(lambda x, y: x * y))
+meaning(pd.divide, linear=[["x"]])(_binary(lambda x, y: x * inverse(y)))
 meaning(pd.remainder)(_binary(lambda x, y: x + -(y * floor(x * inverse(y)))))
 meaning(pd.maximum)(_binary(maximum))
 meaning(pd.atan2)(_binary(atan2))
@@ -160,7 +160,7 @@ def floor_divide(x: SymbolicTensor, y: SymbolicTensor) -> Result:
     return Result(shape, element, for_all(variables, divisor.needing(Role.DOMAIN, 1 - is_zero(divisor.term)).needs))
 
 
-@meaning(pd.where, ["x", "y"])
+@meaning(pd.where, linear=[["x", "y"]])
 def where(condition: SymbolicTensor, x: SymbolicTensor, y: SymbolicTensor) -> Result:
     def element(index: Index) -> Value:
         value = chosen(stretched(condition, index), lambda: stretched(x, index), lambda: stretched(y, index))
@@ -169,7 +169,7 @@ def where(condition: SymbolicTensor, x: SymbolicTensor, y: SymbolicTensor) -> Re
     return Result(broadcast_shapes(condition.shape, x.shape, y.shape), element)
 
 
-@meaning(pd.cast, ["x"])
+@meaning(pd.cast, linear=[["x"]])
 def cast(x: SymbolicTensor, dtype: DType) -> Result:
     def converted(value: Value) -> Value:
         if dtype == BOOL:

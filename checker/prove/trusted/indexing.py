@@ -31,21 +31,21 @@ def _require_within(indices: SymbolicTensor, arr: SymbolicTensor, axis: int) -> 
     require(all(holds(at_most(count, size)) for count, size in pairs))
 
 
-@meaning(pd.take_along_axis, ["arr"])
+@meaning(pd.take_along_axis, linear=[["arr"]])
 def take_along_axis(arr: SymbolicTensor, indices: SymbolicTensor, axis: int) -> Result:
     _require_within(indices, arr, axis)
     size = arr.shape[axis]
     return Result(indices.shape, lambda i: arr[replaced(i, axis, _wrapped(indices[i], size))], _checked(indices, size))
 
 
-@meaning(pd.index_select, ["x"])
+@meaning(pd.index_select, linear=[["x"]])
 def index_select(x: SymbolicTensor, index: SymbolicTensor, axis: int) -> Result:
     size = x.shape[axis]
     shape = replaced(x.shape, axis, *index.shape)
     return Result(shape, lambda i: x[replaced(i, axis, _wrapped(index[i[axis],], size))], _checked(index, size))
 
 
-@meaning(pd.index_add, ["x", "add_value"])
+@meaning(pd.index_add, linear=[["x", "add_value"]])
 def index_add(x: SymbolicTensor, index: SymbolicTensor, add_value: SymbolicTensor, axis: int) -> Result:
     size = x.shape[axis]
     require_shape(add_value.shape, replaced(x.shape, axis, *index.shape))
@@ -59,7 +59,7 @@ def index_add(x: SymbolicTensor, index: SymbolicTensor, add_value: SymbolicTenso
     return Result(x.shape, element, _checked(index, size))
 
 
-@meaning(pd.put_along_axis, ["arr", "values"])
+@meaning(pd.put_along_axis, linear=[["arr", "values"]])
 def put_along_axis(
     arr: SymbolicTensor, indices: SymbolicTensor, values: SymbolicTensor, axis: int, reduce: str, constant: Constants
 ) -> Result:

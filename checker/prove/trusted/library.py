@@ -72,13 +72,13 @@ def _solution(x: SymbolicTensor, y: SymbolicTensor, checks: Sequence[Need]) -> R
     return Result((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:]), element, (*_is_finite(x), *checks))
 
 
-@meaning(pd.solve, ["y"])
+@meaning(pd.solve, linear=[["y"]])
 def solve(x: SymbolicTensor, y: SymbolicTensor) -> Result:
     _side(x)
     return _solution(x, y, _is_invertible(x))
 
 
-@meaning(pd.triangular_solve, ["y"])
+@meaning(pd.triangular_solve, linear=[["y"]])
 def triangular_solve(x: SymbolicTensor, y: SymbolicTensor, upper: bool, unitriangular: bool) -> Result:
     def entry(batch: Index, i: Term, j: Term) -> Value:
         beyond = j - i if upper else i - j

@@ -103,7 +103,7 @@ def uniform(shape: Shape, dtype: DType, seed: object) -> Result:
 # Movement
 
 
-@meaning(pd.reshape, ["x"])
+@meaning(pd.reshape, linear=[["x"]])
 def reshape(x: SymbolicTensor, shape: Shape) -> Result:
     size, sizes = multiplied(x.shape), list(shape)
     if multiplied(shape) != size and not holds(is_zero(size)):  # 0 copies a dim, unless there are no elements
@@ -122,12 +122,12 @@ def reshape(x: SymbolicTensor, shape: Shape) -> Result:
     return Result(new, lambda index: x[reshaped(index, new, x.shape)])
 
 
-@meaning(pd.transpose, ["x"])
+@meaning(pd.transpose, linear=[["x"]])
 def transpose(x: SymbolicTensor, perm: Ints) -> Result:
     return Result(tuple(x.shape[axis] for axis in perm), lambda index: x[[index[perm.index(a)] for a in range(x.rank)]])
 
 
-@meaning(pd.expand, ["x"])
+@meaning(pd.expand, linear=[["x"]])
 def expand(x: SymbolicTensor, shape: Shape) -> Result:
     new = len(shape) - x.rank
     sizes = checked_sizes(
@@ -139,7 +139,7 @@ def expand(x: SymbolicTensor, shape: Shape) -> Result:
     return Result(sizes, lambda index: x[index[new:]])
 
 
-@meaning(pd.concat, ["x"])
+@meaning(pd.concat, linear=[["x"]])
 def concat(x: Sequence[SymbolicTensor], axis: int) -> Result:
     for part in x:
         require_shape(replaced(part.shape, axis), replaced(x[0].shape, axis))
@@ -156,7 +156,7 @@ def concat(x: Sequence[SymbolicTensor], axis: int) -> Result:
     return Result(replaced(x[0].shape, axis, added(part.shape[axis] for part in x)), element)
 
 
-@meaning(pd.strided_slice, ["x"])
+@meaning(pd.strided_slice, linear=[["x"]])
 def strided_slice(x: SymbolicTensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Result:
     """As Python slices a list."""
     (axis,), (step,) = axes, strides
@@ -187,7 +187,7 @@ class _Windows:
         return tuple(window[a] * self.strides[a] + within[a] * self.dilations[a] - self.paddings[a] for a in (0, 1))
 
 
-@meaning(pd.unfold, ["x"])
+@meaning(pd.unfold, linear=[["x"]])
 def unfold(x: SymbolicTensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Result:
     batch, channels, height, width = x.shape
     windows = _Windows((height, width), kernel_sizes, strides, paddings, dilations)
@@ -200,7 +200,7 @@ def unfold(x: SymbolicTensor, kernel_sizes: Ints, strides: Ints, paddings: Ints,
     return Result((batch, channels * prod(kernel_sizes), multiplied(windows.counts)), element)
 
 
-@meaning(pd.fold, ["x"])
+@meaning(pd.fold, linear=[["x"]])
 def fold(
     x: SymbolicTensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Result:

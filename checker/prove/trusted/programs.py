@@ -145,7 +145,7 @@ class Machine:
 
 
 def apply(op: Schema, args: dict[str, Any]) -> list[Result]:
-    results = MEANINGS[op].function(**args)
+    results = MEANINGS[op](args)
     return results if isinstance(results, list) else [results]
 
 

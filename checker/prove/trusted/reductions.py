@@ -40,12 +40,12 @@ def _unrolled(shape: Shape, body: Callable[[Index], Value]) -> Value:
     return sum((body(unflattened(as_term(flat), shape)) for flat in range(int(count))), exact(0))
 
 
-@meaning(pd.sum, ["x"])
+@meaning(pd.sum, linear=[["x"]])
 def sum_(x: SymbolicTensor, axis: Ints, keepdim: bool) -> Result:
     return _reduction(x, axis, keepdim, _unrolled if x.dtype == INT64 else total)
 
 
-@meaning(pd.reduce_as, ["x"])
+@meaning(pd.reduce_as, linear=[["x"]])
 def reduce_as(x: SymbolicTensor, target: Shape) -> Result:
     extra = x.rank - len(target)
     stretched = [
@@ -76,7 +76,7 @@ def max_(x: SymbolicTensor, axis: Ints, keepdim: bool, constant: Constants) -> R
     return _reduction(x, axis, keepdim, lambda shape, body: largest(shape, body, least))
 
 
-@meaning(pd.cumsum, ["x"])
+@meaning(pd.cumsum, linear=[["x"]])
 def cumsum(x: SymbolicTensor, axis: int) -> Result:
     def element(index: Index) -> Value:
         return total(
@@ -86,7 +86,7 @@ def cumsum(x: SymbolicTensor, axis: int) -> Result:
     return Result(x.shape, element)
 
 
-@meaning(pd.matmul, ["x"], ["y"])
+@meaning(pd.matmul, linear=[["x"], ["y"]])
 def matmul(x: SymbolicTensor, y: SymbolicTensor, transpose_x: bool, transpose_y: bool) -> Result:
     def ordered(first: Term, second: Term, transposed: bool) -> Index:
         return (second, first) if transposed else (first, second)

@@ -1,5 +1,6 @@
 """Rewrites a program into those uses of primitives and convolutions that ONNX has, and ONNX Runtime gets right."""
 
+from collections.abc import Callable
 from math import inf, nan
 
 from xdsl.dialects.func import FuncOp
@@ -10,6 +11,7 @@ from ....dialects.core.handler import ResultType, current
 from ....dialects.core.op import Op
 from ....dialects.core.params import Ints
 from ....dialects.core.schema import Call
+from ....dialects.core.table import OpTable
 from ....dialects.core.tensor import END, Tensor
 from ....dialects.core.traits import Generates, HasBodies, MovesData
 from ....dialects.ir.signature import Signature
@@ -19,7 +21,7 @@ from ....dialects.pd.windows import Slide, slides
 from ....dialects.shapes.dims import Shape, is_static, static
 from ....lowering.decompose.expansions import functions
 from ....lowering.decompose.target import Target
-from ....lowering.rules.rule import Rule, rule
+from ....lowering.rules.rule import ForwardRule, GradientRule
 from ...export.exporter import (
     Exporter,
     amax_with_nan,
@@ -47,6 +49,14 @@ OPS = (Target.MINIMAL.ops - {pd.index_add.name}) | {
 }
 
 
+# For the uses of an op that ONNX lacks, or that ONNX Runtime gets wrong.
+REWRITES = OpTable(ForwardRule)
+REWRITES.register(pd.elementwise_pow)(exact_power)
+REWRITES.register(pd.put_along_axis)(amax_with_nan)
+REWRITES.register(pd.nonzero)(nonzero_of_vector)
+GRADIENT_RULES = OpTable(GradientRule)
+
+
 class OnnxExporter(Exporter):
     SYSTEM = "ONNX"
 
@@ -70,21 +80,21 @@ def onnx_target(signature: Signature) -> Target:
     It has float64 unless the program was decomposed for a target without.
     """
     dtypes = {*signature.dtypes, "int64"} if signature.dtypes else None
-    return Target(OPS | pd.LIBRARY_OPS, dtypes, _GRADIENT_RULES)
+    return Target(OPS | pd.LIBRARY_OPS, dtypes, list(GRADIENT_RULES.values()))
 
 
 def for_onnx(func: FuncOp) -> FuncOp:
     """A copy of a function that has been decomposed for `onnx_target`, in the forms that the writer knows."""
-    return exported(func, onnx_target(Signature.read(func)).changed(rules=_RULES), OnnxExporter)
+    return exported(func, onnx_target(Signature.read(func)).changed(rules=list(REWRITES.values())), OnnxExporter)
 
 
-@rule(pd.erf)
+@REWRITES.register(pd.erf)
 def _erf(x: Tensor) -> Tensor:
     """ONNX Runtime has none for float64."""
     return functions.erf(x) if x.dtype == FLOAT64 else NotImplemented
 
 
-@rule(pd.max)
+@REWRITES.register(pd.max)
 def _max(x: Tensor, axis: Ints, keepdim: bool) -> Tensor:
     """ONNX leaves open what a NaN does to `ReduceMax`."""
     x = never_empty(x, axis)
@@ -94,7 +104,7 @@ def _max(x: Tensor, axis: Ints, keepdim: bool) -> Tensor:
     return pd.where(pd.max(pd.isnan(x).astype("int32"), axis, keepdim) > 0, nan, largest)
 
 
-@rule(pd.argsort)
+@REWRITES.register(pd.argsort)
 def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     """`TopK` is stable, and has no place for NaN. A second sort moves those to their end."""
     if x.dtype not in FLOATS:
@@ -105,7 +115,7 @@ def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     return pd.take_along_axis(x, order, axis), order
 
 
-@rule(pd.strided_slice)
+@REWRITES.register(pd.strided_slice)
 def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     """Going backwards from before the first element, `Slice` starts at that element, where Python takes none."""
     (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
@@ -117,7 +127,7 @@ def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: 
     return pd.strided_slice(backwards, axis, skipped, skipped - length * step, -step).reshape(out.shape)
 
 
-@rule(pd.expand)
+@REWRITES.register(pd.expand)
 def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     """For "keep this size", `Expand` takes 1 in place of -1."""
     if shape == out.shape:
@@ -131,7 +141,7 @@ def _moves(x: Tensor, filter: Tensor, strides: Ints, paddings: Ints, dilations: 
     return slides(x.shape[2:], static(*filter.shape[2:]), strides, paddings, dilations, algorithm)
 
 
-def _plain_convolution(op: Op[Tensor]) -> Rule:
+def _plain_convolution(op: Op[Tensor]) -> Callable[..., object]:
     def convolution(
         input: Tensor,
         filter: Tensor,
@@ -152,7 +162,7 @@ def _plain_convolution(op: Op[Tensor]) -> Rule:
         strides, dilations = tuple(move.stride for move in moves), tuple(move.dilation for move in moves)
         return in_format(op(x, filter, strides, widths, "EXPLICIT", dilations, groups), data_format)
 
-    return rule(op)(convolution)
+    return convolution
 
 
 def _spread(op: Op[Tensor], x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape) -> Tensor:
@@ -165,7 +175,7 @@ def _spread(op: Op[Tensor], x: Tensor, filter: Tensor, moves: list[Slide], group
     return x
 
 
-def _plain_transposed(op: Op[Tensor]) -> Rule:
+def _plain_transposed(op: Op[Tensor]) -> Callable[..., object]:
     def convolution(
         out: ResultType,
         x: Tensor,
@@ -185,10 +195,10 @@ def _plain_transposed(op: Op[Tensor]) -> Rule:
         space = out.shape[1:-1] if data_format.endswith("C") else out.shape[2:]
         return in_format(_spread(op, x, filter, moves, groups, space), data_format)
 
-    return rule(op)(convolution)
+    return convolution
 
 
-def _convolution_gradient(op: Op[Tensor]) -> Rule:
+def _convolution_gradient(op: Op[Tensor]) -> Callable[..., object]:
     def gradients(
         input: Tensor,
         filter: Tensor,
@@ -209,12 +219,11 @@ def _convolution_gradient(op: Op[Tensor]) -> Rule:
         )
         return in_format(dx, data_format), dw
 
-    return rule(op.grad)(gradients)
+    return gradients
 
 
-_GRADIENT_RULES = list(map(_convolution_gradient, CONVOLUTIONS))
-_RULES = [
-    *(exact_power, amax_with_nan, nonzero_of_vector, _erf, _max, _argsort, _strided_slice, _expand),
-    *map(_plain_convolution, CONVOLUTIONS),
-    *map(_plain_transposed, TRANSPOSED),
-]
+for _op in CONVOLUTIONS:
+    REWRITES.register(_op)(_plain_convolution(_op))
+    GRADIENT_RULES.register(_op.grad)(_convolution_gradient(_op))
+for _op in TRANSPOSED:
+    REWRITES.register(_op)(_plain_transposed(_op))

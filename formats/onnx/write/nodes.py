@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -10,9 +10,9 @@ from xdsl.ir import Block, Region, SSAValue
 
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, INT64, DType, read_type
-from ....dialects.core.grad_op import used_parameters
 from ....dialects.core.params import Ints
 from ....dialects.core.schema import Arguments, Schema, flatten
+from ....dialects.core.table import OpFunction, OpTable
 from ....dialects.ir.operation import PdOperation
 from ....dialects.pd.control import IF, SCAN, WHILE
 from ...export.translation import translate
@@ -20,9 +20,9 @@ from .graph import Graph, Type, element_type
 from .legalize import CONVOLUTIONS, TRANSPOSED
 
 SizesOperand: TypeAlias = str | Ints
-F = TypeVar("F", bound=Callable[..., str | list[str]])
-# Each names the op's parameters that it uses, and may ask for the `graph`, and the types of `operands` and `results`.
-WRITERS: dict[Schema, Callable[..., str | list[str]]] = {}
+# Each may also ask for the `graph`, and for the types of the `operands` and the `results`.
+WRITERS = OpTable(OpFunction, extras=["graph", "operands", "results"])
+writes = WRITERS.register
 _SAME_MEANING: dict[Schema, str] = {
     pd.abs: "Abs",
     pd.floor: "Floor",
@@ -54,21 +54,12 @@ def write_block(graph: Graph, block: Block, arguments: Sequence[str]) -> list[st
 def _write_op(graph: Graph, op: PdOperation, args: Arguments) -> list[str]:
     if op.SCHEMA in _SAME_MEANING:
         return [graph.node(_SAME_MEANING[op.SCHEMA], *(args[p.name] for p in op.SCHEMA.params if p.is_tensor))]
-    write = WRITERS[op.SCHEMA]
-    available = args | {"graph": graph, "results": _types(op.results), "operands": _types(op.operands)}
-    return flatten([write(**{name: available[name] for name in used_parameters(op.SCHEMA, write, available)})])
+    written = WRITERS[op.SCHEMA](args, graph=graph, operands=_types(op.operands), results=_types(op.results))
+    return flatten([written])
 
 
 def _types(values: Sequence[SSAValue]) -> list[Type]:
     return [read_type(value.type) for value in values]
-
-
-def writes(*ops: Schema) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        WRITERS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
 
 
 @writes(pd.full)
@@ -145,12 +136,16 @@ def _strided_slice(graph: Graph, x: str, axes: Ints, starts: SizesOperand, ends:
     return graph.node("Slice", x, *map(graph.sizes, (starts, ends, axes, strides)))
 
 
-def _reduction(op: str, graph: Graph, operands: list[Type], x: str, axis: Ints, keepdim: bool) -> str:
-    axes = axis or tuple(range(len(operands[0][0])))
-    return graph.node(op, x, graph.constant(axes), keepdims=int(keepdim)) if axes else x
+def _reduction(name: str) -> Callable[..., str]:
+    def write(graph: Graph, operands: list[Type], x: str, axis: Ints, keepdim: bool) -> str:
+        axes = axis or tuple(range(len(operands[0][0])))
+        return graph.node(name, x, graph.constant(axes), keepdims=int(keepdim)) if axes else x
+
+    return write
 
 
-WRITERS[pd.sum], WRITERS[pd.max] = partial(_reduction, "ReduceSum"), partial(_reduction, "ReduceMax")
+writes(pd.sum)(_reduction("ReduceSum"))
+writes(pd.max)(_reduction("ReduceMax"))
 
 
 @writes(pd.cumsum)

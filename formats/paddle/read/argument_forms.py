@@ -1,70 +1,62 @@
 """Brings the arguments of one of Paddle's ops to our schema, where the two differ."""
 
-from collections.abc import Callable, Collection
-from typing import TypeAlias
-
 import numpy as np
 
 from ....dialects import pd
-from ....dialects.core.schema import Arguments
+from ....dialects.core.grad_op import GradOp
+from ....dialects.core.schema import Arguments, Schema
+from ....dialects.core.table import OpFunction, OpTable
 from ....dialects.core.tensor import Tensor
 from ....dialects.errors import need
 from ....dialects.pd.factorizations import transposed
 from ....dialects.pd.windows import padded_as_paddle_unfolds
 from ..op_forms import OWN_SEED
 
-Adapter: TypeAlias = Callable[[Arguments], None]
-_ADAPTERS: dict[str, Adapter] = {}
+# An adapter changes `args`, which are still as Paddle names them.
+ADAPTERS = OpTable(OpFunction, extras=["args"])
+_adapts = ADAPTERS.register
 # Ours give their gradient to the triangle that they read, and Paddle's share it between the two.
 READ_ONE_TRIANGLE = ("cholesky", "eigh", "eigvalsh")
 
 
-def adapt(name: str, args: Arguments, known: Collection[str]) -> None:
-    """Changes `args` in place. `known` are the names of our op's parameters."""
-    if "reduce_all" not in known and args.pop("reduce_all", False):
+def adapt(op: Schema, args: Arguments) -> None:
+    """Change Paddle's `args`, in place, to those of our `op`."""
+    if "reduce_all" not in op.names and args.pop("reduce_all", False):
         args["axis"] = ()
-    if name.endswith("_grad") and "axis" not in known and args.get("axis") == -1:
+    if isinstance(op, GradOp) and "axis" not in op.names and args.get("axis") == -1:
         del args["axis"]  # on add_grad and its kin, -1 means NumPy's broadcasting
     if "lambda" in args:
         args["threshold"] = args.pop("lambda")
     if OWN_SEED in args:
         args["seed"] = args.pop(OWN_SEED)
-    if name in _ADAPTERS:
-        _ADAPTERS[name](args)
+    if op in ADAPTERS:
+        ADAPTERS[op]({}, args=args)
 
 
-def _adapts(*names: str) -> Callable[[Adapter], Adapter]:
-    def register(adapter: Adapter) -> Adapter:
-        _ADAPTERS.update(dict.fromkeys(names, adapter))
-        return adapter
-
-    return register
-
-
-@_adapts("dropout")
+@_adapts(pd.dropout)
 def _fixed_seed(args: Arguments) -> None:
     need(args.pop("seed_tensor", None) is None, "dropout with its seed in a tensor is not supported")
     args["seed"] = args.get("seed", 0) if args.pop("fix_seed", False) else 0
 
 
-@_adapts("flash_attn")
+@_adapts(pd.flash_attn)
 def _no_seed_tensor(args: Arguments) -> None:
     need(args.pop("fixed_seed_offset", None) is None, "attention with its seed in a tensor is not supported")
 
 
-@_adapts("random")
+@_adapts(pd.random)
 def _bounds(args: Arguments) -> None:
     args["low"], args["high"] = args.pop("from"), args.pop("to")
 
 
-@_adapts("rnn")
+@_adapts(pd.rnn)
 def _zeros_for_missing_biases(args: Arguments) -> None:
     weights = args["weight_list"]
     if len(weights) == 2 * args["num_layers"] * (1 + args["is_bidirec"]):
         args["weight_list"] = weights + [pd.full(weight.shape[:1], 0, weight.dtype) for weight in weights]
 
 
-@_adapts("rnn_grad")
+@_adapts(pd.rnn.grad)
 def _one_list_of_cotangents(args: Arguments) -> None:
     need(args["is_test"] or not args["dropout_prob"], "its dropout masks are not saved; use vjp on the forward op")
     args["g"] = [args["g"], *args.pop("state_grad")]
@@ -74,28 +66,28 @@ def symmetric_part(x: Tensor) -> Tensor:
     return (x + transposed(x)) * 0.5
 
 
-@_adapts(*READ_ONE_TRIANGLE)
+@_adapts(*(pd.OPS[f"pd.{name}"] for name in READ_ONE_TRIANGLE))
 def _symmetric_gradient(args: Arguments) -> None:
     value = pd.share_data(args["x"])
     args["x"] = value + symmetric_part(args["x"] - value)
 
 
-@_adapts("cholesky_grad")
+@_adapts(pd.cholesky.grad)
 def _matrix_from_factor(args: Arguments) -> None:
     args["x"] = pd.matmul(args["out"], args["out"], args["upper"], not args["upper"])
 
 
-@_adapts("eigh_grad")
+@_adapts(pd.eigh.grad)
 def _matrix_from_spectrum(args: Arguments) -> None:
     args["x"] = (args["vectors"] * args["values"][..., None, :]) @ transposed(args["vectors"])
 
 
-@_adapts("crop_grad")
+@_adapts(pd.crop.grad)
 def _shape_from_cotangent(args: Arguments) -> None:
     args["shape"] = args["g"].shape
 
 
-@_adapts("adam", "adamw")
+@_adapts(pd.adam, pd.adamw)
 def _coefficients_in_float32(args: Arguments) -> None:
     """Paddle passes them as float32 tensors."""
     del args["lazy_mode"], args["min_row_size_to_use_multithread"]  # for sparse gradients
@@ -104,23 +96,23 @@ def _coefficients_in_float32(args: Arguments) -> None:
             args[name] = float(np.float32(args[name]))
 
 
-@_adapts("unfold")
+@_adapts(pd.unfold)
 def _paddles_padding(args: Arguments) -> None:
     args["x"] = padded_as_paddle_unfolds(**args)
 
 
-@_adapts("set_value_grad")
+@_adapts(pd.set_value.grad)
 def _needs_its_slice(args: Arguments) -> None:
     need("starts" in args, "Paddle saves it without its slice, so it is wrong; use vjp on the forward program")
 
 
-@_adapts("bilinear_grad")
+@_adapts(pd.bilinear.grad)
 def _any_bias(args: Arguments) -> None:
     """The gradient of the bias does not depend on its values."""
     args["bias"] = pd.full([1, args["weight"].shape[0]], 0, args["g"].dtype)
 
 
-@_adapts("sum_grad")
+@_adapts(pd.sum.grad)
 def _dtype_from_cotangent(args: Arguments) -> None:
     if args["g"].dtype != args["x"].dtype:
         args["dtype"] = args["g"].dtype

@@ -65,7 +65,7 @@ def call(op: Schema, record: Record, values: Values) -> list[Value]:
     """The op's results, in Paddle's order. Those at the end that only Paddle's kernels use may be missing."""
     operands = named_operands(op, record)
     args = attributes_of(record) | operand_values(op, operands, values)
-    adapt(op.name.removeprefix("pd."), args, op.names)
+    adapt(op, args)
 
     def take_declared_sizes() -> None:
         for name, id in operands.items():

@@ -56,7 +56,7 @@ def derived(record: Record, values: Values) -> list[Value]:
     names = (_DOUBLE[name][0] if order == 2 else _TRIPLE[name]).split()
     operands = {key: id for key, id in zip(names, record.operands, strict=False) if key != "_"}
     args = attributes_of(record) | operand_values(op, operands, values)
-    adapt(f"{name}_grad", args, op.names)
+    adapt(op, args)
 
     def second_order(args: Arguments) -> Gradients:
         args = _completed(op, args)

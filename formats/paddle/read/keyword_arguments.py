@@ -60,7 +60,7 @@ def _implied_types(op: GradOp, record: Record, types: dict[int, Result]) -> dict
         known = dict.fromkeys(slots[:1], replace(g, shape=(-1,) * len(g.shape))) | {"out": g} | known
     with suppress(Error), Handler(facts := Facts()) as inference:
         args = attributes_of(record)
-        adapt(forward.name.removeprefix("pd."), args, forward.names)
+        adapt(forward, args)
         for name, each in known.items():
             shape = tuple(facts.fresh() if size < 0 else size for size in each.shape or ())
             args[name] = inference.tensor(ResultType(shape, each.dtype))

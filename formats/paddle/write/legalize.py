@@ -1,6 +1,6 @@
 """Rewrites primitives into those uses of them for which Paddle's CPU kernels give our values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import copysign, inf, isnan, log, prod
 
@@ -12,7 +12,8 @@ from ....dialects.core.control import SymbolScope, bodies_of
 from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, MAX_PLAIN_SUM, DType
 from ....dialects.core.handler import ResultType, current
 from ....dialects.core.params import BodyFunction, Ints
-from ....dialects.core.schema import Call, Schema, widen
+from ....dialects.core.schema import Call, widen
+from ....dialects.core.table import OpTable
 from ....dialects.core.tensor import Tensor
 from ....dialects.core.traits import HasBodies
 from ....dialects.errors import need
@@ -25,7 +26,7 @@ from ....dialects.shapes.dims import Dim, Shape, is_static
 from ....lowering.decompose.expansions import movement as expansions
 from ....lowering.decompose.expansions.registry import precisely
 from ....lowering.decompose.target import PRIMITIVE, Target
-from ....lowering.rules.rule import Rule, rule
+from ....lowering.rules.rule import ForwardRule
 from ...export.exporter import (
     Exporter,
     amax_with_nan,
@@ -39,7 +40,6 @@ from ...export.exporter import (
 MAX_AXES, MAX_SLICED_AXES = 9, 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
 _TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal, pd.full, pd.assign_value}
-_RULES: list[Rule] = [exact_power, amax_with_nan, nonzero_of_vector, max_of_something]
 # The composites that can be written whole, each with its grad op, and the primitives whose grad ops can.
 _WITH_GRAD_OPS = (
     *(pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.gelu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus),
@@ -48,9 +48,12 @@ _WITH_GRAD_OPS = (
 )
 WRITTEN_WHOLE = frozenset(pd.with_grad_ops(_WITH_GRAD_OPS)) | {pd.layer_norm.name}
 
-
-def _rewrites(op: Schema) -> Callable[[Callable[..., object]], None]:
-    return lambda function: _RULES.append(rule(op)(function))
+# For the uses of an op that Paddle's kernel refuses or gets wrong.
+REWRITES = OpTable(ForwardRule)
+REWRITES.register(pd.elementwise_pow)(exact_power)
+REWRITES.register(pd.put_along_axis)(amax_with_nan)
+REWRITES.register(pd.nonzero)(nonzero_of_vector)
+REWRITES.register(pd.max)(max_of_something)
 
 
 class PaddleExporter(Exporter):
@@ -120,7 +123,7 @@ def paddle_target(target: Target) -> Target:
     """What of a target Paddle's files can hold. Its shapes and indices are int64 whatever the target says."""
     dtypes = None if target.dtypes is None else {*target.dtypes, "int64"}
     ops = target.ops & (PRIMITIVE.ops | WRITTEN_WHOLE)
-    return Target(ops, dtypes, [rule for rule in _RULES if rule.op.name in ops])
+    return Target(ops, dtypes, [rule for op, rule in REWRITES.items() if op.name in ops])
 
 
 def for_paddle(func: FuncOp) -> FuncOp:
@@ -153,16 +156,16 @@ def _rounded(values: Sequence[float], dtype: DType) -> list[float]:
         return np.asarray(values).astype(dtype).astype(FLOAT64 if dtype in FLOATS else INT64).tolist()
 
 
-@_rewrites(pd.full)
-def _full(out: ResultType, shape: Shape, value: float, dtype: DType) -> Tensor:
+@REWRITES.register(pd.full)
+def _full(shape: Shape, value: float, dtype: DType) -> Tensor:
     (value,) = _rounded([value], dtype)
     if _is_unsavable(value) or float(value) != value or value == -(2**63):  # it is saved as a float64
         return pd.expand(pd.assign_value([], dtype, [value]), shape)
     return pd.full(shape, value, dtype)
 
 
-@_rewrites(pd.assign_value)
-def _assign_value(out: ResultType, shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
+@REWRITES.register(pd.assign_value)
+def _assign_value(shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
     values, wide = _rounded(values, dtype), four_bytes(dtype)
     if not values and dtype != INT64:
         return pd.full(shape, 0, dtype)
@@ -183,23 +186,23 @@ def _expanded(shape: Shape, *operands: Tensor) -> list[Tensor]:
     return [each if each.shape == shape else pd.expand(each, shape) for each in operands]
 
 
-@_rewrites(pd.where)
+@REWRITES.register(pd.where)
 def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return pd.where(*_expanded(out.shape, condition, x, y))
 
 
-@_rewrites(pd.atan2)
+@REWRITES.register(pd.atan2)
 def _atan2(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
     return pd.atan2(*_expanded(out.shape, x, y))
 
 
-@_rewrites(pd.equal)
-def _equal(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
+@REWRITES.register(pd.equal)
+def _equal(x: Tensor, y: Tensor) -> Tensor:
     """Paddle takes floats within 1e-15 of each other for equal."""
     return pd.where(x <= y, y <= x, x <= y) if x.dtype in FLOATS else NotImplemented
 
 
-@_rewrites(pd.exp)
+@REWRITES.register(pd.exp)
 def _exp(out: ResultType, x: Tensor) -> Tensor:
     """Paddle's stops just under the smallest normal number and is never 0, even at -inf. Its square underflows."""
     x = x.astype(four_bytes(x.dtype))
@@ -207,7 +210,7 @@ def _exp(out: ResultType, x: Tensor) -> Tensor:
     return pd.where(x < log(np.finfo(x.dtype).tiny), root * root, pd.exp(x)).astype(out.dtype)
 
 
-@_rewrites(pd.logcumsumexp)
+@REWRITES.register(pd.logcumsumexp)
 def _logcumsumexp(out: ResultType, x: Tensor, axis: int) -> Tensor:
     """Paddle starts from the lowest finite number, forgets a NaN, and makes one of two infinities."""
     x = precisely(widen(x))
@@ -218,7 +221,7 @@ def _logcumsumexp(out: ResultType, x: Tensor, axis: int) -> Tensor:
     return pd.where(others == 0, sums, others).astype(out.dtype)
 
 
-@_rewrites(pd.matmul)
+@REWRITES.register(pd.matmul)
 def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """Paddle takes the batch dims from the operand of the higher rank alone, and may then write out of bounds."""
     if min(x.ndim, y.ndim) == 2:
@@ -228,7 +231,7 @@ def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_
     return pd.matmul(x, y, transpose_x, transpose_y)
 
 
-@_rewrites(pd.strided_slice)
+@REWRITES.register(pd.strided_slice)
 def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     if x.ndim <= MAX_SLICED_AXES:
         return NotImplemented
@@ -237,7 +240,7 @@ def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], starts: Shape, 
     return pd.strided_slice(merged, 1, starts, ends, strides).reshape(out.shape)
 
 
-@_rewrites(pd.unfold)
+@REWRITES.register(pd.unfold)
 def _unfold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Tensor:
     """Paddle's needs floats, and an image with a window in it."""
     moves, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
@@ -253,7 +256,7 @@ def _unfold(out: ResultType, x: Tensor, kernel_sizes: Ints, strides: Ints, paddi
     return with_spare[:, :, :-1, :-1].reshape(out.shape)
 
 
-@_rewrites(pd.fold)
+@REWRITES.register(pd.fold)
 def _fold(
     out: ResultType, x: Tensor, output_sizes: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Tensor:
@@ -271,23 +274,23 @@ def _mirrored(x: Tensor) -> Tensor:
     return pd.where(positions(size, 0, 2) >= positions(size), x, transposed(x))
 
 
-@_rewrites(pd.cholesky)
+@REWRITES.register(pd.cholesky)
 def _cholesky(x: Tensor) -> Tensor:
     return pd.cholesky(_mirrored(x))
 
 
-@_rewrites(pd.eigh)
+@REWRITES.register(pd.eigh)
 def _eigh(x: Tensor) -> tuple[Tensor, ...]:
     return pd.eigh(_mirrored(x))
 
 
-@_rewrites(pd.solve)
+@REWRITES.register(pd.solve)
 def _solve(x: Tensor, y: Tensor) -> Tensor:
     """Paddle takes a `y` with one axis fewer than `x` for vectors, if the sizes happen to allow that."""
     return pd.solve(x, y[None]) if y.ndim == x.ndim - 1 else NotImplemented
 
 
-@_rewrites(pd.slogdet_v2)
+@REWRITES.register(pd.slogdet_v2)
 def _slogdet(x: Tensor) -> tuple[Tensor, Tensor]:
     """Paddle takes the logarithm of the determinant, which overflows. Each swap of two rows changes the sign."""
     factors, pivots = pd.lu(x)

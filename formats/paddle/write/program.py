@@ -12,6 +12,7 @@ from ....dialects.pd.control import SCAN
 from ....lowering.transforms.call_check import call_check
 from ..json_writer import write_json
 from ..notes import as_notes
+from . import control, ops  # noqa: F401  # each fills the table of writers
 from .legalize import for_paddle
 from .writer import PaddleWriter
 

@@ -1,17 +1,15 @@
 """How an expansion is declared, and how it asks what the target has."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, cast
 
 from ....dialects.core.dtypes import FLOAT64, FLOATS, widened
 from ....dialects.core.handler import ResultType, current
 from ....dialects.core.schema import Call, Schema, widen
+from ....dialects.core.table import OpTable
 from ....dialects.core.tensor import Tensor
 from ....dialects.core.traits import Generates, KeepsHalves
 from ...rules.rule import ForwardRule
 from ..target import Target
-
-F = TypeVar("F", bound=Callable[..., object])
 
 
 class ExpansionRule(ForwardRule):
@@ -24,17 +22,8 @@ class ExpansionRule(ForwardRule):
         return results and [result.astype(typed.dtype) for result, typed in zip(results, types, strict=True)]
 
 
-EXPANSIONS: dict[Schema, ExpansionRule] = {}
-
-
-def expands(op: Schema) -> Callable[[F], F]:
-    """The function names the op's parameters that it uses, and may pass with `NotImplemented`."""
-
-    def register(function: F) -> F:
-        EXPANSIONS[op] = ExpansionRule(op, function)
-        return function
-
-    return register
+EXPANSIONS = OpTable(ExpansionRule)
+expands = EXPANSIONS.register
 
 
 class _Targeted(Protocol):

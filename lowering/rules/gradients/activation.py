@@ -4,7 +4,7 @@ from types import NotImplementedType
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.activation import normal_cdf
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.relu.grad)

@@ -2,7 +2,7 @@
 
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.add.grad)

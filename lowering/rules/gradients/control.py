@@ -7,7 +7,7 @@ from ....dialects.core.params import Body, Ints
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.control import IF, SCAN, WHILE, emit_if, emit_while
 from ..reverse_scan import ScanGradient, body_vjp
-from ..rule import rule
+from .registry import rule
 
 
 @rule(IF.grad)

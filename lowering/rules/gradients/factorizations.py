@@ -15,7 +15,7 @@ from ....dialects.pd.factorizations import transposed as t
 from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import narrow
 from ....dialects.shapes.dims import Dim, smallest
-from ..rule import rule
+from .registry import rule
 
 
 def _lower_half(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 from ....dialects import pd
 from ....dialects.core.tape import zeros_like
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.fft.grad)

@@ -2,7 +2,7 @@ from ....dialects import pd
 from ....dialects.core.params import Axis, ShapeOf
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.ranges import positions
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.take_along_axis.grad)

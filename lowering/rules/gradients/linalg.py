@@ -2,7 +2,7 @@ from math import prod
 
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 def _as_matrix(x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.where.grad)

@@ -1,7 +1,7 @@
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.loss import bce_logs
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.bce_loss.grad)

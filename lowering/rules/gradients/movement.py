@@ -3,7 +3,7 @@
 from ....dialects import pd
 from ....dialects.core.params import Axis, Ints, ShapeOf
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.reshape.grad)

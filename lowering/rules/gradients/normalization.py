@@ -14,7 +14,7 @@ from ....dialects.pd.normalization import (
     trailing_axes,
     uses_batch_statistics,
 )
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.softmax.grad)

@@ -2,7 +2,7 @@ from ....dialects import pd
 from ....dialects.core.params import Axis
 from ....dialects.core.tape import zeros_like
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.argsort.grad)

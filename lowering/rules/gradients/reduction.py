@@ -3,7 +3,7 @@ from ....dialects.core.dtypes import FLOAT64
 from ....dialects.core.params import Axes, ShapeOf
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.reduction import as_rows, reduced
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.sum.grad)

@@ -2,7 +2,7 @@ from ....dialects import pd
 from ....dialects.core.params import Scalar
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.sampling import dropped
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.dropout.grad)

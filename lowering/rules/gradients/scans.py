@@ -6,7 +6,7 @@ from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT64
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.slicing import narrow
-from ..rule import rule
+from .registry import rule
 
 STEEP = 1500  # exp(-STEEP) times the largest float64 is 0
 

@@ -4,7 +4,7 @@ from ....dialects.core.tensor import Tensor
 from ....dialects.pd.constraints import replaced
 from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import slice_extent
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.split.grad)

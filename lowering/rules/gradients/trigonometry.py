@@ -1,7 +1,7 @@
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.trigonometry import hypotenuse, other_leg
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.sinh.grad)

@@ -2,7 +2,7 @@ import math
 
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.exp.grad)

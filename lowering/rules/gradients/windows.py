@@ -1,7 +1,7 @@
 from ....dialects import pd
 from ....dialects.core.params import Ints, ShapeOf
 from ....dialects.core.tensor import Tensor
-from ..rule import rule
+from .registry import rule
 
 
 @rule(pd.unfold.grad)
