@@ -42,7 +42,8 @@ class Trace:
 
     def weight(self, argument: Argument, array: Array | None) -> Tensor:
         """Programs share a weight if they hold the same array under its name. A later call sees an earlier update."""
-        name, signature = argument.name, self.tracer.signature
+        name = argument.name
+        signature = self.tracer.signature
         if name not in self.weights:
             is_free = all(each.name != name for each in signature.inputs)
             need(is_free, f"an input and a weight are both named {printable(name)!r}; give the input another name")

@@ -70,7 +70,8 @@ def check(
 
     if against is not None:
         need(wrt is None and not rules and not keep, "against compares two programs as they are: no wrt, rules or keep")
-        program = program if target is None else transforms.decompose(program, target=target)
+        if target is not None:
+            program = transforms.decompose(program, target=target)
         if isinstance(against, Program):
             shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
             reference = Runner("program", program.module, shared)
@@ -120,12 +121,15 @@ def _without_rounding(target: Target, program: Program) -> Target:
 
 
 def with_gradients(program: Program, wrt: Names | None, rules: Sequence[Rule] = ()) -> Program:
-    return vjp(program, wrt, rules=rules) if wrt is not None or _is_forward(program) else program
+    if wrt is not None or _is_forward(program):
+        return vjp(program, wrt, rules=rules)
+    return program
 
 
 def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
     """For the weights that no program has. Buffers are positive, since they may be variances."""
-    rng, given = np.random.default_rng(seed), {name for program in programs for name in program.parameters}
+    rng = np.random.default_rng(seed)
+    given = {name for program in programs for name in program.parameters}
     drawn: dict[str, Array] = {}
     for weight in (weight for program in programs for weight in program.signature.weights):
         if weight.name not in given:
@@ -136,7 +140,8 @@ def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
 
 def _is_forward(program: Program) -> bool:
     """Whether it has something to differentiate, and no gradients yet."""
-    func, signature = main_function(program.module), program.signature
+    func = main_function(program.module)
+    signature = program.signature
     has_gradients = signature.gradients or any(op.name.endswith("_grad") for op in func.body.ops)
     takes = any(argument.dtype in FLOATS and argument.role != "buffer" for argument in signature.arguments)
     return not has_gradients and takes and any(read_type(type)[1] in FLOATS for type in func.function_type.outputs)

@@ -37,7 +37,8 @@ class CompiledProgram(Program):
             op.name.removesuffix("_grad") not in pd.OPS for op in program.module.walk() if isinstance(op, PdOperation)
         )
         self._source = in_primitives(program) if has_own_ops else program
-        self.weights, self._threads = program.weights, threads
+        self.weights = program.weights
+        self._threads = threads
         host = cpu.host()
 
         def build() -> tuple[Signature, compiler.Compilation]:
@@ -87,7 +88,9 @@ class CompiledProgram(Program):
         if run := self._shortcuts.get(layouts):
             try:
                 results = run([*arrays, _as_word(seed)])
-                return results[0] if len(results) == 1 else tuple(results)
+                if len(results) == 1:
+                    return results[0]
+                return tuple(results)
             except (NeedsInterpreter, MemoryError):
                 pass  # the long way explains it
         returned = super().__call__(*args, seed=seed)

@@ -27,7 +27,8 @@ class _Flat:
     """A call of a user's function, seen as a list of tensors in and a list out."""
 
     def __init__(self, function: TensorFunction, arguments: Sequence[object], chosen: object, what: str = "wrt"):
-        self.function, self.arguments = function, list(arguments)
+        self.function = function
+        self.arguments = list(arguments)
         parts = [[lift(x) for x in leaves(argument)] for argument in arguments]
         self.inputs = [x for part in parts for x in part]
         if chosen is None:
@@ -48,7 +49,9 @@ class _Flat:
     def results(self, tensors: Sequence[Tensor]) -> list[object]:
         """As the function returned them, and in a list even if there is one."""
         rebuilt = like(self.returned, tensors)
-        return list(rebuilt) if isinstance(rebuilt, list | tuple) else [rebuilt]
+        if isinstance(rebuilt, list | tuple):
+            return list(rebuilt)
+        return [rebuilt]
 
     def by_argument(self, tensors: Sequence[Tensor]) -> list[object]:
         """One tensor for each of `places`, in the form of the chosen arguments."""
@@ -56,7 +59,10 @@ class _Flat:
 
 
 def _positions(given: object, count: int, what: str) -> list[int]:
-    listed = list(given) if isinstance(given, list | tuple | range) else [given]
+    if isinstance(given, list | tuple | range):
+        listed = list(given)
+    else:
+        listed = [given]
     positions = [position for position in listed if type(position) is int and 0 <= position < count]
     need(listed, f"{what}: the function is given no argument that it could name")
     if len(set(positions)) != len(listed):
@@ -67,7 +73,9 @@ def _positions(given: object, count: int, what: str) -> list[int]:
 
 
 def _bare(results: Sequence[object]) -> object:
-    return results[0] if len(results) == 1 else tuple(results)
+    if len(results) == 1:
+        return results[0]
+    return tuple(results)
 
 
 def value_and_grad(
@@ -113,7 +121,8 @@ def jvp(function: TensorFunction, wrt: object) -> TensorFunction:
     def transformed(*arguments: object) -> object:
         count = _arity(function)
         flat = _Flat(function, arguments[:count], wrt)
-        wanted, given = outline([arguments[position] for position in flat.chosen]), outline(arguments[count:])
+        wanted = outline([arguments[position] for position in flat.chosen])
+        given = outline(arguments[count:])
         need(wanted == given, f"the tangents must be {wanted}, not {given}")
         tangents = [
             lift(t, flat.inputs[place]) for t, place in zip(leaves(arguments[count:]), flat.places, strict=True)

@@ -126,7 +126,8 @@ def qualify(folder: Path, back_end: Callable[..., object]) -> dict[str, Score]:
     cases = _read_index(folder)
     with progress_bar("qualify", len(cases), "program") as bar:
         for case in cases:
-            program, arrays = load(folder / f"{case.name}.mlir"), read_arrays(folder / f"{case.name}.npz")
+            program = load(folder / f"{case.name}.mlir")
+            arrays = read_arrays(folder / f"{case.name}.npz")
             score = scores.setdefault(case.op, Score())
             for run in range(case.runs):
                 with reading(folder / f"{case.name}.npz"):

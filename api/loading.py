@@ -30,7 +30,8 @@ Dims = Mapping[str, Sequence[int | str | None]]
 
 
 def read_module(text: str, dims: Dims | None, training: bool, ops: Ops, *, is_json: bool) -> ModuleOp:
-    dims = dict(dims) if isinstance(dims, Mapping) else dims
+    if isinstance(dims, Mapping):
+        dims = dict(dims)
     supplied = by_paddle_name(ops)
     if not training and (source := written_source(text)):
         return parse_module(source, (), dims)
@@ -84,7 +85,9 @@ def load(
 
 
 def _read_weights(path: Path, declared: Sequence[Argument]) -> dict[str, Array]:
-    return read_combined(path, declared) if is_combined(path) else read_weights(path, declared)
+    if is_combined(path):
+        return read_combined(path, declared)
+    return read_weights(path, declared)
 
 
 def _version(file: Path) -> tuple[int, int] | None:

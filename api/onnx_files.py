@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def save_onnx(program: Program, file: Path) -> None:
     """Weights that would take the model past 2 GB go to a second file, `NAME.onnx.data`."""
-    model, weights = _model(program), program.checked_weights()
+    model = _model(program)
+    weights = program.checked_weights()
     from ..formats.onnx.write import model as exporter  # an optional dependency
 
     data = real(file).with_name(f"{real(file).name}.data")
@@ -33,7 +34,8 @@ def save_onnx(program: Program, file: Path) -> None:
 
 
 def onnx_text(program: Program) -> str:
-    model, weights = _model(program), program.checked_weights()
+    model = _model(program)
+    weights = program.checked_weights()
     from ..formats.onnx.write import model as exporter  # an optional dependency
 
     need(

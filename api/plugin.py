@@ -73,11 +73,15 @@ def _named_output() -> str | None:
     parser = ArgumentParser(add_help=False)
     parser.add_argument("-o", "--output-file")
     name = parser.parse_known_args()[0].output_file
-    return name if name and name.endswith(".onnx") else None
+    if name and name.endswith(".onnx"):
+        return name
+    return None
 
 
 def _source(module: ModuleOp) -> str | None:
-    return module.location.desc.data if isinstance(module.location, NameLoc) else None
+    if not isinstance(module.location, NameLoc):
+        return None
+    return module.location.desc.data
 
 
 @dataclass(frozen=True)

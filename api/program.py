@@ -93,9 +93,12 @@ class Program:
         """
         if any(type(value) in (Tensor, Expr) for value in (*args, *named.values())):
             need(seed == 0, "in a trace, a program draws from the seed of the traced program's call")
-            func, arguments = main_function(self.module), self.checker.in_order(args, named)
+            func = main_function(self.module)
+            arguments = self.checker.in_order(args, named)
             results = call_in_trace(func, self.signature, arguments, self.parameters)
-            return results[0] if len(results) == 1 else tuple(results)
+            if len(results) == 1:
+                return results[0]
+            return tuple(results)
         need(hasattr(seed, "__index__"), "seed must be an integer")
         self._need_weights()
         try:
@@ -103,7 +106,9 @@ class Program:
             results = self.run(arrays, sizes, int(seed))
         except MemoryError as error:
             raise Error(f"out of memory: {error}".removesuffix(": ")) from None
-        return results[0] if len(results) == 1 else tuple(results)
+        if len(results) == 1:
+            return results[0]
+        return tuple(results)
 
     def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         return detached(self.executable(arrays, Eager(seed)), arrays, self.signature.saved)
@@ -113,7 +118,8 @@ class Program:
         return frozenset(weight.name for weight in self.signature.weights)
 
     def _need_weights(self) -> None:
-        given, names = self.parameters.keys(), self._weight_names
+        given = self.parameters.keys()
+        names = self._weight_names
         if given == names:
             return
         if self.weights.missing_file and not names <= given:
@@ -128,7 +134,8 @@ class Program:
     def with_prefix(self, prefix: str) -> "Program":
         """The same program, with `prefix` before the name of each weight. The arrays are shared."""
         need(isinstance(prefix, str) and prefix, "the prefix must be a string that is not empty")
-        module, names = self.module.clone(), {name: prefix + name for name in self._weight_names}
+        module = self.module.clone()
+        names = {name: prefix + name for name in self._weight_names}
         self.signature.renamed(names).write(main_function(module))
         program = Program(module)
         program.weights = Weights(
@@ -182,7 +189,8 @@ class Program:
 
     def __repr__(self) -> str:
         func = main_function(self.module)
-        inputs, outputs = ", ".join(map(str, self.signature.inputs)), len(func.function_type.outputs)
+        inputs = ", ".join(map(str, self.signature.inputs))
+        outputs = len(func.function_type.outputs)
         return f"<Program ({inputs}) -> {outputs} results, {len(func.body.ops) - 1} ops>"
 
 

@@ -53,7 +53,10 @@ def prove(
         if is_core(module) and not rules:
             return module
         # A special function stays whole, unless a rule might rewrite an op in its series.
-        target = PRIMITIVE if rules and forward_rules else Target(MEANINGS.keys() | PRIMITIVE.ops)
+        if rules and forward_rules:
+            target = PRIMITIVE
+        else:
+            target = Target(MEANINGS.keys() | PRIMITIVE.ops)
         return decompose(Program(module), target=target, rules=rules).module
 
     with progress_bar("prove", None, "case") as bar:

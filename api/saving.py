@@ -42,7 +42,8 @@ def save(program: Program, path: PathLike, *, target: TargetLike | None = None) 
 
 
 def _write_with_weights(program: Program, file: Path, write_program: Writer) -> None:
-    weights, for_paddle = weights_to_write(file), file.suffix == ".json"
+    weights = weights_to_write(file)
+    for_paddle = file.suffix == ".json"
     finish_pair(file, weights)
     has_weights = bool(program.signature.weights)
     if has_weights and (program.parameters or for_paddle):  # Paddle cannot open a program without its weights
@@ -107,4 +108,6 @@ def _is_only_owner(file: Path, weights: Path) -> bool:
         programs = (name.with_suffix(suffix) for suffix in ("", ".json", ".mlir", ".pir.txt", ".pdmodel"))
         owners |= {each.resolve() for each in programs if os.path.isfile(each) and weights_beside(each) == name}
     is_named_for_file = file.suffix == ".mlir"  # as `m.mlir.pdiparams` is
-    return owners == {file.resolve()} if owners else is_named_for_file
+    if not owners:
+        return is_named_for_file
+    return owners == {file.resolve()}

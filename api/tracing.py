@@ -40,7 +40,10 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
     gathered = Trace(tracer)
     with gathered.active():
         results = wrap_user_code(function)(*tracer.inputs)
-        results = list(results) if isinstance(results, tuple | list) else [results]
+        if isinstance(results, tuple | list):
+            results = list(results)
+        else:
+            results = [results]
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))
         tracer.finish([*map(lift, results), *gathered.updates.values()])

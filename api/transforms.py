@@ -49,7 +49,10 @@ def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Progra
 
 
 def name_list(names: object, what: str) -> list[str]:
-    listed = list(names) if isinstance(names, list | tuple | set | frozenset | dict) else [names]
+    if isinstance(names, list | tuple | set | frozenset | dict):
+        listed = list(names)
+    else:
+        listed = [names]
     need(all(isinstance(name, str) for name in listed), f"{what} must hold names, not {names!r:.60}")
     return list(map(str, listed))
 
@@ -68,7 +71,9 @@ def _function(function: TensorFunction, rules: Sequence[Rule] = ()) -> TensorFun
 
 def _names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None:
     """With Paddle's names in place of those such as `fc.weight`."""
-    return None if wrt is None else [program.weights.aliases.get(name, name) for name in name_list(wrt, what)]
+    if wrt is None:
+        return None
+    return [program.weights.aliases.get(name, name) for name in name_list(wrt, what)]
 
 
 @entry_point
@@ -205,7 +210,9 @@ def target_for(program: Program, keep: Names, rules: Sequence[Rule], target: Tar
 
 def in_primitives(program: Program) -> Program:
     """The program itself, if there is nothing to decompose."""
-    return program if decomposition.is_legal(program.module, PRIMITIVE) else decompose(program)
+    if decomposition.is_legal(program.module, PRIMITIVE):
+        return program
+    return decompose(program)
 
 
 def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program]:
@@ -219,6 +226,7 @@ def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program
     backward = forward.derive(*modules)
     if program.signature.lacks or program.signature.dtypes:  # the halves pass sizes, which takes some more ops
         target = Target.recorded(program.signature)
-        forward, backward = decompose(forward, target=target), decompose(backward, target=target)
+        forward = decompose(forward, target=target)
+        backward = decompose(backward, target=target)
     backward.weights = forward.weights
     return forward, backward

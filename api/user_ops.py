@@ -36,7 +36,8 @@ class UserOp(Op[R]):
 
     @entry_point
     def __call__(self, *args: object, **kwargs: object) -> R:
-        call, streams = self.bind(*args, **kwargs), current_streams()
+        call = self.bind(*args, **kwargs)
+        streams = current_streams()
         if streams and is_unseeded(call.args[BODY_SEED]) and self._draws(call):
             call.args[BODY_SEED] = streams.next()
         return self._packed(current().run(call))
@@ -88,7 +89,8 @@ def op(function: Any = None, /, *, name: str | None = None, results: str = "out"
 
 def _declared(function: Any, name: str | None, results: str, broadcasts: bool) -> Op[object]:
     need(inspect.isfunction(function), f"pdx.op decorates a function, not {function!r:.40}; options go by keyword")
-    name = f"user.{function.__name__}" if name is None else name
+    if name is None:
+        name = f"user.{function.__name__}"
     with error_prefix(f"op {name}"):
         need(re.fullmatch(rf"{_WORD}\.{_WORD}", str(name)), "a name is two ASCII words, such as mylib.mish")
         need(name.partition(".")[0] not in _OUR_DIALECTS, f"{', '.join(_OUR_DIALECTS)} are taken; use another prefix")
@@ -128,10 +130,8 @@ def rule(op: Schema) -> Callable[[Callable[..., object]], Rule]:
 
     def decorate(function: Callable[..., object]) -> Rule:
         need(callable(function), f"{function!r:.40} is not a plain function")
-        return (
-            GradientRule(op, wrap_user_code(function))
-            if isinstance(op, GradOp)
-            else ForwardRule(op, wrap_user_code(function))
-        )
+        if isinstance(op, GradOp):
+            return GradientRule(op, wrap_user_code(function))
+        return ForwardRule(op, wrap_user_code(function))
 
     return decorate

@@ -16,7 +16,8 @@ class OpError(Error):
 
     def __init__(self, where: str, reason: str):
         super().__init__(where, reason)
-        self.where, self.reason = where, reason
+        self.where = where
+        self.reason = reason
 
     def __str__(self) -> str:
         return ": ".join(self.args)
@@ -68,6 +69,10 @@ def suggest(name: object, names: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = [printable(str(each)) for each in names]
     if len(names) <= 8:
-        return f"the choices are {', '.join(names)}" if names else "there is none to choose from"
+        if not names:
+            return "there is none to choose from"
+        return f"the choices are {', '.join(names)}"
     close = get_close_matches(str(name), names)
-    return f"did you mean {' or '.join(close)}?" if close else f"the choices begin with {', '.join(names[:6])}"
+    if close:
+        return f"did you mean {' or '.join(close)}?"
+    return f"the choices begin with {', '.join(names[:6])}"

@@ -36,9 +36,13 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def _read_array(file: IO[bytes], entry: zipfile.ZipInfo) -> Array:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    if npy.read_magic(file) == (1, 0):
+        read_header = npy.read_array_header_1_0
+    else:
+        read_header = npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
-    name, size = repr(entry.filename[:60]), prod(shape) * dtype.itemsize
+    name = repr(entry.filename[:60])
+    size = prod(shape) * dtype.itemsize
     need(not dtype.hasobject, f"{name} holds pickled objects, which are never read")
     need(size <= min(entry.file_size, MAX_ARRAY_BYTES), f"{name} claims {size} bytes, more than it holds or may hold")
     file.seek(0)

@@ -24,7 +24,9 @@ from ..dialects.shapes.dims import depends_on_data, is_symbol
 from ..lowering.analysis.dataflow import downstream, needed, operands
 from ..lowering.transforms.remat import saved_tensors
 
-FORWARD, BACKWARD, SAVED = "#d6e6fa", "#fde3c8", "#2e7d32"
+FORWARD = "#d6e6fa"
+BACKWARD = "#fde3c8"
+SAVED = "#2e7d32"
 PATIENCE = 120  # seconds; the time that a layout takes grows steeply with the graph
 MAX_LABEL_LENGTH = 60
 MAX_EDGE_LENGTH = 25  # in ops
@@ -65,7 +67,9 @@ def _inlined(tensor: Tensor) -> str | None:
         return None
     if tensor.elements is not None:
         return str(tensor.elements.tolist())
-    return f"{tensor.source.args['value']:g}" if tensor.source.op is pd.full and tensor.shape == () else None
+    if tensor.source.op is pd.full and tensor.shape == ():
+        return f"{tensor.source.args['value']:g}"
+    return None
 
 
 def _attributes(call: Call) -> list[str]:
@@ -82,7 +86,8 @@ def _attributes(call: Call) -> list[str]:
 
 def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[Tensor], set[Tensor]]:
     """The values of the backward pass, and those that are saved for it."""
-    signature, steps = analysis.signature, analysis.steps
+    signature = analysis.signature
+    steps = analysis.steps
     outputs = [tensor for index, tensor in enumerate(analysis.outputs) if index not in signature.gradients]
     forward = {tensor for _, made in needed(steps, outputs) for tensor in made}
     starts = analysis.with_role("cotangent")
@@ -126,7 +131,8 @@ class _Picture:
     def __init__(self, func: FuncOp, prefix: str = ""):
         self.prefix = prefix
         self.analysis = analysis = Analysis(func)
-        self.signature, steps = analysis.signature, analysis.steps
+        self.signature = analysis.signature
+        steps = analysis.steps
         self.origins = {made[0]: origin(op) for op, (_, made) in zip(analysis.operations, steps, strict=True)}
         self.backward, self.saved = _passes(analysis, self.origins)
         inlined = {tensor for _, made in steps for tensor in made if _inlined(tensor)} - set(analysis.outputs)
@@ -171,7 +177,8 @@ class _Picture:
 
     def add_outputs(self) -> None:
         for index, x in enumerate(self.analysis.outputs):
-            id, of = f"{self.prefix}out{index}", self.signature.gradients.get(index)
+            id = f"{self.prefix}out{index}"
+            of = self.signature.gradients.get(index)
             label = "saved" if index in self.signature.saved else f"out{index}"
             if of:
                 label = f"gradient of {of}"
@@ -194,13 +201,17 @@ class _Picture:
         if user - self.places.setdefault(tensor, user) <= MAX_EDGE_LENGTH:
             return self.ids[tensor]
         name = self.names.setdefault(tensor, f"#{len(self.names) - len(self.analysis.inputs) + 1}")
-        id, (_, made) = f"{self.prefix}again{len(self.edges)}", self.steps[user]
+        id = f"{self.prefix}again{len(self.edges)}"
+        _, made = self.steps[user]
         self.node(id, [name], [tensor], "cds", self.origins[made[0]])
         return id
 
     def node(self, id: str, label: list[str], values: list[Tensor], shape: str, group: str | None = None) -> None:
         colour = BACKWARD if values[0] in self.backward else FORWARD
-        mark = "" if self.saved.isdisjoint(values) else f', color="{SAVED}", penwidth=2.5, class=saved'
+        if self.saved.isdisjoint(values):
+            mark = ""
+        else:
+            mark = f', color="{SAVED}", penwidth=2.5, class=saved'
         self.groups[group].append(f'{id} [label={_quoted(*label)}, shape={shape}, fillcolor="{colour}"{mark}];')
 
     def edge(self, source: str, target: str, tensor: Tensor, role: str = "") -> None:

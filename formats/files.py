@@ -115,7 +115,9 @@ def finish_pair(program: Path, weights: Path) -> None:
 
 def real(path: Path) -> Path:
     """Where a link leads. Writing there leaves the link a link."""
-    return Path(os.path.realpath(path)) if os.path.islink(path) else path
+    if not os.path.islink(path):
+        return path
+    return Path(os.path.realpath(path))
 
 
 def _waiting(path: Path) -> Path:

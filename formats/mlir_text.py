@@ -81,7 +81,8 @@ class _LocatingParser(Parser):
 
 
 def _error_at(text: str, position: int, problem: str) -> Error:
-    before, after = text[max(position - 60, 0) : position], text[position : position + 100]
+    before = text[max(position - 60, 0) : position]
+    after = text[position : position + 100]
     source = (before.rpartition("\n")[2] + after.partition("\n")[0]).strip()
     line = text.count("\n", 0, position) + 1
     near = f", near `{source}`" if source else ""

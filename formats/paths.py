@@ -35,7 +35,10 @@ def program_file(given: PathLike) -> Path:
     for suffix in (".json", ".mlir", ".pdmodel"):
         if os.path.isfile(prefix + suffix):
             return program_file(prefix + suffix)
-        found = sorted(path.glob(f"[!.]*{suffix}")) if os.path.isdir(path) else []
+        if os.path.isdir(path):
+            found = sorted(path.glob(f"[!.]*{suffix}"))
+        else:
+            found = []
         if len(found) > 1:
             found = list(filter(_may_be_program, found))
         need(len(found) < 2, f"{path}: the folder holds several programs; {suggest('', [f.name for f in found])}")
@@ -66,7 +69,10 @@ def weights_files(file: Path) -> list[Path]:
 
     MLIR's have a name of their own, so that saving `m.mlir` cannot overwrite those of `m.json`.
     """
-    stem = file.name.partition(".pir.")[0] if ".pir." in file.name else file.stem
+    if ".pir." in file.name:
+        stem = file.name.partition(".pir.")[0]
+    else:
+        stem = file.stem
     own_stems = {".mlir": [file.name], ".json": [file.stem]}.get(file.suffix, [])
     return [file.with_name(f"{name}.pdiparams") for name in (*own_stems, stem)]
 
@@ -79,10 +85,14 @@ def weights_beside(file: Path) -> Path | None:
 def weights_to_write(file: Path) -> Path:
     """A save through a link replaces the program that it leads to, and so must replace that program's weights."""
     beside_link = weights_files(file)[0]
-    return beside_link if os.path.lexists(beside_link) else weights_files(real(file))[0]
+    if os.path.lexists(beside_link):
+        return beside_link
+    return weights_files(real(file))[0]
 
 
 def rival_weights(file: Path, weights: Path) -> Path | None:
     """If `file` is a link, and the program that it leads to has weights that are not these, then those."""
     others = weights_beside(real(file)) if os.path.islink(file) else None
-    return others if others and os.path.exists(weights) and not os.path.samefile(others, weights) else None
+    if others and os.path.exists(weights) and not os.path.samefile(others, weights):
+        return others
+    return None

@@ -18,7 +18,8 @@ class ArgumentChecker:
 
     def __init__(self, signature: Signature):
         self.signature = signature
-        self.inputs, self.weights = signature.inputs, signature.weights
+        self.inputs = signature.inputs
+        self.weights = signature.weights
         self.sizes = lru_cache(maxsize=256)(self._sizes)
 
     def in_order(self, positional: Sequence[object], named: Mapping[str, object]) -> Sequence[object]:
@@ -80,7 +81,8 @@ class ArgumentChecker:
         origins: dict[str, str] = {}
         for dim, size, place in places:
             if is_symbol(dim) and str(dim) not in sizes:
-                sizes[str(dim)], origins[str(dim)] = size, place
+                sizes[str(dim)] = size
+                origins[str(dim)] = place
 
         def sources(*dims: Dim) -> str:
             return " and ".join(f"{name} is {sizes[name]} ({origins[name]})" for name in sorted(symbols(*dims)))
@@ -123,7 +125,10 @@ def _narrowed(argument: Argument, value: object, dtypes: Collection[str]) -> obj
         return value
     with np.errstate(over="ignore"):
         narrow = array.astype(argument.dtype)
-    overflows = np.isinf(narrow) & np.isfinite(array) if are_floats else narrow != array
+    if are_floats:
+        overflows = np.isinf(narrow) & np.isfinite(array)
+    else:
+        overflows = narrow != array
     if overflows.any():
         raise Error(f"the argument {argument} is given {array[overflows][0]}, which overflows {argument.dtype}")
     return narrow

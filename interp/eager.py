@@ -32,13 +32,16 @@ class Eager(Handler):
             return call.op.derive(call)
         if isinstance(call.op, GradOp):
             return self._gradients(call.op, call)
-        return call.op.unroll(call) if call.op.has(HasBodies) else super().emit(call)
+        if call.op.has(HasBodies):
+            return call.op.unroll(call)
+        return super().emit(call)
 
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         return [self.wrap(array) for array in run_kernel(call.mapped(lambda tensor: tensor.value), types, self.seed)]
 
     def _gradients(self, op: GradOp, call: Call) -> list[Tensor]:
-        primals, grads = op.primals(call), None
+        primals = op.primals(call)
+        grads = None
         if op.check(call, primals) and op in ADJOINTS and ADJOINTS[op].covers(call):
             grads = ADJOINTS[op].gradients(call.mapped(lambda tensor: widen_arrays(tensor.value)).args)
         if grads is None:
@@ -46,7 +49,10 @@ class Eager(Handler):
         names = op.wanted(call, primals)
         results: list[Tensor] = []
         for grad, primal in zip(flatten(grads[n] for n in names), flatten(primals[n] for n in names), strict=True):
-            fitted = sum_to(np.asarray(grad), primal.shape) if op.forward.has(Broadcasts) else grad
+            if op.forward.has(Broadcasts):
+                fitted = sum_to(np.asarray(grad), primal.shape)
+            else:
+                fitted = grad
             results.append(self.wrap(np.asarray(fitted, primal.dtype)))
         return results
 

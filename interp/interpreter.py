@@ -70,7 +70,8 @@ class Executable:
     """What is worked out once for all runs of a function."""
 
     def __init__(self, module: ModuleOp):
-        self.module, self.func = module, main_function(module)
+        self.module = module
+        self.func = main_function(module)
         need_only_pd_ops(self.func, "run")
         self.functions = functions_for({type(op) for op in self.func.body.ops if isinstance(op, PdOperation)})
         self.decoded: dict[Operation, tuple[Arguments, list[DeclaredType]]] = {}
@@ -81,7 +82,8 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array], eager: Eager, watch: Watcher | None = None) -> tuple[Array, ...]:
         functions = self.functions()
-        functions.eager, functions.decoded = eager, self.decoded
+        functions.eager = eager
+        functions.decoded = self.decoded
         interpreter = Interpreter(self.module)
         interpreter.register_implementations(_Returning())
         interpreter.register_implementations(functions)
@@ -96,7 +98,9 @@ class _Freeing(Interpreter.Listener):
     """xDSL keeps every value until its region ends. This drops each one after its last use."""
 
     def __init__(self, interpreter: Interpreter, dying: dict[Operation, list[SSAValue]], watch: Watcher | None):
-        self.interpreter, self.dying, self.watch = interpreter, dying, watch
+        self.interpreter = interpreter
+        self.dying = dying
+        self.watch = watch
 
     def will_interpret_op(self, op: Operation, args: PythonValues) -> None:
         if op.prev_op is not None:

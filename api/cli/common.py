@@ -96,7 +96,9 @@ def need_npz(output: Path | None) -> None:
 
 def load_other(against: str | None, options: ModelOptions) -> Program | None:
     """The program of `--against`."""
-    return load(against, training=options["training"], ops=users_ops(options["ops"])) if against else None
+    if not against:
+        return None
+    return load(against, training=options["training"], ops=users_ops(options["ops"]))
 
 
 def print_verdict(verdict: Report | Proof, output: Path | None, *, as_json: bool) -> None:
@@ -129,7 +131,9 @@ def load_model(model: str, dim: Sequence[str], weights: str | None, training: bo
         sizes = {name: size for name, size in sizes.items() if name not in inputs}
     program = read({name: dims[name] for name in dims if name not in sizes})
     with error_prefix(model):
-        return specialize(program, sizes) if sizes else program
+        if not sizes:
+            return program
+        return specialize(program, sizes)
 
 
 def users_ops(file: str | None) -> dict[str, Callable[..., object]]:
@@ -154,7 +158,9 @@ def _size_or_bounds(parts: list[str]) -> int | Bounds | None:
     """From "4", "1..512", "..512" or "2.."."""
     if len(parts) == 1 and (match := re.fullmatch(r"([0-9]{0,20})(\.\.([0-9]{0,20}))?", parts[0])):
         low, is_range, high = match.groups()
-        return (int(low or 0), int(high) if high else None) if is_range else int(low)
+        if is_range:
+            return (int(low or 0), int(high) if high else None)
+        return int(low)
     return None
 
 

@@ -31,6 +31,8 @@ def draw(
     need(lower or not keep, "--keep applies to --decompose")
     program = load_model(model, **options)
     with error_prefix(model):
-        program = vjp(program, wrt or None) if differentiate else program
-        program = decompose(program, keep) if lower else program
+        if differentiate:
+            program = vjp(program, wrt or None)
+        if lower:
+            program = decompose(program, keep)
     drawing.draw(program, output)

@@ -75,4 +75,6 @@ def grad(
 
 
 def _default_target(program: Program, output: str | None) -> Target | None:
-    return onnx_target(program.signature) if output and output.endswith(".onnx") else None
+    if output and output.endswith(".onnx"):
+        return onnx_target(program.signature)
+    return None

@@ -97,7 +97,10 @@ def _imported(given: str) -> Callable[..., object]:
     need(source and name, f"{given}: name the back end as FILE.py:FUNCTION")
     sys.path.insert(0, str(Path(source).parent))  # as if Python ran it, it finds the modules beside it
     try:
-        names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
+        if source.endswith(".py"):
+            names = runpy.run_path(source)
+        else:
+            names = vars(import_module(source))
     except Exception as error:  # it may be anyone's code
         raise Error(f"{source}: cannot be imported: {error!r:.200}") from None
     need(callable(names.get(name)), f"{source} has no function {name}")

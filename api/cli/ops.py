@@ -33,7 +33,8 @@ def ops(
     if model is None:
         need(not (target or wrt or forward or any(options.values())), "these options apply to a MODEL")
         return _list_loadable(as_json)
-    chosen, program = as_target(target), load_model(model, **options)
+    chosen = as_target(target)
+    program = load_model(model, **options)
     with error_prefix(model):
         found = needs((program if forward else with_gradients(program, wrt or None)).module, chosen)
     click.echo(json.dumps(asdict(found), indent=1) if as_json else as_plain_text(_lines(found)).replace("pd.", ""))

@@ -41,13 +41,17 @@ def run(
         if native:
             fast = compiling.compile(program, threads=threads)
             results = fast(*arrays[: len(fast.input_names)], seed=seed)
-            results = results if isinstance(results, tuple) else [results]
+            if not isinstance(results, tuple):
+                results = [results]
         else:
             results = program.executable(arrays, Eager(seed), lambda *_: bar.update())
     if output:
         write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
     for index, result in enumerate(results):
-        values = "" if output else f"\n{np.array2string(result, threshold=50, edgeitems=2)}"
+        if output:
+            values = ""
+        else:
+            values = f"\n{np.array2string(result, threshold=50, edgeitems=2)}"
         click.echo(f"out{index}: {describe(result.shape, result.dtype)}{values}")
 
 
@@ -66,7 +70,10 @@ def kernels(model: str, llvm: bool, profile: Path | None, threads: int | None, *
         fast = compiling.compile(program, threads=threads)
         if llvm:
             return click.echo(fast.llvm_ir)
-        text = str(fast.profile(*arrays[: len(fast.input_names)])) if profile else fast.kernels
+        if profile:
+            text = str(fast.profile(*arrays[: len(fast.input_names)]))
+        else:
+            text = fast.kernels
     click.echo(as_plain_text(text.split("\n")))
 
 

@@ -35,7 +35,8 @@ def alone(op: Operation, arguments: list[Argument] | None = None) -> ModuleOp:
 
 def one_op_programs(func: FuncOp) -> list[tuple[str, ModuleOp]]:
     """The name and the program of each different use of an op, inside branches and loops too."""
-    analysis, tensors = Analysis(func), dict[SSAValue, Tensor]()
+    analysis = Analysis(func)
+    tensors = dict[SSAValue, Tensor]()
     with _IntoBodies(analysis.facts, tensors):
         replay(func.body.block, analysis.inputs, tensors)
     programs: dict[str, tuple[str, ModuleOp]] = {}

@@ -43,7 +43,8 @@ class Outside(Runner):
         self, inputs: Sequence[Array], handler: Eager | None = None, watch: Watcher | None = None
     ) -> list[Array]:
         need(handler is None, "only our own interpreter can shake its rounding")
-        results, count = guarded(self.function, inputs), len(self.func.function_type.outputs)
+        results = guarded(self.function, inputs)
+        count = len(self.func.function_type.outputs)
         need(len(results) == count, f"it gives {len(results)} results in place of {count}")
         return results
 
@@ -67,7 +68,8 @@ def first_wrong_op(reference: Runner, run: RunModule, inputs: Sequence[Array]) -
     values = values_of(reference, inputs)
     for op in reference.func.body.ops:
         if isinstance(op, PdOperation) and all(result in values for result in op.results):
-            module, operands = alone(op), [np.asarray(values[operand]) for operand in op.operands]
+            module = alone(op)
+            operands = [np.asarray(values[operand]) for operand in op.operands]
             vector = vector_for(Runner("op", module, {}), operands)
             try:
                 fault = vector.fault(guarded(lambda *arrays, module=module: run(module, arrays), operands))

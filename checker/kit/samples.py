@@ -38,7 +38,9 @@ class Sample(NamedTuple):
 
 
 ANY = "fib"
-MATRIX, BROADCASTING, IMAGE = ["a b"], ["a b", "c d"], ["n 2 h w"]
+MATRIX = ["a b"]
+BROADCASTING = ["a b", "c d"]
+IMAGE = ["n 2 h w"]
 SLIDING = {"kernel_sizes": [2, 3], "strides": [2, 1], "paddings": [1, 0, 0, 2], "dilations": [1, 2]}
 
 

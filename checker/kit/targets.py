@@ -17,7 +17,10 @@ def programs_for_op(name: str, target: Target) -> list[ModuleOp]:
     op = pd.OPS.get(name.removesuffix("_grad"))
     if op is None:
         return []
-    dtypes = [FLOAT32, INT64, BOOL] if target.dtypes is None else [as_dtype(each) for each in sorted(target.dtypes)]
+    if target.dtypes is None:
+        dtypes = [FLOAT32, INT64, BOOL]
+    else:
+        dtypes = [as_dtype(each) for each in sorted(target.dtypes)]
     generous = target.changed(target.ops | PRIMITIVE.ops, rules=())  # the ops around this one do not matter
     programs: dict[str, ModuleOp] = {}
     for sample in samples_of(op):

@@ -58,13 +58,19 @@ def vectors(module: ModuleOp, budget: int, seed: int) -> Iterator[Vector]:
     reference = Runner("reference", module, {})
     search = Search(reference, reference, None, seed, as_equals=True)
     classes, _ = search.space.classes(budget, search.rng)
-    plan = search.plan(classes) if reference.signature.inputs else [({}, "random")]
+    if reference.signature.inputs:
+        plan = search.plan(classes)
+    else:
+        plan = [({}, "random")]
     if classes and (long := _longer(search, classes[0])):
         plan.append((long, "random"))
     with_specials = [(sizes, "positive") for sizes in classes[:2] if reference.signature.inputs]
     for position, (sizes, regime) in enumerate([*plan, *with_specials * 2]):
         for trial in search.draw(sizes, regime):
-            inputs = trial.inputs if position < len(plan) else [_sprinkled(x, search.rng) for x in trial.inputs]
+            if position < len(plan):
+                inputs = trial.inputs
+            else:
+                inputs = [_sprinkled(x, search.rng) for x in trial.inputs]
             with suppress(Error):
                 vector = vector_for(reference, inputs)
                 yield vector
@@ -76,7 +82,9 @@ def _longer(search: Search, sizes: DimValues) -> DimValues | None:
     pattern = tuple(size if size < 2 else 2 + labels.index(size) for size in sizes.values())
     search.space.candidates = sorted({*search.space.candidates, *LONG})
     longer = search.space.realise(pattern, least=LONG[0])
-    return longer if longer and prod(set(longer.values())) <= MAX_ELEMENTS else None
+    if longer and prod(set(longer.values())) <= MAX_ELEMENTS:
+        return longer
+    return None
 
 
 def _sprinkled(x: Array, rng: np.random.Generator) -> Array:
@@ -96,7 +104,10 @@ def vector_for(reference: Runner, inputs: Sequence[Array]) -> Vector:
     if op.has_trait(Random) and op.SCHEMA.primitive:  # any numbers from 0 to 1 will do
         return Vector(list(inputs), [np.full_like(expected[0], 0.5)], [np.full(expected[0].shape, 0.5)])
     is_exact = any(map(op.has_trait, (Exact, MovesData, Generates)))
-    shaken = _shaken_runs(reference, inputs) if op.has_trait(Accumulates) or not op.SCHEMA.primitive else []
+    if op.has_trait(Accumulates) or not op.SCHEMA.primitive:
+        shaken = _shaken_runs(reference, inputs)
+    else:
+        shaken = []
     tolerances: list[Array] = []
     for index, want in enumerate(expected):
         tolerance = np.zeros(want.shape)
@@ -109,7 +120,8 @@ def vector_for(reference: Runner, inputs: Sequence[Array]) -> Vector:
 
 
 def _shaken_runs(reference: Runner, inputs: Sequence[Array]) -> list[list[Array]]:
-    rng, runs = np.random.default_rng(0), list[list[Array]]()
+    rng = np.random.default_rng(0)
+    runs = list[list[Array]]()
     for _ in range(SHAKES):
         with suppress(Error), np.errstate(all="ignore"):
             runs.append(reference([_shaken(x, rng) for x in inputs]))

@@ -45,7 +45,9 @@ Lower: TypeAlias = Callable[[ModuleOp], ModuleOp]  # gives a decomposed copy
 
 class _Notes(claims.Listener):
     def __init__(self, signature: Signature, moving: Collection[str], tick: Callable[[], object]):
-        self.signature, self.moving, self.tick = signature, moving, tick
+        self.signature = signature
+        self.moving = moving
+        self.tick = tick
         self.conditions = Conditions()
         self.refusals: list[str] = []
         self.kinks: list[str] = []
@@ -76,7 +78,11 @@ class Attempts:
     """`lower` decomposes with the user's rules, and `define` without: its result is what a program means."""
 
     def __init__(self, timeout: float, define: Lower, lower: Lower, tick: Callable[[], object]):
-        self.start, self.timeout, self.define, self.lower, self.tick = time.monotonic(), timeout, define, lower, tick
+        self.start = time.monotonic()
+        self.timeout = timeout
+        self.define = define
+        self.lower = lower
+        self.tick = tick
         self.hints: list[Hint] = []
         self.of_parts: dict[tuple[str, ...], Proof] = {}
 
@@ -88,13 +94,19 @@ class Attempts:
 
     def _tried(self, claim: str, prove: Callable[..., None], first: ModuleOp, second: ModuleOp, share: float) -> Proof:
         functions = [main_function(module) for module in (first, second)]
-        moving = Signature.read(functions[1]).gradients.values() if claim is GRADIENT else ()
+        if claim is GRADIENT:
+            moving = Signature.read(functions[1]).gradients.values()
+        else:
+            moving = ()
         notes = _Notes(Signature.read(functions[0]), moving, self.tick)
         try:
             prove(*map(DecodedFunction, functions), listener=notes, deadline=self._until(share))
         except (Undecided, RecursionError) as error:
             self.hints += notes.hints
-            reason = "its terms nest too deeply" if isinstance(error, RecursionError) else str(error)
+            if isinstance(error, RecursionError):
+                reason = "its terms nest too deeply"
+            else:
+                reason = str(error)
             return Proof(
                 "unknown", claim, reason=f"{reason}, in {self.timeout:g} s" if isinstance(error, OutOfTime) else reason
             )
@@ -112,11 +124,14 @@ class Attempts:
         # The kinks and conditions of single ops can be such that no input to the whole avoids them.
         hints, most = ([], TRIALS_OF_A_COMPOSITION) if proof else (self.hints, None)
         found = refute(reference, other, hints, self._until(share), most, as_equals=proof.claim is EQUALITY)
-        return proof if found is None else Proof("refuted", proof.claim, counterexample=found)
+        if found is None:
+            return proof
+        return Proof("refuted", proof.claim, counterexample=found)
 
     def equality(self, first: Runner, second: Runner) -> Proof:
         def is_shared(name: str) -> bool:
-            mine, theirs = first.parameters.get(name), second.parameters.get(name)
+            mine = first.parameters.get(name)
+            theirs = second.parameters.get(name)
             return mine is theirs or np.array_equal(np.asarray(mine), np.asarray(theirs))
 
         shared = [weight.name for weight in first.signature.weights if is_shared(weight.name)]
@@ -164,7 +179,8 @@ class Attempts:
         kinks = [f"ties and thresholds within {op}" for op in comparing]
         count = 0
         for part in parts:
-            key, earlier = (str(part.module), *part.wrt), len(self.hints)
+            key = (str(part.module), *part.wrt)
+            earlier = len(self.hints)
             if key not in self.of_parts:
                 self.of_parts[key] = self._part(part, forward_rules, is_tried=is_tried)
                 count += self.of_parts[key].parts or 1
@@ -187,7 +203,9 @@ class Attempts:
         body = part.opened()
         body = body and _differentiated(body, part.wrt)
         if body is None or not same_gradients(main_function(self.lower(body)), main_function(low)):
-            return Proof("unknown", GRADIENT, reason="it has a rule") if is_tried else whole(SHARE_OF_PROOFS)
+            if is_tried:
+                return Proof("unknown", GRADIENT, reason="it has a rule")
+            return whole(SHARE_OF_PROOFS)
         if not is_tried and (proof := whole(min(self._share_used() + SHARE_OF_A_PART, SHARE_OF_PROOFS))):
             return proof
         return self._composed(main_function(body), forward_rules)

@@ -37,7 +37,10 @@ class _Writer:
         self.letters: dict[Atom, str] = {}
         elements = {element for term in terms for element in elements_in(term)}
         has_sums = any(term.height for term in terms)
-        self.bare = elements if len(elements) == 1 and not has_sums and _reads_all(*elements) else set[Atom]()
+        if len(elements) == 1 and not has_sums and _reads_all(*elements):
+            self.bare = elements
+        else:
+            self.bare = set[Atom]()
 
     def term(self, term: Term) -> str:
         ordered = sorted(term, key=lambda item: (item[1] < 0, not item[0], item[0]))
@@ -47,7 +50,10 @@ class _Writer:
         return text
 
     def monomial(self, monomial: Monomial, factor: Rational) -> str:
-        size = str(abs(factor)) if factor.denominator == 1 else f"{float(abs(factor)):.9g}"
+        if factor.denominator == 1:
+            size = str(abs(factor))
+        else:
+            size = f"{float(abs(factor)):.9g}"
         above = [self.power(atom, power) for atom, power in monomial if power >= 0]
         below = [self.power(atom, -power) for atom, power in monomial if power < 0]
         text = "*".join(above if above and size == "1" else [size, *above])
@@ -57,8 +63,13 @@ class _Writer:
         if power == 0:
             return f"[{self.atom(atom)} != 0]"
         inner = atom.args[0].atom if atom.kind is Kind.EXP else None
-        base = f"({self.term(inner.args[0])})" if inner and inner.kind is Kind.LOG else self.atom(atom)
-        return base if power == 1 else f"{base}**{float(power):g}"
+        if inner and inner.kind is Kind.LOG:
+            base = f"({self.term(inner.args[0])})"
+        else:
+            base = self.atom(atom)
+        if power == 1:
+            return base
+        return f"{base}**{float(power):g}"
 
     def atom(self, atom: Atom) -> str:
         match atom.kind:
@@ -103,7 +114,9 @@ class _Writer:
                 difference = bracket.args[0]
                 if holds and difference.is_integer and difference.coefficients.get((), 0) > 0:
                     return self.relation(difference - 1, ">=")
-                return self.relation(difference, ">") if holds else self.relation(-difference, ">=")
+                if holds:
+                    return self.relation(difference, ">")
+                return self.relation(-difference, ">=")
         return f"{self.term(condition)} == 1"
 
 
@@ -122,7 +135,10 @@ def _condition_text(need: Need) -> str:
     try:
         if need.claim == 0:
             writer = _Writer(*guards)
-            text = f"not ({' and '.join(map(writer.condition, guards))})" if guards else NEVER
+            if guards:
+                text = f"not ({' and '.join(map(writer.condition, guards))})"
+            else:
+                text = NEVER
         else:
             writer = _Writer(need.claim, *guards)
             text = writer.condition(need.claim)

@@ -44,14 +44,22 @@ def check_runners(
         need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
         need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
         counts = len(valid), search.runs, search.rejected, search.differenced
-        counterexample = counterexample_of(search, *search.shrink(*failure), trail) if failure else None
+        if failure:
+            counterexample = counterexample_of(search, *search.shrink(*failure), trail)
+        else:
+            counterexample = None
     names = (reference.name, other.name, *(["finite differences"] if search.differenced else []))
     return Report(names, exhaustive, *counts, budget, seed, counterexample)
 
 
 def counterexample_of(search: Search, trial: Trial, found: Difference, trail: Trail | None) -> Counterexample:
-    reference, other, gradients = search.reference, search.other, search.reference.signature.gradients
-    meaning = f" (the gradient of {gradients[found.result]})" if found.result in gradients else ""
+    reference = search.reference
+    other = search.other
+    gradients = search.reference.signature.gradients
+    if found.result in gradients:
+        meaning = f" (the gradient of {gradients[found.result]})"
+    else:
+        meaning = ""
     return Counterexample(
         dict(zip((argument.name for argument in search.arguments), trial.inputs, strict=True)),
         ("finite differences" if found.by_differences else reference.name, other.name),
@@ -107,7 +115,8 @@ def described(op: Operation, values: Mapping[SSAValue, Array]) -> str:
 
 
 def _first_parting(reference: Runner, other: Runner, trail: Trail | None, inputs: list[Array]) -> str | None:
-    expected, actual = values_of(reference, inputs), values_of(other, inputs)
+    expected = values_of(reference, inputs)
+    actual = values_of(other, inputs)
 
     if trail is not None:
         for op in reference.func.body.ops:
@@ -130,5 +139,8 @@ def clearly_differ(expected: Array, actual: Array) -> bool:
         return True
     finite = np.isfinite(expected)
     scale = np.max(np.abs(expected.astype(float)), initial=0, where=finite)
-    allowance = 0 if expected.dtype.kind in "biu" else 100 * epsilon(expected) * scale
+    if expected.dtype.kind in "biu":
+        allowance = 0
+    else:
+        allowance = 100 * epsilon(expected) * scale
     return bool((mismatches(expected, actual, allowance) & finite).any())

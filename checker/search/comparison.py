@@ -29,7 +29,8 @@ def mismatches(expected: Array, actual: Array, allowance: Array | float = 0.0) -
     """Where two arrays of one shape differ. NaN equals NaN."""
     if expected.dtype not in FLOATS:
         return np.asarray(expected != actual)
-    want, got = expected.astype(float), actual.astype(float)
+    want = expected.astype(float)
+    got = actual.astype(float)
     floor = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
     if expected.dtype not in HALVES:  # whose range is too narrow to give any of it up
         floor /= epsilon(expected)
@@ -76,7 +77,8 @@ def compare(
         # Shaking is slow, so it goes on only while a difference is unexplained.
         for shakes in range(1, SHAKES + 1):
             if want.dtype in FLOATS and wrong.any():
-                theirs, ours = rounding(reference, result, want, shakes), rounding(other, result, got, shakes)
+                theirs = rounding(reference, result, want, shakes)
+                ours = rounding(other, result, got, shakes)
                 wrong &= mismatches(want, got, _allowance(want, theirs, ours))
         if wrong.any():
             return Difference(result, tuple(np.argwhere(wrong)[0].tolist()), want, got)
@@ -89,5 +91,8 @@ def _allowance(expected: Array, theirs: Array, ours: Array) -> Array:
     scale = np.max(np.abs(expected.astype(float)), initial=1, where=np.isfinite(expected))
     noise = theirs + np.minimum(ours, epsilon(expected) ** 0.5 * scale)
     # Rounding that shows in one element may by chance hide in its neighbour.
-    typical = np.mean(noise, where=np.isfinite(noise)) if np.isfinite(noise).any() else 0
+    if np.isfinite(noise).any():
+        typical = np.mean(noise, where=np.isfinite(noise))
+    else:
+        typical = 0
     return MARGIN * (noise + typical)

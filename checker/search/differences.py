@@ -9,7 +9,8 @@ from ...dialects.errors import Error
 from .comparison import Difference
 from .runner import Precise, Runner
 
-STEP, TOLERANCE = 1e-6, 1e-4
+STEP = 1e-6
+TOLERANCE = 1e-4
 
 
 class NotSmooth(Exception):
@@ -40,7 +41,8 @@ def compare_with_differences(forward: Runner, gradient: Runner, inputs: Sequence
             terms(named | {n: np.asarray(named[n] + s * move) for n, move in moves.items()}) for s in (1, -1)
         )
         products = np.concatenate([(results[result] * step).ravel() for result, step in direction.items()])
-        measured, bend = (ahead - behind).sum() / (2 * STEP), np.abs(ahead - 2 * here + behind).sum() / STEP
+        measured = (ahead - behind).sum() / (2 * STEP)
+        bend = np.abs(ahead - 2 * here + behind).sum() / STEP
         rounding = 1e-14 * (np.abs(here).sum() + len(here)) / STEP
         scale = np.linalg.norm(ahead - behind) / STEP + np.linalg.norm(np.nan_to_num(products))
         if not np.isfinite(measured + bend) or bend > 0.05 * scale + rounding:
@@ -49,7 +51,8 @@ def compare_with_differences(forward: Runner, gradient: Runner, inputs: Sequence
         return measured, products.sum(), not abs(measured - products.sum()) <= TOLERANCE * scale + bend + rounding
 
     try:
-        here, results = terms(named), gradient.executable(arrays, Precise([]))
+        here = terms(named)
+        results = gradient.executable(arrays, Precise([]))
         rng = np.random.default_rng(0)
         direction = {result: rng.uniform(-1, 1, results[result].shape) for result in signature.gradients}
         if not slopes(direction)[2]:

@@ -74,8 +74,14 @@ class Report:
         ran = f"{self.runs} inputs in {self.shapes} classes of shapes"
         if self.counterexample:
             return f"FAILED after {ran} (seed {self.seed}), and shrunk,\n{self.counterexample}"
-        extent = "exhaustive" if self.exhaustive else f"a covering sample, under a budget of {self.budget} classes"
-        differences = f"; {self.differenced} with finite differences" if self.differenced else ""
+        if self.exhaustive:
+            extent = "exhaustive"
+        else:
+            extent = f"a covering sample, under a budget of {self.budget} classes"
+        if self.differenced:
+            differences = f"; {self.differenced} with finite differences"
+        else:
+            differences = ""
         return (
             f"ok: {' and '.join(self.witnesses[:2])} agree\n"
             f"ran {ran} ({extent}){differences}; the reference refused {self.rejected} more; seed {self.seed}"
@@ -94,4 +100,6 @@ def as_plain_data(value: object) -> Any:
         return {key: as_plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_plain_data(item) for item in value]
-    return str(value) if isinstance(value, float) and not np.isfinite(value) else value
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    return value

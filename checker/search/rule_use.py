@@ -12,7 +12,8 @@ from ...lowering.rules.rule import Rule
 class _Watched(Rule):
     def __init__(self, rule: Rule):
         super().__init__(rule.op, rule.function)
-        self.rule, self.was_used = rule, False
+        self.rule = rule
+        self.was_used = False
 
     def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         results = self.rule.apply(call, types)

@@ -22,7 +22,9 @@ LIBRARY_ULPS = 32
 
 class Runner:
     def __init__(self, name: str, module: ModuleOp, parameters: Mapping[str, Array]):
-        self.name, self.module, self.parameters = name, module, parameters
+        self.name = name
+        self.module = module
+        self.parameters = parameters
         self.func = main_function(module)
         self.signature = Signature.read(self.func)
         self.checker = ArgumentChecker(self.signature)
@@ -73,7 +75,8 @@ class Precise(Eager):
 
     def __init__(self, frozen: list[list[Array]]):
         super().__init__()
-        self.frozen, self.replayed = frozen, iter(list(frozen))
+        self.frozen = frozen
+        self.replayed = iter(list(frozen))
 
     def run(self, call: Call, how: Callable[[Call], list[Tensor]] | None = None) -> list[Tensor]:
         is_outermost = not self.facts.reason

@@ -60,7 +60,10 @@ class ShapeSpace:
 
         try:
             hard = on_labels(self.requirements)
-            soft = on_labels(self.not_empty) if 0 not in pattern and len(names) == len(self.free) else []
+            if 0 not in pattern and len(names) == len(self.free):
+                soft = on_labels(self.not_empty)
+            else:
+                soft = []
         except Error:  # sizes that do not broadcast
             return None
         bare = set(labels.values()) - {0, 1}
@@ -70,7 +73,9 @@ class ShapeSpace:
             if (found := self._search(sorted(map(str, bare)), requirements, least)) is not None:
                 sizes = {name: evaluate(label, found) for name, label in labels.items()}
                 # On labels, `bcast` takes it for granted that they broadcast.
-                return sizes if all(r.holds(sizes) for r in within(self.requirements)) else None
+                if all(r.holds(sizes) for r in within(self.requirements)):
+                    return sizes
+                return None
         return None
 
     def _search(self, labels: list[str], requirements: list[Requirement], least: int) -> DimValues | None:
@@ -100,10 +105,14 @@ class ShapeSpace:
             longer = ((*pattern, label) for pattern in found for label in range(max((1, *pattern)) + 2))
             found = {pattern: sizes for pattern in longer if (sizes := self.realise(pattern)) is not None}
             if len(found) > budget:
-                found, exhaustive = {pattern: found[pattern] for pattern in _covering(list(found), budget, rng)}, False
+                found = {pattern: found[pattern] for pattern in _covering(list(found), budget, rng)}
+                exhaustive = False
         patterns = sorted(found, key=_specialness)
         # The most general class runs again at larger sizes, since the smallest can hide a mix-up of axes or windows.
-        larger = self.realise(patterns[0], least=7) if patterns and self.free else None
+        if patterns and self.free:
+            larger = self.realise(patterns[0], least=7)
+        else:
+            larger = None
         classes = [found[pattern] for pattern in patterns]
         if larger and larger != classes[0] and prod(larger.values()) < 1e5:
             classes.insert(1, larger)

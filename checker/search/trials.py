@@ -23,7 +23,8 @@ from .shapes import DimValues, ShapeSpace
 from .special import SpecialValues
 from .values import ATTEMPTS, REGIMES, SMOOTH, draw_cotangent, draw_floats, draw_others, index_limits, plainer
 
-MAX_SHRINKS, MAX_LARGE_SHRINKS = 400, 20
+MAX_SHRINKS = 400
+MAX_LARGE_SHRINKS = 20
 LARGE = 2**20  # elements, above which a program gets fewer runs
 LONG_AXES = (1100, 140)  # the first that keeps the tensors below LARGE is taken
 MAX_LONG_AXES = 4
@@ -40,7 +41,10 @@ class Trial(NamedTuple):
 class Search:
     def __init__(self, reference: Runner, other: Runner, forward: Runner | None, seed: int, *, as_equals: bool):
         """`forward` gives the outputs alone, if the witnesses are gradient programs."""
-        self.reference, self.other, self.forward, self.as_equals = reference, other, forward, as_equals
+        self.reference = reference
+        self.other = other
+        self.forward = forward
+        self.as_equals = as_equals
         self.rng = np.random.default_rng(seed)
         self.arguments = reference.signature.inputs
         primitives = main_function((forward or reference).module.clone())
@@ -105,9 +109,12 @@ class Search:
 
     def draw(self, free: DimValues, regime: str) -> Iterator[Trial]:
         """Ever tamer inputs, to try until the reference accepts one."""
-        shapes, sizes, limits = self.shapes(free), self.space.complete(free) or {}, self._index_limits(free)
+        shapes = self.shapes(free)
+        sizes = self.space.complete(free) or {}
+        limits = self._index_limits(free)
         floats = [index for index in shapes if self.arguments[index].dtype in FLOATS]
-        float_shapes, float_dtypes = [shapes[i] for i in floats], [self.arguments[i].dtype for i in floats]
+        float_shapes = [shapes[i] for i in floats]
+        float_dtypes = [self.arguments[i].dtype for i in floats]
         for attempt in range(ATTEMPTS if len(floats) < len(shapes) else 1):
             inputs = dict(zip(floats, draw_floats(self.rng, regime, float_shapes, float_dtypes), strict=True))
             for index, shape in shapes.items():
@@ -126,7 +133,8 @@ class Search:
         """Those that `inputs` has already are kept, as far as they fit the outputs."""
         if self.forward is None:
             return inputs
-        count, updates = len(self.forward.signature.inputs), self.forward.signature.updates
+        count = len(self.forward.signature.inputs)
+        updates = self.forward.signature.updates
         outputs = self.forward(inputs[:count])
         losses = [y for place, y in enumerate(outputs) if y.dtype in FLOATS and place not in updates]
         cotangents: list[Array] = []
@@ -172,7 +180,8 @@ class Search:
                 if next(tries, None) is not None and time.monotonic() < deadline:
                     candidate, found = self.judge(candidate)
                     if found and found.by_differences == difference.by_differences:
-                        trial, difference = candidate, found
+                        trial = candidate
+                        difference = found
                         return True
             return False
 

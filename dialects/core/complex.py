@@ -8,7 +8,8 @@ from ..errors import need
 from .dtypes import FLOAT32, FLOAT64, DType
 from .tensor import Tensor
 
-COMPLEX64, COMPLEX128 = np.dtype("complex64"), np.dtype("complex128")
+COMPLEX64 = np.dtype("complex64")
+COMPLEX128 = np.dtype("complex128")
 PART_DTYPES: dict[object, DType] = {
     COMPLEX64: FLOAT32,
     COMPLEX128: FLOAT64,
@@ -26,7 +27,8 @@ class Complex(Tensor):
     def __init__(self, real: Tensor, imag: Tensor):
         need(real.dtype == imag.dtype in (FLOAT32, FLOAT64), f"parts must both be float32 or float64: {real}, {imag}")
         super().__init__(real.shape, COMPLEX64 if real.dtype == FLOAT32 else COMPLEX128, real.facts)
-        self.real, self.imag = real, imag
+        self.real = real
+        self.imag = imag
 
 
 def involves_complex(arguments: Iterable[object]) -> bool:

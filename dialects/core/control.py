@@ -48,7 +48,10 @@ class ControlGradOp(GradOp):
 
     def __init__(self, forward: ControlOp):
         self.forward = forward
-        self.operands, self.cotangents, self.needs, self.takes_list = ["wanted"], ["g"], [], True
+        self.operands = ["wanted"]
+        self.cotangents = ["g"]
+        self.needs = []
+        self.takes_list = True
         params = [*forward.params, Param("g", OPERANDS), Param("of", INTS), Param("wrt", INTS)]
         Schema.__init__(self, f"{forward.name}_grad", params, ["grads"], _TRAITS, returns_list=True)
 
@@ -67,7 +70,8 @@ class ControlGradOp(GradOp):
         return Call(self.forward, {name: call.args[name] for name in self.forward.names})
 
     def primals(self, call: Call, stand_in: Callable[[Shape, DType], Tensor] | None = None) -> Arguments:
-        operands, wrt = list(self.forward_call(call).tensors()), call.args["wrt"]
+        operands = list(self.forward_call(call).tensors())
+        wrt = call.args["wrt"]
         floating = [position for position, x in enumerate(operands) if x.dtype in FLOATS]
         need(
             wrt and set(wrt) <= set(floating), f"wrt must hold positions of floating-point operands, out of {floating}"
@@ -80,7 +84,8 @@ class ControlGradOp(GradOp):
     def check(self, call: Call, primals: Arguments) -> bool:
         with Handler(current().facts):
             results = self.forward.expand(self.forward_call(call))
-        given, of = call.args["g"], call.args["of"]
+        given = call.args["g"]
+        of = call.args["of"]
         need(len(given) == len(set(of)) and set(of) <= set(range(len(results))), "`of` must name a result for each g")
         for position, g in zip(of, given, strict=True):
             require_type(g, results[position])

@@ -49,14 +49,18 @@ def as_dtype(name: object) -> DType:
 
 
 def widened(dtype: DType) -> DType:
-    return FLOAT32 if dtype in HALVES else dtype
+    if dtype in HALVES:
+        return FLOAT32
+    return dtype
 
 
 def lowest(dtype: DType) -> float:
     """The identity of a maximum."""
     if dtype in FLOATS:
         return -np.inf
-    return False if dtype == BOOL else int(np.iinfo(dtype).min)
+    if dtype == BOOL:
+        return False
+    return int(np.iinfo(dtype).min)
 
 
 @lru_cache(maxsize=4096)

@@ -43,7 +43,8 @@ class GradOp(Schema):
         self.needs = [self._saved_param(saved) for saved in saves]
         kind = TENSORS if forward.returns_list else TENSOR
         if len(self.cotangents) == 1:
-            g, others = Param(self.cotangents[0], kind), []
+            g = Param(self.cotangents[0], kind)
+            others = []
         else:
             g, *others = (Param(name, kind, None, True) for name in sorted(self.cotangents, key=lambda n: n != "g"))
         attributes = [param for param in forward.params if not param.is_tensor]
@@ -55,7 +56,9 @@ class GradOp(Schema):
     def _saved_param(self, saved: Saved) -> Param:
         if isinstance(saved, shape_of):
             return replace(self.forward.names[saved.name], kind=SHAPE_OF)
-        return Param(saved, TENSOR) if saved in self.forward.results else self.forward.names[saved]
+        if saved in self.forward.results:
+            return Param(saved, TENSOR)
+        return self.forward.names[saved]
 
     @entry_point
     def __call__(self, *args: object, **kwargs: object) -> list[Tensor]:
@@ -109,7 +112,9 @@ class GradOp(Schema):
         if first in self.names and self.names[first].kind is not SHAPE_OF:
             return None
         dtype = flatten([args[first]])[0].dtype
-        return None if dtype == self._cotangent(args).dtype else dtype
+        if dtype == self._cotangent(args).dtype:
+            return None
+        return dtype
 
     def primals(self, call: Call, stand_in: Callable[[Shape, DType], Tensor] | None = None) -> Arguments:
         """The forward call's arguments, with a stand-in for each operand that this op does not receive."""
@@ -125,7 +130,8 @@ class GradOp(Schema):
         return primals
 
     def wanted(self, call: Call, primals: Arguments) -> list[str]:
-        floating, wrt = self.floating(primals), call.args["wrt"]
+        floating = self.floating(primals)
+        wrt = call.args["wrt"]
         wanted = floating if wrt is None else list(wrt)
         if not wanted or wanted != [name for name in floating if name in wanted]:
             raise Error(f"wrt must name floating-point operands in their order, out of {floating}")
@@ -136,7 +142,8 @@ class GradOp(Schema):
         with Handler(current().facts):
             results = self.forward.expand(Call(self.forward, primals))
         if self.forward.returns_list:
-            given, saved = call.args["g"], []
+            given = call.args["g"]
+            saved = []
         else:
             given = [call.args[name] for name in self.cotangents]
             saved = [call.args.get(name) for name in self.forward.results]

@@ -94,7 +94,9 @@ class Handler:
 
     def emit(self, call: "Call") -> list[Tensor]:
         results = call.op.expand(call)
-        return self.primitive(call, results) if is_core_form(results) else cast(list[Tensor], results)
+        if is_core_form(results):
+            return self.primitive(call, results)
+        return cast(list[Tensor], results)
 
     def primitive(self, call: "Call", types: list[ResultType]) -> list[Tensor]:
         return [self.tensor(typed) for typed in types]
@@ -136,7 +138,9 @@ class ForwardingHandler(Handler):
 
     def __init__(self, inner: Handler):
         super().__init__(inner.facts)
-        self.inner, self.keeps_types, self.unrolls = inner, inner.keeps_types, inner.unrolls
+        self.inner = inner
+        self.keeps_types = inner.keeps_types
+        self.unrolls = inner.unrolls
 
     def reach(self, operation: Operation) -> None:
         self.inner.reach(operation)

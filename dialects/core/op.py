@@ -34,12 +34,16 @@ class Op(Schema, Generic[R]):
         saves: Sequence[Saved] | None = None,
         results: Sequence[str] = ("out",),
     ):
-        self.function, self.__doc__ = function, function.__doc__
+        self.function = function
+        self.__doc__ = function.__doc__
         self.__signature__ = signature = inspect.signature(function, eval_str=True)
         params = [Param.declared(p.name, p.annotation, p.default) for p in signature.parameters.values()]
         returns_list = get_origin(signature.return_annotation) is list
         super().__init__(name or f"pd.{function.__name__}", params, results, traits, returns_list=returns_list)
-        self.saves = [param.name for param in params if param.is_tensor] if saves is None else saves
+        if saves is None:
+            self.saves = [param.name for param in params if param.is_tensor]
+        else:
+            self.saves = saves
         self.complex_form: Callable[..., object] | None = None  # what a call on complex tensors does
         self._along_one_axis = any(param.kind is AXIS for param in params)
 
@@ -82,7 +86,10 @@ class Op(Schema, Generic[R]):
 
     def _apply(self, call: Call) -> Expansion:
         returned = self.function(**call.args)
-        results = [*returned] if type(returned) is tuple or type(returned) is list else [returned]
+        if type(returned) is tuple or type(returned) is list:
+            results = [*returned]
+        else:
+            results = [returned]
         if not results or not _RESULT_TYPES.issuperset(map(type, results)):
             raise Error("an op's function must return tensors")
         if not self.returns_list and len(results) != len(self.results):

@@ -86,13 +86,17 @@ def _lift_constant(value: object, like: Tensor | None) -> Tensor:
             fits = number in (0, 1) if dtype == BOOL else number % 1 == 0
             if not fits:
                 raise Error(f"{number} is not a value of {dtype}; cast the tensor first")
-    return ops.assign_value(array.shape, dtype, numbers) if array.ndim else ops.full((), numbers[0], dtype)
+    if array.ndim:
+        return ops.assign_value(array.shape, dtype, numbers)
+    return ops.full((), numbers[0], dtype)
 
 
 def _sequence(value: object) -> list[object]:
     if isinstance(value, np.ndarray):
         return value.ravel().tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    if isinstance(value, list | tuple | range):
+        return list(value)
+    return [value]
 
 
 def _tensors(value: object, like: Tensor | None) -> list[Tensor]:
@@ -116,10 +120,13 @@ def _mask(value: object, _: Tensor | None) -> Tensor:
 
 
 def _number(value: object, _: object = None) -> float:
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
     if not isinstance(value, int | float):
         raise Error(f"a number is needed, not {value!r:.40}")
-    return _int(value) if type(value) is int else value
+    if type(value) is not int:
+        return value
+    return _int(value)
 
 
 def _int(value: object, _: object = None) -> int:
@@ -274,7 +281,8 @@ class Param:
     @staticmethod
     def declared(name: str, annotation: Any, default: object = REQUIRED) -> "Param":
         optional = get_origin(annotation) in (Union, UnionType) and get_args(annotation)[1:] == (type(None),)
-        annotation = get_args(annotation)[0] if optional else annotation
+        if optional:
+            annotation = get_args(annotation)[0]
         if get_origin(annotation) is Annotated:
             kind = annotation.__metadata__[0]
         elif get_origin(annotation) is Literal:

@@ -52,7 +52,9 @@ class Step(NamedTuple):
 def map_tensors(change: Callable[[Tensor], object], value: object) -> Any:
     if type(value) is Tensor:
         return change(value)
-    return [map_tensors(change, item) for item in value] if type(value) is list else value
+    if type(value) is not list:
+        return value
+    return [map_tensors(change, item) for item in value]
 
 
 def flatten(values: Iterable[object]) -> list[Any]:
@@ -60,7 +62,9 @@ def flatten(values: Iterable[object]) -> list[Any]:
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.astype(FLOAT32) if tensor.dtype in HALVES else tensor
+    if tensor.dtype not in HALVES:
+        return tensor
+    return tensor.astype(FLOAT32)
 
 
 class Schema(ABC):
@@ -69,7 +73,9 @@ class Schema(ABC):
     def __init__(
         self, name: str, params: Sequence[Param], results: Sequence[str], traits: Iterable[Trait], *, returns_list: bool
     ):
-        self.name, self.params, self.results = name, list(params), tuple(results)
+        self.name = name
+        self.params = list(params)
+        self.results = tuple(results)
         self.returns_list = returns_list  # then `results` has one name, for any number of tensors
         self.names = {param.name: param for param in params}
         self.traits = tuple(traits)

@@ -26,7 +26,8 @@ class Streams:
     """
 
     def __init__(self, parent: Seed | None = None):
-        self.parent, self.count = parent, 0
+        self.parent = parent
+        self.count = 0
         self._tokens: list[Token[Streams | None]] = []
 
     def __enter__(self) -> Self:
@@ -40,12 +41,15 @@ class Streams:
         self.count += 1
         if isinstance(self.parent, Tensor):
             return self.parent * _hashed() + _hashed(self.count)
-        return -self.count if self.parent is None else _hashed(self.parent, self.count)
+        if self.parent is None:
+            return -self.count
+        return _hashed(self.parent, self.count)
 
     def offset_for(self, program_text: str) -> Seed:
         """What to add to the seeds of a program that is called. The first to draw keeps its own numbers."""
         if self.parent is None:
-            is_first, self.parent = self.count == 0, _hashed(program_text)
+            is_first = self.count == 0
+            self.parent = _hashed(program_text)
             if is_first:
                 return 0
         return self.next()
@@ -56,7 +60,8 @@ class TripStreams(Streams):
 
     def __init__(self, trip: Tensor):
         super().__init__(0)
-        self.outer, self.trip = current_streams() or Streams(), trip
+        self.outer = current_streams() or Streams()
+        self.trip = trip
         self.depth: int = self.outer.depth + 1 if isinstance(self.outer, TripStreams) else 1
 
     def next(self) -> Seed:
@@ -79,7 +84,9 @@ def seed_parameter(call: Call) -> str | None:
     """The name of the argument that decides what the call draws, if it draws."""
     if call.op.has(Random):
         return "seed"
-    return None if is_unseeded(call.args.get(BODY_SEED, 0)) else BODY_SEED
+    if is_unseeded(call.args.get(BODY_SEED, 0)):
+        return None
+    return BODY_SEED
 
 
 def is_random(call: Call) -> bool:

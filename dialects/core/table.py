@@ -39,7 +39,9 @@ class OpFunction:
         """Return what the function does, or None if it declines. A parameter of the op hides an extra of its name."""
         available = extras | args
         returned = self.function(**{name: available[name] for name in self.uses})
-        return None if returned is NotImplemented else returned
+        if returned is NotImplemented:
+            return None
+        return returned
 
 
 class OpTable(dict[Schema, Entry]):

@@ -52,7 +52,9 @@ def zeros_like(x: Tensor) -> Tensor:
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`x` has this shape, though that may not be proven."""
-    return x if x.shape == shape else x.reshape(shape)
+    if x.shape == shape:
+        return x
+    return x.reshape(shape)
 
 
 def alias_inputs(inputs: Sequence[Tensor], wanted: Collection[int]) -> list[Tensor]:
@@ -74,13 +76,17 @@ def pull_back(steps: Sequence[Step], seeds: Iterable[tuple[Tensor, Tensor]], wrt
 
     For `y = x * x` and the seed `(y, g)`, the one step gives `x` two gradients, `g * x` each, which are added.
     """
-    active, wanted = active_tensors(steps, wrt), set(wrt)
+    active = active_tensors(steps, wrt)
+    wanted = set(wrt)
     cotangents: dict[Tensor, Tensor] = {}  # an absent one stands for zeros
 
     def accumulate(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         for primal, cotangent in pairs:
             if primal in active:
-                cotangents[primal] = cotangents[primal] + cotangent if primal in cotangents else cotangent
+                if primal in cotangents:
+                    cotangents[primal] = cotangents[primal] + cotangent
+                else:
+                    cotangents[primal] = cotangent
 
     accumulate(seeds)
     for step in reversed(steps):

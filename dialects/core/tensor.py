@@ -26,7 +26,9 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[["Tensor", obje
         if isinstance(other, float | DynamicFloat) and self.dtype.kind in "biu":
             self = self.astype("float32")
         op = getattr(ops, name)
-        return op(other, self) if reflected else op(self, other)
+        if reflected:
+            return op(other, self)
+        return op(self, other)
 
     return method
 
@@ -38,7 +40,10 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` call our operator
 
     def __init__(self, shape: Shape, dtype: DType, facts: Facts, value: Any = None, elements: Array | None = None):
-        self._shape, self.dtype, self.facts, self.value = shape, dtype, facts, value
+        self._shape = shape
+        self.dtype = dtype
+        self.facts = facts
+        self.value = value
         self._elements = elements
         self._version = facts.equalities.version
         self.source: Call | None = None  # the call that made it, where the handler keeps that
@@ -49,7 +54,9 @@ class Tensor:
         if self._version != equalities.version:
             self._shape = tuple(map(equalities.resolve, self._shape))
             self._version = equalities.version
-        return for_user(self._shape) if in_user_code() else self._shape
+        if in_user_code():
+            return for_user(self._shape)
+        return self._shape
 
     @property
     def elements(self) -> Array | None:
@@ -83,7 +90,9 @@ class Tensor:
         return self.transpose(range(self.ndim)[::-1])
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
-        return self if self.dtype == dtype else ops.cast(self, dtype)
+        if self.dtype == dtype:
+            return self
+        return ops.cast(self, dtype)
 
     def reshape(self, shape: "Sequence[Dim] | Tensor | Dim", *more: Dim) -> "Tensor":
         """Both `x.reshape([-1, 3])` and `x.reshape(-1, 3)`."""
@@ -128,14 +137,19 @@ class Tensor:
         used = sum(item is not None and item is not ... for item in items)
         if used > self.ndim:
             raise Error(f"too many indices for {self}")
-        x, axis, skipped = self, 0, self.ndim - used
+        x = self
+        axis = 0
+        skipped = self.ndim - used
         for item in items:
             if item is ...:
-                axis, skipped = axis + skipped, 0
+                axis = axis + skipped
+                skipped = 0
             elif item is None:
-                x, axis = ops.unsqueeze(x, axis), axis + 1
+                x = ops.unsqueeze(x, axis)
+                axis = axis + 1
             elif isinstance(item, slice):
-                x, axis = _sliced(x, axis, item), axis + 1
+                x = _sliced(x, axis, item)
+                axis = axis + 1
             elif isinstance(item, int | np.integer | Expr) and not isinstance(item, bool):
                 x = ops.slice(x, axis, item, item + 1, axis)
             elif isinstance(item, Tensor) and not item.ndim:
@@ -148,7 +162,9 @@ class Tensor:
         raise Error("a traced tensor cannot be changed in place; use ops.set_value_with_tensor or ops.where")
 
     def __neg__(self) -> "Tensor":
-        return 0 - self if self.dtype.kind in "biu" else self * -1
+        if self.dtype.kind in "biu":
+            return 0 - self
+        return self * -1
 
     def __pos__(self) -> "Tensor":
         return self
@@ -160,21 +176,32 @@ class Tensor:
         return ops.bitwise_not(self)
 
     def __pow__(self, other: object) -> "Tensor":
-        return ops.pow(self, other) if isinstance(other, int | float) else ops.elementwise_pow(self, other)
+        if isinstance(other, int | float):
+            return ops.pow(self, other)
+        return ops.elementwise_pow(self, other)
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", reflected=True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+    __floordiv__ = _operator("floor_divide")
+    __rfloordiv__ = _operator("floor_divide", reflected=True)
+    __mod__ = _operator("remainder")
+    __rmod__ = _operator("remainder", reflected=True)
+    __matmul__ = _operator("matmul")
+    __rmatmul__ = _operator("matmul", reflected=True)
     __rpow__ = _operator("elementwise_pow", reflected=True)
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
-    __lt__, __gt__ = _operator("less_than"), _operator("less_than", reflected=True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
+    __lt__ = _operator("less_than")
+    __gt__ = _operator("less_than", reflected=True)
+    __le__ = _operator("less_equal")
+    __ge__ = _operator("less_equal", reflected=True)
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> "Tensor":  # pyright: ignore[reportIncompatibleMethodOverride]

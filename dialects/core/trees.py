@@ -10,14 +10,21 @@ from .tensor import Tensor
 def map_leaves(change: Callable[[Any], object], tree: object) -> Any:
     """None is an empty tree, and a complex tensor is its two parts."""
     if isinstance(tree, Complex):
-        real, imag = change(tree.real), change(tree.imag)
-        return Complex(real, imag) if isinstance(real, Tensor) and isinstance(imag, Tensor) else None
+        real = change(tree.real)
+        imag = change(tree.imag)
+        if isinstance(real, Tensor) and isinstance(imag, Tensor):
+            return Complex(real, imag)
+        return None
     if isinstance(tree, dict):
         return {key: map_leaves(change, tree[key]) for key in sorted(tree, key=str)}
     if isinstance(tree, list | tuple):
         items = [map_leaves(change, item) for item in tree]
-        return items if isinstance(tree, list) else getattr(type(tree), "_make", tuple)(items)
-    return None if tree is None else change(tree)
+        if isinstance(tree, list):
+            return items
+        return getattr(type(tree), "_make", tuple)(items)
+    if tree is None:
+        return None
+    return change(tree)
 
 
 def leaves(tree: object) -> list[Any]:

@@ -74,7 +74,9 @@ class DynamicSize:
         equal = self.__eq__(other)
         if equal is NotImplemented:
             return equal
-        return not equal if isinstance(equal, bool) else ~equal
+        if isinstance(equal, bool):
+            return not equal
+        return ~equal
 
     def __lt__(self, other: object) -> "bool | Tensor":
         return _is_less(self, other, strictly=True)
@@ -94,11 +96,14 @@ class DynamicSize:
 def _as_dim(value: object) -> "Dim | None":
     if isinstance(value, DynamicSize):
         return value.dim
-    return int(value) if isinstance(value, int | np.integer) else None
+    if not isinstance(value, int | np.integer):
+        return None
+    return int(value)
 
 
 def _is_less(left: object, right: object, *, strictly: bool) -> "bool | Tensor":
-    a, b = _as_dim(left), _as_dim(right)
+    a = _as_dim(left)
+    b = _as_dim(right)
     if a is None or b is None:
         return _on_floats(operator.lt if strictly else operator.le, left, right)
     slack = b - a - int(strictly)
@@ -106,7 +111,9 @@ def _is_less(left: object, right: object, *, strictly: bool) -> "bool | Tensor":
         return True
     if provably_nonnegative(-slack - 1):
         return False
-    return ops.less_than(left, right) if strictly else ops.less_equal(left, right)
+    if strictly:
+        return ops.less_than(left, right)
+    return ops.less_equal(left, right)
 
 
 def _on_floats(function: Callable[..., "Tensor"], *operands: object) -> "Tensor":
@@ -125,11 +132,14 @@ def _on_floats(function: Callable[..., "Tensor"], *operands: object) -> "Tensor"
 
 
 def _arithmetic(function: Callable[..., Any], left: object, right: object) -> object:
-    a, b = _as_dim(left), _as_dim(right)
+    a = _as_dim(left)
+    b = _as_dim(right)
     if a is not None and b is not None and function not in (operator.truediv, operator.pow):
         return for_user(function(a, b))
     result = _on_floats(function, left, right)
-    return result if result is NotImplemented else DynamicFloat(result)
+    if result is NotImplemented:
+        return result
+    return DynamicFloat(result)
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):

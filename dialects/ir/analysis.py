@@ -32,7 +32,10 @@ class Symbolic(Handler):
         return inputs
 
     def declare_argument(self, argument: Argument, value: SSAValue) -> Tensor:
-        elements = None if argument.elements is None else as_objects(argument.elements, argument.shape)
+        if argument.elements is None:
+            elements = None
+        else:
+            elements = as_objects(argument.elements, argument.shape)
         shape = tuple(map(self.facts.resolve, argument.shape))
         self.tensors[value] = Tensor(shape, argument.dtype, self.facts, value, elements)
         return self.tensors[value]
@@ -79,7 +82,8 @@ class Analysis(Symbolic):
         self.operations.append(operation)
 
     def emit(self, call: Call) -> list[Tensor]:
-        types, values = self.infer(call), self.operations[-1].results
+        types = self.infer(call)
+        values = self.operations[-1].results
         if len(types) != len(values):
             return list(map(self.tensor, types))  # which `replay` reports
         self.steps.append(Step(call, [self.define(*pair, call) for pair in zip(types, values, strict=True)]))

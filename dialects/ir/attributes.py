@@ -21,7 +21,9 @@ def encode(value: object) -> Attribute:
         return FloatAttr(value, f64)
     if isinstance(value, str):
         # xDSL reads whatever is not ASCII back as bytes.
-        return StringAttr(value) if value.isascii() else BytesAttr(value.encode(errors="surrogatepass"))
+        if value.isascii():
+            return StringAttr(value)
+        return BytesAttr(value.encode(errors="surrogatepass"))
     if isinstance(value, np.dtype):
         return ELEMENT_TYPES[value]
     if isinstance(value, Iterable):
@@ -31,7 +33,9 @@ def encode(value: object) -> Attribute:
 
 def decode(attribute: Attribute) -> Any:
     if isinstance(attribute, IntegerAttr):
-        return bool(attribute.value.data) if attribute.type == i1 else attribute.value.data
+        if attribute.type == i1:
+            return bool(attribute.value.data)
+        return attribute.value.data
     if isinstance(attribute, FloatAttr):
         return attribute.value.data
     if isinstance(attribute, StringAttr):

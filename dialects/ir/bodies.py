@@ -55,7 +55,9 @@ class ConditionOp(Terminator):
 
 
 def terminator_for(body: str) -> type[Terminator]:
-    return ConditionOp if body == "test" else YieldOp
+    if body == "test":
+        return ConditionOp
+    return YieldOp
 
 
 def print_body(printer: Printer, name: str, region: Region) -> None:

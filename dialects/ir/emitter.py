@@ -36,7 +36,8 @@ class Emitter(Symbolic):
 
     def __init__(self, block: Block, facts: Facts):
         super().__init__(facts)
-        self.block, self.terminator = block, cast(Operation, block.last_op)
+        self.block = block
+        self.terminator = cast(Operation, block.last_op)
         self.before = self.terminator  # where new operations go
         self.location: LocationAttr = UNKNOWN_LOC
         self.size_values = SizeValues(facts, self._shape_at_definition, self._outer_size)
@@ -124,7 +125,9 @@ class Emitter(Symbolic):
         if value is None or param.kind is SCALAR or param.kind is SEED:
             return []
         dims = cast(Shape, (value,) if param.kind is SIZE else value)
-        return [] if is_static(dims) else [self.sizes(dims)]
+        if is_static(dims):
+            return []
+        return [self.sizes(dims)]
 
     def _place(
         self,
@@ -182,7 +185,9 @@ class Emitter(Symbolic):
             return self.outer.sizes((dim,))
 
     def _latest(self, value: SSAValue) -> SSAValue:
-        return self.rewritten[value].value if value in self.rewritten else value
+        if value not in self.rewritten:
+            return value
+        return self.rewritten[value].value
 
     def _foreign(self, op: Foreign, call: Call) -> list[Tensor]:
         operation = op.operation
@@ -217,7 +222,8 @@ class Emitter(Symbolic):
 
     @contextmanager
     def _placing_before(self, operation: Operation) -> Generator[None]:
-        usual, self.before = self.before, operation
+        usual = self.before
+        self.before = operation
         try:
             yield
         finally:
@@ -243,11 +249,13 @@ def close_over(
 
     `lambda h: h @ w` becomes the block `(h, w): h @ w`, with `w` captured. Every block takes all that any one uses.
     """
-    outer, emitters = current(), dict[str, Emitter]()
+    outer = current()
+    emitters = dict[str, Emitter]()
     for name, function in functions.items():
         block = Block([terminator_for(name)()], arg_types=[tensor_type(typed.shape, typed.dtype) for typed in own])
         with emitter_for(block, outer.facts.scope()) as emitter:
-            emitter.outer, emitters[name] = outer, emitter
+            emitter.outer = outer
+            emitters[name] = emitter
             emitter.finish(function([emitter.define(*pair) for pair in zip(own, block.args, strict=True)]))
     used = (x for emitter in emitters.values() for x, inner in emitter.captures.items() if inner.value.first_use)
     captured = [*keeping, *(x for x in dict.fromkeys(used) if x not in set(keeping))]
@@ -279,7 +287,9 @@ def map_bodies(call: Call, handler: Callable[[], Handler]) -> Call:
 
 def _pinned(call: Call) -> list[Tensor]:
     """The captured operands that must keep their places: the `wrt` of a grad op counts them."""
-    return call.args["captured"] if isinstance(call.op, GradOp) else []
+    if isinstance(call.op, GradOp):
+        return call.args["captured"]
+    return []
 
 
 def _is_dead(operation: Operation) -> bool:

@@ -22,7 +22,8 @@ class Foreign(Schema):
 
     def __init__(self, operation: Operation):
         super().__init__(operation.name, [Param("operands", TENSORS)], ["results"], (), returns_list=True)
-        self.operation, self.uses = operation, outer_values(operation)
+        self.operation = operation
+        self.uses = outer_values(operation)
 
     def as_call(self, tensor_of: Callable[[SSAValue], Tensor]) -> Call:
         return Call(self, {"operands": list(map(tensor_of, self.uses))})

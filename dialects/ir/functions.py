@@ -32,7 +32,8 @@ class FunctionEditor:
         facts: Facts | None = None,
         signature: Signature | None = None,
     ):
-        self.func, self.signature = func, signature or Signature.read(func)
+        self.func = func
+        self.signature = signature or Signature.read(func)
         self.emitter = emitter(func.body.block, facts or Facts())
         self.inputs = self.emitter.declare(self.signature, func.args)
         self._entered = ExitStack()
@@ -74,7 +75,8 @@ class Tracer(FunctionEditor):
 def keep_results(func: FuncOp, positions: Sequence[int]) -> None:
     """Drop a function's other results, and what only they needed."""
     with FunctionEditor(func) as editor:
-        outputs, signature = editor.emitter.rewrite(editor.inputs), editor.signature
+        outputs = editor.emitter.rewrite(editor.inputs)
+        signature = editor.signature
         moved = {old: new for new, old in enumerate(positions)}
         signature.updates = {moved[old]: name for old, name in signature.updates.items() if old in moved}
         signature.gradients = {moved[old]: name for old, name in signature.gradients.items() if old in moved}

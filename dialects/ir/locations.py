@@ -24,9 +24,13 @@ def location_at(parser: Parser, position: int) -> FileLineColLoc:
 
 def line_prefix(operation: Operation) -> str:
     """Such as "line 3: ", to start a message. It is empty if the operation was not parsed."""
-    return f"line {operation.location.line.data}: " if isinstance(operation.location, FileLineColLoc) else ""
+    if not isinstance(operation.location, FileLineColLoc):
+        return ""
+    return f"line {operation.location.line.data}: "
 
 
 def origin(operation: Operation) -> str | None:
     """The op that a primitive came from, as `name#number`, if it was decomposed in this process."""
-    return operation.location.desc.data if isinstance(operation.location, NameLoc) else None
+    if not isinstance(operation.location, NameLoc):
+        return None
+    return operation.location.desc.data

@@ -152,7 +152,10 @@ class PdOperation(irdl.IRDLOperation, HasCall):
     def verify(self, verify_nested_ops: bool = True) -> None:
         # In the generic form of format version 1, a seed has no segment, since it was always an attribute.
         segments = self.properties.get(SEGMENTS)
-        kinds = [param.kind for param in self.SLOTS.values()] if isinstance(segments, DenseArrayBase) else []
+        if isinstance(segments, DenseArrayBase):
+            kinds = [param.kind for param in self.SLOTS.values()]
+        else:
+            kinds = []
         if isinstance(segments, DenseArrayBase) and SEED in kinds and len(segments) == len(kinds) - 1:
             counts = [int(count) for count in segments.get_values()]
             counts.insert(kinds.index(SEED), 0)
@@ -194,7 +197,9 @@ def _as_argument(param: Param, operand: Tensor) -> object:
     """An operand that stands for sizes becomes the dims that it holds."""
     if param.kind is SHAPE_OF:
         return current().facts.sizes(tuple(current().elements(operand)))
-    return current().elements(operand) if param.kind is SIZE or param.kind is SIZES else operand
+    if param.kind is SIZE or param.kind is SIZES:
+        return current().elements(operand)
+    return operand
 
 
 def unknown_tensor(type: Attribute, facts: Facts) -> Tensor:
@@ -237,11 +242,17 @@ def op_class(schema: Schema) -> type[PdOperation]:
         elif param.kind is BODY:
             add_field(param.name, irdl.region_def("single_block"))
         elif param.can_be_operand:
-            define = irdl.operand_def if param.is_single_operand else irdl.opt_operand_def
+            if param.is_single_operand:
+                define = irdl.operand_def
+            else:
+                define = irdl.opt_operand_def
             slots[add_field(param.name, define(TensorType))] = param
     for param in schema.params:
         if not param.is_tensor and param.kind is not BODY:
-            name = f"static_{param.name}" if param.kind.stored == "either" else param.name
+            if param.kind.stored == "either":
+                name = f"static_{param.name}"
+            else:
+                name = param.name
             add_field(name, irdl.opt_prop_def(Attribute, prop_name=param.name))
     for name in schema.results:
         add_field(name, irdl.var_result_def(TensorType) if schema.returns_list else irdl.result_def(TensorType))
@@ -251,5 +262,7 @@ def op_class(schema: Schema) -> type[PdOperation]:
     cls = irdl.irdl_op_definition(type(class_name(schema), (PdOperation,), fields))
     cls.traits = irdl.lazy_traits_def(lambda: (*PdOperation.traits, *(trait() for trait in schema.traits)))
     cls.BODIES = [param.name for param in schema.params if param.kind is BODY]
-    cls.SCHEMA, cls.SLOTS, cls.SEGMENTED = schema, slots, segmented
+    cls.SCHEMA = schema
+    cls.SLOTS = slots
+    cls.SEGMENTED = segmented
     return cls

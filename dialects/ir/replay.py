@@ -26,7 +26,8 @@ class HasCall:
 
 class BlockBody(Body):
     def __init__(self, name: str, region: Region):
-        self.name, self.region = name, region
+        self.name = name
+        self.region = region
         ending = terminator_for(name)
         is_whole = len(region.blocks) == 1 and isinstance(region.block.last_op, ending)
         need(is_whole, f"{name} must be one block that ends in {ending.name}")

@@ -57,11 +57,15 @@ def read_dims(argument: str, dims: object) -> Shape:
 
 
 def as_written(dim: Dim) -> int | str:
-    return dim if isinstance(dim, int) else dim.text
+    if isinstance(dim, int):
+        return dim
+    return dim.text
 
 
 def unique(name: str, taken: Iterable[str]) -> str:
-    taken, count, candidate = set(taken), 1, name
+    taken = set(taken)
+    count = 1
+    candidate = name
     while candidate in taken:
         count += 1
         candidate = f"{name}{count}"
@@ -95,7 +99,9 @@ class Argument:
 
     def for_next_transformation(self) -> "Argument":
         """What an earlier differentiation added is an input like any other."""
-        return replace(self, role="input") if self.role == "cotangent" else self
+        if self.role == "cotangent":
+            return replace(self, role="input")
+        return self
 
     def __str__(self) -> str:
         return f"{printable(self.name)}: {describe(tuple(self._dims()), self.dtype)}"
@@ -110,7 +116,8 @@ class Argument:
             raise Error(f"{list(dims)} has {len(new)} dims, and does not fit {self}")
         shape: list[Dim] = []
         for axis, (old, dim) in enumerate(zip(self.shape, new, strict=True)):
-            dim = old if dim == unnamed_dim(self.name, axis) else dim
+            if dim == unnamed_dim(self.name, axis):
+                dim = old
             if isinstance(old, int) and dim != old:
                 raise Error(f"{list(dims)} does not fit {self}: axis {axis} is {old}")
             shape.append(dim)
@@ -253,14 +260,19 @@ class Signature:
         target = {key: entries.get(key, ()) for key in TARGET_FIELDS}
         for key, names in target.items():
             need(isinstance(names, tuple) and all(type(name) is str for name in names), f"pd.{key} must list names")
-        updates, gradients, saved = marked("updates"), marked("gradient_of"), list(marked("saved"))
+        updates = marked("updates")
+        gradients = marked("gradient_of")
+        saved = list(marked("saved"))
         return Signature(arguments, requirements, updates, gradients, saved, **target)
 
     def write(self, func: FuncOp) -> None:
         func.update_function_type()
         for value, argument in zip(func.args, self.arguments, strict=True):
             value.name_hint = _name_hint(argument.name)
-        func.arg_attrs = ArrayAttr(argument.attributes() for argument in self.arguments) if self.arguments else None
+        if self.arguments:
+            func.arg_attrs = ArrayAttr(argument.attributes() for argument in self.arguments)
+        else:
+            func.arg_attrs = None
         marks = {
             "pd.updates": self.updates,
             "pd.gradient_of": self.gradients,

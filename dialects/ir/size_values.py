@@ -28,7 +28,9 @@ class SizeValues:
     """
 
     def __init__(self, facts: Facts, shape_of: Callable[[Tensor], Tensor], from_outside: Callable[[Dim], Tensor]):
-        self.facts, self.shape_of, self.from_outside = facts, shape_of, from_outside
+        self.facts = facts
+        self.shape_of = shape_of
+        self.from_outside = from_outside
         self.seen: list[tuple[Tensor, bool]] = []
         self.version = 0  # of the equalities by which these are indexed
         self.holding: dict[Shape, Tensor] = {}  # int64 vectors, by their elements
@@ -37,7 +39,8 @@ class SizeValues:
 
     def add(self, tensor: Tensor, *, last_resort: bool = False) -> None:
         """A cotangent is a last resort, since a forward op must not come to depend on one."""
-        shape, elements = tensor.shape, tensor.elements
+        shape = tensor.shape
+        elements = tensor.elements
         if elements is None and shape in self.shaped:
             return
         self.seen.append((tensor, last_resort))
@@ -56,8 +59,12 @@ class SizeValues:
 
     def _reindex(self) -> None:
         """A new equality has changed the dims that the tensors go by."""
-        self.version, seen = self.facts.equalities.version, self.seen
-        self.seen, self.holding, self.shaped, self.places = [], {}, {}, {}
+        self.version = self.facts.equalities.version
+        seen = self.seen
+        self.seen = []
+        self.holding = {}
+        self.shaped = {}
+        self.places = {}
         for tensor, last_resort in seen:
             self.add(tensor, last_resort=last_resort)
 
@@ -85,8 +92,13 @@ class SizeValues:
     def _single(self, dim: Expr) -> Tensor:
         if dim in self.places:
             tensor, index, is_axis = self.places[dim]
-            vector = self.shape_of(tensor) if is_axis else tensor.astype(INT64).reshape([-1])
-            return vector if vector.size == 1 else ops.strided_slice(vector, 0, index, index + 1, 1)
+            if is_axis:
+                vector = self.shape_of(tensor)
+            else:
+                vector = tensor.astype(INT64).reshape([-1])
+            if vector.size == 1:
+                return vector
+            return ops.strided_slice(vector, 0, index, index + 1, 1)
         if dim.atom:
             return self._atom(dim.atom)
         products = (

@@ -25,7 +25,8 @@ _WORDS |= {str(element): dtype for element, dtype in DTYPES.items()}
 
 
 def print_operation(printer: Printer, operation: Operation, schema: Schema, given: Arguments) -> None:
-    positional, separator = True, " "
+    positional = True
+    separator = " "
     for param in schema.params:
         positional = positional and param.is_tensor and param.name in given
         if param.name in given and param.kind is not BODY:
@@ -68,7 +69,10 @@ def parse_operation(parser: Parser, schema: Schema) -> tuple[Arguments, dict[str
         else:
             parser.parse_punctuation("=")
         if name not in schema.names or name in given:
-            problem = f"gets {name} twice" if name in given else f"has no parameter {name!r}"
+            if name in given:
+                problem = f"gets {name} twice"
+            else:
+                problem = f"has no parameter {name!r}"
             parser.raise_error(f"{schema.name} {problem}; {suggest(name, schema.names)}", start)
         given[name] = value = _parse_value(parser)
         if schema.names[name].kind.stored not in _ways_to_store(value):
@@ -87,7 +91,9 @@ def parse_operation(parser: Parser, schema: Schema) -> tuple[Arguments, dict[str
 def _ways_to_store(value: object) -> tuple[str, ...]:
     if type(value) is list:
         return ("operands",)
-    return ("operand", "either") if isinstance(value, SSAValue) else ("attribute", "either")
+    if isinstance(value, SSAValue):
+        return ("operand", "either")
+    return ("attribute", "either")
 
 
 def _parse_value(parser: Parser) -> object:
@@ -106,7 +112,9 @@ def _parse_value(parser: Parser) -> object:
         return as_text(literal)
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     if (word := parser.parse_optional_keyword_in(["inf"] if sign < 0 else _WORDS)) is not None:
-        return -math.inf if sign < 0 else _WORDS[word]
+        if sign < 0:
+            return -math.inf
+        return _WORDS[word]
     number = sign * parser.parse_number(context_msg=" or another attribute value")
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         parser.raise_error(f"{number} does not fit in 64 bits")

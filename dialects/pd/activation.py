@@ -192,7 +192,8 @@ def log1p_exp(x: Tensor) -> Tensor:
 @op
 def logit(x: Tensor, eps: float = 0.0) -> Tensor:
     """`log(x / (1 - x))`. A positive `eps` first clips `x` to `[eps, 1 - eps]`."""
-    x = clip(x, eps, 1 - eps) if eps else x
+    if eps:
+        x = clip(x, eps, 1 - eps)
     return log(x) - log1p(-x)
 
 

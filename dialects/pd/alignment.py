@@ -39,7 +39,9 @@ def warpctc(
     """
     require_rank(logits, 3)
     require_rank(label, 2)
-    steps, batch, longest = logits.shape[0], require_equal(logits.shape[1], label.shape[0]), label.shape[1]
+    steps = logits.shape[0]
+    batch = require_equal(logits.shape[1], label.shape[0])
+    longest = label.shape[1]
     times, lengths = (each.astype(INT64).reshape([batch, 1]) for each in (logits_length, labels_length))
     # A path runs through the labels, with a blank before, between and after them.
     labels = where(positions(longest) < lengths, from_front_only(label), blank)
@@ -64,7 +66,9 @@ def warpctc(
     is_end = (positions(states) <= 2 * lengths) & (positions(states) >= 2 * lengths - 1)
     total = logsumexp(where(is_end, paths, IMPOSSIBLE), 1, keepdim=True)
     loss = where(total < IMPOSSIBLE / 2, 0, -total)
-    return with_slope(loss, 1 / maximum(times, 1).astype(loss.dtype)) if norm_by_times else loss
+    if not norm_by_times:
+        return loss
+    return with_slope(loss, 1 / maximum(times, 1).astype(loss.dtype))
 
 
 @op

@@ -48,7 +48,9 @@ def multiply(x: Tensor, y: Tensor) -> Tensor | ResultType:
 @primitive(Elementwise, Broadcasts, Costly, saves=[shape_of("x"), "y", "out"])
 def divide(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x / y`. Core form: floating point; integers are divided as float32."""
-    return pointwise(x, y) if common_dtype(x, y) in FLOATS else as_float(x) / as_float(y)
+    if common_dtype(x, y) in FLOATS:
+        return pointwise(x, y)
+    return as_float(x) / as_float(y)
 
 
 def _floor_divide_sizes(a: Dim, b: Dim) -> "Dim | None":
@@ -67,7 +69,9 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor | ResultType:
 @primitive(Elementwise, Broadcasts, Exact)
 def remainder(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """What is left of `x` after `floor_divide`; exact, and with the sign of `y`. Core form: floating point."""
-    return pointwise(x, y) if common_dtype(x, y) in FLOATS else x - x // y * y
+    if common_dtype(x, y) in FLOATS:
+        return pointwise(x, y)
+    return x - x // y * y
 
 
 @primitive(Elementwise, Broadcasts, Costly)
@@ -112,11 +116,16 @@ def pow(x: Tensor, y: Number = 1.0) -> Tensor:
 def scale(x: Tensor, scale: Scalar = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
     """`x * scale + bias`, or `(x + bias) * scale`. Both numbers are first cast to the dtype of `x`."""
     if x.dtype.kind == "u":  # so that `-x` and `x - 1` wrap around
-        scale, bias = scale if isinstance(scale, Tensor) else int(scale) % 256, int(bias) % 256
+        if not isinstance(scale, Tensor):
+            scale = int(scale) % 256
+        bias = int(bias) % 256
     if not bias:
         return x * scalar(scale, x.dtype)
-    factor, offset = scalar(scale, x.dtype), scalar(bias, x.dtype)
-    return x * factor + offset if bias_after_scale else (x + offset) * factor
+    factor = scalar(scale, x.dtype)
+    offset = scalar(bias, x.dtype)
+    if bias_after_scale:
+        return x * factor + offset
+    return (x + offset) * factor
 
 
 @op
@@ -138,7 +147,8 @@ def _bound(bound: Scalar, dtype: DType) -> Tensor:
 @op
 def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """`x + weight * (y - x)`."""
-    weight, span = weight.astype(x.dtype), y - x
+    weight = weight.astype(x.dtype)
+    span = y - x
     return where(weight < 0.5, x + weight * span, y - (1 - weight) * span)  # exact at both ends
 
 

@@ -32,19 +32,25 @@ def complex(real: object, imag: object) -> Tensor:
 @entry_point
 def real(x: Tensor) -> Tensor:
     """The real part."""
-    return x.real if isinstance(x, Complex) else x
+    if not isinstance(x, Complex):
+        return x
+    return x.real
 
 
 @entry_point
 def imag(x: Tensor) -> Tensor:
     """The imaginary part, which is 0 for a real tensor."""
-    return x.imag if isinstance(x, Complex) else zeros_like(x)
+    if isinstance(x, Complex):
+        return x.imag
+    return zeros_like(x)
 
 
 @entry_point
 def conj(x: Tensor) -> Tensor:
     """The complex conjugate."""
-    return Complex(x.real, -x.imag) if isinstance(x, Complex) else x
+    if not isinstance(x, Complex):
+        return x
+    return Complex(x.real, -x.imag)
 
 
 @entry_point
@@ -101,20 +107,26 @@ def extend_linear_ops(ops: Iterable[Op[object]]) -> None:
 def _part_by_part(op: Op[object], *positional: object, **named: object) -> object:
     """For an op that is linear in its values, or only moves them. A number that it adds or fills in is real."""
     given = dict(zip(op.names, positional, strict=False)) | named
-    reals, imags = dict(given), dict(given)
+    reals = dict(given)
+    imags = dict(given)
     operands: dict[str, list[object]] = {}
     for name, value in given.items():
         kind = op.names[name].kind
         if value is not None and kind.differentiable and kind is not SCALAR:
-            operands[name] = list(value) if kind.stored == "operands" and isinstance(value, Iterable) else [value]
+            if kind.stored == "operands" and isinstance(value, Iterable):
+                operands[name] = list(value)
+            else:
+                operands[name] = [value]
         elif value is not None and (kind is SCALAR or name in FILLERS):
             imags[name] = [0.0] * len(value) if isinstance(value, list | tuple) else 0.0
     pairs = iter(promoted(*flatten(operands.values())))
     for name, values in operands.items():
-        parts, is_list = [next(pairs) for _ in values], op.names[name].kind.stored == "operands"
+        parts = [next(pairs) for _ in values]
+        is_list = op.names[name].kind.stored == "operands"
         reals[name] = [z.real for z in parts] if is_list else parts[0].real
         imags[name] = [z.imag for z in parts] if is_list else parts[0].imag
-    first, second = op(**reals), op(**imags)
+    first = op(**reals)
+    second = op(**imags)
     if isinstance(first, list) and isinstance(second, list):
         return list(map(Complex, first, second))
     need(isinstance(first, Tensor), f"{op} does not take complex tensors")
@@ -195,11 +207,14 @@ def _power(x: Complex, y: float = 1.0) -> Tensor:
     if y < 0:
         return unary.reciprocal(x**-y)
     if y % 1:
-        size, turn = abs(x) ** y, unary.angle(x) * y
+        size = abs(x) ** y
+        turn = unary.angle(x) * y
         return Complex(size * cos(turn), size * sin(turn))
     if y < 2:
         return x if y else sources.full_like(x, 1)
-    return x * x ** (y - 1) if y % 2 else unary.square(x ** (y // 2))
+    if y % 2:
+        return x * x ** (y - 1)
+    return unary.square(x ** (y // 2))
 
 
 @_complex_form(unary.sqrt)
@@ -209,8 +224,13 @@ def _sqrt(x: Complex) -> Tensor:
 
 @_complex_form(arithmetic.scale)
 def _scale(x: Complex, scale: object = 1.0, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
-    factor = sources.scalar(scale, x.real.dtype) if type(scale) is Tensor else scale
-    return x * factor + bias if bias_after_scale else (x + bias) * factor
+    if type(scale) is Tensor:
+        factor = sources.scalar(scale, x.real.dtype)
+    else:
+        factor = scale
+    if bias_after_scale:
+        return x * factor + bias
+    return (x + bias) * factor
 
 
 def _bilinear(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -250,7 +270,9 @@ def _cast(x: Tensor, dtype: object) -> Tensor:
     """To a real dtype, it gives the real part."""
     if dtype in PART_DTYPES:
         return Complex(real(x).astype(PART_DTYPES[dtype]), imag(x).astype(PART_DTYPES[dtype]))
-    return x != 0 if dtype == "bool" else casts.cast(real(x), dtype)
+    if dtype == "bool":
+        return x != 0
+    return casts.cast(real(x), dtype)
 
 
 @_complex_form(sources.full)

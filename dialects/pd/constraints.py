@@ -57,7 +57,9 @@ def common_dtype(*tensors: Tensor) -> DType:
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if x.dtype in FLOATS else x.astype(FLOAT32)
+    if x.dtype in FLOATS:
+        return x
+    return x.astype(FLOAT32)
 
 
 def broadcast_shape(first: Shape, *others: Shape) -> Shape:
@@ -87,7 +89,8 @@ def following(shape: Shape, dtype: DType, function: Callable[..., object] | None
 
 
 def pointwise(x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> ResultType:
-    shape, dtype = broadcast_shape(x.shape, y.shape), common_dtype(x, y)
+    shape = broadcast_shape(x.shape, y.shape)
+    dtype = common_dtype(x, y)
     if on_sizes and dtype.kind == "i":
         return following(shape, dtype, np.frompyfunc(on_sizes, 2, 1), x, y)
     return ResultType(shape, dtype)

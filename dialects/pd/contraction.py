@@ -22,11 +22,16 @@ class _Factor(NamedTuple):
     labels: list[str]
 
     def arranged(self, labels: list[str]) -> Tensor:
-        return self.tensor if labels == self.labels else self.tensor.transpose(list(map(self.labels.index, labels)))
+        if labels == self.labels:
+            return self.tensor
+        return self.tensor.transpose(list(map(self.labels.index, labels)))
 
     def summed_to(self, kept: set[str]) -> "_Factor":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
-        tensor = self.tensor.sum(axes).astype(self.tensor.dtype) if axes else self.tensor
+        if axes:
+            tensor = self.tensor.sum(axes).astype(self.tensor.dtype)
+        else:
+            tensor = self.tensor
         return _Factor(tensor, [label for label in self.labels if label in kept])
 
 
@@ -52,9 +57,11 @@ def _contract(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
     """The product of two factors, summed over the labels that are not `kept`."""
     a, b = a.summed_to(kept | set(b.labels)), b.summed_to(kept | set(a.labels))
     shared = [label for label in a.labels if label in b.labels]
-    batch, inner = [label for label in shared if label in kept], [label for label in shared if label not in kept]
+    batch = [label for label in shared if label in kept]
+    inner = [label for label in shared if label not in kept]
     rows, columns = ([label for label in side.labels if label not in shared] for side in (a, b))
-    x, y = a.arranged(batch + rows + inner), b.arranged(batch + columns + inner)
+    x = a.arranged(batch + rows + inner)
+    y = b.arranged(batch + columns + inner)
     depth = broadcast_shape(x.shape[len(batch + rows) :], y.shape[len(batch + columns) :])
 
     def matrices(side: Tensor) -> Tensor:
@@ -80,7 +87,8 @@ def einsum(x: list[Tensor], equation: str) -> Tensor:
     common_dtype(*x)
     factors = list(map(_labelled, x, terms))
     known = {label for factor in factors for label in factor.labels}
-    right = right if arrow else "..." + "".join(sorted(label for label in known if left.count(label) == 1))
+    if not arrow:
+        right = "..." + "".join(sorted(label for label in known if left.count(label) == 1))
     result = _labels(right, sum(map(str.isdigit, known)))
     need(len(known.intersection(result)) == len(result), "the result's labels must differ, and occur in an operand")
     product = factors.pop(0)

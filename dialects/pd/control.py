@@ -32,7 +32,8 @@ class If(ControlOp):
         return []
 
     def expand(self, call: Call) -> Expansion:
-        condition, captured = call.args["condition"], call.args["captured"]
+        condition = call.args["condition"]
+        captured = call.args["captured"]
         require_rank(condition, 0)
         if (known := condition.elements) is not None:
             return call.args["if_true" if known.item() else "if_false"](captured)
@@ -62,7 +63,8 @@ class While(ControlOp):
         return types
 
     def unroll(self, call: Call) -> list[Tensor]:
-        carried, captured = call.args["carried"], call.args["captured"]
+        carried = call.args["carried"]
+        captured = call.args["captured"]
         while call.args["test"]([*carried, *captured])[0].value:
             carried = call.args["body"]([*carried, *captured])
         return carried
@@ -85,13 +87,17 @@ class Scan(ControlOp):
         return [*self.own_arguments(call)[:count], *self._stacked_types(call)]
 
     def _stacked_types(self, call: Call) -> list[ResultType]:
-        carried, xs = call.args["carried"], call.args["xs"]
-        scope, first = SymbolScope(), [*(ResultType(x.shape, x.dtype) for x in carried), *map(_row_type, xs)]
+        carried = call.args["carried"]
+        xs = call.args["xs"]
+        scope = SymbolScope()
+        first = [*(ResultType(x.shape, x.dtype) for x in carried), *map(_row_type, xs)]
         ys = infer_body(with_captured(call.args["body"], call.args["captured"]), first)[len(carried) :]
         return [ResultType((trip_count(xs), *y.shape), y.dtype) for y in scope.visible(ys)]
 
     def unroll(self, call: Call) -> list[Tensor]:
-        carried, xs, captured = call.args["carried"], call.args["xs"], call.args["captured"]
+        carried = call.args["carried"]
+        xs = call.args["xs"]
+        captured = call.args["captured"]
         (trips,) = static(trip_count(xs))
         if not trips:
             empty = [([d if isinstance(d, int) else 0 for d in y.shape], y.dtype) for y in self._stacked_types(call)]
@@ -152,7 +158,8 @@ def emit_while(test: BodyFunction, body: BodyFunction, carried: Sequence[Tensor]
     if not trial.count or not current_streams():
         return _emit_while(test, body, carried, types)
     counter = full((), 0, "int64")
-    test, body = _with_own_draws(test, counts=False), _with_own_draws(body)
+    test = _with_own_draws(test, counts=False)
+    body = _with_own_draws(body)
     return _emit_while(test, body, [counter, *carried], [ResultType((), counter.dtype), *types])[1:]
 
 
@@ -167,9 +174,13 @@ def emit_scan(
 ) -> list[Tensor]:
     with Streams(0) as trial:
         types = scan_arguments(body, carried, xs)
-    counters = [full((), 0, "int64")] if trial.count and current_streams() else []
+    if trial.count and current_streams():
+        counters = [full((), 0, "int64")]
+    else:
+        counters = []
     if counters:
-        body, types = _with_own_draws(body), [ResultType((), counters[0].dtype), *types]
+        body = _with_own_draws(body)
+        types = [ResultType((), counters[0].dtype), *types]
     args = {"carried": [*counters, *carried], "xs": list(xs), "reverse": reverse} | close_over({"body": body}, types)
     return current().run(Call(SCAN, {name: args[name] for name in SCAN.names}))[len(counters) :]
 
@@ -181,7 +192,9 @@ def _with_own_draws(body: BodyFunction, *, counts: bool = True) -> BodyFunction:
         trip, *others = values
         with TripStreams(trip):
             results = body(others)
-        return [trip + 1, *results] if counts else results
+        if not counts:
+            return results
+        return [trip + 1, *results]
 
     return counting
 
@@ -192,7 +205,9 @@ def as_condition(value: object) -> Tensor:
         raise Error(f"a condition must be one boolean, not {condition}")
     if (known := condition.elements) is not None:
         return full((), bool(known.item()), BOOL)
-    return condition.reshape([]) if condition.ndim else condition
+    if not condition.ndim:
+        return condition
+    return condition.reshape([])
 
 
 def _next_values(returned: object, before: object) -> list[Tensor]:
@@ -213,7 +228,8 @@ def cond(condition: object, if_true: Callable[[], object], if_false: Callable[[]
     def branch(function: Callable[[], object]) -> BodyFunction:
         def body(_: Sequence[Tensor]) -> list[Tensor]:
             trees.append(wrap_user_code(function)())
-            first, last = outline(trees[0]), outline(trees[-1])
+            first = outline(trees[0])
+            last = outline(trees[-1])
             need(first == last, f"the two branches must return the same structure, not {first} and {last}")
             return [lift(value) for value in leaves(trees[-1])]
 
@@ -248,7 +264,8 @@ def scan(body: Callable[..., object], initial: object, xs: object, *, reverse: b
     Each of `initial`, `xs` and `y` is a tensor, or lists, tuples and dicts of them; `initial` and `y` may be None.
     """
     need(callable(body), "scan takes a function, the initial carry, and the tensors to go over")
-    count, y_trees = len(leaves(initial)), list[object]()
+    count = len(leaves(initial))
+    y_trees = list[object]()
 
     def step(values: Sequence[Tensor]) -> list[Tensor]:
         before = like(initial, values[:count])

@@ -20,7 +20,9 @@ def _in_groups(size: Dim, groups: int) -> list[Dim]:
     """`size` split into groups. A single group gets no axis, which keeps the product a plain one."""
     need(groups > 0, "groups must be positive")
     require_equal(size // groups * groups, size)
-    return [size] if groups == 1 else [groups, size // groups]
+    if groups == 1:
+        return [size]
+    return [groups, size // groups]
 
 
 def _convolution(name: str, rank: int) -> Op[Tensor]:
@@ -109,9 +111,12 @@ def _biased_convolution(convolve: Op[Tensor], rank: int) -> Op[Tensor]:
         """A convolution, and a bias for each of its channels."""
         out = convolve(input, filter, strides, paddings, padding_algorithm, dilations, groups, data_format)
         trailing = [] if data_format.endswith("C") else [1] * rank
-        return out if bias is None else out + bias.reshape([filter.shape[0], *trailing])
+        if bias is None:
+            return out
+        return out + bias.reshape([filter.shape[0], *trailing])
 
     return op(name=f"pd.depthwise_conv{rank}d_bias")(convolution)
 
 
-depthwise_conv2d_bias, depthwise_conv3d_bias = _biased_convolution(depthwise_conv2d, 2), _biased_convolution(conv3d, 3)
+depthwise_conv2d_bias = _biased_convolution(depthwise_conv2d, 2)
+depthwise_conv3d_bias = _biased_convolution(conv3d, 3)

@@ -82,9 +82,13 @@ def prior_box(
         square, *oblongs = ((size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios)
         larger = [(math.sqrt(size * most),) * 2 for most in max_sizes[place : place + 1]]
         sides += [square, *larger, *oblongs] if min_max_aspect_ratios_order else [square, *oblongs, *larger]
-    dtype, (height, width) = input.dtype, input.shape[2:]
+    dtype = input.dtype
+    height, width = input.shape[2:]
     extent, cells = (current().sizes(x.shape[:1:-1]).astype(dtype) for x in (image, input))
-    step = extent / cells if 0 in (step_w, step_h) else assign_value([2], dtype, [step_w, step_h])
+    if 0 in (step_w, step_h):
+        step = extent / cells
+    else:
+        step = assign_value([2], dtype, [step_w, step_h])
     rows, columns = meshgrid([positions(height), positions(width)])
     centres = (stack([columns, rows], -1).astype(dtype)[:, :, None] + offset) * step
     halves = assign_value([len(sides), 2], dtype, [side / 2 for pair in sides for side in pair])
@@ -107,7 +111,8 @@ def yolo_box(
 ) -> tuple[Tensor, Tensor]:
     """The boxes and class scores that a YOLOv3 head predicts. Both are 0 where its confidence is too low."""
     require_rank(x, 4)
-    (batch, _, height, width), count = x.shape, len(anchors) // 2
+    batch, _, height, width = x.shape
+    count = len(anchors) // 2
     require_shape(img_size, [batch, 2])
     head = (x[:, count:] if iou_aware else x).reshape([batch, count, 5 + class_num, height, width])
     head = move_axis(head, 2, -1)
@@ -119,7 +124,8 @@ def yolo_box(
     corner = stack(meshgrid([positions(height), positions(width)])[::-1], -1).astype(x.dtype)
     centres = (corner + sigmoid(head[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) * extent / cells
     sides = exp(head[..., 2:4]) * assign_value([count, 1, 1, 2], x.dtype, anchors) * extent / (cells * downsample_ratio)
-    low, high = centres - sides / 2, centres + sides / 2
+    low = centres - sides / 2
+    high = centres + sides / 2
     boxes = concat([maximum(low, 0), minimum(high, extent - 1)] if clip_bbox else [low, high], -1)
     boxes, scores = (where(confidence < conf_thresh, 0, y) for y in (boxes, confidence * sigmoid(head[..., 5:])))
     return boxes.reshape([batch, count * height * width, 4]), scores.reshape([batch, count * height * width, class_num])
@@ -145,7 +151,9 @@ def generate_proposals(
     """
     require_rank(scores, 4)
     require_rank(bbox_deltas, 4)
-    batch, total, one = scores.shape[0], math.prod(scores.shape[1:]), int(pixel_offset)
+    batch = scores.shape[0]
+    total = math.prod(scores.shape[1:])
+    one = int(pixel_offset)
     best = smallest(total, pre_nms_top_n) if pre_nms_top_n > 0 else total
     scores, order = topk(move_axis(scores, 1, -1).reshape([batch, total]), best)
     places = expand(order[..., None], [batch, best, 4])
@@ -153,7 +161,8 @@ def generate_proposals(
     anchors, variances = (
         take_along_axis(expand(y.reshape([total, 4]), [batch, total, 4]), places, 1) for y in (anchors, variances)
     )
-    (low, high), (shift, growth) = _corners(anchors), _corners(deltas * variances)
+    low, high = _corners(anchors)
+    shift, growth = _corners(deltas * variances)
     centres = low + (shift + 0.5) * (high - low + one)
     halves = exp(minimum(growth, MAX_GROWTH)) * (high - low + one) / 2
     extent = flip(im_shape, 1).reshape([batch, 1, 2])
@@ -163,7 +172,8 @@ def generate_proposals(
     boxes = concat([low, high], -1)
     if nms_thresh > 0:
         kept = suppress(boxes, kept, nms_thresh, eta, pixel_offset)
-        kept = kept & (cumsum(kept, 1) <= post_nms_top_n) if post_nms_top_n > 0 else kept
+        if post_nms_top_n > 0:
+            kept = kept & (cumsum(kept, 1) <= post_nms_top_n)
     kept = concat([kept, ~reduction.any(kept, 1, keepdim=True)], 1)
     rows = pad(concat([boxes, scores[..., None]], -1), [0, 0, 0, 1, 0, 0]).reshape([kept.size, 5])
     chosen = index_select(rows, nonzero(kept.reshape([kept.size])).reshape([-1]))
@@ -192,7 +202,8 @@ def distribute_fpn_proposals(
     """
     require_rank(fpn_rois, 2)
     need(0 <= max_level - min_level < 64, "max_level must be at least min_level, and near it")
-    (low, high), count = _corners(fpn_rois), fpn_rois.shape[0]
+    low, high = _corners(fpn_rois)
+    count = fpn_rois.shape[0]
     sides = where(high < low, 0, high - low + int(pixel_offset))
     ideal = floor(log2(sqrt(sides[:, 0] * sides[:, 1]) / refer_scale + 1e-6) + refer_level)
     level = hardtanh(ideal, min_level, max_level).astype(INT64)

@@ -26,7 +26,8 @@ def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     """The elements at `i` on `axis1` and `i + offset` on `axis2`, as a new last axis in place of those two."""
     x = x.transpose(_matrices_last(x.ndim, axis1, axis2))
     *batch, rows, columns = x.shape
-    top, left = max(-offset, 0), max(offset, 0)
+    top = max(-offset, 0)
+    left = max(offset, 0)
     steps = positions(largest(smallest(rows - top, columns - left), 0))
     return index_select(x.reshape([*batch, rows * columns]), steps * (columns + 1) + (top * columns + left), -1)
 
@@ -49,7 +50,9 @@ def _on_diagonal(x: Tensor, offset: int, elsewhere: float) -> Tensor:
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0.0) -> Tensor:
     """The diagonal of a matrix; or the square with a vector on that diagonal, and `padding_value` elsewhere."""
     require_rank(x, 0, 1, 2)
-    return diagonal(x, offset) if x.ndim == 2 else _on_diagonal(x.reshape([x.size]), offset, padding_value)
+    if x.ndim == 2:
+        return diagonal(x, offset)
+    return _on_diagonal(x.reshape([x.size]), offset, padding_value)
 
 
 @op(MovesData, saves=[shape_of("input")])
@@ -81,8 +84,8 @@ def fill_diagonal(x: Tensor, value: float = 0.0, offset: int = 0, wrap: bool = F
     """`x` with `value` on a diagonal. With `wrap`, that of a tall matrix starts again after one row is skipped."""
     need(x.ndim >= 2, "it needs at least two axes")
     first, *others, last = (positions(size, axis, x.ndim) for axis, size in enumerate(x.shape))
-    if x.ndim == 2:
-        first = first % (x.shape[1] + 1) if wrap else first
+    if x.ndim == 2 and wrap:
+        first = first % (x.shape[1] + 1)
     chosen = (last == first + offset) & (first < x.shape[-1])
     for place in others:
         chosen = chosen & (place == first)

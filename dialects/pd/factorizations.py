@@ -42,7 +42,8 @@ def identity_like(x: Tensor) -> Tensor:
 
 
 def _solution_type(x: Tensor, y: Tensor) -> ResultType:
-    (batch, size), (others, rows, columns) = _squares(x), _matrices(y)
+    batch, size = _squares(x)
+    others, rows, columns = _matrices(y)
     return ResultType((*broadcast_shape(batch, others), require_equal(size, rows), columns), common_dtype(x, y))
 
 
@@ -53,7 +54,9 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor | ResultType:
     A matrix that is not positive definite is an error. Core form: not `upper`.
     """
     _squares(x)
-    return transposed(cholesky(transposed(x))) if upper else ResultType(x.shape, x.dtype)
+    if upper:
+        return transposed(cholesky(transposed(x)))
+    return ResultType(x.shape, x.dtype)
 
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
@@ -65,7 +68,9 @@ def triangular_solve(
     Batches broadcast. A 0 on the diagonal is an error. Core form: no `transpose`, which stands for `x.T`.
     """
     typed = _solution_type(x, y)
-    return triangular_solve(transposed(x), y, not upper, False, unitriangular) if transpose else typed
+    if not transpose:
+        return typed
+    return triangular_solve(transposed(x), y, not upper, False, unitriangular)
 
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
@@ -123,7 +128,9 @@ def eigh(x: Tensor, UPLO: Literal["L", "U"] = "L") -> tuple[ResultType, ResultTy
     Among equal eigenvalues the vectors are not determined, and their turning gets the gradient 0. Core form: "L".
     """
     batch, size = _squares(x)
-    return eigh(transposed(x)) if UPLO == "U" else (ResultType((*batch, size), x.dtype), ResultType(x.shape, x.dtype))
+    if UPLO == "U":
+        return eigh(transposed(x))
+    return (ResultType((*batch, size), x.dtype), ResultType(x.shape, x.dtype))
 
 
 @primitive_of_several(*LAPACK, results=["u", "s", "vh"], saves=["x", "u", "s", "vh"])
@@ -181,14 +188,19 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inverse(x), -n)
     if n < 2:
-        return x if n == 1 else expand(identity_like(x), x.shape)
+        if n == 1:
+            return x
+        return expand(identity_like(x), x.shape)
     half = matrix_power(x, n // 2)
-    return half @ half @ x if n % 2 else half @ half
+    if n % 2:
+        return half @ half @ x
+    return half @ half
 
 
 def row_order(pivots: Tensor, rows: Dim) -> Tensor:
     """For each row of `L @ U`, the row of the matrix that it equals: the swaps of `lu`, applied in turn."""
-    batch, count = pivots.shape[:-1], pivots.shape[-1]
+    batch = pivots.shape[:-1]
+    count = pivots.shape[-1]
 
     def swap(values: Sequence[Tensor]) -> list[Tensor]:
         order, step, pivot = values

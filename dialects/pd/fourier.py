@@ -36,7 +36,9 @@ def fft(real: Tensor, imag: Tensor, axis: Axis = -1) -> tuple[ResultType, Result
 
 def _transformed(z: Complex, axis: int, *, forward: bool) -> Complex:
     """Swapping the parts before and after gives the other direction."""
-    return Complex(*fft(z.real, z.imag, axis)) if forward else Complex(*fft(z.imag, z.real, axis)[::-1])
+    if forward:
+        return Complex(*fft(z.real, z.imag, axis))
+    return Complex(*fft(z.imag, z.real, axis)[::-1])
 
 
 def _scaled(x: Tensor, count: Dim, normalization: str, *, forward: bool) -> Tensor:
@@ -66,8 +68,11 @@ def fft_r2c(
 ) -> Tensor:
     """`fft_c2c` of real values. If `onesided`, the last of `axes` keeps only its first `n // 2 + 1` elements."""
     need(axes, "it needs an axis to transform")
-    spectrum, last = fft_c2c(x, axes, normalization, forward), wrap_axis(axes[-1], x.ndim)
-    return narrow(spectrum, last, 0, x.shape[last] // 2 + 1) if onesided else spectrum
+    spectrum = fft_c2c(x, axes, normalization, forward)
+    last = wrap_axis(axes[-1], x.ndim)
+    if not onesided:
+        return spectrum
+    return narrow(spectrum, last, 0, x.shape[last] // 2 + 1)
 
 
 @entry_point
@@ -114,8 +119,14 @@ def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1) -> Tens
 def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
     """The adjoint of `frame`: each frame is added into its place."""
     need(x.ndim >= 2, "it needs an axis of frames, and one within them")
-    (count, length), rest = (x.shape[:2], x.shape[2:]) if axis == 0 else (x.shape[:-3:-1], x.shape[:-2])
-    places, total = _frame_places(length, hop_length, count, axis), (count - 1) * hop_length + length
+    if axis == 0:
+        count, length = x.shape[:2]
+        rest = x.shape[2:]
+    else:
+        count, length = x.shape[:-3:-1]
+        rest = x.shape[:-2]
+    places = _frame_places(length, hop_length, count, axis)
+    total = (count - 1) * hop_length + length
     signal, terms = ((size, *rest) if axis == 0 else (*rest, size) for size in (total, places.size))
     return index_add(full(signal, 0, x.dtype), places.reshape([places.size]), x.reshape(terms), axis)
 

@@ -55,7 +55,10 @@ def flash_attn(
     if causal:
         last_seen = positions(queries, 0, 2) + (keys - queries)
         scores = where(positions(keys) <= maximum(last_seen, 0), scores, -math.inf)
-        weights = softmax(scores) if keys == queries else where(last_seen < 0, 0, softmax(scores))
+        if keys == queries:
+            weights = softmax(scores)
+        else:
+            weights = where(last_seen < 0, 0, softmax(scores))
     else:
         weights = softmax(scores)
     if dropout and not is_test:
@@ -87,7 +90,8 @@ def fused_rms_norm_quant(
     need(quant_scale <= 0, "quantised results are not supported")
     features = static(*x.shape[trailing_axes(x, begin_norm_axis)[0] :])
     total = x if bias is None else x + bias.reshape(features)
-    total = total if residual is None else total + residual
+    if residual is not None:
+        total = total + residual
     out, _ = rms_norm(total, norm_weight, features, epsilon)
     return out if norm_bias is None else out + norm_bias.astype(x.dtype).reshape(features), total
 
@@ -105,7 +109,9 @@ def fused_gemm_epilogue(
     out = matmul(x, y, trans_x, trans_y) + bias
     if activation == "gelu":
         return gelu(out, approximate=True)
-    return relu(out) if activation == "relu" else out
+    if activation == "relu":
+        return relu(out)
+    return out
 
 
 @op
@@ -127,12 +133,19 @@ def fused_rotary_position_embedding(
     """
     require_rank(q, 4)
     need((sin is None) == (cos is None), "sin and cos go together")
-    length, (size,) = q.shape[0 if time_major else 1], static(q.shape[3])
+    length = q.shape[0 if time_major else 1]
+    (size,) = static(q.shape[3])
     need(size % 2 == 0, "the size of a head must be even")
-    places = positions(length)[None] if position_ids is None else position_ids
+    if position_ids is None:
+        places = positions(length)[None]
+    else:
+        places = position_ids
     if sin is None or cos is None:
         rates = [rotary_emb_base ** (-2 * pair / size) for pair in range(size // 2)]
-        rates = [rate for rate in rates for _ in range(2)] if use_neox_rotary_style else rates * 2
+        if use_neox_rotary_style:
+            rates = [rate for rate in rates for _ in range(2)]
+        else:
+            rates = rates * 2
         angles = places.astype(q.dtype)[..., None] * assign_value([size], q.dtype, rates)
         tables = [trigonometry.sin(angles), trigonometry.cos(angles)]
     else:

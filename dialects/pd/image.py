@@ -35,7 +35,9 @@ def _border_sources(size: Dim, before: Dim, after: Dim, mode: str) -> Tensor:
         require_at_most(before + 1, size)
         require_at_most(after + 1, size)
         return where(place < 0, -place, where(place < size, place, 2 * (size - 1) - place))
-    return place % size if mode == "circular" else clip(place, 0, size_tensor(size - 1))
+    if mode == "circular":
+        return place % size
+    return clip(place, 0, size_tensor(size - 1))
 
 
 @op(MovesData, saves=[shape_of("x")])
@@ -56,7 +58,9 @@ def pad3d(
     last = 3 if data_format.endswith("C") else 4
     for axis, before, after in zip(range(last, 0, -1), paddings[::2], paddings[1::2], strict=False):
         if mode == "constant":
-            size, first, second = x.shape[axis], facts.larger(before, 0), facts.larger(after, 0)
+            size = x.shape[axis]
+            first = facts.larger(before, 0)
+            second = facts.larger(after, 0)
             x = pad(x, [*[0, 0] * axis, first, second, *[0, 0] * (4 - axis)], pad_value)
             if (first, second) != (before, after):
                 x = narrow(x, axis, first - before, *facts.sizes((before + size + after,)))
@@ -75,7 +79,8 @@ def _parts(size: Dim, divisor: int) -> Dim:
 def pixel_shuffle(x: Tensor, upscale_factor: int = 1, data_format: PlaneLayout = "NCHW") -> Tensor:
     """Each run of `upscale_factor ** 2` channels becomes a square of pixels in one channel."""
     require_rank(x, 4)
-    x, side = channels_first(x, data_format), upscale_factor
+    x = channels_first(x, data_format)
+    side = upscale_factor
     batch, channels, height, width = x.shape
     channels = _parts(_parts(channels, side), side)
     blocks = x.reshape([batch, channels, side, side, height, width]).transpose([0, 1, 4, 2, 5, 3])
@@ -86,7 +91,8 @@ def pixel_shuffle(x: Tensor, upscale_factor: int = 1, data_format: PlaneLayout =
 def pixel_unshuffle(x: Tensor, downscale_factor: int = 1, data_format: PlaneLayout = "NCHW") -> Tensor:
     """The inverse of `pixel_shuffle`."""
     require_rank(x, 4)
-    x, side = channels_first(x, data_format), downscale_factor
+    x = channels_first(x, data_format)
+    side = downscale_factor
     batch, channels, height, width = *x.shape[:2], _parts(x.shape[2], side), _parts(x.shape[3], side)
     blocks = x.reshape([batch, channels, height, side, width, side]).transpose([0, 1, 3, 5, 2, 4])
     return in_format(blocks.reshape([batch, channels * side * side, height, width]), data_format)

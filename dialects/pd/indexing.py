@@ -76,10 +76,15 @@ def put_along_axis(
     if reduce == "mean":
         total = put_along_axis(arr, indices, values, axis, "add", include_self)
         count = put_along_axis(full(arr.shape, 1, INT64), indices, 1, axis, "add", include_self).astype(dtype)
-        return total / count if dtype in FLOATS else total // count
+        if dtype in FLOATS:
+            return total / count
+        return total // count
     if reduce == "multiply" or not include_self:
         identity = {"add": 0, "amax": lowest(dtype)}.get(reduce, 1)
-        start = arr if include_self or reduce == "assign" else put_along_axis(arr, indices, identity, axis)
+        if include_self or reduce == "assign":
+            start = arr
+        else:
+            start = put_along_axis(arr, indices, identity, axis)
         return put_along_axis(start, indices, values, axis, "mul" if reduce == "multiply" else reduce)
     return ResultType(arr.shape, dtype)
 
@@ -100,7 +105,9 @@ def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | ResultTy
     def pick(sizes: Array, places: Array) -> Array | None:
         size = x.shape[axis]
         in_range = all(isinstance(place, int) and -size <= place < size for place in places)  # pyright: ignore
-        return np.take(sizes, places.astype(int), axis) if in_range else None
+        if not in_range:
+            return None
+        return np.take(sizes, places.astype(int), axis)
 
     return following(replaced(x.shape, axis, index.size), x.dtype, pick, x, index)
 
@@ -194,7 +201,8 @@ def scatter_nd_add(x: Tensor, index: Indices, updates: Tensor) -> Tensor:
 def scatter(x: Tensor, index: Indices, updates: Tensor, overwrite: bool = True) -> Tensor:
     """`x` with the rows that `index` names replaced: by the last update of each, or else by their sum."""
     rows = index.reshape([-1])
-    updates = updates if index.ndim else updates.reshape([1, *x.shape[1:]])
+    if not index.ndim:
+        updates = updates.reshape([1, *x.shape[1:]])
     require_shape(updates, (rows.size, *x.shape[1:]))
     if overwrite:
         return _put_rows(x, rows, updates)
@@ -213,7 +221,8 @@ def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool 
             coordinates += _columns(nonzero(index))
         else:
             coordinates.append(index)
-    coordinates = broadcast_tensors(coordinates) if len(coordinates) > 1 else coordinates
+    if len(coordinates) > 1:
+        coordinates = broadcast_tensors(coordinates)
     table, rows = _as_table(x, coordinates)
     updates = expand(value, coordinates[0].shape + table.shape[1:]).reshape([rows.size, *table.shape[1:]])
     return (index_add if accumulate else _put_rows)(table, rows, updates).reshape(x.shape)
@@ -231,7 +240,9 @@ def embedding(x: Indices, weight: Tensor, padding_idx: int = -1, sparse: bool = 
     """The rows of `weight` that `x` names. Row `padding_idx` reads as zeros; -1 means none. The gradient is dense."""
     require_rank(weight, 2)
     rows = index_select(weight, from_front_only(x).reshape([-1])).reshape([*x.shape, weight.shape[1]])
-    return rows if padding_idx == -1 else where((x == padding_idx).reshape([*x.shape, 1]), 0, rows)
+    if padding_idx == -1:
+        return rows
+    return where((x == padding_idx).reshape([*x.shape, 1]), 0, rows)
 
 
 @op(NoGradient)
@@ -271,4 +282,6 @@ def slice(input: Tensor, axes: Ints, starts: Sizes, ends: Sizes, decrease_axis: 
             input = strided_slice(input, axis, start, end, 1)
     for axis in dropped:
         require_equal(input.shape[axis], 1)
-    return input.reshape([dim for axis, dim in enumerate(input.shape) if axis not in dropped]) if dropped else input
+    if not dropped:
+        return input
+    return input.reshape([dim for axis, dim in enumerate(input.shape) if axis not in dropped])

@@ -44,7 +44,9 @@ def _step(size: Dim, count: Dim, factor: float | Tensor | None, align_corners: b
     """The distance in the input between neighbours of the output."""
     if align_corners:
         return _count(size - 1) / _count(largest(count - 1, 1))
-    return _count(size) / _count(largest(count, 1)) if factor is None else 1 / scalar(factor, FLOAT64)
+    if factor is None:
+        return _count(size) / _count(largest(count, 1))
+    return 1 / scalar(factor, FLOAT64)
 
 
 def _cubic_weights(t: Tensor) -> dict[int, Tensor]:
@@ -60,7 +62,8 @@ def _cubic_weights(t: Tensor) -> dict[int, Tensor]:
 
 def _resample(x: Tensor, axis: int, source: Tensor, method: str) -> Tensor:
     """`x` read at the coordinates `source` along `axis`. The border repeats."""
-    below, last = floor(source), size_tensor(x.shape[axis] - 1)
+    below = floor(source)
+    last = size_tensor(x.shape[axis] - 1)
 
     def pixels(offset: int) -> Tensor:
         return index_select(x, clip(below.astype(INT64) + offset, 0, last), axis)
@@ -77,12 +80,16 @@ def _sources(count: Dim, step: Tensor, method: str, align_corners: bool, align_m
     """The coordinate in the input of each pixel of the output."""
     if method == "nearest":  # Paddle rounds to float32, which decides the pixel at a boundary
         source = positions(count).astype(FLOAT32) * step.astype(FLOAT32)
-        return source.astype(FLOAT64) + 0.5 if align_corners else source
+        if not align_corners:
+            return source
+        return source.astype(FLOAT64) + 0.5
     pixel = positions(count).astype(FLOAT64)
     if align_corners or (align_mode == 1 and method != "bicubic"):
         return pixel * step
     source = (pixel + 0.5) * step - 0.5
-    return source if method == "bicubic" else clip(source, 0)
+    if method == "bicubic":
+        return source
+    return clip(source, 0)
 
 
 def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
@@ -107,7 +114,8 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         """
         require_rank(x, *(rank + 2 for rank in ranks))
         need(interp_method == method and align_mode in (0, 1), f"interp_method must be {method}, and align_mode 0 or 1")
-        rank, first = x.ndim - 2, 1 if data_format.endswith("C") else 2
+        rank = x.ndim - 2
+        first = 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + rank]
         factors: list[float | Tensor] = []
         if not size_tensor:
@@ -135,8 +143,10 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
     return op(name=f"pd.{method}_interp", saves=[shape_of("x"), "scale_tensor"])(interpolate)
 
 
-nearest_interp, bicubic_interp = _interpolation("nearest", 2, 3), _interpolation("bicubic", 2)
-linear_interp, bilinear_interp = _interpolation("linear", 1), _interpolation("bilinear", 2)
+nearest_interp = _interpolation("nearest", 2, 3)
+bicubic_interp = _interpolation("bicubic", 2)
+linear_interp = _interpolation("linear", 1)
+bilinear_interp = _interpolation("bilinear", 2)
 trilinear_interp = _interpolation("trilinear", 3)
 
 
@@ -170,9 +180,12 @@ def grid_sample(
     require_float(x)
     common_dtype(x, grid)
     require_equal(grid.shape[-1], x.ndim - 2)
-    batch, channels, space = require_equal(x.shape[0], grid.shape[0]), x.shape[1], x.shape[2:]
+    batch = require_equal(x.shape[0], grid.shape[0])
+    channels = x.shape[1]
+    space = x.shape[2:]
     count = math.prod(grid.shape[1:-1])
-    table, points = x.reshape([batch, channels, math.prod(space)]), grid.reshape([batch, 1, count, len(space)])
+    table = x.reshape([batch, channels, math.prod(space)])
+    points = grid.reshape([batch, 1, count, len(space)])
     neighbours: list[list[tuple[Tensor, Tensor | int]]] = []  # along each axis, the pixels and their weights
     for axis, size in enumerate(space):
         require_at_most(1, size)
@@ -186,7 +199,8 @@ def grid_sample(
         inside: Tensor | bool = True
         for (pixel, _), size in zip(corner, space, strict=True):
             within = (pixel >= 0) & (pixel < size)
-            index, inside = where(within, pixel, 0).astype(INT64) + index * size, within & inside
+            index = where(within, pixel, 0).astype(INT64) + index * size
+            inside = within & inside
         values = where(inside, take_along_axis(table, expand(index, [batch, channels, count]), 2), 0)
         terms.append(values * math.prod(weight for _, weight in corner))
     return add_n(terms).reshape([batch, channels, *grid.shape[1:-1]])

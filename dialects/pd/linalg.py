@@ -84,7 +84,8 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float =
 def kron(x: Tensor, y: Tensor) -> Tensor:
     """The Kronecker product."""
     ones = (1,) * max(x.ndim, y.ndim)
-    outer, inner = left_padded(x.shape, len(ones)), left_padded(y.shape, len(ones))
+    outer = left_padded(x.shape, len(ones))
+    inner = left_padded(y.shape, len(ones))
     blocks = x.reshape(interleaved(outer, ones)) * y.reshape(interleaved(ones, inner))
     return blocks.reshape([a * b for a, b in zip(outer, inner, strict=True)])
 

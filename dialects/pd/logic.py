@@ -20,20 +20,26 @@ from .sources import assign_value, full, scalar
 
 def _compared(x: Tensor, y: Tensor, decide: Callable[[Dim, Dim], bool | None]) -> ResultType:
     """Two known sizes may decide it, so that a branch on them need not be traced on both sides."""
-    shape, a, b = pointwise(x, y).shape, x.elements, y.elements
+    shape = pointwise(x, y).shape
+    a = x.elements
+    b = y.elements
     if a is None or b is None or a.size != 1 or b.size != 1 or (truth := decide(a.item(), b.item())) is None:
         return ResultType(shape, BOOL)
     return ResultType(shape, BOOL, as_objects([int(truth)], shape))
 
 
 def _are_equal(a: Dim, b: Dim) -> bool | None:
-    return a == b if a == b or provably_differ(a, b) else None
+    if a == b or provably_differ(a, b):
+        return a == b
+    return None
 
 
 def _is_at_most(a: Dim, b: Dim) -> bool | None:
     if current().facts.at_most(a, b):
         return True
-    return False if current().facts.at_most(b + 1, a) else None
+    if current().facts.at_most(b + 1, a):
+        return False
+    return None
 
 
 @primitive(Elementwise, NoGradient)
@@ -57,7 +63,8 @@ def less_equal(x: Tensor, y: Tensor) -> Tensor | ResultType:
 @primitive(Elementwise, Broadcasts, Exact, saves=["condition", shape_of("x"), shape_of("y")])
 def where(condition: Mask, x: Tensor, y: Tensor) -> Tensor | ResultType:
     """`x` where `condition` holds, and `y` elsewhere. The side that is not chosen has no effect, even if NaN."""
-    shape, dtype = broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y)
+    shape = broadcast_shape(condition.shape, x.shape, y.shape)
+    dtype = common_dtype(x, y)
     if (test := condition.source) and test.op is equal and dtype.kind == "i":
         return following(shape, dtype, np.frompyfunc(_broadcast_size, 4, 1), *test.tensors(), x, y)
     return ResultType(shape, dtype)
@@ -66,7 +73,9 @@ def where(condition: Mask, x: Tensor, y: Tensor) -> Tensor | ResultType:
 def _broadcast_size(size: Dim, one: Dim, chosen: Dim, otherwise: Dim) -> "Dim | None":
     """`where(a == 1, b, a)` is how a program computes the size that `a` and `b` broadcast to."""
     fits = one == 1 and size == otherwise and current().facts.can_broadcast(size, chosen)
-    return bcast(size, chosen) if fits else None
+    if not fits:
+        return None
+    return bcast(size, chosen)
 
 
 @op(MovesData)
@@ -102,13 +111,17 @@ def isnan(x: Tensor) -> Tensor:
 @op(NoGradient)
 def isinf(x: Tensor) -> Tensor:
     """Where `x` is infinite."""
-    return abs(x) == inf if x.dtype in FLOATS else full(x.shape, False, BOOL)
+    if x.dtype in FLOATS:
+        return abs(x) == inf
+    return full(x.shape, False, BOOL)
 
 
 @op(NoGradient)
 def isfinite(x: Tensor) -> Tensor:
     """Where `x` is neither infinite nor NaN."""
-    return abs(x) < inf if x.dtype in FLOATS else full(x.shape, True, BOOL)
+    if x.dtype in FLOATS:
+        return abs(x) < inf
+    return full(x.shape, True, BOOL)
 
 
 @op(NoGradient)
@@ -138,10 +151,13 @@ def logical_xor(x: Tensor, y: Tensor) -> Tensor:
 @op(NoGradient)
 def isclose(x: Tensor, y: Tensor, rtol: Scalar = 1e-5, atol: Scalar = 1e-8, equal_nan: bool = False) -> Tensor:
     """Where `x` equals `y`, or `abs(x - y) <= atol + rtol * abs(y)` and `y` is finite. It is computed in float64."""
-    x, y = x.astype(FLOAT64), y.astype(FLOAT64)
+    x = x.astype(FLOAT64)
+    y = y.astype(FLOAT64)
     is_near = abs(x - y) <= scalar(atol, FLOAT64) + scalar(rtol, FLOAT64) * abs(y)
     close = (x == y) | (is_near & isfinite(y))
-    return close | (isnan(x) & isnan(y)) if equal_nan else close
+    if not equal_nan:
+        return close
+    return close | (isnan(x) & isnan(y))
 
 
 def _bit_by_bit(logical: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -177,13 +193,16 @@ def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
 def bitwise_not(x: Tensor) -> Tensor:
     """`~x`."""
     need(x.dtype not in FLOATS, f"it needs integers or booleans, not {x.dtype}")
-    return logical_not(x) if x.dtype == BOOL else (255 if x.dtype.kind == "u" else -1) - x
+    if x.dtype == BOOL:
+        return logical_not(x)
+    return (255 if x.dtype.kind == "u" else -1) - x
 
 
 def _power_of_two(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Whether a shift by `y` leaves any bit of `x`, and if so `2 ** y`, as an int64."""
     need(common_dtype(x, y).kind in "iu", f"it needs integers, not {x.dtype}")
-    leaves_bits, count = (y >= 0) & (y < 8 * x.dtype.itemsize), y.astype(INT64)
+    leaves_bits = (y >= 0) & (y < 8 * x.dtype.itemsize)
+    count = y.astype(INT64)
     power = full((), 1, INT64)
     for bit in (1, 2, 4, 8, 16, 32):
         power = where(count // bit % 2 == 1, power * 2**bit, power)
@@ -201,7 +220,8 @@ def bitwise_left_shift(x: Tensor, y: Tensor, is_arithmetic: bool = True) -> Tens
 def bitwise_right_shift(x: Tensor, y: Tensor, is_arithmetic: bool = True) -> Tensor:
     """`x >> y`, which brings in copies of the sign bit if `is_arithmetic`, and otherwise zeros."""
     leaves_bits, power = _power_of_two(x, y)
-    bits, wide = 8 * x.dtype.itemsize, x.astype(INT64)
+    bits = 8 * x.dtype.itemsize
+    wide = x.astype(INT64)
     sign = where(wide < 0, full((), -1, INT64), 0)
     shifted = where(leaves_bits & (y < 63), wide // power, sign)
     if not is_arithmetic:  # adding `2 ** (bits - y)` clears the copies of the sign bit

@@ -41,7 +41,10 @@ def cross_entropy_with_softmax(
     if soft_label:
         # A class with no weight adds nothing, even if its probability is 0.
         unused = (label == 0) & (scores == (-math.inf if use_softmax else 0))
-        logs = where(unused, 0, scores) if use_softmax else log(where(unused, 1, scores))
+        if use_softmax:
+            logs = where(unused, 0, scores)
+        else:
+            logs = log(where(unused, 1, scores))
         return probabilities, -(label * logs).sum(axis, keepdim=True)
     ignored = label == ignore_index
     if use_softmax:  # an ignored row has no gradient, even if all of it is -inf
@@ -76,13 +79,16 @@ def sigmoid_cross_entropy_with_logits(
     """
     require_shape(label, x.shape)
     ignored = label == ignore_index
-    x, positive = where(ignored, 0, x), label
+    x = where(ignored, 0, x)
+    positive = label
     if pos_weight is not None:
         require_stretches(pos_weight.shape, x.shape)
         positive = pos_weight - 1 + label
     # Two terms of one sign, so nothing cancels when the prediction is confident.
     out = where(ignored, 0, _weighted(1 - label, log1p_exp(x)) + _weighted(positive, log1p_exp(-x)))
-    return out / clip((~ignored).astype(x.dtype).sum(), 1) if normalize else out
+    if not normalize:
+        return out
+    return out / clip((~ignored).astype(x.dtype).sum(), 1)
 
 
 @op(results=["out", "residual"])
@@ -103,13 +109,16 @@ def kldiv_loss(
     """`p * (log(p) - x)`, and 0 where `p` is not positive. `p` is `label`, or if `log_target` its exponential."""
     require_shape(label, x.shape)
     absent = label == -math.inf if log_target else label <= 0
-    x, label = where(absent, 0, x), where(absent, 1, label)
+    x = where(absent, 0, x)
+    label = where(absent, 1, label)
     out = where(absent, 0, exp(label) * (label - x) if log_target else label * (log(label) - x))
     if reduction == "batchmean" and x.ndim:
         return out.sum() / x.shape[0]
     if reduction == "none":
         return out
-    return out.mean() if reduction == "mean" else out.sum()
+    if reduction == "mean":
+        return out.mean()
+    return out.sum()
 
 
 @op(ReturnsStatistics, results=["out", "total_weight"])
@@ -135,7 +144,8 @@ def nll_loss(
         require_shape(weight, [input.shape[1]])
         weights = where(ignored, 0, index_select(weight, classes.reshape([label.size])).reshape(shape))
         out = _weighted(weights, out)
-    out, total = where(ignored, 0, out), weights.sum()
+    out = where(ignored, 0, out)
+    total = weights.sum()
     if reduction == "mean":
         return out.sum() / where(total == 0, 1, total), total
     return out.sum() if reduction == "sum" else out, total
@@ -196,5 +206,8 @@ def margin_cross_entropy(
     require_rank(logits, 2)
     classes = from_front_only(label).reshape([logits.shape[0], 1])
     own = take_along_axis(logits, classes, 1)
-    own = own if (margin1, margin2) == (1, 0) else cos(margin1 * acos(own) + margin2)
+    if (margin1, margin2) == (1, 0):
+        own = own
+    else:
+        own = cos(margin1 * acos(own) + margin2)
     return cross_entropy_with_softmax(put_along_axis(logits, classes, own - margin3, 1) * scale, classes)

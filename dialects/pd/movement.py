@@ -52,7 +52,8 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor | ResultType:
         axis = shape.index(-1)
         others = facts.sizes(replaced(shape, axis))
         # Equal factors cancel first, so that the rest is known even where they are 0.
-        mine, theirs = list(x.shape), list(others)
+        mine = list(x.shape)
+        theirs = list(others)
         for dim in others:
             if dim in mine:
                 mine.remove(dim)
@@ -72,13 +73,16 @@ def transpose(x: Tensor, perm: Ints) -> Tensor | ResultType:
     """`x` with its axes reordered: axis `i` of the result is axis `perm[i]` of `x`. Core form: no negative axis."""
     order = tuple(wrap_axis(axis, x.ndim) for axis in perm)
     need(sorted(order) == list(range(x.ndim)), "perm must name each axis once")
-    return ResultType(tuple(x.shape[axis] for axis in order), x.dtype) if order == perm else transpose(x, order)
+    if order == perm:
+        return ResultType(tuple(x.shape[axis] for axis in order), x.dtype)
+    return transpose(x, order)
 
 
 @primitive(MovesData, saves=[shape_of("x")])
 def expand(x: Tensor, shape: Sizes) -> Tensor | ResultType:
     """`x` broadcast to `shape`. A size of -1 keeps that dim of `x`; in core form it can arise only at run time."""
-    facts, new = current().facts, len(shape) - x.ndim
+    facts = current().facts
+    new = len(shape) - x.ndim
     need(new >= 0, "the shape has fewer dims than x")
     if -1 in shape[new:]:
         return expand(x, [x.shape[axis - new] if dim == -1 and axis >= new else dim for axis, dim in enumerate(shape)])
@@ -108,7 +112,8 @@ def stack(x: list[Tensor], axis: int = 0) -> Tensor:
 @op(MovesData, saves=[shape_of("x")])
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis` merged. A 0-d tensor becomes a vector."""
-    start, stop = wrap_axis(start_axis, x.ndim), wrap_axis(stop_axis, x.ndim) + 1
+    start = wrap_axis(start_axis, x.ndim)
+    stop = wrap_axis(stop_axis, x.ndim) + 1
     need(start < stop, "start_axis comes after stop_axis")
     return x.reshape([*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]])
 
@@ -172,7 +177,8 @@ def meshgrid(inputs: list[Tensor]) -> list[Tensor]:
 def tile(x: Tensor, repeat_times: Sizes) -> Tensor:
     """Copies of `x`, side by side along each axis."""
     rank = max(x.ndim, len(repeat_times))
-    shape, repeats = left_padded(x.shape, rank), left_padded(current().facts.sizes(repeat_times), rank)
+    shape = left_padded(x.shape, rank)
+    repeats = left_padded(current().facts.sizes(repeat_times), rank)
     copies = expand(x.reshape(interleaved((1,) * rank, shape)), interleaved(repeats, shape))
     return copies.reshape([count * size for count, size in zip(repeats, shape, strict=True)])
 
@@ -198,13 +204,19 @@ def interleaved(first: Shape, second: Shape) -> list[Dim]:
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
     order = list(range(x.ndim))
     order.insert(target % x.ndim, order.pop(source))
-    return x if order == sorted(order) else transpose(x, order)
+    if order == sorted(order):
+        return x
+    return transpose(x, order)
 
 
 def channels_first(x: Tensor, data_format: str) -> Tensor:
-    return move_axis(x, -1, 1) if data_format.endswith("C") else x
+    if not data_format.endswith("C"):
+        return x
+    return move_axis(x, -1, 1)
 
 
 def in_format(x: Tensor, data_format: str) -> Tensor:
     """Undoes `channels_first`."""
-    return move_axis(x, 1, -1) if data_format.endswith("C") else x
+    if not data_format.endswith("C"):
+        return x
+    return move_axis(x, 1, -1)

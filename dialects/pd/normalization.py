@@ -59,8 +59,11 @@ def per_channel(vector: Tensor, x: Tensor) -> Tensor:
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
-    x = x if scale is None else x * per_channel(scale, x)
-    return x if bias is None else x + per_channel(bias, x)
+    if scale is not None:
+        x = x * per_channel(scale, x)
+    if bias is None:
+        return x
+    return x + per_channel(bias, x)
 
 
 def trailing_axes(x: Tensor, first: int) -> Axes:
@@ -75,9 +78,12 @@ def layer_norm(
     """`x` standardised over the axes from `begin_norm_axis` on, then scaled and shifted."""
     axes = trailing_axes(x, begin_norm_axis)
     out, centre, variance, _ = standardize(x, axes, epsilon)
-    rows, features = x.shape[: axes[0]], x.shape[axes[0] :]
-    out = out if scale is None else out * scale.astype(x.dtype).reshape(features)
-    out = out if bias is None else out + bias.astype(x.dtype).reshape(features)
+    rows = x.shape[: axes[0]]
+    features = x.shape[axes[0] :]
+    if scale is not None:
+        out = out * scale.astype(x.dtype).reshape(features)
+    if bias is not None:
+        out = out + bias.astype(x.dtype).reshape(features)
     return out, centre.reshape(rows), variance.reshape(rows)
 
 
@@ -141,7 +147,8 @@ def batch_norm(
     """
     need(x.ndim >= 2, "it needs a channel axis")
     x = channels_first(x, data_format)
-    centre, spread = per_channel(mean, x), per_channel(variance, x)
+    centre = per_channel(mean, x)
+    spread = per_channel(variance, x)
     if uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
         out, centre, spread, inverse_deviation = standardize(x, batch_axes(x), epsilon)
         is_empty = size_tensor(count(x, batch_axes(x))) == 0
@@ -180,7 +187,8 @@ def rms_norm(
     shrunk = x / unit
     inverse = rsqrt((shrunk * shrunk).mean(axes, keepdim=True) + epsilon / unit / unit)
     out = shrunk * inverse
-    out = out if scale is None else out * scale.astype(x.dtype).reshape(x.shape[first:])
+    if scale is not None:
+        out = out * scale.astype(x.dtype).reshape(x.shape[first:])
     return out, (inverse / unit).reshape(x.shape[:first])
 
 
@@ -195,9 +203,11 @@ def spectral_norm(
     need(weight.ndim >= 2, "it needs at least two axes")
     need(0 <= power_iters <= 1000, "power_iters must be between 0 and 1000, as the steps are unrolled")
     others = [axis for axis in range(weight.ndim) if axis != dim]
-    rows, columns = require_equal(weight.shape[dim], u.size), v.size
+    rows = require_equal(weight.shape[dim], u.size)
+    columns = v.size
     matrix = weight.transpose([dim, *others]).reshape([rows, columns])
-    u, v = u.reshape([1, rows]), v.reshape([columns, 1])
+    u = u.reshape([1, rows])
+    v = v.reshape([columns, 1])
     for _ in range(power_iters):
         v = (u @ matrix).T
         v = v / (frobenius_norm(v) + eps)

@@ -115,15 +115,19 @@ def adamw(
     weight, g, rate = _start(param, master_param, grad, learning_rate)
     peak = moment2 if moment2_max is None else moment2_max
     before = _finish(weight, moment1, moment2, peak, beta1_pow, beta2_pow)
-    decay1, decay2, rate = scalar(beta1, g.dtype), scalar(beta2, g.dtype), rate * lr_ratio
+    decay1 = scalar(beta1, g.dtype)
+    decay2 = scalar(beta2, g.dtype)
+    rate = rate * lr_ratio
     if with_decay:
         weight = weight * (1 - rate * coeff)
-    moment1, moment2 = _average(moment1, g, decay1), _average(moment2, g * g, decay2)
+    moment1 = _average(moment1, g, decay1)
+    moment2 = _average(moment2, g * g, decay2)
     peak = maximum(peak, moment2) if amsgrad else moment2
     deviation = sqrt(peak) / sqrt(1 - scalar(beta2_pow, g.dtype)) + scalar(epsilon, g.dtype)
     weight = weight - rate / (1 - scalar(beta1_pow, g.dtype)) * moment1 / deviation
     if not use_global_beta_pow:
-        beta1_pow, beta2_pow = beta1_pow * decay1, beta2_pow * decay2
+        beta1_pow = beta1_pow * decay1
+        beta2_pow = beta2_pow * decay2
     return _unless(skip_update, before, _finish(weight, moment1, moment2, peak, beta1_pow, beta2_pow))
 
 
@@ -203,7 +207,8 @@ def adamax(
 ) -> Results:
     """`adam`, with a decaying maximum in place of the root mean square."""
     weight, g, rate = _start(param, master_param, grad, learning_rate)
-    moment, inf_norm = _average(moment, g, beta1), maximum(abs(g), beta2 * inf_norm + epsilon)
+    moment = _average(moment, g, beta1)
+    inf_norm = maximum(abs(g), beta2 * inf_norm + epsilon)
     return _finish(weight - rate / (1 - scalar(beta1_pow, g.dtype)) * moment / inf_norm, moment, inf_norm)
 
 
@@ -253,11 +258,14 @@ def lamb(
     """The step of `adamw`, scaled to the norm of the weight."""
     weight, g, rate = _start(param, master_param, grad, learning_rate)
     before = _finish(weight, moment1, moment2, beta1_pow, beta2_pow)
-    moment1, moment2 = _average(moment1, g, beta1), _average(moment2, g * g, beta2)
-    mean, square = moment1 / (1 - scalar(beta1_pow, g.dtype)), moment2 / (1 - scalar(beta2_pow, g.dtype))
+    moment1 = _average(moment1, g, beta1)
+    moment2 = _average(moment2, g * g, beta2)
+    mean = moment1 / (1 - scalar(beta1_pow, g.dtype))
+    square = moment2 / (1 - scalar(beta2_pow, g.dtype))
     step = mean / (sqrt(square) + epsilon) + weight_decay * weight
     if weight_decay > 0 or always_adapt:
-        weight_norm, step_norm = frobenius_norm(weight), frobenius_norm(step)
+        weight_norm = frobenius_norm(weight)
+        step_norm = frobenius_norm(step)
         step = step * where((weight_norm > 0) & (step_norm > 0), weight_norm / step_norm, 1)
     after = _finish(weight - rate * step, moment1, moment2, beta1_pow * beta1, beta2_pow * beta2)
     return _unless(skip_update, before, after)
@@ -282,9 +290,12 @@ def nadam(
 ) -> Results:
     """`adam` with Nesterov's momentum, which warms up as `momentum_decay_pow` falls by 4% a step."""
     weight, g, rate = _start(param, master_param, grad, learning_rate)
-    momentum_decay_pow, beta2_pow = momentum_decay_pow * 0.96, beta2_pow * beta2
+    momentum_decay_pow = momentum_decay_pow * 0.96
+    beta2_pow = beta2_pow * beta2
     mu, next_mu = (beta1 * (1 - 0.5 * x**momentum_decay) for x in (momentum_decay_pow, momentum_decay_pow * 0.96))
-    moment1, moment2, mu_product = _average(moment1, g, beta1), _average(moment2, g * g, beta2), mu_product * mu
+    moment1 = _average(moment1, g, beta1)
+    moment2 = _average(moment2, g * g, beta2)
+    mu_product = mu_product * mu
     mean = next_mu * moment1 / (1 - mu_product * next_mu) + (1 - mu) * g / (1 - mu_product)
     weight = weight - rate * mean / (sqrt(moment2 / (1 - beta2_pow)) + epsilon)
     return _finish(weight, momentum_decay_pow, beta2_pow, mu_product, moment1, moment2)
@@ -308,9 +319,11 @@ def radam(
 ) -> Results:
     """`adam`, which uses the mean square only once that has seen enough gradients, and then damps it."""
     weight, g, rate = _start(param, master_param, grad, learning_rate)
-    beta1_pow, beta2_pow = beta1_pow * beta1, beta2_pow * beta2
+    beta1_pow = beta1_pow * beta1
+    beta2_pow = beta2_pow * beta2
     rho = (rho * (beta2 - beta2_pow) + beta2_pow) / (1 - beta2_pow)
-    moment1, moment2 = _average(moment1, g, beta1), _average(moment2, g * g, beta2)
+    moment1 = _average(moment1, g, beta1)
+    moment2 = _average(moment2, g * g, beta2)
     limit = 2 / (1 - beta2) - 1
     seen = limit - 2 * rho
     damping = sqrt((seen - 4) * (seen - 2) * limit / ((limit - 4) * (limit - 2) * seen))

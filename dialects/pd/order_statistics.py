@@ -72,7 +72,8 @@ def min_with_index(
 
 
 def _middle(x: Tensor, axes: Axes, keepdim: bool, mode: str, *, skips_nan: bool) -> tuple[Tensor, Tensor]:
-    rows, shape = as_rows(x, axes), reduced(x.shape, axes, keepdim)
+    rows = as_rows(x, axes)
+    shape = reduced(x.shape, axes, keepdim)
     require_at_most(1, rows.shape[-1])
     count = (rows == rows).sum(-1, keepdim=True)  # NaN sorts last, so `count` is also the place of the first one
     places = concat([maximum(count - 1, 0) // 2, count // 2], -1)
@@ -83,7 +84,8 @@ def _middle(x: Tensor, axes: Axes, keepdim: bool, mode: str, *, skips_nan: bool)
     if mode == "min":
         return pair[..., 0].reshape(shape), indices[..., 0].reshape(shape)
     # `amax` finds each of the pair again, and shares its gradient among the elements that equal it.
-    rows, pair = as_float(rows)[..., None, :], as_float(pair)
+    rows = as_float(rows)[..., None, :]
+    pair = as_float(pair)
     pair = where(pair == pair, amax(where(rows == pair[..., None], rows, -math.inf), -1), pair)
     return (pair * 0.5).sum(-1).reshape(shape), indices.reshape([*shape, 2])
 
@@ -125,11 +127,15 @@ def mode(x: Tensor, axis: Axis = -1, keepdim: bool = False) -> tuple[Tensor, Ten
 def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
     """How many elements of each sorted row are less than each value, or with `right` not greater."""
     need(sorted_sequence.ndim, "it needs a sequence")
-    rows = values.reshape([values.size]) if sorted_sequence.ndim == 1 else values
+    if sorted_sequence.ndim == 1:
+        rows = values.reshape([values.size])
+    else:
+        rows = values
     dtype = np.promote_types(widened(sorted_sequence.dtype), widened(values.dtype))
     # In a stable sort of both, a value lands after just the elements that it counts.
     parts = [sorted_sequence.astype(dtype), rows.astype(dtype)]
-    length, count = sorted_sequence.shape[-1], rows.shape[-1]
+    length = sorted_sequence.shape[-1]
+    count = rows.shape[-1]
     order = argsort(concat(parts if right else parts[::-1], -1))[1]
     passed = cumsum(order < length if right else order >= count, -1)
     found = narrow(take_along_axis(passed, argsort(order)[1], -1), rows.ndim - 1, length if right else 0, count)
@@ -139,7 +145,8 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = Fals
 def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Of a vector: where each run of equal elements starts, the run of each element, and the runs' lengths."""
     starts = _starts_run(x, 0)
-    first, run = nonzero(starts).reshape([-1]), cumsum(starts) - 1
+    first = nonzero(starts).reshape([-1])
+    run = cumsum(starts) - 1
     return first, run, index_add(zeros_like(first), run, full(run.shape, 1, INT64))
 
 
@@ -164,7 +171,8 @@ def unique(
     """
     values, order = argsort(_as_vector(x, axis))
     first, run, counts = _runs(values)
-    indices, inverse = index_select(order, first), index_select(run, argsort(order)[1])
+    indices = index_select(order, first)
+    inverse = index_select(run, argsort(order)[1])
     return index_select(values, first), indices.astype(dtype), inverse.astype(dtype), counts.astype(dtype)
 
 

@@ -39,7 +39,8 @@ def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
         if size // count * count == size:
             x = x.reshape(replaced(x.shape, axis, count, size // count))
         else:
-            width, window = (size + count - 1) // count + 1, positions(count, 0, 2)
+            width = (size + count - 1) // count + 1
+            window = positions(count, 0, 2)
             places = window * size // count + positions(width)
             inside = places < ((window + 1) * size + count - 1) // count
             picked = index_select(x, where(inside, places, 0).reshape([-1]), axis)
@@ -92,7 +93,10 @@ def _pooling(rank: int) -> Op[Tensor]:
         x = channels_first(x, data_format)
         counts = (1,) * rank if global_pooling else kernel_size
         sliding = not (adaptive or global_pooling)
-        moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
+        if sliding:
+            moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
+        else:
+            moves = None
         cut = cutter(moves, counts, ceil_mode)
         if pooling_type == "max":
             return in_format(first_largest(x, cut, moves)[0], data_format)
@@ -126,7 +130,10 @@ def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
         """The maximum of each window, and its int32 index in the flattened image."""
         require_rank(x, rank + 2)
         space: Shape = x.shape[2:]
-        moves = None if adaptive or global_pooling else slides(space, kernel_size, strides, paddings)
+        if adaptive or global_pooling:
+            moves = None
+        else:
+            moves = slides(space, kernel_size, strides, paddings)
         cut = cutter(moves, (1,) * rank if global_pooling else kernel_size, ceil_mode)
         out, place = first_largest(x, cut, moves)
         indices = cut(positions(math.prod(space)).reshape([1, 1, *space]), 0)
@@ -136,8 +143,10 @@ def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
     return op(KeepsHalves, name=f"pd.max_pool{rank}d_with_index", saves=["x", "mask"], results=["out", "mask"])(pool)
 
 
-pool2d, pool3d = _pooling(2), _pooling(3)
-max_pool2d_with_index, max_pool3d_with_index = _pooling_with_index(2), _pooling_with_index(3)
+pool2d = _pooling(2)
+pool3d = _pooling(3)
+max_pool2d_with_index = _pooling_with_index(2)
+max_pool3d_with_index = _pooling_with_index(3)
 
 
 def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: Ints, paddings: Ints) -> Tensor:
@@ -146,7 +155,8 @@ def _unpooled(x: Tensor, indices: Tensor, space: Shape, kernel: Ints, strides: I
         steps = zip(x.shape[2:], slides(x.shape[2:], kernel, strides, paddings), strict=True)
         space = tuple((size - 1) * move.stride + move.kernel - move.before - move.after for size, move in steps)
     need(len(space) == x.ndim - 2, f"output_size must hold {x.ndim - 2} sizes")
-    space, flat = current().facts.sizes(space), [*x.shape[:2], math.prod(x.shape[2:])]
+    space = current().facts.sizes(space)
+    flat = [*x.shape[:2], math.prod(x.shape[2:])]
     zeros = full([*x.shape[:2], math.prod(space)], 0, x.dtype)
     image = put_along_axis(zeros, from_front_only(indices).reshape(flat), x.reshape(flat), 2)
     return image.reshape(x.shape[:2] + space)
@@ -212,7 +222,10 @@ def lp_pool2d(
         return pool2d(x, kernel_size, strides, paddings, *options)
     x = channels_first(x, data_format)
     sliding = not (adaptive or global_pooling)
-    steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm) if sliding else None
+    if sliding:
+        steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
+    else:
+        steps = None
     cut = cutter(steps, (1, 1) if global_pooling else kernel_size, ceil_mode)
     elements = cut(x, 0)
     if norm_type == 1:
@@ -224,4 +237,6 @@ def lp_pool2d(
 
 def _power(x: Tensor, exponent: float) -> Tensor:
     """`x ** exponent`, whose slope at 0 is 0 where it would be infinite."""
-    return x**exponent if exponent >= 1 else where(x == 0, 0, where(x == 0, 1, x) ** exponent)
+    if exponent >= 1:
+        return x**exponent
+    return where(x == 0, 0, where(x == 0, 1, x) ** exponent)

@@ -33,20 +33,27 @@ def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DT
         return following((count,), INT64, lambda: range(count))  # pyright: ignore[reportArgumentType]
     counting = FLOAT32 if widened(dtype) == FLOAT32 else FLOAT64  # as in Paddle: 2.1 / 0.3 is 7 only in float32
     if first is not None and last is not None and stride is not None:
-        count, work = -((first - last) // stride), INT64
+        count = -((first - last) // stride)
+        work = INT64
     elif isinstance(start, Tensor) or isinstance(end, Tensor) or isinstance(step, Tensor):
         steps = (scalar(end, counting) - scalar(start, counting)) / scalar(step, counting)
-        count, work = (-(-steps // 1)).astype(INT64), FLOAT64
+        count = (-(-steps // 1)).astype(INT64)
+        work = FLOAT64
     else:
         low, high, gap = np.array([start, end, step], counting)
-        count, work = math.ceil((high - low) / gap), FLOAT64
+        count = math.ceil((high - low) / gap)
+        work = FLOAT64
     return (arange(0, count).astype(work) * scalar(step, work) + scalar(start, work)).astype(dtype)
 
 
 def _whole(bound: Scalar) -> "Dim | None":
     if isinstance(bound, Tensor):
-        return None if bound.dtype in FLOATS else current().elements(bound)[0]
-    return int(bound) if bound % 1 == 0 else None
+        if bound.dtype in FLOATS:
+            return None
+        return current().elements(bound)[0]
+    if bound % 1 == 0:
+        return int(bound)
+    return None
 
 
 @op(NoGradient)
@@ -60,8 +67,11 @@ def eye(num_rows: Size, num_columns: Size = -1, dtype: DType = FLOAT32) -> Tenso
 @op(KeepsHalves)
 def linspace(start: Scalar, stop: Scalar, number: Size, dtype: DType = FLOAT32) -> Tensor:
     """`number` evenly spaced values from `start` to `stop`, both included."""
-    first, last, steps = scalar(start, FLOAT64), scalar(stop, FLOAT64), largest(number - 1, 1)
-    index, step = positions(number).astype(FLOAT64), (last - first) / steps
+    first = scalar(start, FLOAT64)
+    last = scalar(stop, FLOAT64)
+    steps = largest(number - 1, 1)
+    index = positions(number).astype(FLOAT64)
+    step = (last - first) / steps
     return where(index * 2 <= steps, first + index * step, last + (index - steps) * step).astype(dtype)
 
 
@@ -70,4 +80,6 @@ def positions(count: Dim, axis: int = 0, rank: int = 1) -> Tensor:
     (count,) = current().facts.sizes((count,))
     steps = arange(0, count)
     shape = (count, *[1] * (rank - axis - 1))
-    return steps if steps.shape == shape else steps.reshape(shape)
+    if steps.shape == shape:
+        return steps
+    return steps.reshape(shape)

@@ -50,10 +50,12 @@ class _Cell(NamedTuple):
     def run(self, x: Tensor, state: Sequence[Tensor], running: Tensor | None, *, reverse: bool) -> list[Tensor]:
         """The last state, and then the outputs. The inputs of all steps are projected at once, before the loop."""
         bias = self.b_ih if self.mode == "GRU" else self.b_ih + self.b_hh
-        projected, count = matmul(x, self.w_ih, transpose_y=True) + bias, len(state)
+        projected = matmul(x, self.w_ih, transpose_y=True) + bias
+        count = len(state)
 
         def step(values: Sequence[Tensor]) -> list[Tensor]:
-            old, new = values[:count], self.next_state(values[:count], values[count])
+            old = values[:count]
+            new = self.next_state(values[:count], values[count])
             if running is None:
                 return [*new, new[0]]
             is_running = values[count + 1]
@@ -83,7 +85,8 @@ def rnn(
     each layer and direction, and then `b_ih, b_hh` likewise. Past its `sequence_length`, a sample's outputs are 0 and
     its state stays. Dropout applies between layers.
     """
-    directions, width = 2 if is_bidirec else 1, GATES[mode] * hidden_size
+    directions = 2 if is_bidirec else 1
+    width = GATES[mode] * hidden_size
     cells = num_layers * directions
     need(len(pre_state) == (2 if mode == "LSTM" else 1), "an LSTM has two states, and the other modes one")
     need(len(weight_list) == 4 * cells > 0, f"it needs four weights for each of its {cells} layers and directions")

@@ -136,7 +136,8 @@ def as_rows(x: Tensor, axes: Axes) -> Tensor:
 @op(saves=["x", "out"])
 def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     """The product along `axis`."""
-    axis = tuple(range(x.ndim)) if reduce_all else axis
+    if reduce_all:
+        axis = tuple(range(x.ndim))
     if x.elements is not None and x.ndim == 1 and not keepdim:
         return size_tensor(math.prod(x.elements)).astype(x.dtype)
     rows = as_rows(x, axis)
@@ -148,7 +149,8 @@ def prod(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = F
 @op(saves=["x", "out"])
 def logsumexp(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis`. An element of -inf has weight 0."""
-    axis = tuple(range(x.ndim)) if reduce_all else axis
+    if reduce_all:
+        axis = tuple(range(x.ndim))
     top = share_data(max(x, axis, keepdim=True))
     shift = where(isfinite(top), top, 0)
     total = sum(exp(x - shift), axis, keepdim=True)
@@ -210,7 +212,10 @@ def p_norm(
     asvector: bool = False,
 ) -> Tensor:
     """The vector norm along `axis`, or of all of `x` if `asvector`. `epsilon` has no effect, as none is needed."""
-    axes = tuple(range(x.ndim)) if asvector or not x.ndim else (wrap_axis(axis, x.ndim),)
+    if asvector or not x.ndim:
+        axes = tuple(range(x.ndim))
+    else:
+        axes = (wrap_axis(axis, x.ndim),)
     return vector_norm(x, porder, axes, keepdim)
 
 

@@ -53,10 +53,14 @@ class _Taps(NamedTuple):
 
 def _gathered(x: Tensor, boxes_num: Tensor | None, down: _Taps, across: _Taps) -> tuple[Tensor, Tensor]:
     """The values `[boxes, rows, columns, taps, C]` of all pairs of taps, and their weights, with 1 for the channels."""
-    (batch, channels, height, width), count = x.shape, down.pixels.shape[0]
+    batch, channels, height, width = x.shape
+    count = down.pixels.shape[0]
     if boxes_num is None:
         require_equal(batch, 1)
-    image = full([count], 0, INT64) if boxes_num is None else image_of_each_box(boxes_num, count)
+    if boxes_num is None:
+        image = full([count], 0, INT64)
+    else:
+        image = image_of_each_box(boxes_num, count)
     rows = image[:, None, None] * height + _within(down.pixels, height)
     places = rows[:, :, None, :, None] * width + _within(across.pixels, width)[:, None, :, None, :]
     weights = down.weights[:, :, None, :, None] * across.weights[:, None, :, None, :]
@@ -72,7 +76,10 @@ def _within(pixels: Tensor, size: Dim) -> Tensor:
 def _sample_taps(start: Tensor, length: Tensor, bins: int, size: Dim, sampling_ratio: int) -> _Taps:
     """Evenly spaced samples in each bin, each between two pixels. Their weights sum to 1."""
     step = length / bins
-    samples = full(step.shape, sampling_ratio, step.dtype) if sampling_ratio > 0 else ceil(step)
+    if sampling_ratio > 0:
+        samples = full(step.shape, sampling_ratio, step.dtype)
+    else:
+        samples = ceil(step)
     sample = positions(sampling_ratio if sampling_ratio > 0 else _most(samples.astype(INT64))).astype(step.dtype)
     place = start + (positions(bins, 0, 2).astype(step.dtype) + (sample + 0.5) / maximum(samples, 1)) * step
     share = where((sample < samples) & (place >= -1) & (place <= size), 1 / maximum(samples, 1), 0)
@@ -134,7 +141,8 @@ def roi_pool(
     """The largest pixel in each bin of each box, or 0 for an empty bin. Of tied ones, the first gets the gradient."""
     taps: list[_Taps] = []
     for (start, end), bins, size in zip(_sides(x, boxes), (pooled_height, pooled_width), x.shape[2:], strict=True):
-        start, end = _rounded(start * spatial_scale), _rounded(end * spatial_scale)
+        start = _rounded(start * spatial_scale)
+        end = _rounded(end * spatial_scale)
         step = maximum(end - start + 1, 1).astype(FLOAT32) / bins  # in float32 as in Paddle, which decides the edges
         taps.append(_bin_taps(zeros_like(step), step, bins, size, start.astype(FLOAT32)))
     values, weights = _gathered(x, boxes_num, *taps)
@@ -155,12 +163,14 @@ def psroi_pool(
     """The mean of each bin of each box, where every bin has `output_channels` channels of `x` to itself."""
     taps: list[_Taps] = []
     for (start, end), bins, size in zip(_sides(x, boxes), (pooled_height, pooled_width), x.shape[2:], strict=True):
-        start, end = _rounded(start) * spatial_scale, (_rounded(end) + 1) * spatial_scale
+        start = _rounded(start) * spatial_scale
+        end = (_rounded(end) + 1) * spatial_scale
         taps.append(_bin_taps(start, maximum(end - start, 0.1) / bins, bins, size))
     require_equal(x.shape[1], output_channels * pooled_height * pooled_width)
     values, weights = _gathered(x, boxes_num, *taps)
     means = where(weights > 0, values, 0).sum(3) / maximum(weights.sum(3), 1)
-    count, bins = boxes.shape[0], pooled_height * pooled_width
+    count = boxes.shape[0]
+    bins = pooled_height * pooled_width
     own = diagonal(means.reshape([count, bins, output_channels, bins]), 0, 1, 3)
     return own.reshape([count, output_channels, pooled_height, pooled_width])
 
@@ -185,7 +195,8 @@ def deformable_conv(
     require_rank(x, 4)
     require_rank(filter, 4)
     need(groups > 0 and deformable_groups > 0, "groups and deformable_groups must be positive")
-    (batch, channels, height, width), kernel = x.shape, static(*filter.shape[2:])
+    batch, channels, height, width = x.shape
+    kernel = static(*filter.shape[2:])
     moves = slides(x.shape[2:], kernel, strides, paddings, dilations)
     counts = list(map(Slide.windows, moves, x.shape[2:]))
     require_equal(channels, filter.shape[1] * groups)
@@ -207,7 +218,10 @@ def deformable_conv(
         index = where(inside, row, 0).astype(INT64) * width + where(inside, column, 0).astype(INT64)
         values = take_along_axis(table, expand(index, [*table.shape[:3], points]), 3)
         terms.append(where(inside, values, 0) * (down * across))
-    columns = add_n(terms) if mask is None else add_n(terms) * mask.reshape([batch, deformable_groups, 1, points])
+    if mask is None:
+        columns = add_n(terms)
+    else:
+        columns = add_n(terms) * mask.reshape([batch, deformable_groups, 1, points])
     depth = math.prod(filter.shape[1:])
     products = filter.reshape([groups, filter.shape[0] // groups, depth]) @ columns.reshape(
         [batch, groups, depth, math.prod(counts)]

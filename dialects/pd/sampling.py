@@ -33,7 +33,8 @@ def uniform(
     work = widened(dtype)
     if dtype == work and not isinstance(min, Tensor) and not isinstance(max, Tensor) and (min, max) == (0, 1):
         return ResultType(current().facts.sizes(shape), dtype)
-    low, high = scalar(min, work), scalar(max, work)
+    low = scalar(min, work)
+    high = scalar(max, work)
     draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
     return where(draws == high.astype(dtype), low.astype(dtype), draws)  # rounding can reach the bound
 
@@ -61,7 +62,9 @@ def bernoulli(x: Tensor, seed: Seed = 0) -> Tensor:
 def dropped(x: Tensor, kept: Tensor, p: Scalar, is_test: bool, mode: str) -> Tensor:
     share = 1 - scalar(p, x.dtype)
     if is_test:
-        return x if mode == "upscale_in_train" else x * share
+        if mode == "upscale_in_train":
+            return x
+        return x * share
     return where(kept, x / where(share == 0, 1, share) if mode == "upscale_in_train" else x, 0)
 
 
@@ -78,7 +81,10 @@ def dropout(
     `mode` says whether training divides by `1 - p`, or inference multiplies by it.
     """
     need(isinstance(p, Tensor) or 0 <= p <= 1, "p must be between 0 and 1")
-    kept = full(x.shape, True, BOOL) if is_test else uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
+    if is_test:
+        kept = full(x.shape, True, BOOL)
+    else:
+        kept = uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
     return dropped(x, kept, share_data(p) if isinstance(p, Tensor) else p, is_test, mode), kept.astype("uint8")
 
 
@@ -88,7 +94,10 @@ def rrelu(
 ) -> tuple[Tensor, Tensor]:
     """`x` times `noise`: 1 from 0 up, and below 0 a random slope between the bounds, or if `is_test` their mean."""
     need(x.dtype in FLOATS and lower <= upper, "it needs floating-point values, and lower must not exceed upper")
-    slope = full((), (lower + upper) / 2, x.dtype) if is_test else uniform(x.shape, lower, upper, x.dtype, seed)
+    if is_test:
+        slope = full((), (lower + upper) / 2, x.dtype)
+    else:
+        slope = uniform(x.shape, lower, upper, x.dtype, seed)
     noise = where(x < 0, slope, 1)
     return x * noise, noise
 

@@ -19,7 +19,9 @@ def _scan(
     """Brings a scan to its core form: forward and inclusive, along an axis that is not negative."""
     if flatten or not x.ndim:
         flat = scan(x.reshape([-1]), 0, exclusive=exclusive, reverse=reverse)
-        return flat if flatten else flat.reshape([])
+        if flatten:
+            return flat
+        return flat.reshape([])
     if axis != (place := wrap_axis(axis, x.ndim)):
         return scan(x, place, exclusive=exclusive, reverse=reverse)
     if reverse:
@@ -27,7 +29,9 @@ def _scan(
     if exclusive:
         widths = [0, 0] * axis + [1, 0] + [0, 0] * (x.ndim - axis - 1)
         return scan(narrow(pad(x, widths, identity), axis, 0, x.shape[axis]), axis)
-    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS or x.dtype == INT64 else scan(x.astype(INT64), axis)
+    if x.dtype in FLOATS or x.dtype == INT64:
+        return ResultType(x.shape, x.dtype)
+    return scan(x.astype(INT64), axis)
 
 
 @primitive(Accumulates, saves=[shape_of("x")])
@@ -52,7 +56,9 @@ def cumsum(
 def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor | ResultType:
     """Running products along `dim`. Core form: as for `cumsum`."""
     result = _scan(cumprod, 1, x, dim, False, exclusive, reverse)
-    return result.astype(x.dtype) if isinstance(result, Tensor) else result
+    if not isinstance(result, Tensor):
+        return result
+    return result.astype(x.dtype)
 
 
 @primitive(Accumulates, saves=["x", "out"])

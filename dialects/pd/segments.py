@@ -24,7 +24,8 @@ Message = Literal["ADD", "MUL"]
 def _pooled(rows: Tensor, groups: Tensor, count: Dim, how: Pooling) -> Tensor:
     """A group with no rows gives zeros."""
     need(rows.ndim, "it needs rows")
-    groups, ones = from_front_only(groups.reshape([rows.shape[0]])), [1] * (rows.ndim - 1)
+    groups = from_front_only(groups.reshape([rows.shape[0]]))
+    ones = [1] * (rows.ndim - 1)
     zeros = full([count, *rows.shape[1:]], 0, rows.dtype)
     if how in ("MAX", "MIN"):
         places = expand(groups.reshape([rows.shape[0], *ones]), rows.shape)
@@ -34,7 +35,9 @@ def _pooled(rows: Tensor, groups: Tensor, count: Dim, how: Pooling) -> Tensor:
         return total
     members = index_add(full([count], 0, INT64), groups, full(groups.shape, 1, INT64))
     divisor = maximum(members, 1).astype(rows.dtype).reshape([count, *ones])
-    return total / divisor if rows.dtype in FLOATS else total // divisor
+    if rows.dtype in FLOATS:
+        return total / divisor
+    return total // divisor
 
 
 def _one_past_largest(x: Tensor) -> Dim:

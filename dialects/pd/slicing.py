@@ -43,7 +43,12 @@ def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
             return high if bound > 0 else low
         return from_front(bound, size)
 
-    lower, upper = (place(start), place(end)) if step > 0 else (place(end), place(start))
+    if step > 0:
+        lower = place(start)
+        upper = place(end)
+    else:
+        lower = place(end)
+        upper = place(start)
     span = facts.larger(facts.smaller(upper, high) - facts.larger(lower, low), 0)
     return facts.smaller(facts.larger(place(start), low), high), (span + abs(step) - 1) // abs(step)
 
@@ -63,7 +68,8 @@ def strided_slice(x: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: In
     """
     need(len(axes) == len(starts) == len(ends) == len(strides), "axes, starts, ends and strides differ in length")
     need(x.ndim and 0 not in strides, "it needs an axis to cut, and strides that are not 0")
-    open_starts, open_ends = tuple(map(_opened, starts)), tuple(map(_opened, ends))
+    open_starts = tuple(map(_opened, starts))
+    open_ends = tuple(map(_opened, ends))
     if len(axes) != 1 or axes[0] != wrap_axis(axes[0], x.ndim) or (starts, ends) != (open_starts, open_ends):
         for axis, start, end, stride in zip(axes, open_starts, open_ends, strides, strict=True):
             x = strided_slice(x, wrap_axis(axis, x.ndim), start, end, stride)
@@ -141,7 +147,8 @@ def pad(x: Tensor, paddings: Sizes, pad_value: Scalar = 0.0) -> Tensor:
             [full_with_tensor(pad_value, replaced(x.shape, axis, width), x.dtype)] if width != 0 else []
             for width in paddings[2 * axis : 2 * axis + 2]
         )
-        x = concat([*before, x, *after], axis) if before or after else x
+        if before or after:
+            x = concat([*before, x, *after], axis)
     return x
 
 

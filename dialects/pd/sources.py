@@ -87,7 +87,9 @@ def full_int_array(value: Numbers, dtype: DType = INT64) -> Tensor:
 @op(KeepsHalves)
 def full_with_tensor(value: Scalar, shape: Sizes, dtype: DType = FLOAT32) -> Tensor:
     """`full` with a value that may be a tensor."""
-    return expand(scalar(value, dtype), shape) if isinstance(value, Tensor) else full(shape, value, dtype)
+    if isinstance(value, Tensor):
+        return expand(scalar(value, dtype), shape)
+    return full(shape, value, dtype)
 
 
 @op(KeepsHalves)

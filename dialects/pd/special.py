@@ -27,7 +27,9 @@ from .unary import erf, exp, log, log1p, sign, sqrt
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 STIRLING_FROM = 10  # from here on, those terms give all of float64's digits
-BESSEL_SERIES_UP_TO, BESSEL_SERIES_TERMS, BESSEL_ASYMPTOTIC_TERMS = 25, 42, 20
+BESSEL_SERIES_UP_TO = 25
+BESSEL_SERIES_TERMS = 42
+BESSEL_ASYMPTOTIC_TERMS = 20
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
@@ -42,7 +44,8 @@ def _in_float64(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 def _log_gamma_derivative(x: Tensor, order: int) -> Tensor:
     """Of `log(abs(gamma(x)))`. Reflection and recurrence take `x` to where Stirling's series holds."""
-    reflects, steps = x < 0, STIRLING_FROM + order
+    reflects = x < 0
+    steps = STIRLING_FROM + order
     z = where(reflects, 1 - x, x)
     is_small = z < steps
     near = where(is_small, z, 1)
@@ -55,7 +58,10 @@ def _log_gamma_derivative(x: Tensor, order: int) -> Tensor:
         total = (z - 0.5) * (log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + tail
         total = total - where(is_small, log(reduce(multiply, factors)), 0)
         return where(reflects, math.log(math.pi) - log(abs(sin(turn))) - total, total)
-    leading = -log(z) if order == 1 else math.factorial(order - 2) * z ** (1 - order)
+    if order == 1:
+        leading = -log(z)
+    else:
+        leading = math.factorial(order - 2) * z ** (1 - order)
     skipped = where(is_small, add_n([factor**-order for factor in factors]), 0)
     total = (-1) ** order * (leading + math.factorial(order - 1) * (0.5 * z**-order + skipped) + tail)
     # The derivatives of pi * cot(pi * x) are polynomials in the cotangent.
@@ -98,9 +104,11 @@ def gammaincc(x: Tensor, y: Tensor) -> Tensor:
     Below `x + 1` it is 1 less a power series, and otherwise a continued fraction. Both are summed from the far end.
     """
     a, z = broadcast_tensors([x.astype(FLOAT64), y.astype(FLOAT64)])
-    is_edge, is_near = (z == 0) | (z == math.inf), z < a + 1
+    is_edge = (z == 0) | (z == math.inf)
+    is_near = z < a + 1
     inner = where(is_edge, 1, z)
-    near, far = where(is_near, inner, 1), where(is_near, a + 1, inner)
+    near = where(is_near, inner, 1)
+    far = where(is_near, a + 1, inner)
 
     def term(values: Sequence[Tensor]) -> list[Tensor]:
         series, fraction, index = values
@@ -117,12 +125,14 @@ def gammaincc(x: Tensor, y: Tensor) -> Tensor:
 def _bessel(x: Tensor, order: int, *, scaled: bool) -> Tensor:
     """The modified Bessel function of the first kind: a power series near 0, and Hankel's expansion beyond."""
     is_near = abs(x) <= BESSEL_SERIES_UP_TO
-    near, far = where(is_near, x, 0), where(is_near, BESSEL_SERIES_UP_TO, abs(x))
+    near = where(is_near, x, 0)
+    far = where(is_near, BESSEL_SERIES_UP_TO, abs(x))
     powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(BESSEL_SERIES_TERMS)]
     series = _polynomial(powers, near * near / 4) * (near / 2 if order else 1)
     ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, BESSEL_ASYMPTOTIC_TERMS))
     hankel = _polynomial(list(accumulate(ratios, operator.mul, initial=1.0)), 1 / far) / sqrt(2 * math.pi * far)
-    hankel = hankel * sign(x) if order else hankel
+    if order:
+        hankel = hankel * sign(x)
     if scaled:
         return where(is_near, series * exp(-abs(near)), hankel)
     return where(is_near, series, hankel * exp(far / 2) * exp(far / 2))

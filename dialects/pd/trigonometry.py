@@ -59,7 +59,8 @@ def asinh(x: Tensor) -> Tensor:
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
     x = as_float(x)
-    below, above = sqrt(x - 1), sqrt(x + 1)
+    below = sqrt(x - 1)
+    above = sqrt(x + 1)
     return where(x > _LARGE, 2 * log(below + above) - math.log(2), log1p(x - 1 + below * above))
 
 
@@ -114,4 +115,6 @@ def atan(x: Tensor) -> Tensor:
 @primitive(Elementwise, Broadcasts, Costly)
 def atan2(x: Tensor, y: Tensor) -> Tensor | ResultType:
     """The angle of the point whose ordinate is `x` and abscissa `y`, as C's `atan2`. Core form: floating point."""
-    return pointwise(x, y) if common_dtype(x, y) in FLOATS else atan2(x.astype("float64"), y.astype("float64"))
+    if common_dtype(x, y) in FLOATS:
+        return pointwise(x, y)
+    return atan2(x.astype("float64"), y.astype("float64"))

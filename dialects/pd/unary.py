@@ -12,7 +12,9 @@ from .logic import isinf, where
 
 
 def real_function(function: Op[Tensor], x: Tensor) -> Tensor | ResultType:
-    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else function(as_float(x))
+    if x.dtype in FLOATS:
+        return ResultType(x.shape, x.dtype)
+    return function(as_float(x))
 
 
 @primitive(Elementwise, Costly, saves=["out"])
@@ -54,13 +56,17 @@ def erf(x: Tensor) -> Tensor | ResultType:
 @primitive(Elementwise, Exact, saves=[])
 def floor(x: Tensor) -> Tensor | ResultType:
     """`x` rounded down. Core form: floating point."""
-    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else x
+    if x.dtype not in FLOATS:
+        return x
+    return ResultType(x.shape, x.dtype)
 
 
 @primitive(Elementwise, Exact)
 def abs(x: Tensor) -> Tensor | ResultType:
     """The magnitude, with slope 0 at 0. Core form: floating point."""
-    return ResultType(x.shape, x.dtype) if x.dtype in FLOATS else where(x < 0, -x, x)
+    if x.dtype in FLOATS:
+        return ResultType(x.shape, x.dtype)
+    return where(x < 0, -x, x)
 
 
 @op(saves=[])
@@ -81,7 +87,8 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
     if x.dtype not in FLOATS:
         if decimals >= 0:
             return x
-        whole, unit = x.astype(INT64), 10 ** min(-decimals, 20)
+        whole = x.astype(INT64)
+        unit = 10 ** min(-decimals, 20)
         return ((whole // unit + (whole % unit * 2 + whole // unit % 2 > unit).astype(INT64)) * unit).astype(x.dtype)
     if decimals:
         scaled = x * 10.0**decimals

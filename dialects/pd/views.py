@@ -22,7 +22,9 @@ from .sources import full, full_like
 def _itemsize(given: object, x: Tensor | None) -> int:
     """It is written out, so that the op keeps its meaning where a target or `check` computes in another dtype."""
     itemsize = typing.cast(int, INT.coerce(given, x))
-    return itemsize if itemsize or x is None else x.dtype.itemsize
+    if itemsize or x is None:
+        return itemsize
+    return x.dtype.itemsize
 
 
 @op(MovesData, saves=[shape_of("input")])
@@ -94,6 +96,7 @@ def multiplex(inputs: list[Tensor], index: Indices) -> Tensor:
 @op
 def embedding_with_scaled_gradient(x: Indices, weight: Tensor, padding_idx: int = -1) -> Tensor:
     """`embedding`, where the gradient of each row is divided by the number of times that it is read."""
-    rows, ids = embedding(x, weight, padding_idx), x.reshape([x.size])
+    rows = embedding(x, weight, padding_idx)
+    ids = x.reshape([x.size])
     reads = index_add(full(weight.shape[:1], 0, weight.dtype), ids, full(ids.shape, 1, weight.dtype))
     return with_slope(rows, 1 / index_select(reads, ids).reshape([*x.shape, 1]))

@@ -44,7 +44,8 @@ class Slide(NamedTuple):
         A window of 3 with a stride of 2 does not fit in 2 elements. Yet `(2 - 3) / 2 + 1` is 1 in C, so Paddle takes
         one window, which hangs over the end. A whole stride short, at 1 element, it takes none.
         """
-        facts, fitting = current().facts, self.reach - self.before - self.after
+        facts = current().facts
+        fitting = self.reach - self.before - self.after
         if self.stride == 1 or facts.at_most(fitting, 1) or facts.at_most(fitting, size):
             return self
         if len(str(size)) > MAX_REPEATED_TEXT and facts.can_require(size):
@@ -63,7 +64,8 @@ def slides(
     kernel, strides, dilations = (
         ints * rank if len(ints) == 1 else ints for ints in (kernel, strides, dilations or (1,))
     )
-    paddings = paddings * rank if len(paddings) == 1 else paddings
+    if len(paddings) == 1:
+        paddings = paddings * rank
     need(len(kernel) == len(strides) == len(dilations) == rank, f"kernel, strides and dilations need {rank} entries")
     need(len(paddings) in (rank, 2 * rank), f"paddings needs {rank} or {2 * rank} entries")
     are_positive = min(kernel + strides + dilations) > 0
@@ -75,7 +77,12 @@ def slides(
         return [Slide(k, s, 1, t // 2, t - t // 2) for k, s, t in zip(kernel, strides, totals, strict=True)]
     if algorithm == "VALID":
         return list(map(Slide, kernel, strides, dilations))
-    before, after = (paddings, paddings) if len(paddings) == rank else (paddings[::2], paddings[1::2])
+    if len(paddings) == rank:
+        before = paddings
+        after = paddings
+    else:
+        before = paddings[::2]
+        after = paddings[1::2]
     return list(map(Slide, kernel, strides, dilations, before, after))
 
 
@@ -116,7 +123,9 @@ def padded_as_paddle_unfolds(x: Tensor, **attributes: Ints) -> Tensor:
     window = unfold.bind(x, **attributes).args
     moves = _plane(x.shape[2:], *(window[name] for name in ("kernel_sizes", "strides", "paddings", "dilations")))
     below, right = (move.overhanging(size).after - move.after for move, size in zip(moves, x.shape[2:], strict=True))
-    return x if below == right == 0 else pad(x, [0, 0, 0, 0, 0, below, 0, right])
+    if below == right == 0:
+        return x
+    return pad(x, [0, 0, 0, 0, 0, below, 0, right])
 
 
 @primitive(Accumulates, saves=[shape_of("x")])

@@ -51,9 +51,13 @@ class Expr:
         self.terms = dict(sorted(terms.items(), key=lambda t: (t[1] < 0, not t[0], [atom.text for atom in t[0]])))
         self.text = " + ".join(_term_text(*term) for term in self.terms.items()).replace("+ -", "- ")
         ranges = [_term_range(*term) for term in terms.items()]
-        self.low, self.high = sum(low for low, _ in ranges), sum(high for _, high in ranges)
+        self.low = sum(low for low, _ in ranges)
+        self.high = sum(high for _, high in ranges)
         (first, factor), *others = terms.items()
-        self.atom = first[0] if len(first) == 1 and factor == 1 and not others else None
+        if len(first) == 1 and factor == 1 and not others:
+            self.atom = first[0]
+        else:
+            self.atom = None
         outermost = {atom for monomial in terms for atom in monomial}
         self.atoms: frozenset[Atom] = atoms_within(*(arg for atom in outermost for arg in atom.args)) | outermost
         self.symbols = frozenset(atom.text for atom in self.atoms if not atom.args)
@@ -71,10 +75,14 @@ class Expr:
         raise Error(f"the size {self} is known only at run time, so it has no truth value")
 
     def __add__(self, other: Dim) -> Dim:
-        return _sum(self, other) if isinstance(other, int | Expr) else NotImplemented
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _product(self, other) if isinstance(other, int | Expr) else NotImplemented
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -122,10 +130,12 @@ def _term_text(monomial: Monomial, factor: int) -> str:
 
 
 def _term_range(monomial: Monomial, factor: int) -> tuple[float, float]:
-    low, high = factor, factor
+    low = factor
+    high = factor
     for atom in monomial:
         corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
-        low, high = min(corners), max(corners)
+        low = min(corners)
+        high = max(corners)
     return low, high
 
 
@@ -134,7 +144,9 @@ def _collect(pairs: Iterable[tuple[Monomial, int]]) -> Dim:
     for monomial, factor in pairs:
         total[monomial] = total.get(monomial, 0) + factor
     total = {monomial: factor for monomial, factor in total.items() if factor}
-    return Expr(total) if any(total) else total.get((), 0)
+    if any(total):
+        return Expr(total)
+    return total.get((), 0)
 
 
 def _apply(function: str, args: Iterable[Dim], low: float, high: float) -> Expr:
@@ -170,7 +182,9 @@ def holds_any_integer(*dims: Dim) -> bool:
 
 
 def terms(dim: Dim) -> Terms:
-    return dim.terms if isinstance(dim, Expr) else {(): dim}
+    if isinstance(dim, Expr):
+        return dim.terms
+    return {(): dim}
 
 
 def symbols(*dims: Dim) -> frozenset[str]:
@@ -178,7 +192,9 @@ def symbols(*dims: Dim) -> frozenset[str]:
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
-    return (dim.low, dim.high) if isinstance(dim, Expr) else (dim, dim)
+    if isinstance(dim, Expr):
+        return (dim.low, dim.high)
+    return (dim, dim)
 
 
 def is_static(dims: Iterable[Dim]) -> bool:
@@ -193,7 +209,9 @@ def static(*dims: Dim) -> tuple[int, ...]:
 
 def members(dim: Dim, function: str) -> tuple[Dim, ...]:
     """The arguments of `function` if `dim` is one call of it, and otherwise `dim` alone."""
-    return dim.atom.args if isinstance(dim, Expr) and dim.atom and dim.atom.function == function else (dim,)
+    if isinstance(dim, Expr) and dim.atom and dim.atom.function == function:
+        return dim.atom.args
+    return (dim,)
 
 
 def linear_atoms(dim: Dim) -> Iterator[tuple[Atom, int, Dim]]:
@@ -250,7 +268,8 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
     def leading(dim: Dim) -> tuple[Monomial, int]:
         return max(terms(dim).items(), key=lambda term: (len(term[0]), [atom.text for atom in term[0]]))
 
-    (divisor, divisor_factor), quotient = leading(b), 0
+    divisor, divisor_factor = leading(b)
+    quotient = 0
     while a != 0:
         if len(terms(quotient)) > MAX_QUOTIENT_TERMS:
             return None
@@ -261,7 +280,8 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
         for atom in divisor:
             left.remove(atom)
         step = _collect([(tuple(left), factor // divisor_factor)])
-        a, quotient = a - step * b, quotient + step
+        a = a - step * b
+        quotient = quotient + step
     return quotient
 
 
@@ -274,7 +294,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         exact = divide_exactly(a, b)
         low = 0 if bounds(a)[0] >= 0 and b.low >= 0 else -inf
-        return _apply("floordiv", (a, b), low, inf) if exact is None else exact
+        if exact is not None:
+            return exact
+        return _apply("floordiv", (a, b), low, inf)
     if b < 0:
         return floordiv(-a, -b)
     whole = _collect((monomial, factor // b) for monomial, factor in terms(a).items())
@@ -307,15 +329,21 @@ def _extreme(function: str, dims: Shape) -> Dim:
         if not any(provably_nonnegative((other - dim) * sign) for other in kept):
             kept = [*(other for other in kept if not provably_nonnegative((dim - other) * sign)), dim]
     lows, highs = zip(*map(bounds, kept), strict=True)
-    return kept[0] if len(kept) == 1 else _apply(function, kept, pick(lows), pick(highs))
+    if len(kept) == 1:
+        return kept[0]
+    return _apply(function, kept, pick(lows), pick(highs))
 
 
 def largest(*dims: Dim) -> Dim:
-    return max(static(*dims)) if is_static(dims) else _extreme("max", dims)
+    if is_static(dims):
+        return max(static(*dims))
+    return _extreme("max", dims)
 
 
 def smallest(*dims: Dim) -> Dim:
-    return min(static(*dims)) if is_static(dims) else _extreme("min", dims)
+    if is_static(dims):
+        return min(static(*dims))
+    return _extreme("min", dims)
 
 
 @_remembered
@@ -328,7 +356,9 @@ def bcast(*dims: Dim) -> Dim:
     if len(found) <= 1:
         return found[0] if found else 1
     never_one = constants or [dim for dim in found if provably_differ(dim, 1)]
-    return never_one[0] if never_one else _apply("bcast", found, 0, inf)
+    if never_one:
+        return never_one[0]
+    return _apply("bcast", found, 0, inf)
 
 
 FUNCTIONS: dict[str, Callable[..., Dim]] = {"floordiv": floordiv, "max": largest, "min": smallest, "bcast": bcast}
@@ -354,7 +384,9 @@ def substitute(dim: Dim, known: Mapping[str, Dim]) -> Dim:
         if atom.text in known:
             return known[atom.text]
         args = tuple(substitute(arg, known) for arg in atom.args)
-        return of_atom(atom) if args == atom.args else apply_function(atom.function, args)
+        if args == atom.args:
+            return of_atom(atom)
+        return apply_function(atom.function, args)
 
     return map_atoms(dim, replace)
 

@@ -60,7 +60,8 @@ class Requirement(NamedTuple):
             return provably_nonnegative(right - left)
         if left == right or relation == "==":
             return left == right
-        a, b = set(members(left, "bcast")) - {1}, set(members(right, "bcast")) - {1}
+        a = set(members(left, "bcast")) - {1}
+        b = set(members(right, "bcast")) - {1}
         return a <= b or b <= a
 
     @property
@@ -99,7 +100,8 @@ class Facts:
     @contextmanager
     def because(self, reason: str) -> Generator[None]:
         """What is required meanwhile is put down to `reason`."""
-        outer, self.reason = self.reason, reason
+        outer = self.reason
+        self.reason = reason
         try:
             yield
         finally:
@@ -162,7 +164,8 @@ class Facts:
             # being equal to it, since 512 is not 1.
             if full in (limits := members(short, "min")) and all(n == full or bounds(n)[0] > 1 for n in limits):
                 self.require(short, "==", full)
-        a, b = self.resolve(a), self.resolve(b)
+        a = self.resolve(a)
+        b = self.resolve(b)
         either = bcast(a, b)
         return next(filter(self.is_never_one, members(either, "bcast")), either)
 
@@ -198,12 +201,16 @@ class Facts:
     def larger(self, a: Dim, b: Dim) -> Dim:
         if self.at_most(b, a):
             return a
-        return b if self.at_most(a, b) else largest(a, b)
+        if self.at_most(a, b):
+            return b
+        return largest(a, b)
 
     def smaller(self, a: Dim, b: Dim) -> Dim:
         if self.at_most(a, b):
             return a
-        return b if self.at_most(b, a) else smallest(a, b)
+        if self.at_most(b, a):
+            return b
+        return smallest(a, b)
 
     def sizes(self, dims: Shape) -> Shape:
         """Require that `dims` are not negative. Where that cannot be required, the op checks it when it runs."""

@@ -76,13 +76,17 @@ class Exporter(Legalizer):
 
     def scan(self, call: Call) -> list[Tensor]:
         """What is left runs forward, and at least once if it stacks anything: no rows would show no shape."""
-        carried, xs = call.args["carried"], call.args["xs"]
-        count, scope = len(carried), SymbolScope()
+        carried = call.args["carried"]
+        xs = call.args["xs"]
+        count = len(carried)
+        scope = SymbolScope()
         stacked = self.infer(call)[count:]
         shapes = [[dim if scope.knows(dim) else 0 for dim in typed.shape] for typed in stacked]
 
         def in_order(x: Tensor) -> Tensor:
-            return x[::-1] if call.args["reverse"] else x
+            if call.args["reverse"]:
+                return x[::-1]
+            return x
 
         def run(_: Sequence[Tensor]) -> list[Tensor]:
             forward = Call(SCAN, call.args | {"xs": list(map(in_order, xs)), "reverse": False})
@@ -133,12 +137,16 @@ def four_bytes(dtype: DType) -> DType:
     """Most kernels lack the shorter dtypes."""
     if dtype.itemsize >= 4:
         return dtype
-    return FLOAT32 if dtype in HALVES else INT32
+    if dtype in HALVES:
+        return FLOAT32
+    return INT32
 
 
 def exact_power(x: Tensor, y: Tensor) -> Tensor:
     """Kernels round a power of integers to float64."""
-    return NotImplemented if x.dtype in FLOATS else integer_power(x, y)
+    if x.dtype in FLOATS:
+        return NotImplemented
+    return integer_power(x, y)
 
 
 def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
@@ -151,7 +159,9 @@ def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduc
 
 def nonzero_of_vector(condition: Tensor) -> Tensor:
     """Kernels refuse a 0-d tensor, or give it a coordinate."""
-    return NotImplemented if condition.ndim else pd.nonzero(condition.reshape([1]))[:, :0]
+    if condition.ndim:
+        return NotImplemented
+    return pd.nonzero(condition.reshape([1]))[:, :0]
 
 
 def max_of_something(x: Tensor, axis: tuple[int, ...], keepdim: bool) -> Tensor:

@@ -21,7 +21,9 @@ def translate(block: Block, arguments: Sequence[V], write: Callable[[PdOperation
     def translated(given: object) -> object:
         if isinstance(given, list):
             return [values[value] for value in given]
-        return values[given] if isinstance(given, SSAValue) else given
+        if not isinstance(given, SSAValue):
+            return given
+        return values[given]
 
     *operations, terminator = block.ops
     for op in operations:

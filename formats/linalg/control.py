@@ -35,7 +35,8 @@ def _as_tensors(values: Sequence[SSAValue], types: Sequence[ResultType]) -> list
 
 def _body(kinds: Sequence[Attribute], fill: Callable[..., object]) -> Region:
     """`fill` takes the block's arguments, and runs in a conversion of its own."""
-    outer, block = conversion(), Block(arg_types=kinds)
+    outer = conversion()
+    block = Block(arg_types=kinds)
     with Converter(outer.facts.scope(), block, outer), ImplicitBuilder(block):
         fill(*block.args)
     return Region(block)
@@ -61,7 +62,8 @@ def _while(types: list[ResultType], call: Call) -> list[Tensor]:
     def trip(*values: SSAValue) -> None:
         scf.YieldOp(*_as_values(call.args["body"]([*_as_tensors(values, types), *captured]), types))
 
-    initial, kinds = _as_values(call.args["carried"], types), _kinds(types)
+    initial = _as_values(call.args["carried"], types)
+    kinds = _kinds(types)
     return _as_tensors(scf.WhileOp(initial, kinds, _body(kinds, test), _body(kinds, trip)).results, types)
 
 
@@ -71,14 +73,18 @@ def _scan(types: list[ResultType], call: Call) -> list[Tensor]:
 
     It is an `scf.while`, since IREE cannot follow dynamic sizes through an `scf.for`.
     """
-    count, xs = len(call.args["carried"]), call.args["xs"]
+    count = len(call.args["carried"])
+    xs = call.args["xs"]
     trips = size(trip_count(xs))
 
     def test(step: SSAValue, *values: SSAValue) -> None:
         scf.ConditionOp((Scalar(step, INDEX) < trips).value, step, *values)
 
     def trip(step: SSAValue, *values: SSAValue) -> None:
-        index = trips - 1 - Scalar(step, INDEX) if call.args["reverse"] else Scalar(step, INDEX)
+        if call.args["reverse"]:
+            index = trips - 1 - Scalar(step, INDEX)
+        else:
+            index = Scalar(step, INDEX)
         carried = _as_tensors(values[:count], types[:count])
         results = call.args["body"]([*carried, *(_row(x, index) for x in xs), *call.args["captured"]])
         stacks: list[SSAValue] = []
@@ -111,7 +117,8 @@ def _row(x: Tensor, index: Scalar) -> Tensor:
 
 def _with_row(stack: SSAValue, index: Scalar, y: Tensor) -> SSAValue:
     row = reshape(y, (1, *y.shape))
-    sizes, offsets = type_of(row.shape, y.dtype).get_shape(), [DYNAMIC_INDEX, *[0] * y.ndim]
+    sizes = type_of(row.shape, y.dtype).get_shape()
+    offsets = [DYNAMIC_INDEX, *[0] * y.ndim]
     steps = [1] * row.ndim
     return tensor.InsertSliceOp.get(
         row.value, stack, sizes, offsets, steps, [index.value], dynamic_sizes(row.shape)

@@ -16,7 +16,8 @@ from .state import converts
 from .tensors import cast, compute
 
 # From here on erf rounds to 1 in float64, and below it this many terms reach full precision.
-ERF_IS_ONE, ERF_TERMS = 6, 100
+ERF_IS_ONE = 6
+ERF_TERMS = 100
 
 
 def _is_whole(x: Scalar) -> Scalar:
@@ -27,7 +28,8 @@ def _power(x: Scalar, y: Scalar) -> Scalar:
     """Compilers may expand `math.powf` to `exp(y * log(x))`, so it decides only where that is right."""
     if x.dtype not in FLOATS:
         return _integer_power(x, y)
-    base, whole = abs(x), _is_whole(y)
+    base = abs(x)
+    whole = _is_whole(y)
     magnitude = select((y == 0) | (base == 1) & ((x == 1) | ~y.is_nan()), 1, base.apply(math.PowFOp, y))
     signed = select(whole & ~_is_whole(y * 0.5), magnitude.apply(math.CopySignOp, x), magnitude)
     return select((x < 0) & (base < inf) & ~whole, nan, signed)
@@ -39,13 +41,16 @@ def _integer_power(x: Scalar, y: Scalar) -> Scalar:
 
     result, _, _ = repeat([x.like(1), x, y], lambda result, base, bits: bits != 0, square)
     # A negative exponent was read as a large one with the same parity, which is right for 1 and -1.
-    return result if x.dtype == UINT8 else select((y < 0) & (x != 1) & (x != -1), 0, result)
+    if x.dtype == UINT8:
+        return result
+    return select((y < 0) & (x != 1) & (x != -1), 0, result)
 
 
 def _remainder(x: Scalar, y: Scalar) -> Scalar:
     """Binary long division, in which every subtraction is exact. xDSL has no `arith.remf`."""
     valid = (abs(x) < inf) & (abs(y) > 0)
-    rest, unit = select(valid, abs(x), 0), select(valid, abs(y), 1)
+    rest = select(valid, abs(x), 0)
+    unit = select(valid, abs(y), 1)
     (largest,) = repeat([unit], lambda part: part * 2 <= rest, lambda part: [part * 2])
     rest, _ = repeat(
         [rest, largest],
@@ -58,7 +63,8 @@ def _remainder(x: Scalar, y: Scalar) -> Scalar:
 
 def _atan2(x: Scalar, y: Scalar) -> Scalar:
     """Compilers may expand `math.atan2` through `x / y`, which is NaN for two zeros or two infinities."""
-    zeros, infinities = (x == 0) & (y == 0), (abs(x) == inf) & (abs(y) == inf)
+    zeros = (x == 0) & (y == 0)
+    infinities = (abs(x) == inf) & (abs(y) == inf)
     across = select(zeros | infinities, y.like(1).apply(math.CopySignOp, y), y)
     return select(infinities, 1, abs(x)).apply(math.Atan2Op, across).apply(math.CopySignOp, x)
 

@@ -47,7 +47,8 @@ def converted(func: FuncOp) -> FuncOp:
     """A new function. `func` holds only primitives, and is left as it is."""
     analysis = Analysis(func)  # so that the first op is converted knowing what the last one implies
     requirements = [str(requirement) for requirement in analysis.facts.requirements]
-    arguments, kinds = analysis.signature.arguments, func.function_type
+    arguments = analysis.signature.arguments
+    kinds = func.function_type
     inputs, outputs = (list(map(_signless, side)) for side in (kinds.inputs, kinds.outputs))
     block = Block(arg_types=inputs)
     with Converter(analysis.facts, block) as converter, ImplicitBuilder(block):
@@ -79,4 +80,6 @@ def _renamed(attributes: Iterable[DictionaryAttr], kinds: Iterable[Attribute]) -
         | ({"paddle.dtype": StringAttr("uint8")} if read_type(kind)[1] == UINT8 else {})
         for entries, kind in zip(attributes, kinds, strict=True)
     ]
-    return ArrayAttr(map(DictionaryAttr, renamed)) if any(renamed) else None
+    if not any(renamed):
+        return None
+    return ArrayAttr(map(DictionaryAttr, renamed))

@@ -64,7 +64,8 @@ def sorting_order(keys: Tensor, axis: int, precedes: Callable[[Scalar, Scalar], 
 
         # When this element is due, the next unused ones of the two runs are at places that add up to `both`.
         both = place[axis] + middle
-        low, high = first.maximum(both - end), middle.minimum(place[axis])
+        low = first.maximum(both - end)
+        high = middle.minimum(place[axis])
         left = first_where(low, high, lambda left: overtakes(both - left - 1, left))
         right = both - left
         return source(select((left == middle) | (right < end) & overtakes(right, left), right, left))
@@ -75,8 +76,11 @@ def sorting_order(keys: Tensor, axis: int, precedes: Callable[[Scalar, Scalar], 
 @converts(pd.argsort)
 def _argsort(x: Tensor, axis: int, descending: bool) -> list[Tensor]:
     def less(a: Scalar, b: Scalar) -> Scalar:
-        a, b = a.widened(), b.widened()
-        return (a < b) | b.is_nan() & ~a.is_nan() if x.dtype in FLOATS else a < b
+        a = a.widened()
+        b = b.widened()
+        if x.dtype in FLOATS:
+            return (a < b) | b.is_nan() & ~a.is_nan()
+        return a < b
 
     order = sorting_order(x, axis, (lambda a, b: less(b, a)) if descending else less)
     return [compute(x.shape, x.dtype, lambda i: at(x, moved(positions(x.ndim), axis, i.astype(INDEX))), order), order]
@@ -86,16 +90,21 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
     """`indices` has the shape of `values`, or is a vector along `axis`. Repeated ones are combined in their order."""
     if 0 in values.shape:
         return x
-    count, along = indices.shape[own_axis := axis if indices.ndim > 1 else 0], x.shape[axis]
+    count = indices.shape[own_axis := axis if indices.ndim > 1 else 0]
+    along = x.shape[axis]
     targets = stored(compute(indices.shape, INT64, lambda index: _from_front(index, along), indices))
     values = stored(values)
     few = isinstance(count, int) and count <= FEW_INDICES
     order = None if few else sorting_order(targets, own_axis, operator.lt)
-    dtype = accumulator(x.dtype, count) if how == "add" else widened(x.dtype)
+    if how == "add":
+        dtype = accumulator(x.dtype, count)
+    else:
+        dtype = widened(x.dtype)
 
     def element(old: Scalar) -> Scalar:
         place = positions(x.ndim)
-        here, start = place[axis].astype(INT64), old.astype(dtype)
+        here = place[axis].astype(INT64)
+        start = old.astype(dtype)
 
         def entry(table: Tensor, index: Scalar) -> Scalar:
             return at(table, moved(place, axis, index) if table.ndim > 1 else [index])
@@ -104,7 +113,8 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
             return COMBINE[how](total, entry(values, index).astype(dtype))
 
         def combined() -> Scalar:
-            none, every = constant(0), size(count)
+            none = constant(0)
+            every = size(count)
             if order is None:
                 return fold_range(none, every, start, lambda t, i: select(entry(targets, i) == here, include(t, i), t))
             source = partial(entry, order)
@@ -113,7 +123,9 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
             return fold_range(first, end, start, lambda total, i: include(total, source(i).astype(INDEX)))
 
         shorter = [place[i] < size(dim) for i, dim in enumerate(values.shape) if i != axis and dim != x.shape[i]]
-        return guarded(reduce(operator.and_, shorter), combined, start) if shorter else combined()
+        if shorter:
+            return guarded(reduce(operator.and_, shorter), combined, start)
+        return combined()
 
     return compute(x.shape, x.dtype, element, x)
 
@@ -131,14 +143,16 @@ def _index_add(x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor
 @converts(pd.nonzero)
 def _nonzero(condition: Tensor) -> Tensor:
     """Row `r` is the first place at which the running count exceeds `r`."""
-    shape, total = condition.shape, condition.size
+    shape = condition.shape
+    total = condition.size
     flags = reshape(condition, (total,))
     counts = scan(flags, 0, operator.add, INT64)
     rows = as_dim(at(summed(cast(flags, INT64), [0]), []).astype(INDEX))
     found = compute((rows,), INT64, lambda: _first_above(counts, position(0).astype(INT64)))
 
     def coordinate(flat: Scalar) -> Scalar:
-        result, column = constant(0), position(1)
+        result = constant(0)
+        column = position(1)
         for axis, dim in enumerate(shape):
             index = flat.astype(INDEX) / size(prod(shape[axis + 1 :])).maximum(1) % size(dim).maximum(1)
             result = select(column == axis, index, result)

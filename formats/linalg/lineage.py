@@ -26,11 +26,14 @@ class Lineage(NamedTuple):
 
 def lineage(value: SSAValue) -> Lineage:
     def trace() -> Lineage:
-        op, bits = value.owner, cast(TensorType[AnyFloat | IntegerType], value.type).element_type.bitwidth
+        op = value.owner
+        bits = cast(TensorType[AnyFloat | IntegerType], value.type).element_type.bitwidth
         if isinstance(op, GenericOp) and IteratorTypeAttr.reduction() not in op.iterator_types:
-            sources, branches = list(map(lineage, op.inputs)), any(inner.regions for inner in op.body.ops)
+            sources = list(map(lineage, op.inputs))
+            branches = any(inner.regions for inner in op.body.ops)
         else:
-            sources, branches = [], False
+            sources = []
+            branches = False
             if isinstance(op, VIEWS):
                 sources = [lineage(op.operands[0])]
         narrowest = min([bits, *(source.narrowest for source in sources)])

@@ -83,7 +83,8 @@ def _concat(out: ResultType, x: list[Tensor], axis: int) -> Tensor:
     parts = list(map(stored, parts))
 
     def element() -> Scalar:
-        place, result = positions(len(out.shape)), constant(0, out.dtype)
+        place = positions(len(out.shape))
+        result = constant(0, out.dtype)
         index = place[axis]
         for part in parts:
             result = guarded(within(index, part.shape[axis]), partial(at, part, moved(place, axis, index)), result)
@@ -95,7 +96,10 @@ def _concat(out: ResultType, x: list[Tensor], axis: int) -> Tensor:
 
 @converts(pd.strided_slice)
 def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
-    (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
+    (axis,) = axes
+    (start,) = starts
+    (end,) = ends
+    (step,) = strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
 
     def element() -> Scalar:

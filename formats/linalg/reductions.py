@@ -46,12 +46,16 @@ def _reduce(x: Tensor, axes: Collection[int], combine: Combine, start: Scalar) -
 def accumulator(dtype: DType, count: Dim) -> DType:
     """The dtype in which `count` terms add up accurately."""
     short = isinstance(count, int) and count <= MAX_PLAIN_SUM
-    return widened(dtype) if short else conversion().precise(dtype)
+    if short:
+        return widened(dtype)
+    return conversion().precise(dtype)
 
 
 def summed(x: Tensor, axes: Collection[int]) -> Tensor:
     dtype = accumulator(x.dtype, prod(x.shape[axis] for axis in axes))
-    return _reduce(x, axes, operator.add, constant(0, dtype)) if axes else x
+    if not axes:
+        return x
+    return _reduce(x, axes, operator.add, constant(0, dtype))
 
 
 @converts(pd.sum)
@@ -79,8 +83,11 @@ def _reduce_as(out: ResultType, x: Tensor, target: Shape) -> Tensor:
 @converts(pd.matmul)
 def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """One contraction. Only a batch axis that may or may not broadcast costs a copy."""
-    rank, dtype = len(out.shape), widened(out.dtype)
-    row, column, inner = rank - 2, rank - 1, rank
+    rank = len(out.shape)
+    dtype = widened(out.dtype)
+    row = rank - 2
+    column = rank - 1
+    inner = rank
 
     def operand(side: Tensor, matrix: list[int], transposed: bool) -> Access:
         sizes = dict(enumerate(side.shape[:-2], rank - side.ndim))
@@ -101,7 +108,8 @@ def scan(x: Tensor, axis: int, combine: Combine, dtype: DType) -> Tensor:
 
     def step(read: Read, width: Scalar) -> Scalar:
         place = positions(x.ndim)
-        own, before = read(place), place[axis] - width
+        own = read(place)
+        before = place[axis] - width
         return select(before < 0, own, combine(read(moved(place, axis, before.maximum(0))), own))
 
     return doubling(x.shape, dtype, axis, partial(at, stored(x)), step)

@@ -22,7 +22,9 @@ def element_type(dtype: DType) -> Attribute:
     """`arith` takes only signless integers."""
     if dtype == INDEX:
         return IndexType()
-    return i8 if dtype == UINT8 else ELEMENT_TYPES[dtype]
+    if dtype == UINT8:
+        return i8
+    return ELEMENT_TYPES[dtype]
 
 
 def _arithmetic(
@@ -53,10 +55,13 @@ class Scalar:
     """`/` and `%` on integers truncate, and `>>` shifts zeros in."""
 
     def __init__(self, value: SSAValue | Operation, dtype: DType):
-        self.value, self.dtype = SSAValue.get(value), dtype
+        self.value = SSAValue.get(value)
+        self.dtype = dtype
 
     def like(self, other: "Scalar | float") -> "Scalar":
-        return other if isinstance(other, Scalar) else constant(other, self.dtype)
+        if isinstance(other, Scalar):
+            return other
+        return constant(other, self.dtype)
 
     def apply(self, op: MakeOp, *others: "Scalar | float") -> "Scalar":
         return Scalar(op(self.value, *(self.like(other).value for other in others)), self.dtype)
@@ -75,7 +80,9 @@ class Scalar:
         if dtype in HALVES and source != FLOAT32:
             return self.astype(FLOAT32).astype(dtype)
         if INDEX in (source, dtype):
-            return self._as(arith.IndexCastOp, dtype) if INT64 in (source, dtype) else self.astype(INT64).astype(dtype)
+            if INT64 in (source, dtype):
+                return self._as(arith.IndexCastOp, dtype)
+            return self.astype(INT64).astype(dtype)
         if source in FLOATS and dtype in FLOATS:
             return self._as(arith.ExtFOp if dtype.itemsize > source.itemsize else arith.TruncFOp, dtype)
         if source in FLOATS:
@@ -113,19 +120,25 @@ class Scalar:
         raise TypeError("a run-time value has no truth value")
 
     def __add__(self, other: "Scalar | float") -> "Scalar":
-        return self | other if self.dtype == BOOL else self._sum(other)
+        if self.dtype == BOOL:
+            return self | other
+        return self._sum(other)
 
     _sum = _arithmetic(arith.AddfOp, arith.AddiOp, neutral=0)
     __mul__ = _arithmetic(arith.MulfOp, arith.MuliOp, neutral=1)
     __sub__ = _arithmetic(arith.SubfOp, arith.SubiOp, neutral=0)
     __truediv__ = _arithmetic(arith.DivfOp, arith.DivSIOp, arith.DivUIOp, neutral=1)
     __mod__ = _arithmetic(None, arith.RemSIOp, arith.RemUIOp)
-    __and__, __or__ = _arithmetic(None, arith.AndIOp), _arithmetic(None, arith.OrIOp)
-    __xor__, __rshift__ = _arithmetic(None, arith.XOrIOp), _arithmetic(None, arith.ShRUIOp)
+    __and__ = _arithmetic(None, arith.AndIOp)
+    __or__ = _arithmetic(None, arith.OrIOp)
+    __xor__ = _arithmetic(None, arith.XOrIOp)
+    __rshift__ = _arithmetic(None, arith.ShRUIOp)
     maximum = _arithmetic(arith.MaximumfOp, arith.MaxSIOp, arith.MaxUIOp)
     minimum = _arithmetic(arith.MinimumfOp, arith.MinSIOp, arith.MinUIOp)
-    __lt__, __le__ = _comparison("olt", "slt", "ult"), _comparison("ole", "sle", "ule")
-    __gt__, __ge__ = _comparison("ogt", "sgt", "ugt"), _comparison("oge", "sge", "uge")
+    __lt__ = _comparison("olt", "slt", "ult")
+    __le__ = _comparison("ole", "sle", "ule")
+    __gt__ = _comparison("ogt", "sgt", "ugt")
+    __ge__ = _comparison("oge", "sge", "uge")
 
 
 def constant(number: float, dtype: DType = INDEX) -> Scalar:

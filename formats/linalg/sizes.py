@@ -17,7 +17,9 @@ def size(dim: Dim) -> Scalar:
 def _computed(dim: Expr) -> Scalar:
     if dim in conversion().sources:
         return Scalar(conversion().sources[dim](), INDEX)
-    return _atom(dim.atom) if dim.atom else _sum(dim)
+    if dim.atom:
+        return _atom(dim.atom)
+    return _sum(dim)
 
 
 def as_dim(value: Scalar) -> Dim:

@@ -57,7 +57,10 @@ def _uniform(out: ResultType, seed: int | Tensor) -> Tensor:
         place = constant(0)
         for axis, dim in enumerate(out.shape):
             place = place * size(dim) + position(axis) if axis else position(0)
-        key = _mixed(_mixed(at(seed, []).astype(INT64))) if isinstance(seed, Tensor) else kernels.stream_key(seed, 0)
+        if isinstance(seed, Tensor):
+            key = _mixed(_mixed(at(seed, []).astype(INT64)))
+        else:
+            key = kernels.stream_key(seed, 0)
         bits = _mixed((place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + key)
         return (bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits
 

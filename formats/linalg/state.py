@@ -32,7 +32,9 @@ class Conversion(Handler):
 
     def precise(self, dtype: DType) -> DType:
         """The dtype for a long sum or product."""
-        return FLOAT64 if dtype in FLOATS and self.has_float64 else widened(dtype)
+        if dtype in FLOATS and self.has_float64:
+            return FLOAT64
+        return widened(dtype)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """A value at the top level of the block. Regions are built before their ops, so it precedes those too."""

@@ -34,7 +34,9 @@ def wrap(value: SSAValue | Operation, shape: Shape, dtype: DType) -> Tensor:
 
 def with_type(value: SSAValue, wanted: Attribute) -> SSAValue:
     assert isinstance(wanted, TensorType)
-    return value if value.type == wanted else tensor.CastOp(value, wanted).dest
+    if value.type == wanted:
+        return value
+    return tensor.CastOp(value, wanted).dest
 
 
 def dynamic_sizes(shape: Shape) -> list[SSAValue]:
@@ -59,12 +61,16 @@ def filled(shape: Shape, element: Scalar) -> Tensor:
 def from_elements(shape: Shape, dtype: DType, elements: Sequence[Scalar]) -> Tensor:
     values = [element.value for element in elements]
     if len(set(values)) <= 1:
-        return filled(shape, elements[0]) if elements else empty(shape, dtype)
+        if elements:
+            return filled(shape, elements[0])
+        return empty(shape, dtype)
     return wrap(tensor.FromElementsOp(*values, result_type=type_of(shape, dtype)), shape, dtype)
 
 
 def _only_element(x: Tensor) -> Scalar | None:
-    return Scalar(x.value.owner.inputs[0], x.dtype) if isinstance(x.value.owner, FillOp) else None
+    if not isinstance(x.value.owner, FillOp):
+        return None
+    return Scalar(x.value.owner.inputs[0], x.dtype)
 
 
 def at(x: Tensor, indices: Sequence[Scalar]) -> Scalar:
@@ -96,7 +102,8 @@ class Access(NamedTuple):
 
 def generic(rank: int, inputs: Sequence[Access], output: Access, body: Callable[..., Scalar]) -> Tensor:
     """`body` takes an element of each operand. The loops that `output` lacks are reductions."""
-    operands, result = [*inputs, output], output.tensor
+    operands = [*inputs, output]
+    result = output.tensor
 
     def fill(*values: SSAValue) -> None:
         elements = (Scalar(value, each.tensor.dtype) for value, each in zip(values, operands, strict=True))
@@ -135,7 +142,9 @@ def compute(shape: Shape, dtype: DType, body: Callable[..., Scalar], *operands: 
     varied = [x for x in operands if _only_element(x) is None]
     result = build([x for x in varied if all(dim in (1, shape[loop]) for loop, dim in axes(x))])
     history = lineage(result.value)
-    return build([]) if history.widens and history.branches else result
+    if history.widens and history.branches:
+        return build([])
+    return result
 
 
 def _clamped(x: Tensor, rank: int) -> Scalar:
@@ -147,16 +156,22 @@ def _clamped(x: Tensor, rank: int) -> Scalar:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else compute(x.shape, dtype, lambda element: element, x)
+    if x.dtype == dtype:
+        return x
+    return compute(x.shape, dtype, lambda element: element, x)
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else compute(shape, x.dtype, lambda element: element, x)
+    if x.shape == shape:
+        return x
+    return compute(shape, x.dtype, lambda element: element, x)
 
 
 def stored(x: Tensor) -> Tensor:
     """`x`, fit to be read inside a branch or a loop of a `generic`: see `lineage.py`."""
-    return compute(x.shape, x.dtype, lambda: _clamped(x, x.ndim)) if lineage(x.value).widens else x
+    if not lineage(x.value).widens:
+        return x
+    return compute(x.shape, x.dtype, lambda: _clamped(x, x.ndim))
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
@@ -187,7 +202,8 @@ def _regroup(x: Tensor, shape: Shape, runs: Sequence[tuple[range, range]]) -> Te
         ).result
     value = with_type(value, type_of(tuple(prod(shape[axis] for axis in run) for _, run in runs), x.dtype))
     if len(runs) < len(shape):
-        kind, groups = type_of(shape, x.dtype), _reassociation([run for _, run in runs])
+        kind = type_of(shape, x.dtype)
+        groups = _reassociation([run for _, run in runs])
         value = tensor.ExpandShapeOp(value, dynamic_sizes(shape), groups, kind.get_shape(), kind).result
     return wrap(value, shape, x.dtype)
 
@@ -220,7 +236,8 @@ def doubling(shape: Shape, dtype: DType, axis: int, start: Read, step: Callable[
         scf.ConditionOp((Scalar(width, INDEX) < size(largest(shape[axis], 2))).value, width, previous)
 
     def body(value: SSAValue, previous: SSAValue) -> None:
-        width, before = Scalar(value, INDEX), wrap(previous, shape, dtype)
+        width = Scalar(value, INDEX)
+        before = wrap(previous, shape, dtype)
 
         def read(place: Sequence[Scalar]) -> Scalar:
             return select(width == 1, start(place).astype(dtype), at(before, place))

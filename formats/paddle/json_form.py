@@ -21,7 +21,10 @@ def read_json(text: str) -> list[Record]:
         raise Error("it is nested too deeply to be a Paddle program") from None
     except ValueError as error:
         raise Error(f"it is not valid JSON, and may be cut short: {error}") from None
-    header = document.get("base_code") if isinstance(document, dict) else None
+    if isinstance(document, dict):
+        header = document.get("base_code")
+    else:
+        header = None
     need(isinstance(header, dict) and header.get("magic") == "pir", "it is JSON, but not a program that Paddle saved")
     place = "the program"
     try:
@@ -77,7 +80,8 @@ def _region(region: Json) -> Region:
 
 
 def _result(result: Json, stop_gradient: bool) -> Result:
-    id, type = _expect(int, result["%"]), result["TT"]
+    id = _expect(int, result["%"])
+    type = result["TT"]
     if type["#"] != "0.t_dtensor":
         return Result(id, omitted=type["#"] == "NULL", stop_gradient=stop_gradient)
     element, dims = type["D"][:2]
@@ -96,10 +100,14 @@ def _value(op: str, attribute: Json) -> Json:
     if kind == "0.a_array":
         return [_value(op, item) for item in attribute["D"]]
     if kind == "1.a_dtype":
-        return None if attribute["D"].startswith("Undefined") else attribute["D"]
+        if attribute["D"].startswith("Undefined"):
+            return None
+        return attribute["D"]
     if kind == "1.a_scalar":
         dtype, value = attribute["D"]
-        return _as_float(value) if "float" in dtype else value
+        if "float" not in dtype:
+            return value
+        return _as_float(value)
     if kind in ("0.a_f32", "0.a_f64"):
         return _as_float(attribute["D"])
     need(kind in _PLAIN, f"{op} has an attribute of the kind {kind!r:.40}, which is not supported")
@@ -108,4 +116,6 @@ def _value(op: str, attribute: Json) -> Json:
 
 def _as_float(value: Json) -> Json:
     """Some pretty-printers write 1.0 as 1."""
-    return float(value) if type(value) is int else value
+    if type(value) is not int:
+        return value
+    return float(value)

@@ -31,7 +31,8 @@ class Place(NamedTuple):
     name: str = ""
 
 
-ANYWHERE, ON_CPU = Place(0), Place(1)
+ANYWHERE = Place(0)
+ON_CPU = Place(1)
 _KINDS = {
     bool: "0.a_bool",
     int: "0.a_i32",
@@ -96,7 +97,8 @@ class _Document:
         results = [{"%": result.id, "TT": self._type(result, record.operands)} for result in record.results]
         stopped = [result.stop_gradient for result in record.results]
         if record.name == "builtin.parameter":
-            name, flags = record.attributes["name"], [1, int(stopped[0]), int(not stopped[0])]
+            name = record.attributes["name"]
+            flags = [1, int(stopped[0]), int(not stopped[0])]
             return {"#": "p", "A": [0, 1, 1, name], "DA": [], "O": results[0], "OA": flags, "QA": []}
         dialect, _, name = record.name.partition(".")
         number = next(number for number, known in DIALECTS.items() if known == dialect)

@@ -14,7 +14,9 @@ from .json_form import Json
 
 def as_notes(signature: Signature) -> Json:
     def plain(dims: Shape | None) -> list[int | str] | None:
-        return None if dims is None else list(map(as_written, dims))
+        if dims is None:
+            return None
+        return list(map(as_written, dims))
 
     return {
         "version": FORMAT_VERSION,

@@ -124,7 +124,8 @@ def _untransposed(g: Tensor, perm: list[int]) -> Tensor:
 
 def _sequence_mask(lengths: Tensor, width: Tensor, out_dtype: str) -> Tensor:
     """A negative `width` stands for the longest of the lengths."""
-    width, lengths = width.astype("int64").reshape([]), lengths.astype("int64")
+    width = width.astype("int64").reshape([])
+    lengths = lengths.astype("int64")
     if width.elements is None or not current().facts.at_most(0, width.elements.item()):
         width = pd.where(width < 0, pd.max(lengths), width)
     return (pd.arange(0, width) < lengths.reshape([*lengths.shape, 1])).astype(out_dtype)

@@ -19,7 +19,8 @@ from ...dialects.ir.signature import Argument
 from ..files import reading
 
 _HEADER = struct.Struct("<IQIi")
-_DTYPE_FIELD, _DIM_FIELD = 0x08, 0x10
+_DTYPE_FIELD = 0x08
+_DIM_FIELD = 0x10
 _DTYPES = {
     code: as_dtype(name)
     for code, name in [
@@ -73,7 +74,8 @@ def _read_tensor(file: BinaryIO, file_size: int, expected: Argument | None) -> A
 def _varints(data: bytes) -> Iterator[int]:
     value = shift = 0
     for byte in data:
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        value = value | (byte & 0x7F) << shift
+        shift = shift + 7
         if byte < 0x80:
             yield value
             value = shift = 0
@@ -81,14 +83,17 @@ def _varints(data: bytes) -> Iterator[int]:
 
 def _read_description(data: bytes) -> tuple[tuple[int, ...], DType]:
     numbers = list(_varints(data))
-    fields, values = numbers[::2], numbers[1::2]
+    fields = numbers[::2]
+    values = numbers[1::2]
     need(fields == [_DTYPE_FIELD] + [_DIM_FIELD] * (len(values) - 1) and values, "a tensor's description is damaged")
     need(values[0] in _DTYPES, f"a tensor has the dtype code {values[0]}, which is not supported")
     return tuple(values[1:]), _DTYPES[values[0]]
 
 
 def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+    if value < 0x80:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
 def write_weights(file: BinaryIO, arrays: Mapping[str, Array]) -> None:

@@ -30,11 +30,13 @@ def put_along_axis_adjoint(
     # Undo the updates one layer at a time, from the last. Within a layer no two of them meet.
     layers = [(*[slice(None)] * axis, index) for index in range(indices.shape[axis])]
     keys = [tuple(part[layer] for part in np.broadcast_arrays(*key)) for layer in layers]
-    state, earlier = arr.copy(), []
+    state = arr.copy()
+    earlier = []
     for layer, slots in zip(layers, keys, strict=True):
         earlier.append(state[slots])
         state[slots] *= values[layer]
-    darr, dvalues = g.copy(), np.zeros_like(values)
+    darr = g.copy()
+    dvalues = np.zeros_like(values)
     for layer, slots, before in reversed(list(zip(layers, keys, earlier, strict=True))):
         dvalues[layer] = darr[slots] * before if reduce == "mul" else darr[slots]
         darr[slots] = darr[slots] * values[layer] if reduce == "mul" else 0

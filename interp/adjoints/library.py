@@ -9,7 +9,9 @@ from .registry import adjoint
 
 
 def _or_zeros(g: Array | None, like: Array) -> Array:
-    return np.zeros_like(like) if g is None else g
+    if g is not None:
+        return g
+    return np.zeros_like(like)
 
 
 def _reciprocal(x: Array) -> Array:
@@ -25,7 +27,8 @@ def cholesky_adjoint(out: Array, g: Array) -> Array:
     """Undoes the elimination, one column at a time."""
     dx = np.tril(g)
     for k in reversed(range(out.shape[-1])):
-        column, rest = out[..., k + 1 :, k], dx[..., k + 1 :, k + 1 :]
+        column = out[..., k + 1 :, k]
+        rest = dx[..., k + 1 :, k + 1 :]
         dx[..., k + 1 :, k] -= ((rest + rest.mT) * column[..., None, :]).sum(-1)
         dx[..., k + 1 :, k] /= out[..., k, k, None]
         dx[..., k, k] = (dx[..., k, k] - (dx[..., k + 1 :, k] * column).sum(-1)) / (2 * out[..., k, k])
@@ -37,7 +40,9 @@ def lu_adjoint(out: Array, pivots: Array, g: Array) -> Array:
     """Undoes the elimination, and then the swaps."""
     dx = g.copy()
     for k in reversed(range(pivots.shape[-1])):
-        column, row, rest = out[..., k + 1 :, k], out[..., k, k + 1 :], dx[..., k + 1 :, k + 1 :]
+        column = out[..., k + 1 :, k]
+        row = out[..., k, k + 1 :]
+        rest = dx[..., k + 1 :, k + 1 :]
         dx[..., k, k + 1 :] -= (rest * column[..., :, None]).sum(-2)
         dx[..., k + 1 :, k] = (dx[..., k + 1 :, k] - (rest * row[..., None, :]).sum(-1)) / out[..., k, k, None]
         dx[..., k, k] -= (dx[..., k + 1 :, k] * column).sum(-1)
@@ -76,13 +81,18 @@ def det_adjoint(x: Array, g: Array) -> Array:
 
 @adjoint(pd.slogdet_v2.grad)
 def slogdet_adjoint(x: Array, g: Array | None, sign_grad: Array | None) -> Array:
-    return np.zeros_like(x) if g is None else solve(x.mT, np.eye(x.shape[-1]) * g[..., None, None])
+    if g is None:
+        return np.zeros_like(x)
+    return solve(x.mT, np.eye(x.shape[-1]) * g[..., None, None])
 
 
 @adjoint(pd.qr.grad)
 def qr_adjoint(x: Array, q: Array, r: Array, q_grad: Array | None, r_grad: Array | None) -> Array:
     k = min(x.shape[-2:])
-    dq, dr, q, r = _or_zeros(q_grad, q)[..., :k], _or_zeros(r_grad, r)[..., :k, :], q[..., :k], r[..., :k, :]
+    dq = _or_zeros(q_grad, q)[..., :k]
+    dr = _or_zeros(r_grad, r)[..., :k, :]
+    q = q[..., :k]
+    r = r[..., :k, :]
     turning = q.mT @ dq - dr @ r.mT
     inside = q @ np.tril(turning - turning.mT, -1) + dq - q @ (q.mT @ dq)
     dx = q @ dr
@@ -102,9 +112,14 @@ def eigh_adjoint(values: Array, vectors: Array, values_grad: Array | None, vecto
 def svd_adjoint(
     u: Array, s: Array, vh: Array, u_grad: Array | None, s_grad: Array | None, vh_grad: Array | None
 ) -> Array:
-    k, ones = s.shape[-1], np.ones_like(s)
-    du, dvh, u, vh = _or_zeros(u_grad, u)[..., :k], _or_zeros(vh_grad, vh)[..., :k, :], u[..., :k], vh[..., :k, :]
-    left, right = u.mT @ du, vh @ dvh.mT
+    k = s.shape[-1]
+    ones = np.ones_like(s)
+    du = _or_zeros(u_grad, u)[..., :k]
+    dvh = _or_zeros(vh_grad, vh)[..., :k, :]
+    u = u[..., :k]
+    vh = vh[..., :k, :]
+    left = u.mT @ du
+    right = vh @ dvh.mT
     gaps = _reciprocal(_outer(ones, s * s) - _outer(s * s, ones))
     inner = gaps * ((left - left.mT) * _outer(ones, s) + (right - right.mT) * _outer(s, ones))
     inner += np.eye(k) * _outer(ones, _or_zeros(s_grad, s))

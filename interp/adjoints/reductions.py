@@ -10,7 +10,9 @@ from .registry import adjoint
 
 
 def _total(x: Array, axis: int) -> Array:
-    return accurate_sum(x, (axis,), keepdims=True) if x.ndim else x
+    if not x.ndim:
+        return x
+    return accurate_sum(x, (axis,), keepdims=True)
 
 
 @adjoint(pd.sum.grad)
@@ -26,7 +28,8 @@ def max_adjoint(x: Array, g: Array, axis: Ints, keepdim: bool) -> Array:
 
 def _carry_back(g: Array, factors: Array, axis: int) -> Array:
     """`total[i] = g[i] + factors[i + 1] * total[i + 1]`, step by step."""
-    total, factors = np.moveaxis(g, axis, 0).astype(np.float64), np.moveaxis(factors, axis, 0)
+    total = np.moveaxis(g, axis, 0).astype(np.float64)
+    factors = np.moveaxis(factors, axis, 0)
     for index in range(len(total) - 1, 0, -1):
         total[index - 1] += factors[index] * total[index]
     return np.moveaxis(total, 0, axis)
@@ -53,8 +56,11 @@ def logcumsumexp_adjoint(x: Array, g: Array, axis: int) -> Array:
 
 @adjoint(pd.matmul.grad)
 def matmul_adjoint(x: Array, y: Array, g: Array, transpose_x: bool, transpose_y: bool) -> tuple[Array, Array]:
-    left, right, g = x.mT if transpose_x else x, y.mT if transpose_y else y, np.ascontiguousarray(g)
-    dleft, dright = g @ right.mT, left.mT @ g
+    left = x.mT if transpose_x else x
+    right = y.mT if transpose_y else y
+    g = np.ascontiguousarray(g)
+    dleft = g @ right.mT
+    dright = left.mT @ g
     return dleft.mT if transpose_x else dleft, dright.mT if transpose_y else dright
 
 

@@ -22,13 +22,17 @@ def _floor_divide(x: Array, y: Array) -> Array:
 def _power(x: Array, y: Array) -> Array:
     if x.dtype in FLOATS:
         # NumPy takes a square root for a lone exponent of 0.5, which differs from pow at -inf and -0.
-        return np.where(x == -np.inf, np.inf, x + 0) ** y if y.size == 1 and y.item() == 0.5 else np.power(x, y)
+        if y.size == 1 and y.item() == 0.5:
+            return np.where(x == -np.inf, np.inf, x + 0) ** y
+        return np.power(x, y)
     return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y % 2), 0), x ** np.maximum(y, 0))
 
 
 def _where(condition: Array, x: Array, y: Array) -> Array:
     if x.dtype == BOOL and not y.ndim:  # `and` and `or`, which NumPy does much faster than it selects
-        return ~condition | x if y else condition & x
+        if y:
+            return ~condition | x
+        return condition & x
     return np.where(condition, x, y)
 
 

@@ -49,7 +49,10 @@ def take_along_axis(arr: Array, indices: Array, axis: int) -> Array:
 def add_at(x: Array, key: tuple[Array, ...], values: Array) -> Array:
     result = wide_copy(x)
     # `ufunc.at` has a fast path only for flat indices.
-    places = np.ravel_multi_index(key, x.shape, mode="wrap") if values.size else np.zeros(0, int)
+    if values.size:
+        places = np.ravel_multi_index(key, x.shape, mode="wrap")
+    else:
+        places = np.zeros(0, int)
     np.add.at(result.reshape(-1), np.ravel(places), wide_copy(values).reshape(-1))
     return result
 

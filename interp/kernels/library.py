@@ -56,7 +56,8 @@ kernel(pd.qr)(lambda x, mode: tuple(np.linalg.qr(x, "complete" if mode == "compl
 def lu(x: Array) -> tuple[Array, Array]:
     from scipy.linalg import get_lapack_funcs  # slow to import
 
-    factors, pivots = np.empty(x.shape, x.dtype), np.zeros((*x.shape[:-2], min(x.shape[-2:])), np.int32)
+    factors = np.empty(x.shape, x.dtype)
+    pivots = np.zeros((*x.shape[:-2], min(x.shape[-2:])), np.int32)
     if x.size:
         (factorise,) = get_lapack_funcs(["getrf"], [x])
         for at in np.ndindex(x.shape[:-2]):
@@ -87,9 +88,11 @@ def fft(real: Array, imag: Array, axis: int) -> tuple[Array, Array]:
 
 @kernel(pd.suppress)
 def suppress(boxes: Array, candidates: Array, threshold: float, eta: float, pixel_offset: bool) -> Array:
-    kept, one = candidates.copy(), boxes.dtype.type(pixel_offset)
+    kept = candidates.copy()
+    one = boxes.dtype.type(pixel_offset)
     for at in np.ndindex(boxes.shape[:-2]):
-        low, high = boxes[at][:, :2], boxes[at][:, 2:]
+        low = boxes[at][:, :2]
+        high = boxes[at][:, 2:]
         areas = np.where((high >= low).all(1), (high - low + one).prod(1), 0)
         limit, worst = np.float32(threshold), np.zeros(len(areas), boxes.dtype)  # the overlap with any kept box
         for box in np.flatnonzero(candidates[at]):
@@ -98,5 +101,6 @@ def suppress(boxes: Array, candidates: Array, threshold: float, eta: float, pixe
                 sides = np.minimum(high, high[box]) - np.maximum(low, low[box])
                 shared = np.where((sides >= 0).all(1), (sides + one).prod(1), 0)
                 worst = np.fmax(worst, shared / (areas + areas[box] - shared))
-                limit = limit * np.float32(eta) if eta < 1 and limit > 0.5 else limit
+                if eta < 1 and limit > 0.5:
+                    limit = limit * np.float32(eta)
     return kept

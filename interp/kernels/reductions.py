@@ -18,7 +18,9 @@ def accurate_sum(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Arr
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     extra = x.ndim - len(shape)
     axes = tuple(axis for axis in range(x.ndim) if axis < extra or x.shape[axis] != shape[axis - extra])
-    return accurate_sum(x, axes).reshape(shape) if axes else x
+    if not axes:
+        return x
+    return accurate_sum(x, axes).reshape(shape)
 
 
 @kernel(pd.sum)

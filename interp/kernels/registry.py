@@ -20,7 +20,9 @@ kernel = KERNELS.register
 def widen_arrays(value: object) -> object:
     if type(value) is list:
         return [widen_arrays(item) for item in value]
-    return value.astype(FLOAT32) if isinstance(value, np.ndarray) and value.dtype in HALVES else value
+    if isinstance(value, np.ndarray) and value.dtype in HALVES:
+        return value.astype(FLOAT32)
+    return value
 
 
 def run_kernel(call: Call, types: list[ResultType], seed: int = 0) -> list[Array]:

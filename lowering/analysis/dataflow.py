@@ -9,12 +9,16 @@ from ...dialects.shapes.dims import Dim, Expr
 
 
 def operands(call: Call) -> list[Tensor]:
-    return [] if call.op.has(ReadsShapeOnly) else list(call.tensors())
+    if call.op.has(ReadsShapeOnly):
+        return []
+    return list(call.tensors())
 
 
 def needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Step]:
     """The steps that compute `results` from `given`."""
-    wanted, given, found = set(results), set(given), list[Step]()
+    wanted = set(results)
+    given = set(given)
+    found = list[Step]()
     for call, made in reversed(steps):
         if any(tensor in wanted and tensor not in given for tensor in made):
             wanted.update(operands(call))

@@ -18,12 +18,16 @@ def cheapest_to_save(recipes: Mapping[T, Sequence[T] | None], wanted: Iterable[T
 
     # Value `i` is the edge from node `2i` to node `2i + 1`, and cutting that edge saves the value.
     node = {value: 2 * index for index, value in enumerate(recipes)}
-    source, sink = 2 * len(node), 2 * len(node) + 1
+    source = 2 * len(node)
+    sink = 2 * len(node) + 1
     costs = {value: cost(value) for value in recipes}
     unit = 1 + sum(costs.values()) // (_UNLIMITED // 4)
     edges = {(node[value], node[value] + 1): min(costs[value], 2) + costs[value] // unit for value in recipes}
     for value, recipe in recipes.items():
-        starts = [source] if recipe is None else [node[part] + 1 for part in recipe if part in node]
+        if recipe is None:
+            starts = [source]
+        else:
+            starts = [node[part] + 1 for part in recipe if part in node]
         edges |= {(start, node[value]): _UNLIMITED for start in starts}
     edges |= {(node[value] + 1, sink): _UNLIMITED for value in wanted}
     if not edges:

@@ -44,7 +44,8 @@ class Legalizer(Emitter):
 
     def __init__(self, block: Block, facts: Facts, target: Target, chains: dict[SSAValue, Chain] | None = None):
         super().__init__(block, facts)
-        self.target, self.rulebook = target, Rulebook(target.rules)
+        self.target = target
+        self.rulebook = Rulebook(target.rules)
         self.chains = {} if chains is None else chains
         self.chain: list[Schema] = []
         self.expanding: list[Schema] = []
@@ -147,7 +148,8 @@ class Decomposer(Simplifier, Legalizer):
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         if self.folding and call.op is not self.folding and not self._may_fold_to(call.op, self.folding):
             raise _IllegalFold
-        outer, self.folding = self.folding, None
+        outer = self.folding
+        self.folding = None
         try:
             return super().primitive(call, types)
         finally:

@@ -25,7 +25,10 @@ from .target import Target
 
 def stand_in(dtype: DType, target: Target) -> DType:
     """The dtype in which a target holds these values."""
-    choices = (dtype, FLOAT32, FLOAT64) if dtype in FLOATS else (dtype, INT32, INT64)
+    if dtype in FLOATS:
+        choices = (dtype, FLOAT32, FLOAT64)
+    else:
+        choices = (dtype, INT32, INT64)
     return next(filter(target.has, choices))
 
 
@@ -41,10 +44,12 @@ class Narrower(Decomposer):
 
     def reach(self, operation: Operation) -> None:
         super().reach(operation)
-        self.reached_last, self.is_replayed = operation, bool(operation.results)
+        self.reached_last = operation
+        self.is_replayed = bool(operation.results)
 
     def emit(self, call: Call) -> list[Tensor]:
-        is_replayed, self.is_replayed = self.is_replayed, False
+        is_replayed = self.is_replayed
+        self.is_replayed = False
         if call.op.has(HasBodies):
             bodies = {name: partial(self._narrow_body, body) for name, body in bodies_of(call).items()}
             return super().emit(Call(call.op, call.args | bodies))
@@ -61,7 +66,9 @@ class Narrower(Decomposer):
             call = call.mapped(lambda x: self._cast(x, _nearest(x.dtype, choices)))
             results = self.primitive(call, self.infer(call))
             return [self._cast(result, typed.dtype) for result, typed in zip(results, types, strict=True)]
-        return self.primitive(call, types) if is_replayed or asks_for_wider else super().emit(call)
+        if is_replayed or asks_for_wider:
+            return self.primitive(call, types)
+        return super().emit(call)
 
     def is_same_on_every_trip(self, call: Call) -> bool:
         return False  # decomposition has moved those already
@@ -76,7 +83,9 @@ class Narrower(Decomposer):
     def _cast(self, x: Tensor, dtype: DType) -> Tensor:
         """To or from a dtype that only single ops have."""
         call = pd.cast.bind(x, dtype)
-        return x if x.dtype == dtype else self.legal(call, self.infer(call))[0]
+        if x.dtype == dtype:
+            return x
+        return self.legal(call, self.infer(call))[0]
 
     def _with_stand_ins(self, call: Call) -> Call:
         args = call.args | {name: stand_in(v, self.target) for name, v in call.args.items() if isinstance(v, np.dtype)}
@@ -91,7 +100,8 @@ class Narrower(Decomposer):
 
     def run(self, call: Call, how: Callable[[Call], list[Tensor]] | None = None) -> list[Tensor]:
         """Short integers that are held in longer ones must still wrap around."""
-        operation, is_replayed = self.reached_last, self.is_replayed
+        operation = self.reached_last
+        is_replayed = self.is_replayed
         results = super().run(call, how)
         if not is_replayed or operation is None or not _may_wrap(call):
             return results
@@ -123,9 +133,12 @@ def _only_seeds(op: Operation) -> bool:
 
 def _as_int32(value: int) -> int:
     """The ends of int64 stand for "beyond every size", and become those of int32."""
-    wide, narrow = np.iinfo(INT64), np.iinfo(INT32)
+    wide = np.iinfo(INT64)
+    narrow = np.iinfo(INT32)
     if abs(value) >= wide.max:
-        return narrow.max if value > 0 else narrow.min
+        if value > 0:
+            return narrow.max
+        return narrow.min
     need(narrow.min <= value <= narrow.max, f"the constant {value} does not fit int32, and the target has no int64")
     return value
 

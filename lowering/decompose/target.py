@@ -40,7 +40,10 @@ class Target:
         are_rules = all(isinstance(rule, Rule) for rule in self.rules)
         need(are_rules, "rules must hold functions that are decorated with pdx.rule")
         by_op = dict(dtypes) if isinstance(dtypes, Mapping) else {}
-        default = by_op.pop("default", None) if isinstance(dtypes, Mapping) else dtypes
+        if isinstance(dtypes, Mapping):
+            default = by_op.pop("default", None)
+        else:
+            default = dtypes
         self.dtypes = None if default is None else _dtype_names(default)
         self.op_dtypes = {op_name(name): _dtype_names(names) for name, names in by_op.items()}
         for choices in ([BOOL], [INT32, INT64], [FLOAT32, FLOAT64]):
@@ -50,7 +53,10 @@ class Target:
             need(names and set(map(as_dtype, names)) <= FLOATS, f"the dtypes of {name} must be floating-point ones")
 
     def __repr__(self) -> str:
-        dtypes = f", dtypes {', '.join(sorted(self.dtypes))}" if self.dtypes else ""
+        if self.dtypes:
+            dtypes = f", dtypes {', '.join(sorted(self.dtypes))}"
+        else:
+            dtypes = ""
         return f"<Target of {len(self.ops)} ops{dtypes}, {len(self.rules)} rules>"
 
     def allows(self, op: Schema) -> bool:

@@ -99,7 +99,8 @@ def cost(func: FuncOp, given: Mapping[str, int]) -> Cost:
 
 def _all_sizes(analysis: Analysis, given: Mapping[str, int]) -> dict[str, int]:
     """A dim that is not given follows from an equality, or else takes its upper bound."""
-    names, facts = dim_names(analysis.signature), analysis.facts
+    names = dim_names(analysis.signature)
+    facts = analysis.facts
     need(isinstance(given, Mapping), 'sizes must map the names of dims to sizes, as in {"batch": 4}')
     for name, size in given.items():
         need(name in names, f"the program has no dim named {name!r:.60}; {suggest(name, names)}")
@@ -122,7 +123,8 @@ def _all_sizes(analysis: Analysis, given: Mapping[str, int]) -> dict[str, int]:
 
 class _Meter:
     def __init__(self, sizes: Mapping[str, int]):
-        self.sizes, self.open_ended = sizes, set[str]()
+        self.sizes = sizes
+        self.open_ended = set[str]()
 
     def shape(self, shape: Shape, owner: str) -> tuple[int, ...]:
         dims = [substitute(dim, self.sizes) for dim in shape]
@@ -142,7 +144,8 @@ class _Counting(Handler):
 
     def __init__(self, facts: Facts, meter: _Meter):
         super().__init__(facts)
-        self.meter, self.flops = meter, 0
+        self.meter = meter
+        self.flops = 0
 
     def emit(self, call: Call) -> list[Tensor]:
         if not isinstance(call.op, GradOp):
@@ -175,7 +178,10 @@ class _Counting(Handler):
             flops.append(inner.flops)
         if call.op is IF:
             return max(flops)
-        trips = trip_count(call.args["xs"]) if call.op is SCAN else self.facts.fresh()
+        if call.op is SCAN:
+            trips = trip_count(call.args["xs"])
+        else:
+            trips = self.facts.fresh()
         return sum(flops) * self.meter.count((trips,), call.op.name)
 
 

@@ -40,7 +40,10 @@ def _remedy(signature: Signature, groups: list[tuple[Dim, ...]]) -> str:
         if len(fixed) > 1:
             return f"if {' and '.join(sorted(map(str, fixed)))} are always equal, use --assume-no-broadcast"
         known = [*fixed, *(renamed[dim] for dim in group if dim in renamed), *(d for d in group if "." not in str(d))]
-        name = known[0] if known else unique("n", [*taken, *map(str, renamed.values())])
+        if known:
+            name = known[0]
+        else:
+            name = unique("n", [*taken, *map(str, renamed.values())])
         renamed |= {dim: name for dim in group if dim != name}
     flags: list[str] = []
     for argument in signature.inputs:

@@ -39,7 +39,8 @@ class _Trial:
     """A copy of a program, decomposed as far as a target allows, with the elements that each op writes."""
 
     def __init__(self, module: ModuleOp, target: Target):
-        self.module, self.chains = module.clone(), dict[SSAValue, Chain]()
+        self.module = module.clone()
+        self.chains = dict[SSAValue, Chain]()
         decompose_as_far_as_possible(self.module, target, self.chains)
         analysis = Analysis(main_function(self.module))
         self.work = {

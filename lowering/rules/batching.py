@@ -26,16 +26,22 @@ class Operand:
     @property
     def shape(self) -> Shape:
         """Of one example."""
-        return self.tensor.shape[1:] if self.is_batched else self.tensor.shape
+        if self.is_batched:
+            return self.tensor.shape[1:]
+        return self.tensor.shape
 
     @property
     def stacked(self) -> Tensor:
-        return self.tensor if self.is_batched else pd.expand(self.tensor, [self.batch, *self.shape])
+        if self.is_batched:
+            return self.tensor
+        return pd.expand(self.tensor, [self.batch, *self.shape])
 
     def aligned(self, rank: int) -> Tensor:
         """Fit to broadcast with a batch of examples of this rank."""
         needs_ones = self.is_batched and len(self.shape) < rank
-        return self.tensor.reshape([self.batch, *left_padded(self.shape, rank)]) if needs_ones else self.tensor
+        if needs_ones:
+            return self.tensor.reshape([self.batch, *left_padded(self.shape, rank)])
+        return self.tensor
 
 
 # A rule has an `Operand` for each tensor. It may also ask for the `batch` size, for `out`, the type of one example's
@@ -53,7 +59,9 @@ def batched_call(call: Call, out: ResultType, batch: Dim) -> list[Tensor] | None
     results = BATCHING_RULES[call.op](call.args, call=call, out=out, batch=batch)
     if results is None:
         return None
-    return list(results) if isinstance(results, tuple) else flatten([results])
+    if isinstance(results, tuple):
+        return list(results)
+    return flatten([results])
 
 
 def _again(call: Call, change: Callable[[Operand], Tensor], **attributes: object) -> list[Tensor]:
@@ -61,7 +69,10 @@ def _again(call: Call, change: Callable[[Operand], Tensor], **attributes: object
     args = dict(call.args)
     for name, value in args.items():
         if isinstance(value, Operand | list):
-            args[name] = change(value) if isinstance(value, Operand) else list(map(change, value))
+            if isinstance(value, Operand):
+                args[name] = change(value)
+            else:
+                args[name] = list(map(change, value))
     return current().run(Call(call.op, args | attributes))
 
 
@@ -86,7 +97,9 @@ def _cumprod(x: Operand, dim: int) -> Tensor:
 
 @batches(pd.sum, pd.max)
 def _reduction(call: Call, x: Operand, axis: Ints) -> list[Tensor]:
-    return _again(call, lambda x: x.stacked, axis=tuple(place + 1 for place in axis)) if axis else [x.stacked]
+    if axis:
+        return _again(call, lambda x: x.stacked, axis=tuple(place + 1 for place in axis))
+    return [x.stacked]
 
 
 @batches(pd.reduce_as)

@@ -27,11 +27,14 @@ class _Recalling(ForwardingHandler):
 
     def __init__(self, inner: Handler, saved: Saved):
         super().__init__(inner)
-        self.saved, self.count = saved, 0
+        self.saved = saved
+        self.count = 0
 
     def emit(self, call: Call) -> list[Tensor]:
         self.count += 1
-        return self.saved[self.count - 1] if self.count - 1 in self.saved else super().emit(call)
+        if self.count - 1 in self.saved:
+            return self.saved[self.count - 1]
+        return super().emit(call)
 
 
 class _TripTape(Tape):
@@ -81,9 +84,15 @@ class ScanGradient:
         cotangents: Mapping[int, Tensor],
         wrt: Sequence[int],
     ):
-        self.body, self.carried, self.xs, self.captured = body, carried, xs, captured
-        self.reverse, self.cotangents, self.wrt = reverse, cotangents, wrt
-        self.count, self.own = len(carried), len(carried) + len(xs)
+        self.body = body
+        self.carried = carried
+        self.xs = xs
+        self.captured = captured
+        self.reverse = reverse
+        self.cotangents = cotangents
+        self.wrt = wrt
+        self.count = len(carried)
+        self.own = len(carried) + len(xs)
         self.scope = SymbolScope()
         self.types = scan_arguments(with_captured(body, captured), carried, xs)
         # One trip, on types alone, shows what depends on what.
@@ -107,7 +116,8 @@ class ScanGradient:
             for active in (active_tensors(self.steps, [x] if x.dtype in FLOATS else []) for x in self.inputs)
         ]
         carried = set(range(self.count))
-        active, useful = set(self.wrt), set(self.cotangents)
+        active = set(self.wrt)
+        useful = set(self.cotangents)
         for _ in carried:
             active |= {place for source in active for place in reaches[source] & carried}
             useful |= {source for source in carried if reaches[source] & useful}
@@ -124,7 +134,8 @@ class ScanGradient:
 
     def _deferrable(self, position: int, useful: Collection[Tensor]) -> list[int]:
         """The products and gathers that read a captured value directly, and whose other operands change."""
-        weight, found = self.inputs[position], list[int]()
+        weight = self.inputs[position]
+        found = list[int]()
         for number, (call, results) in enumerate(self.steps):
             others = [x for x in call.tensors() if x is not weight]
             reads_once = len(others) + 1 == len(list(call.tensors())) and weight.dtype not in HALVES
@@ -135,7 +146,8 @@ class ScanGradient:
         return found
 
     def gradients(self) -> list[Tensor]:
-        flowing, saving = self._flowing(), self._worth_saving()
+        flowing = self._flowing()
+        saving = self._worth_saving()
         given_ys = {position: g for position, g in self.cotangents.items() if position >= self.count}
         rows = [position for position in self.wrt if self.count <= position < self.own]
         weights = [position for position in self.wrt if position >= self.own]
@@ -216,7 +228,8 @@ class ScanGradient:
         now = {dim: largest(size, 0) for dim, size in zip(self.varying, sizes, strict=True)}
         carried: list[Tensor] = []
         for typed in self.types[: self.count]:
-            shape, x = tuple(now.get(dim, dim) for dim in typed.shape), next(rows)
+            shape = tuple(now.get(dim, dim) for dim in typed.shape)
+            x = next(rows)
             carried.append(x if shape == typed.shape else x[: prod(shape)].reshape(shape))
         return carried
 

@@ -20,7 +20,8 @@ from ...dialects.shapes.dims import provably_differ
 
 class Rule(ABC):
     def __init__(self, op: Schema, function: Callable[..., object]):
-        self.op, self.function = op, function
+        self.op = op
+        self.function = function
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
@@ -52,7 +53,10 @@ class ForwardRule(Rule):
             returned = self.function(**{name: available[name] for name in self.uses})
         if returned is NotImplemented:
             return None
-        results = [*returned] if isinstance(returned, list | tuple) else [returned]
+        if isinstance(returned, list | tuple):
+            results = [*returned]
+        else:
+            results = [returned]
         need(len(results) == len(types), f"its rule, {self}, returns {len(results)} results in place of {len(types)}")
         for result, typed in zip(results, types, strict=True):
             if type(result) is not Tensor or result.dtype != typed.dtype or _cannot_have_shape(result, typed):
@@ -67,7 +71,8 @@ class GradientRule(Rule):
 
     def __init__(self, op: GradOp, function: Callable[..., object]):
         super().__init__(op, function)
-        self.grad, self.formula = op, Formula(op, function)
+        self.grad = op
+        self.formula = Formula(op, function)
 
     def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         return self.gradients(call, self.grad.primals(call))
@@ -82,9 +87,11 @@ class GradientRule(Rule):
             return None
         fitted: list[Tensor] = []
         for name in self.grad.wanted(call, primals):
-            grad, primal = grads[name], primals[name]
+            grad = grads[name]
+            primal = primals[name]
             if type(primal) is not list:
-                grad, primal = [grad], [primal]
+                grad = [grad]
+                primal = [primal]
             elif grad is None:
                 grad = [None] * len(primal)
             elif type(grad) is not list or len(grad) != len(primal):

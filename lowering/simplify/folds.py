@@ -32,15 +32,21 @@ def folded(emitter: Emitter, call: Call, out: ResultType) -> Tensor | None:
     if call.op is pd.shape:
         earliest = emitter.size_values.shaped.get(call.args["input"].shape)
         is_earliest = earliest is None or earliest.value is call.args["input"].value
-        return None if is_earliest else emitter.sizes(call.args["input"].shape)
+        if is_earliest:
+            return None
+        return emitter.sizes(call.args["input"].shape)
     if call.op.has(Elementwise) and (result := _before_expanding(call, out)) is not None:
         return result
-    return FOLDS[call.op](call.args, out=out) if call.op in FOLDS else None
+    if call.op not in FOLDS:
+        return None
+    return FOLDS[call.op](call.args, out=out)
 
 
 def made_by(op: Schema, x: Tensor) -> Arguments:
     """The arguments of the call that made `x`, if it is a call of `op`."""
-    return x.source.args if x.source is not None and x.source.op is op else {}
+    if x.source is not None and x.source.op is op:
+        return x.source.args
+    return {}
 
 
 def _is(x: Tensor, number: float) -> bool:
@@ -104,7 +110,9 @@ def _before_expanding(call: Call, out: ResultType) -> Tensor | None:
 
 def _negated(x: Tensor) -> Tensor | None:
     args = made_by(pd.multiply, x)
-    return args["x"] if args and _is(args["y"], -1) else None
+    if args and _is(args["y"], -1):
+        return args["x"]
+    return None
 
 
 @folds(pd.add)
@@ -114,7 +122,8 @@ def _add(x: Tensor, y: Tensor) -> Tensor:
             return a
         if (positive := _negated(b)) is not None:
             return a - positive
-    left, right = made_by(pd.reduce_as, x), made_by(pd.reduce_as, y)
+    left = made_by(pd.reduce_as, x)
+    right = made_by(pd.reduce_as, y)
     if left and right and x.shape == y.shape and left["x"].shape == right["x"].shape and x.dtype not in HALVES:
         return pd.reduce_as(left["x"] + right["x"], x.shape)
     return NotImplemented
@@ -149,7 +158,9 @@ def _where(out: ResultType, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return pd.expand(x if constant["value"] else y, out.shape)
     if (test := made_by(pd.equal, condition)) and test["x"].dtype == BOOL and _is(test["y"], False):
         return pd.where(test["x"], y, x)
-    return condition if x.dtype == BOOL and _is(x, True) and _is(y, False) else NotImplemented
+    if x.dtype == BOOL and _is(x, True) and _is(y, False):
+        return condition
+    return NotImplemented
 
 
 @folds(pd.cast)
@@ -162,18 +173,24 @@ def _cast(x: Tensor, dtype: DType) -> Tensor:
         or (source.dtype in HALVES and x.dtype in (FLOAT32, FLOAT64))
         or (source.dtype.kind == x.dtype.kind and source.dtype.itemsize < x.dtype.itemsize)
     )
-    return pd.cast(source, dtype) if lossless else NotImplemented
+    if not lossless:
+        return NotImplemented
+    return pd.cast(source, dtype)
 
 
 @folds(pd.share_data)
 def _share_data(x: Tensor) -> Tensor:
-    return x if x.dtype not in FLOATS or made_by(pd.share_data, x) else NotImplemented
+    if x.dtype not in FLOATS or made_by(pd.share_data, x):
+        return x
+    return NotImplemented
 
 
 def _refilled(x: Tensor, shape: Shape) -> Tensor:
     """Fold any movement of a tensor whose elements are all one value."""
     source = _unexpanded(x)
-    return pd.expand(source, shape) if x.ndim and not source.ndim else NotImplemented
+    if x.ndim and not source.ndim:
+        return pd.expand(source, shape)
+    return NotImplemented
 
 
 @folds(pd.reshape)
@@ -200,7 +217,9 @@ def _transpose(out: ResultType, x: Tensor, perm: tuple[int, ...]) -> Tensor:
     if inner := made_by(pd.transpose, x):
         return pd.transpose(inner["x"], [inner["perm"][axis] for axis in perm])
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    return pd.reshape(x, out.shape) if moved == sorted(moved) else _refilled(x, out.shape)
+    if moved == sorted(moved):
+        return pd.reshape(x, out.shape)
+    return _refilled(x, out.shape)
 
 
 @folds(pd.expand)
@@ -211,7 +230,9 @@ def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
         return NotImplemented
     if args := made_by(pd.full, x):
         return pd.full(shape, args["value"], x.dtype)
-    return pd.expand(inner["x"], shape) if (inner := made_by(pd.expand, x)) else NotImplemented
+    if inner := made_by(pd.expand, x):
+        return pd.expand(inner["x"], shape)
+    return NotImplemented
 
 
 @folds(pd.strided_slice)
@@ -221,7 +242,9 @@ def _strided_slice(out: ResultType, x: Tensor, axes: tuple[int], strides: tuple[
         return x
     inner = made_by(pd.strided_slice, x)
     if whole and inner and inner["x"].shape == x.shape and (inner["axes"], inner["strides"]) == (axes, (-1,)):
-        return inner["x"] if strides == (-1,) else NotImplemented
+        if strides == (-1,):
+            return inner["x"]
+        return NotImplemented
     return _refilled(x, out.shape)
 
 
@@ -230,12 +253,16 @@ def _concat(x: list[Tensor], axis: int) -> Tensor:
     parts = [part for part in x if part.shape[axis] != 0] or x[:1]
     if len(parts) == 1:
         return parts[0]
-    return pd.concat(parts, axis) if len(parts) < len(x) else NotImplemented
+    if len(parts) < len(x):
+        return pd.concat(parts, axis)
+    return NotImplemented
 
 
 @folds(pd.sum, pd.max)
 def _reduction(out: ResultType, x: Tensor, axis: tuple[int, ...]) -> Tensor:
-    return pd.reshape(x, out.shape) if all(x.shape[place] == 1 for place in axis) else NotImplemented
+    if not all(x.shape[place] == 1 for place in axis):
+        return NotImplemented
+    return pd.reshape(x, out.shape)
 
 
 @folds(pd.reduce_as)
@@ -245,7 +272,9 @@ def _reduce_as(x: Tensor, target: Shape) -> Tensor:
         return x
     if undecided_axes(x.shape, target):
         inner = made_by(pd.reduce_as, x)
-        return pd.reduce_as(inner["x"], target) if inner else NotImplemented
+        if not inner:
+            return NotImplemented
+        return pd.reduce_as(inner["x"], target)
     extra = x.ndim - len(target)
     axes = [axis for axis in range(x.ndim) if axis < extra or x.shape[axis] != target[axis - extra]]
     return pd.sum(x, axes, keepdim=axes[-1] >= extra).reshape(target)
@@ -268,4 +297,6 @@ def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tenso
 def _untransposed(x: Tensor) -> Tensor | None:
     """The matrices of which `x` is the transpose."""
     inner = made_by(pd.transpose, x)
-    return inner["x"] if inner and inner["perm"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2) else None
+    if inner and inner["perm"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2):
+        return inner["x"]
+    return None

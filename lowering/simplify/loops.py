@@ -61,7 +61,8 @@ class _Control:
     """A view of an operation with bodies. Its bodies' arguments stand for `operands`, in order."""
 
     def __init__(self, op: PdOperation):
-        self.op, self.given = op, op.arguments()
+        self.op = op
+        self.given = op.arguments()
         self.carried, self.xs, self.captured = (self.given.get(name, []) for name in ("carried", "xs", "captured"))
         self.operands: list[SSAValue] = [*self.carried, *self.xs, *self.captured]
         self.blocks = [region.block for region in op.regions]
@@ -96,8 +97,10 @@ class _Control:
 
     def prune(self, listener: PatternRewriterListener | None) -> bool:
         """Drop unused results and operands. A carried value that no trip changes is captured instead."""
-        count, results = len(self.carried), self.op.results
-        body, ending = self.bodies[0], _ending(self.bodies[0])
+        count = len(self.carried)
+        results = self.op.results
+        body = self.bodies[0]
+        ending = _ending(self.bodies[0])
         fixed = [place for place in range(count) if ending.operands[place] is body.args[place]]
         for place in fixed:
             results[place].replace_all_uses_with(self.carried[place])
@@ -124,7 +127,10 @@ class _Control:
         used: set[int] = set()
         for block in self.blocks:
             ending = _ending(block).operands
-            needed = set(ending) if block is self.test else {ending[place] for place in results}
+            if block is self.test:
+                needed = set(ending)
+            else:
+                needed = {ending[place] for place in results}
             for op in list(reversed(block.ops))[1:]:
                 if not needed.isdisjoint(op.results) or not is_side_effect_free(op):
                     needed.update(value for inner in op.walk() for value in inner.operands)
@@ -177,7 +183,8 @@ def _bring_before(op: Operation, other: Operation) -> bool:
             return True
         between.append(earlier)
         earlier = earlier.prev_op
-    needed, moving = {op}, list[Operation]()
+    needed = {op}
+    moving = list[Operation]()
     for each in between:
         if each in needed:
             moving.insert(0, each)

@@ -26,7 +26,10 @@ from .loops import tidy
 
 class Simplifier(Emitter):
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
-        simpler = self.fold(call, types[0]) if call.op.primitive and len(types) == 1 else None
+        if call.op.primitive and len(types) == 1:
+            simpler = self.fold(call, types[0])
+        else:
+            simpler = None
         if simpler is not None:
             return [simpler]
         if self.outer and self.is_same_on_every_trip(call):

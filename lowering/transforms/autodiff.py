@@ -57,7 +57,8 @@ def differentiate(
         with HigherOrderTape(editor.emitter, Rulebook(rules)) as tape:
             outputs = editor.emitter.rewrite(editor.inputs)
         signature.arguments = [argument.for_next_transformation() for argument in signature.arguments]
-        signature.gradients, signature.saved = dict(enumerate(names, len(outputs))), ()
+        signature.gradients = dict(enumerate(names, len(outputs)))
+        signature.saved = ()
         losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
         warn_if_cut_off(tape.steps, [primals[name] for name in names], losses.values())
         if scalar_loss:
@@ -86,7 +87,10 @@ def targets_of(arguments: Sequence[Argument], wrt: Sequence[str] | None) -> list
     for name in wrt:
         if not isinstance(name, str) or name not in floating:
             match = [argument for argument in arguments if argument.name == name]
-            why = f"{match[0]} is not floating point" if match else f"there is no input or parameter named {name!r}"
+            if match:
+                why = f"{match[0]} is not floating point"
+            else:
+                why = f"there is no input or parameter named {name!r}"
             raise Error(f"wrt: {why}; {suggest(name, floating)}")
     for first, second in pairwise(sorted(wrt)):
         need(first != second, f"wrt names {first!r} twice")
@@ -99,4 +103,6 @@ def _add_cotangent(editor: FunctionEditor, name: str, primal: Tensor) -> Tensor:
     name = unique(name, (argument.name for argument in editor.signature.arguments))
     shape = tuple(unnamed_dim(name, axis) if depends_on_data(dim) else dim for axis, dim in enumerate(primal.shape))
     cotangent = editor.add_argument(len(editor.signature.inputs), Argument(name, shape, primal.dtype, "cotangent"))
-    return cotangent if shape == primal.shape else pd.reshape(cotangent, primal.shape)
+    if shape == primal.shape:
+        return cotangent
+    return pd.reshape(cotangent, primal.shape)

@@ -52,7 +52,8 @@ class _Reseeding(ForwardingHandler):
             elif (name := seed_parameter(call)) and not is_unseeded(self.offset):
                 seed = call.args[name]
                 is_chosen_by_user = isinstance(seed, int) and seed > 0
-                call = call if is_chosen_by_user else Call(call.op, call.args | {name: seed + self.offset})
+                if not is_chosen_by_user:
+                    call = Call(call.op, call.args | {name: seed + self.offset})
         return super().emit(call)
 
 
@@ -65,13 +66,17 @@ def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tenso
     for argument, x in zip(signature.arguments, inputs, strict=True):
         need((x.ndim, x.dtype) == (len(argument.shape), argument.dtype), f"the argument {argument} is given {x}")
         sizes = zip(argument.shape, x.shape, strict=True)
-        held = zip(argument.elements, current().elements(x), strict=True) if argument.elements else ()
+        if argument.elements:
+            held = zip(argument.elements, current().elements(x), strict=True)
+        else:
+            held = ()
         pairs += ((dim, size, f"the argument {argument}") for dim, size in (*sizes, *held))
     known = {str(dim): size for dim, size, _ in reversed(pairs) if is_symbol(dim)}
     wanted = {Requirement(substitute(dim, known), "==", size): place for dim, size, place in pairs}
     for (left, relation, right), reason in signature.requirements.items():
         wanted[Requirement(substitute(left, known), relation, substitute(right, known))] = reason
-    facts, unproven = current().facts, list[Requirement]()
+    facts = current().facts
+    unproven = list[Requirement]()
     for (left, relation, right), reason in wanted.items():
         with error_prefix(reason), facts.because(reason):
             facts.require(left, relation, right)

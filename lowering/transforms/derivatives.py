@@ -33,7 +33,9 @@ def vjp(function: BodyFunction, inputs: Sequence[Tensor], wrt: Sequence[int]) ->
 
 def expanding_inside_ops() -> AbstractContextManager[object]:
     """A user's op is differentiated by a plain tape, which must meet the ops that a grad op stands for."""
-    return HigherOrderTape(current()) if current().facts.is_inside_op else nullcontext()
+    if current().facts.is_inside_op:
+        return HigherOrderTape(current())
+    return nullcontext()
 
 
 def _floating(outputs: Sequence[Tensor], passed: Collection[int]) -> list[int]:

@@ -61,7 +61,9 @@ _STRUCTURAL = {"func.call", "scf.if", "scf.for", "scf.while", "arith.constant"}
 
 
 def _scalar_dtype(type: Attribute) -> DType | None:
-    return INT64 if isinstance(type, builtin.IndexType) else DTYPES.get(type)
+    if isinstance(type, builtin.IndexType):
+        return INT64
+    return DTYPES.get(type)
 
 
 def inline(module: ModuleOp) -> None:
@@ -98,13 +100,20 @@ class Inliner(ForwardingHandler):
         if not isinstance(call.op, Foreign):
             with self.inner:
                 has_bodies = call.op.has(HasBodies)
-                call = map_bodies(call, lambda: Inliner(current(), self.called)) if has_bodies else seeded(call)
+                if has_bodies:
+                    call = map_bodies(call, lambda: Inliner(current(), self.called))
+                else:
+                    call = seeded(call)
             return super().emit(call)
-        op, values = call.op.operation, dict(zip(call.op.uses, call.tensors(), strict=True))
+        op = call.op.operation
+        values = dict(zip(call.op.uses, call.tensors(), strict=True))
         operands = [values[value] for value in op.operands]
         if all(x.dtype != OPAQUE for x in operands):
             with self.inner:
-                results = self._structure(op, operands, values) if op.name in _STRUCTURAL else _on_scalars(op, operands)
+                if op.name in _STRUCTURAL:
+                    results = self._structure(op, operands, values)
+                else:
+                    results = _on_scalars(op, operands)
             if results is not None:
                 return results
         if any(not isinstance(value.type, TensorType) and x.dtype != OPAQUE for value, x in values.items()):
@@ -124,7 +133,8 @@ class Inliner(ForwardingHandler):
         if op.name == "scf.if":
             return emit_if(operands[0], *regions)
         if op.name == "scf.for":
-            (body,), (start, end, step, *carried) = regions, operands
+            (body,) = regions
+            start, end, step, *carried = operands
             steps = pd.arange(start, end, step, start.dtype)
             return emit_scan(lambda own: body([own[-1], *own[:-1]]), carried, [steps])
         if op.name == "scf.while":  # the condition is carried, since the region that gives it gives the values too
@@ -138,7 +148,10 @@ class Inliner(ForwardingHandler):
             return None
         need(not self.called.get(callee), f"{op.callee} calls itself, and recursion is not supported; write a loop")
         self.called[callee] = True
-        inputs = checked_inputs(Signature.read(callee), operands) if has_signature(callee) else operands
+        if has_signature(callee):
+            inputs = checked_inputs(Signature.read(callee), operands)
+        else:
+            inputs = operands
         results = self._region(callee.body, inputs, {})
         self.called[callee] = False
         return results

@@ -33,9 +33,11 @@ def _positions(signature: Signature, wrt: Sequence[str] | None) -> list[int]:
 def jvp(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
     """`(*inputs, *tangents) -> (*outputs, *tangents of the outputs)`."""
     signature = _plain(Signature.read(func))
-    positions, arguments = _positions(signature, wrt), list(signature.arguments)
+    positions = _positions(signature, wrt)
+    arguments = list(signature.arguments)
     with Tracer(signature) as tracer:
-        inputs, tangents = list(tracer.inputs), list[Tensor]()
+        inputs = list(tracer.inputs)
+        tangents = list[Tensor]()
         for position in positions:
             name = unique(f"{arguments[position].name}_tangent", (each.name for each in signature.arguments))
             tangent = Argument(name, arguments[position].shape, arguments[position].dtype)
@@ -60,7 +62,8 @@ def vmap(func: FuncOp, over: Sequence[str] | None) -> ModuleOp:
     """The inputs `over`, and all results, gain a leading axis. Updates become plain results, one for each example."""
     signature = _plain(Signature.read(func))
     names = [argument.name for argument in signature.inputs]
-    over = names if over is None else over
+    if over is None:
+        over = names
     need(over and len(set(over)) == len(over), "over must name one or more inputs, each once")
     for name in over:
         need(name in names, f"over: there is no input named {printable(name)!r}; {suggest(name, names)}")

@@ -22,7 +22,9 @@ def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]
     For `tanh(x @ w + b)`, the backward pass needs the result. The product is dear to repeat, but the sum and `tanh`
     are not, so any one of the three values will do, and the result costs nothing since it is alive anyway.
     """
-    signature, results, steps = analysis.signature, analysis.outputs, analysis.steps
+    signature = analysis.signature
+    results = analysis.outputs
+    steps = analysis.steps
     need(signature.gradients, "it has no gradients to split off: split takes the result of vjp or value_and_grad")
     outputs = {tensor for index, tensor in enumerate(results) if index not in signature.gradients}
     late = downstream(steps, analysis.with_role("cotangent"))
@@ -39,7 +41,9 @@ def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]
 
     def cost(tensor: Tensor) -> int:
         is_alive_anyway = tensor in outputs or tensor.source is None
-        return 1 if is_alive_anyway else 2 + typical_bytes(tensor)
+        if is_alive_anyway:
+            return 1
+        return 2 + typical_bytes(tensor)
 
     return cheapest_to_save(recipes, [tensor for tensor in wanted if tensor in recipes], cost)
 

@@ -52,7 +52,10 @@ def _make_forward(func: FuncOp, analysis: Analysis, saved: list[Tensor], sizes: 
         for tensor in analysis.tensors.values():
             if tensor not in late:
                 emitter.adopt(tensor)
-        results = [*outputs, *saved, emitter.sizes(sizes)] if sizes else [*outputs, *saved]
+        if sizes:
+            results = [*outputs, *saved, emitter.sizes(sizes)]
+        else:
+            results = [*outputs, *saved]
         emitter.finish(results)
     positions = range(len(outputs), len(results))
     replace(signature, requirements=analysis.facts.requirements, gradients={}, saved=positions).write(func)
@@ -67,7 +70,8 @@ class _Backward:
     """
 
     def __init__(self, analysis: Analysis, saved: list[Tensor]):
-        self.analysis, self.saved = analysis, saved
+        self.analysis = analysis
+        self.saved = saved
         signature = analysis.signature
         self.gradients = [analysis.outputs[index] for index in signature.gradients]
         self.steps = needed(analysis.steps, self.gradients, saved)
@@ -88,7 +92,10 @@ class _Backward:
         used = sorted({of_atom(atom) for atom in atoms if not atom.args} - found_here, key=str)
         names = list(map(str, used))
         for old in used:
-            new = symbol(unique(f"size{old.text[1:]}", names)) if depends_on_data(old) else old
+            if depends_on_data(old):
+                new = symbol(unique(f"size{old.text[1:]}", names))
+            else:
+                new = old
             self.renamed[old.text] = new
             if holds_any_integer(old):  # any integer is a difference of two sizes
                 below = symbol(unique(f"{new}_below", names))
@@ -105,9 +112,11 @@ class _Backward:
         if self.sizes:
             vector = Argument(unique("sizes", self.taken), (len(self.sizes),), INT64, elements=tuple(self.sizes))
             arguments.insert(len(self.saved), vector)
-        facts, requirements = self.analysis.facts, dict[Requirement, str]()
+        facts = self.analysis.facts
+        requirements = dict[Requirement, str]()
         for (left, relation, right), reason in facts.requirements.items():
-            left, right = facts.resolve(left), facts.resolve(right)
+            left = facts.resolve(left)
+            right = facts.resolve(right)
             if symbols(left, right) <= self.renamed.keys():
                 requirements[Requirement(left, relation, right)] = reason
         return Signature(arguments, requirements, gradients=dict(enumerate(self.analysis.signature.gradients.values())))

@@ -73,7 +73,9 @@ class Batching(ForwardingHandler):
 
     def __init__(self, inner: Handler, batch: _Batch):
         super().__init__(inner)
-        self.batch, self.unrolls, self.rulebook = batch, False, Rulebook()
+        self.batch = batch
+        self.unrolls = False
+        self.rulebook = Rulebook()
 
     def wrap(self, stacked: Tensor) -> Tensor:
         return Tensor(stacked.shape[1:], stacked.dtype, stacked.facts, _Examples(self.batch, stacked))
@@ -89,7 +91,9 @@ class Batching(ForwardingHandler):
             return self.operand(x).stacked
 
     def alias(self, tensor: Tensor) -> Tensor:
-        return self.wrap(self.inner.alias(tensor.value.stacked)) if self.is_batched(tensor) else super().alias(tensor)
+        if self.is_batched(tensor):
+            return self.wrap(self.inner.alias(tensor.value.stacked))
+        return super().alias(tensor)
 
     def elements(self, tensor: Tensor) -> Sequence[Dim]:
         if self.is_batched(tensor):
@@ -142,7 +146,8 @@ class Batching(ForwardingHandler):
 
     def _settled(self, call: Call, rows: Sequence[bool] = ()) -> list[bool]:
         """Which results of a loop's body differ between examples. A carried value that does on any trip always does."""
-        types, carried = own_arguments(call), list(map(self.is_batched, call.args["carried"]))
+        types = own_arguments(call)
+        carried = list(map(self.is_batched, call.args["carried"]))
         while True:
             after = self._trial(call.args["body"], types, [*carried, *rows], call)
             either = [a or b for a, b in zip(carried, after, strict=False)]
@@ -156,7 +161,8 @@ class Batching(ForwardingHandler):
     def _if(self, call: Call) -> list[Tensor]:
         if self.is_batched(call.args["condition"]):  # selecting from both would run the branch that is not taken
             raise _NeedsLoop(self.batch)
-        yes, no = call.args["if_true"], call.args["if_false"]
+        yes = call.args["if_true"]
+        no = call.args["if_false"]
         batched = [a or b for a, b in zip(self._trial(yes, [], [], call), self._trial(no, [], [], call), strict=True)]
         results = emit_if(
             call.args["condition"],
@@ -166,7 +172,9 @@ class Batching(ForwardingHandler):
         return self._wrapped(results, batched)
 
     def _while(self, call: Call) -> list[Tensor]:
-        test, body, batched = call.args["test"], call.args["body"], self._settled(call)
+        test = call.args["test"]
+        body = call.args["body"]
+        batched = self._settled(call)
         if self._trial(test, own_arguments(call), batched, call)[0]:
             raise _NeedsLoop(self.batch)
         results = emit_while(
@@ -177,7 +185,8 @@ class Batching(ForwardingHandler):
         return self._wrapped(results, batched)
 
     def _scan(self, call: Call) -> list[Tensor]:
-        count, xs = len(call.args["carried"]), list(map(self.operand, call.args["xs"]))
+        count = len(call.args["carried"])
+        xs = list(map(self.operand, call.args["xs"]))
         rows = [x.is_batched for x in xs]
         batched = self._settled(call, rows)
         results = emit_scan(

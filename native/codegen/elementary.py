@@ -96,7 +96,8 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     name = "cos" if quarter_turns else "sin"
     if x.dtype != FLOAT32:
         return intrinsic(name, x)
-    wide, offset = x.astype(FLOAT64), 1.5 * 2.0**52
+    wide = x.astype(FLOAT64)
+    offset = 1.5 * 2.0**52
     shifted = multiply_add(wide, float(1 / PI), quarter_turns / 2) + offset
     half_turns = shifted - offset - quarter_turns / 2
     high, low = split(PI, FLOAT64, spare_bits=22)  # so that the first product is exact
@@ -197,7 +198,8 @@ def _reduce_product(y: Value, high: Value, low: Value) -> tuple[Value, Value]:
 
 def _exp2(shifted: Value, r: Value) -> Value:
     """2^(k + r), for any k."""
-    offset, limit = shift(r.dtype, factors=2), _exponent_limit(r.dtype)
+    offset = shift(r.dtype, factors=2)
+    limit = _exponent_limit(r.dtype)
     clamped = clamp(shifted, offset - limit, offset + limit)
     r = select((clamped < shifted) | (clamped > shifted), 0, r)  # `!=` would drop a NaN too
     first, second = power_of_two_factors(clamped)

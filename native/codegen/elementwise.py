@@ -15,14 +15,18 @@ from .values import BYTE, UINT16, UINT32, UINT64, Value, intrinsic, select
 
 
 def maximum(x: Value, y: Value) -> Value:
-    return select((x > y) | (x != x), x, y) if x.dtype in FLOATS else select(x > y, x, y)
+    if x.dtype in FLOATS:
+        return select((x > y) | (x != x), x, y)
+    return select(x > y, x, y)
 
 
 def _floored(x: Value, y: Value) -> tuple[Value, Value]:
     """The quotient and the remainder of integers, as in Python. Dividing by 0 gives some quotient, and leaves 0."""
-    wide_x, wide_y = x.astype(INT64), y.astype(INT64)
+    wide_x = x.astype(INT64)
+    wide_y = y.astype(INT64)
     divisor = select((wide_y == 0) | (wide_y == -1), 1, wide_y)  # either could trap
-    quotient, rest = wide_x / divisor, wide_x % divisor
+    quotient = wide_x / divisor
+    rest = wide_x % divisor
     overshot = (rest != 0) & ((rest < 0) != (divisor < 0))
     quotient = select(wide_y == -1, -quotient, quotient - overshot.astype(INT64))
     return quotient.astype(x.dtype), select(overshot, rest + divisor, rest).astype(x.dtype)
@@ -47,9 +51,11 @@ def _power(x: Value, y: Value) -> Value:
     """Of integers it is by squaring, and a negative power of anything but 1 or -1 is 0."""
     if x.dtype in FLOATS:
         return elementary.pow(x, y)
-    base, result = x, select(y < 0, ((x == 1) | (x == -1)).astype(x.dtype), 1)
+    base = x
+    result = select(y < 0, ((x == 1) | (x == -1)).astype(x.dtype), 1)
     for bit in range(8 * x.dtype.itemsize):
-        result, base = select((y >> bit) & 1 != 0, result * base, result), base * base
+        result = select((y >> bit) & 1 != 0, result * base, result)
+        base = base * base
     return result
 
 
@@ -94,8 +100,13 @@ COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, 
 def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:
     if op is pd.uniform:
         return _uniform(dtype, *(operand.view(UINT64) for operand in operands))
-    value = _cast(operands[0], dtype) if op is pd.cast else ARITHMETIC[op](*operands)
-    return from_memory(to_memory(value, dtype), dtype) if dtype in HALVES else value
+    if op is pd.cast:
+        value = _cast(operands[0], dtype)
+    else:
+        value = ARITHMETIC[op](*operands)
+    if dtype not in HALVES:
+        return value
+    return from_memory(to_memory(value, dtype), dtype)
 
 
 def _uniform(dtype: DType, position: Value, op_seed: Value, call_seed: Value) -> Value:
@@ -105,13 +116,17 @@ def _uniform(dtype: DType, position: Value, op_seed: Value, call_seed: Value) ->
 
 
 def memory_dtype(dtype: DType) -> DType:
-    return UINT16 if dtype in HALVES else BYTE if dtype.kind == "b" else dtype
+    if dtype in HALVES:
+        return UINT16
+    return BYTE if dtype.kind == "b" else dtype
 
 
 def from_memory(stored: Value, dtype: DType) -> Value:
     if dtype == BFLOAT16:
         return (stored.astype(UINT32) << 16).view(FLOAT32)
-    return stored.view(FLOAT16).astype(FLOAT32) if dtype == FLOAT16 else stored.astype(dtype)
+    if dtype == FLOAT16:
+        return stored.view(FLOAT16).astype(FLOAT32)
+    return stored.astype(dtype)
 
 
 def to_memory(value: Value, dtype: DType) -> Value:
@@ -119,4 +134,6 @@ def to_memory(value: Value, dtype: DType) -> Value:
         bits = value.view(UINT32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return select(value != value, 0x7FC0, nearest_even).astype(UINT16)
-    return value.astype(FLOAT16).view(UINT16) if dtype == FLOAT16 else value.astype(memory_dtype(dtype))
+    if dtype == FLOAT16:
+        return value.astype(FLOAT16).view(UINT16)
+    return value.astype(memory_dtype(dtype))

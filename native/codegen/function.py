@@ -24,7 +24,9 @@ class Pointer:
     dtype: DType
 
     def _index(self, index: Index) -> Value:
-        return index if isinstance(index, Value) else constant(self.builder, index, INT64)
+        if isinstance(index, Value):
+            return index
+        return constant(self.builder, index, INT64)
 
     def at(self, index: Index) -> "Pointer":
         raw = self.builder.gep(self.raw, [self._index(index).raw], source_etype=llvm_type(self.dtype))
@@ -53,7 +55,8 @@ class Function:
 
     def __init__(self, module: ir.Module, name: str, pointers: Sequence[DType], numbers: int = 0):
         types = [POINTER] * len(pointers) + [llvm_type(INT64)] * numbers
-        self.module, self.raw = module, ir.Function(module, ir.FunctionType(llvm_type(INT64), types), name)
+        self.module = module
+        self.raw = ir.Function(module, ir.FunctionType(llvm_type(INT64), types), name)
         self.builder = builder = ir.IRBuilder(self.raw.append_basic_block())
         self.pointers = [Pointer(builder, raw, dtype) for raw, dtype in zip(self.raw.args, pointers, strict=False)]
         self.numbers = [Value(builder, raw, INT64) for raw in self.raw.args[len(pointers) :]]
@@ -66,7 +69,9 @@ class Function:
         return helper
 
     def number(self, number: ArrayLike | Value, dtype: DType = INT64) -> Value:
-        return number if isinstance(number, Value) else constant(self.builder, number, dtype)
+        if isinstance(number, Value):
+            return number
+        return constant(self.builder, number, dtype)
 
     def variable(self, initial: Index) -> Variable:
         return Variable(self.number(initial))
@@ -76,7 +81,8 @@ class Function:
         with self.builder.goto_block(self.raw.entry_basic_block):
             self.builder.position_at_start(self.raw.entry_basic_block)
             raw: Raw = self.builder.alloca(ir.ArrayType(llvm_type(dtype), count))
-        raw.align, raw.type = 64, POINTER
+        raw.align = 64
+        raw.type = POINTER
         return Pointer(self.builder, raw, dtype)
 
     def pointer(self, address: Value, dtype: DType) -> Pointer:

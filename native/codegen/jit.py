@@ -19,7 +19,8 @@ def _optimised(sources: Iterable[str], machine: binding.TargetMachine) -> bindin
     module = binding.parse_assembly("")
     for source in sources:
         module.link_in(binding.parse_assembly(source))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=2)
     # The loops are already vectors, and as unrolled as pays.

@@ -38,14 +38,21 @@ class Address(NamedTuple):
         return pointer
 
     def _masked(self, dense: str, scattered: str, mask: Value | None) -> tuple[str, list[Raw]]:
-        name, pointers = (dense, "p0") if self.is_dense else (scattered, f"v{self.lanes}p0")
-        mask = constant(self.offset.builder, True, BOOL) if mask is None else mask
+        if self.is_dense:
+            name = dense
+            pointers = "p0"
+        else:
+            name = scattered
+            pointers = f"v{self.lanes}p0"
+        if mask is None:
+            mask = constant(self.offset.builder, True, BOOL)
         name = f"llvm.masked.{name}.{type_suffix(self.dtype, self.lanes)}.{pointers}"
         return name, [self._pointer(), mask.spread(self.lanes).raw]
 
     def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
         """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
-        builder, type = self.offset.builder, llvm_type(self.dtype, self.lanes)
+        builder = self.offset.builder
+        type = llvm_type(self.dtype, self.lanes)
         if self.lanes > 1 and self.offset.lanes == 1 and isinstance(self.stride, int) and self.stride == 2:
             return self._every_other(mask, otherwise)
         if self.lanes == 1 or (self.is_dense and mask is None):
@@ -55,13 +62,17 @@ class Address(NamedTuple):
         else:
             name, args = self._masked("load", "gather", mask)
             # The spare lanes hold 1, which no function takes a slow path for.
-            rest = constant(builder, 1, self.dtype) if otherwise is None else otherwise
+            if otherwise is None:
+                rest = constant(builder, 1, self.dtype)
+            else:
+                rest = otherwise
             raw = call(builder, name, type, [*args, rest.spread(self.lanes).raw])
         return Value(builder, raw, self.dtype, self.lanes)
 
     def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
         """Two dense loads and a shuffle are much faster than a gather."""
-        builder, lanes = self.offset.builder, self.lanes
+        builder = self.offset.builder
+        lanes = self.lanes
         mask = (constant(builder, True, BOOL) if mask is None else mask).spread(lanes)
         off = constant(builder, False, BOOL).spread(lanes)
         even = shuffled(mask, off, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
@@ -81,9 +92,11 @@ class Variable:
     """A value that changes from one step of a loop to the next. LLVM keeps it in a register."""
 
     def __init__(self, initial: Value):
-        builder, block = initial.builder, initial.builder.block
+        builder = initial.builder
+        block = initial.builder.block
         builder.position_at_start(builder.function.entry_basic_block)
-        self.slot, self.initial = builder.alloca(initial.raw.type), initial
+        self.slot = builder.alloca(initial.raw.type)
+        self.initial = initial
         builder.position_at_end(block)
         self.set(initial)
 

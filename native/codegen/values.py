@@ -51,7 +51,8 @@ class _Splat(ir.Constant):
     """llvmlite would spell out every lane."""
 
     def __init__(self, type: ir.Type, scalar: ir.Constant):
-        self.type, self.constant = type, scalar
+        self.type = type
+        self.constant = scalar
 
     def _get_reference(self) -> str:
         return f"splat ({self.constant})"
@@ -79,7 +80,10 @@ class Value:
     """A plain number beside one takes its dtype. Two of them must have the same dtype."""
 
     def __init__(self, builder: ir.IRBuilder, raw: Raw, dtype: DType, lanes: int = 1):
-        self.builder, self.raw, self.dtype, self.lanes = builder, raw, dtype, lanes
+        self.builder = builder
+        self.raw = raw
+        self.dtype = dtype
+        self.lanes = lanes
 
     def like(self, raw: Raw, dtype: DType | None = None) -> "Value":
         return Value(self.builder, raw, self.dtype if dtype is None else dtype, self.lanes)
@@ -87,7 +91,8 @@ class Value:
     def spread(self, lanes: int) -> "Value":
         if lanes == self.lanes:
             return self
-        type, builder = llvm_type(self.dtype, lanes), self.builder
+        type = llvm_type(self.dtype, lanes)
+        builder = self.builder
         if isinstance(self.raw, ir.Constant):
             return Value(builder, _Splat(type, self.raw), self.dtype, lanes)
         first = builder.insert_element(ir.Constant(type, ir.Undefined), self.raw, llvm_type(INT32)(0))
@@ -121,18 +126,29 @@ class Value:
 
     def astype(self, dtype: DTypeLike) -> "Value":
         """As a cast in C. A float that is out of an integer's range gives some integer."""
-        old, new = self.dtype, np.dtype(dtype)
+        old = self.dtype
+        new = np.dtype(dtype)
         if new in (old, BOOL):
             return self if new == old else self != 0
         if old.kind == "f" and new.kind != "f" and new.itemsize < 4:
             return self.astype(INT32).astype(new)
         sign = "s" if old.kind == "i" else "u"
         if old.kind == "f":
-            name = "fptosi" if new.kind != "f" else "fpext" if new.itemsize > old.itemsize else "fptrunc"
+            if new.kind != "f":
+                name = "fptosi"
+            elif new.itemsize > old.itemsize:
+                name = "fpext"
+            else:
+                name = "fptrunc"
         elif new.kind == "f":
             name = f"{sign}itofp"
         else:
-            name = "trunc" if new.itemsize < old.itemsize else "sext" if sign == "s" else "zext"
+            if new.itemsize < old.itemsize:
+                name = "trunc"
+            elif sign == "s":
+                name = "sext"
+            else:
+                name = "zext"
         result = self.like(getattr(self.builder, name)(self.raw, llvm_type(new, self.lanes)), new)
         if name == "fptosi":  # which is otherwise poison there, and would spoil a check of bounds
             frozen = ir.Instruction(self.builder.block, result.raw.type, "freeze", [result.raw])
@@ -144,14 +160,23 @@ class Value:
         """The same bits as another dtype of the same size."""
         return self.like(self.builder.bitcast(self.raw, llvm_type(np.dtype(dtype), self.lanes)), np.dtype(dtype))
 
-    __add__, __radd__ = _arithmetic("fadd", "add"), _arithmetic("fadd", "add", reflected=True)
-    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
-    __mul__, __rmul__ = _arithmetic("fmul", "mul"), _arithmetic("fmul", "mul", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", reflected=True)
-    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __add__ = _arithmetic("fadd", "add")
+    __radd__ = _arithmetic("fadd", "add", reflected=True)
+    __sub__ = _arithmetic("fsub", "sub")
+    __rsub__ = _arithmetic("fsub", "sub", reflected=True)
+    __mul__ = _arithmetic("fmul", "mul")
+    __rmul__ = _arithmetic("fmul", "mul", reflected=True)
+    __truediv__ = _arithmetic("fdiv", "sdiv")
+    __rtruediv__ = _arithmetic("fdiv", "sdiv", reflected=True)
+    __and__ = _arithmetic("", "and_")
+    __or__ = _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
     __mod__ = _arithmetic("frem", "srem")  # with the sign of the dividend, as in C
     __lshift__ = _arithmetic("", "shl")
-    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
     __eq__: Callable[..., "Value"] = _comparison("==")  # pyright: ignore[reportIncompatibleMethodOverride]
     __ne__: Callable[..., "Value"] = _comparison("!=")  # pyright: ignore[reportIncompatibleMethodOverride]
 
@@ -159,7 +184,9 @@ class Value:
         return _arithmetic("", "ashr" if self.dtype.kind == "i" else "lshr")(self, other)
 
     def __neg__(self) -> "Value":
-        return self.like(self.builder.fneg(self.raw)) if self.dtype.kind == "f" else 0 - self
+        if self.dtype.kind == "f":
+            return self.like(self.builder.fneg(self.raw))
+        return 0 - self
 
     def __invert__(self) -> "Value":
         return self ^ -1
@@ -173,7 +200,8 @@ class Value:
 
 def aligned(*operands: Operand, lanes: int = 1) -> list[Value]:
     values = [operand for operand in operands if isinstance(operand, Value)]
-    lead, lanes = values[0], max(lanes, *(value.lanes for value in values))
+    lead = values[0]
+    lanes = max(lanes, *(value.lanes for value in values))
     assert all(value.dtype == lead.dtype for value in values), [value.dtype for value in values]
     return [(x if isinstance(x, Value) else constant(lead.builder, x, lead.dtype)).spread(lanes) for x in operands]
 
@@ -199,9 +227,11 @@ def shuffled(x: Value, y: Value, picks: Sequence[int]) -> Value:
 
 def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:
     """`usual`, unless the condition holds in some lane. Only then does the code of `general` run."""
-    builder, before = usual.builder, usual.builder.block
+    builder = usual.builder
+    before = usual.builder.block
     with builder.if_then(condition.any().raw, likely=False):
-        rare, after = general(), builder.block
+        rare = general()
+        after = builder.block
     result = builder.phi(usual.raw.type)
     result.add_incoming(usual.raw, before)
     result.add_incoming(rare.raw, after)

@@ -43,7 +43,8 @@ class KernelWriter(KernelFunction):
 
     def __init__(self, nest: FusedKernel, cpu: Cpu):
         super().__init__([memory_dtype(access.dtype) for access in nest.accesses])
-        self.nest, self.cpu = nest, cpu
+        self.nest = nest
+        self.cpu = cpu
         self.loops([i for i, loop in enumerate(nest.loops) if not loop.in_row], Scope({}, {}), self.row)
 
     def repeat(self, first: Value, end: Value, step: int, body: Callable[[Value], None]) -> None:
@@ -53,7 +54,10 @@ class KernelWriter(KernelFunction):
     def loops(self, loops: Sequence[int], scope: Scope, body: Callable[[Scope], None]) -> None:
         if not loops:
             return body(scope._replace(values=dict(scope.values)))
-        loop, lanes, size, zero = loops[0], self.nest.lanes, self.entry(loops[0]), self.number(0)
+        loop = loops[0]
+        lanes = self.nest.lanes
+        size = self.entry(loops[0])
+        zero = self.number(0)
 
         def step(index: Value, **changes: object) -> None:
             self.loops(loops[1:], scope._replace(indices=scope.indices | {loop: index}, **changes), body)
@@ -102,7 +106,8 @@ class KernelWriter(KernelFunction):
                 self.prefetch(nest.stage[nodes[0]], scope)
             for node in nodes:
                 if isinstance(node, Reduce):
-                    total, term = totals[node].get(), self.value(node.operands[0], scope)
+                    total = totals[node].get()
+                    term = self.value(node.operands[0], scope)
                     combined = COMBINE[node.op](total, term.astype(total.dtype))
                     totals[node].set(combined if scope.mask is None else select(scope.mask, combined, total))
                 else:
@@ -113,21 +118,29 @@ class KernelWriter(KernelFunction):
 
         self.loops(loops, outer, body)
         for node, total in totals.items():
-            result = total.get().across(COMBINE[node.op]) if nest.vector in loops else total.get()
+            if nest.vector in loops:
+                result = total.get().across(COMBINE[node.op])
+            else:
+                result = total.get()
             outer.values[node] = result.astype(widened(node.dtype))
 
     def prefetch(self, stage: int, scope: Scope) -> None:
         """The stages between a row's first and its last would leave memory idle. So they fetch what comes next."""
-        nest, outer = self.nest, [index for index, loop in enumerate(self.nest.loops) if not loop.in_row]
+        nest = self.nest
+        outer = [index for index, loop in enumerate(self.nest.loops) if not loop.in_row]
         last = max(nest.stage.values())
         for access in nest.accesses if outer and last else ():
             if isinstance(access, Gather) or access.view.buffer.is_positions or nest.is_per_row(access):
                 continue
-            is_store, index = isinstance(access, Store), nest.accesses.index(access)
+            is_store = isinstance(access, Store)
+            index = nest.accesses.index(access)
             if stage == (nest.stage[access] - 1 if is_store else 1) and nest.loops[outer[-1]].strides[index] != 0:
                 place = self.place(access, scope)
                 if place.is_dense:
-                    ahead = 0 if is_store else self.entry(nest.row_of(access) + STRIDES + outer[-1])
+                    if is_store:
+                        ahead = 0
+                    else:
+                        ahead = self.entry(nest.row_of(access) + STRIDES + outer[-1])
                     for line in range(0, scope.lanes, 64 // place.dtype.itemsize):
                         self.operands[index].at(place.offset + ahead + line).prefetch()
 
@@ -135,10 +148,13 @@ class KernelWriter(KernelFunction):
         return self.number(0 if op is pd.sum else lowest(dtype), dtype)
 
     def total_dtype(self, node: Reduce) -> DType:
-        nest, dtype = self.nest, widened(node.dtype)
+        nest = self.nest
+        dtype = widened(node.dtype)
         row = [(loop.size, index == nest.vector) for index, loop in enumerate(nest.loops) if loop.in_row]
         terms = prod(bounds(size)[1] / (nest.lanes if is_vector else 1) for size, is_vector in row)
-        return FLOAT64 if node.op is pd.sum and dtype == FLOAT32 and not terms <= MAX_LANE_SUM else dtype
+        if node.op is pd.sum and dtype == FLOAT32 and not terms <= MAX_LANE_SUM:
+            return FLOAT64
+        return dtype
 
     def value(self, node: Node, scope: Scope) -> Value:
         if isinstance(node, Constant):
@@ -162,13 +178,25 @@ class KernelWriter(KernelFunction):
             self.store(node, operands[0], scope)
 
     def place(self, access: Access, scope: Scope) -> Address:
-        nest, offset, lane_stride = self.nest, self.number(0), 0
+        nest = self.nest
+        offset = self.number(0)
+        lane_stride = 0
         for loop, index in scope.indices.items():
             known = nest.loops[loop].strides[nest.accesses.index(access)]
             if known != 0:
-                stride = 1 if known == 1 else 2 if known == 2 else self.entry(nest.row_of(access) + STRIDES + loop)
-                offset, lane_stride = offset + index * stride, stride if loop == nest.vector else lane_stride
-        lanes = scope.lanes if isinstance(lane_stride, Value) or lane_stride else 1
+                if known == 1:
+                    stride = 1
+                elif known == 2:
+                    stride = 2
+                else:
+                    stride = self.entry(nest.row_of(access) + STRIDES + loop)
+                offset = offset + index * stride
+                if loop == nest.vector:
+                    lane_stride = stride
+        if isinstance(lane_stride, Value) or lane_stride:
+            lanes = scope.lanes
+        else:
+            lanes = 1
         return Address(
             self.operands[nest.accesses.index(access)].raw, memory_dtype(access.dtype), offset, lane_stride, lanes
         )
@@ -176,7 +204,10 @@ class KernelWriter(KernelFunction):
     def may_broadcast(self, access: Access) -> bool:
         """Whether its stride along the vector is 1 or 0, as the run decides."""
         nest = self.nest
-        stride = 0 if nest.vector is None else nest.loops[nest.vector].strides[nest.accesses.index(access)]
+        if nest.vector is None:
+            stride = 0
+        else:
+            stride = nest.loops[nest.vector].strides[nest.accesses.index(access)]
         return stride_range(stride) == (0, 1)
 
     def read(self, node: Load | Gather, address: Address, scope: Scope) -> Value:
@@ -192,7 +223,8 @@ class KernelWriter(KernelFunction):
         self.fail_if(condition & scope.mask if scope.mask is not None and condition.lanes > 1 else condition)
 
     def gather(self, node: Gather, index: Value, scope: Scope) -> Value:
-        row, index = self.nest.row_of(node), index.astype(INT64)
+        row = self.nest.row_of(node)
+        index = index.astype(INT64)
         extent = self.entry(row + EXTENT)
         index = select(index < 0, index + extent, index)
         self.fail_in_lanes((index < 0) | (index >= extent), scope)
@@ -208,25 +240,35 @@ class KernelWriter(KernelFunction):
             return self.accumulate(node, value, address, scope)
         with self.either(self.entry(self.nest.row_of(node) + IS_PLAIN) != 0) as (plain, summed):
             with plain:
-                dense = address._replace(stride=1) if self.may_broadcast(node) else address
+                if self.may_broadcast(node):
+                    dense = address._replace(stride=1)
+                else:
+                    dense = address
                 dense.store(to_memory(value, node.dtype), scope.mask)
             with summed:
                 self.accumulate(node, value, address, scope)
 
     def accumulate(self, node: Store, value: Value, address: Address, scope: Scope) -> None:
-        op, total = node.op, node.total
+        op = node.op
+        total = node.total
         assert op and total
-        address, value = address._replace(dtype=memory_dtype(total)), value.astype(total).spread(scope.lanes)
+        address = address._replace(dtype=memory_dtype(total))
+        value = value.astype(total).spread(scope.lanes)
 
         def add(where: Address, term: Value) -> None:
             where.store(to_memory(COMBINE[op](from_memory(where.load(scope.mask), total), term), total), scope.mask)
 
         def add_all_lanes() -> None:
-            terms = value if scope.mask is None else select(scope.mask, value, self.identity(op, total))
+            if scope.mask is None:
+                terms = value
+            else:
+                terms = select(scope.mask, value, self.identity(op, total))
             add(address.first(), terms.across(COMBINE[op]))
 
         if isinstance(address.stride, int):
-            return add(address, value) if address.stride else add_all_lanes()
+            if address.stride:
+                return add(address, value)
+            return add_all_lanes()
         with self.either(address.stride == 0) as (together, apart):
             with together:
                 add_all_lanes()

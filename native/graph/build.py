@@ -24,7 +24,8 @@ from .views import View
 
 def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
     """The facts are what the code relies on."""
-    signature, recorder = Signature.read(func), Recorder(Facts())
+    signature = Signature.read(func)
+    recorder = Recorder(Facts())
     inputs = recorder.declare(signature, func.args)
     with recorder:
         outputs = replay(func.body.block, inputs)
@@ -43,14 +44,16 @@ class _Walk:
         taken = {view.buffer for view in arguments}
         for index, node in enumerate(self.body(low, body, list(map(Load.of, arguments)))):
             # A result has memory of its own, unless it is only passed on to a backward program.
-            view, low.source = low.view(node), node.source or low.source
+            view = low.view(node)
+            low.source = node.source or low.source
             is_own = view.is_whole and view.buffer not in taken and view.buffer.contents is None
             results.append(view if is_own or (index in saved and view.buffer in taken) else low.copy(node))
             taken.add(results[-1].buffer)
         return Block(low.nodes, results, low.first_sizing, [*arguments, seed])
 
     def body(self, low: Lowering, body: RecordedBody, inputs: Sequence[Node]) -> list[Node]:
-        values, uses = dict(zip(body.inputs, inputs, strict=True)), Counter(body.outputs)
+        values = dict(zip(body.inputs, inputs, strict=True))
+        uses = Counter(body.outputs)
         for step in body.steps:
             if isinstance(step, RecordedCall) and not step.holds_sizes:
                 uses.update(step.call.tensors())
@@ -58,9 +61,13 @@ class _Walk:
             if isinstance(step, Reading):
                 low.add(Measure((), INT64, [_for_python(low, values[step.tensor])], step.symbols))
             elif step.results:
-                low.source, first = step.source, len(low.nodes)
+                low.source = step.source
+                first = len(low.nodes)
                 with Handler(step.results[0].facts):
-                    nodes = self._region(low, step, values) if step.bodies else self._primitive(low, step, values)
+                    if step.bodies:
+                        nodes = self._region(low, step, values)
+                    else:
+                        nodes = self._primitive(low, step, values)
                 values.update(zip(step.results, nodes, strict=True))
                 if uses[step.results[0]] == 1 and len(low.nodes) > first:
                     low.used_once.add(nodes[0])
@@ -72,7 +79,9 @@ class _Walk:
         return step.holds_sizes or _is_arithmetic(step) or step.call.op in LOWERINGS
 
     def _primitive(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
-        call, out, template = step.call, step.results[0], Template.of(step)
+        call = step.call
+        out = step.results[0]
+        template = Template.of(step)
         if not self._is_generated(step):
             views = [View.new(result.shape, result.dtype) for result in step.results]
             low.add(Interpreted(out.shape, out.dtype, _operands_for_python(low, step, values), template, views))
@@ -91,7 +100,9 @@ class _Walk:
         if _is_arithmetic(step):
             return [low.compute(call.op, out.shape, out.dtype, *(x for x in args.values() if isinstance(x, Node)))]
         nodes = LOWERINGS[call.op](args, low=low, out=out)
-        return nodes if isinstance(nodes, list) else [nodes]
+        if isinstance(nodes, list):
+            return nodes
+        return [nodes]
 
     def _region(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
         given = _data_symbols(step.call.tensors())

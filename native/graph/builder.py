@@ -66,7 +66,9 @@ class Lowering:
         return self.add(Compute(shape, dtype, list(operands), op))
 
     def cast(self, node: Node, dtype: DType) -> Node:
-        return node if node.dtype == dtype else self.compute(pd.cast, node.shape, dtype, node)
+        if node.dtype == dtype:
+            return node
+        return self.compute(pd.cast, node.shape, dtype, node)
 
     def store(self, node: Node, view: View) -> View:
         self.add(Store(view.shape, node.dtype, [node], view))
@@ -106,7 +108,10 @@ class Lowering:
             return Constant(shape, node.dtype, [], node.value)
         if isinstance(node, Compute) and shape == (1,) * (len(shape) - len(node.shape)) + node.shape:
             return self.add(replace(node, shape=shape))
-        view = original.view if isinstance(original, Load) else self.view(original)
+        if isinstance(original, Load):
+            view = original.view
+        else:
+            view = self.view(original)
         result = Load.of(view.reshaped(shape) or View.dense(self.dense(original), shape))
         self.before_reshape[result] = original
         return result

@@ -16,14 +16,18 @@ CHANNELS_FIRST = (1, 0, 2, 3)  # each channel is then one stretch of memory, and
 
 def planes(low: Lowering, view: View) -> View:
     """Images whose rows are dense."""
-    return view if view.strides[-1] == 1 else low.copy(Load.of(view), CHANNELS_FIRST)
+    if view.strides[-1] == 1:
+        return view
+    return low.copy(Load.of(view), CHANNELS_FIRST)
 
 
 def _windows_of_each_channel(low: Lowering, columns: Node) -> Windows | None:
     """If `columns` is `[N, C, elements of a window, windows]`."""
     windows = low.windows.get(low.before_reshape.get(columns, columns))
     if windows and columns.shape == (*windows.image.shape[:2], area_of(windows.slides), prod(windows.counts)):
-        return windows if columns.dtype in FLOATS else None
+        if columns.dtype in FLOATS:
+            return windows
+        return None
     return None
 
 
@@ -71,6 +75,7 @@ def add_filter_gradient(low: Lowering, factors: Factors, out: View) -> bool:
         return False
     filter = out.reshaped(_filter_shape(windows))
     assert filter
-    x, y = planes(low, windows.image), planes(low, reshaped_view(low, cotangent, (images, channels, *windows.counts)))
+    x = planes(low, windows.image)
+    y = planes(low, reshaped_view(low, cotangent, (images, channels, *windows.counts)))
     low.add(Depthwise(y.shape, columns.dtype, [], x, filter, y, windows.slides, gives_filter=True))
     return True

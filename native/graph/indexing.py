@@ -65,9 +65,13 @@ def _put_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, values
         if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
             values = low.compute(combine, out.shape, out.dtype, arr, values)
         return low.compute(pd.where, out.shape, out.dtype, chosen, values, arr)
-    dtype = FLOAT64 if reduce == "add" and out.dtype in FLOATS else out.dtype
+    if reduce == "add" and out.dtype in FLOATS:
+        dtype = FLOAT64
+    else:
+        dtype = out.dtype
     places = _gather(low, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
-    inputs, result = [low.dense(places), low.dense(low.cast(values, dtype))], low.copy(low.cast(arr, dtype))
+    inputs = [low.dense(places), low.dense(low.cast(values, dtype))]
+    result = low.copy(low.cast(arr, dtype))
     rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
     low.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
     return low.cast(Load.of(result), out.dtype)
@@ -76,7 +80,8 @@ def _put_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, values
 @lowers(pd.index_add)
 def _index_add(low: Lowering, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
     order = add_value.order or tuple(range(out.ndim))  # in which the values need no copy
-    values, totals = low.transpose(add_value, order), View.new(out.shape, out.dtype, order)
+    values = low.transpose(add_value, order)
+    totals = View.new(out.shape, out.dtype, order)
     inputs = [low.dense(_checked(low, pd.index_add, index, out.shape[axis])), low.dense(values)]
     shape = _around(values.shape, order.index(axis))
     low.add(Sequential(shape, out.dtype, [], pd.index_add, inputs, totals, extent=out.shape[axis]))
@@ -109,7 +114,8 @@ def _logcumsumexp(low: Lowering, out: Tensor, x: Node, axis: int) -> Node:
 @lowers(pd.argsort)
 def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool) -> list[Node]:
     order = (*(other for other in range(out.ndim) if other != axis), axis)
-    rows, indices = low.dense(low.transpose(x, order)), View.new(out.shape, INT64, order)
+    rows = low.dense(low.transpose(x, order))
+    indices = View.new(out.shape, INT64, order)
     direction = "descending" if descending else "ascending"
     low.add(Sequential(_around(rows.shape, out.ndim - 1), x.dtype, [], pd.argsort, [rows], indices, direction))
     return [take_along_axis(low, x, Load.of(indices), axis), Load.of(indices)]
@@ -118,7 +124,8 @@ def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool) -
 @lowers(pd.nonzero)
 def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
     """The plan is cut once the elements are counted. Their flat positions are then taken apart into coordinates."""
-    count, shape = out.shape[0], condition.shape
+    count = out.shape[0]
+    shape = condition.shape
     total = reduce(low, pd.sum, low.cast(condition, INT64), range(len(shape)))
     low.add(Measure((), INT64, [Load.of(low.view(total))], [count]))
     flat = View.new((count, 1), INT64)

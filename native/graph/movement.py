@@ -39,7 +39,10 @@ def _arange(out: Tensor) -> Node:
 
 @lowers(pd.uniform)
 def _uniform(low: Lowering, out: Tensor, seed: int | Node) -> Node:
-    own_seed = seed if isinstance(seed, Node) else Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
+    if isinstance(seed, Node):
+        own_seed = seed
+    else:
+        own_seed = Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
     return low.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(low.seed))
 
 
@@ -68,7 +71,10 @@ def _expand(low: Lowering, out: Tensor, x: Node) -> Node:
 
 @lowers(pd.strided_slice)
 def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Node:
-    (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
+    (axis,) = axes
+    (start,) = starts
+    (end,) = ends
+    (step,) = strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
     return low.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
 

@@ -168,7 +168,9 @@ class Sequential(Node):
 
     @property
     def reads(self) -> list[View]:
-        return [*self.inputs, self.out] if self.updates else self.inputs
+        if self.updates:
+            return [*self.inputs, self.out]
+        return self.inputs
 
     @property
     def writes(self) -> list[View]:

@@ -28,7 +28,9 @@ class Operand(NamedTuple):
 
     @property
     def memory(self) -> View:
-        return self.view if self.image is None else self.image
+        if self.image is None:
+            return self.view
+        return self.image
 
     @property
     def is_plain(self) -> bool:
@@ -73,7 +75,8 @@ class Operand(NamedTuple):
                     wanted = rest
                 elif (rest := divide_exactly(left[-1], wanted)) is not None:
                     sizes.append(wanted)
-                    left[-1], wanted = rest, 1
+                    left[-1] = rest
+                    wanted = 1
                 else:
                     return None
             if wanted != 1:

@@ -34,15 +34,21 @@ def _matmul(low: Lowering, out: Tensor, x: Node, y: Node, transpose_x: bool, tra
 def multiply(low: Lowering, factors: Factors, out: View) -> Node:
     """Writes the product to `out`, summed to its shape."""
     if not (depthwise.add_convolution(low, factors, out) or depthwise.add_filter_gradient(low, factors, out)):
-        x, y = _operand(low, factors.x), _operand(low, factors.y)
-        x, y = x.mT if factors.transpose_x else x, y.mT if factors.transpose_y else y
+        x = _operand(low, factors.x)
+        y = _operand(low, factors.y)
+        if factors.transpose_x:
+            x = x.mT
+        if factors.transpose_y:
+            y = y.mT
         add_product(low, x, y, Operand.of(out)).convolution = _as_convolution(low, factors, x.view, y, out)
     return Load.of(out)
 
 
 def add_product(low: Lowering, x: Operand, y: Operand, out: Operand) -> Product:
     rank = max(len(x.ranks), len(y.ranks))
-    x, y, out = x.with_rank(rank), y.with_rank(rank), out.with_rank(rank)
+    x = x.with_rank(rank)
+    y = y.with_rank(rank)
+    out = out.with_rank(rank)
     return low.add(Product(out.view.shape, out.view.buffer.dtype, [], x, y, out))
 
 
@@ -51,8 +57,10 @@ def _as_convolution(low: Lowering, factors: Factors, x: View, y: Operand, out: V
     windows = low.windows.get(low.before_reshape.get(factors.y, factors.y))
     if not windows or y.image is None or factors.transpose_x or not is_three_by_three(windows.slides):
         return None
-    (images, channels, *_), count = windows.image.shape, prod(windows.counts)
-    outputs, (filter, result) = factors.x.shape[-2], (out, x) if factors.transpose_y else (x, out)
+    images, channels, *_ = windows.image.shape
+    count = prod(windows.counts)
+    outputs = factors.x.shape[-2]
+    filter, result = (out, x) if factors.transpose_y else (x, out)
     if factors.y.shape != (images, channels * 9, count) or prod(filter.shape) != outputs * channels * 9:
         return None
     if (out.shape if not factors.transpose_y else factors.x.shape) != (images, outputs, count):
@@ -80,11 +88,9 @@ def for_winograd(
     if not filter or not result or not filter.is_dense or image.buffer.dtype != FLOAT32 or min(padding) < 0:
         return None
     is_thin = any(bounds(size)[1] < MIN_CHANNELS for size in filter.shape[:2])
-    return (
-        Convolution(gives, image, filter, result, padding)
-        if image.strides[-1] == result.strides[-1] == 1 and not is_thin
-        else None
-    )
+    if image.strides[-1] == result.strides[-1] == 1 and not is_thin:
+        return Convolution(gives, image, filter, result, padding)
+    return None
 
 
 def _operand(low: Lowering, node: Node) -> Operand:

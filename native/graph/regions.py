@@ -34,13 +34,15 @@ def in_driver(low: Lowering, step: RecordedCall, values: dict[Tensor, Node], low
         return list(map(Load.of, results))
 
     carries = [_carry(low, node) for node in args["carried"]]
-    now, after = [carry.now for carry in carries], [carry.next for carry in carries]
+    now = [carry.now for carry in carries]
+    after = [carry.next for carry in carries]
     last = Lowering(low.seed)
     finish = Block(last.nodes, [last.store(Load.of(view), result) for view, result in zip(now, results, strict=False)])
     inputs += (carry.first for carry in carries)
     outputs = [*results, *(view for carry in carries for view in (carry.first, carry.second))]
     if step.call.op is SCAN:
-        xs, ys = [low.view(node) for node in args["xs"]], results[len(carries) :]
+        xs = [low.view(node) for node in args["xs"]]
+        ys = results[len(carries) :]
         rows, cursors = zip(*(_row(view, reverse=args["reverse"]) for view in (*xs, *ys)), strict=True)
         body = block("body", [*now, *rows[: len(xs)]], [*after, *rows[len(xs) :]])
         low.add(Loop(xs[0].shape[:1], BOOL, [], [body, finish], [*inputs, *xs], outputs, list(cursors), carries))
@@ -57,10 +59,12 @@ def _carry(low: Lowering, initial: Node) -> Carry:
 
 
 def _row(view: View, *, reverse: bool) -> tuple[View, Cursor]:
-    trips, step = view.shape[0], view.strides[0]
-    places = (
-        View(view.buffer, (trips,), (-step,), (trips - 1) * step) if reverse else View(view.buffer, (trips,), (step,))
-    )
+    trips = view.shape[0]
+    step = view.strides[0]
+    if reverse:
+        places = View(view.buffer, (trips,), (-step,), (trips - 1) * step)
+    else:
+        places = View(view.buffer, (trips,), (step,))
     moving = replace(view.buffer, fill=None, contents=None)
     return View(moving, view.shape[1:], view.strides[1:], view.offset), Cursor(moving, places)
 

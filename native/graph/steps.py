@@ -58,7 +58,10 @@ class Recorder(Symbolic):
 
     def reach(self, operation: Operation) -> None:
         named = isinstance(location := operation.location, NameLoc)
-        self.source = location.desc.data.partition("#")[0] if named else operation.name
+        if named:
+            self.source = location.desc.data.partition("#")[0]
+        else:
+            self.source = operation.name
 
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         results = [self.tensor(typed) for typed in types]
@@ -119,11 +122,16 @@ class Template(NamedTuple):
                 shape, dtype, elements = value
                 if elements is not None:  # which a later cut may be the first to read
                     is_known = symbols(*elements.flat) <= sizes.keys()
-                    elements = as_objects([evaluate(dim, sizes) for dim in elements.flat], shape) if is_known else None
+                    if is_known:
+                        elements = as_objects([evaluate(dim, sizes) for dim in elements.flat], shape)
+                    else:
+                        elements = None
                 return tensor(ResultType(tuple(evaluate(dim, sizes) for dim in shape), dtype, elements))
             if isinstance(value, list | tuple):
                 return type(value)(map(known, value))
-            return evaluate(value, sizes) if isinstance(value, Expr) else value
+            if not isinstance(value, Expr):
+                return value
+            return evaluate(value, sizes)
 
         return Call(self.op, {name: known(value) for name, value in self.args.items()})
 
@@ -180,6 +188,7 @@ class Sizing:
         known = DimEvaluator(sizes)
         for dim, dtype in self.computed:
             # Dims are exact, so they would differ from the program's own arithmetic once that wraps around.
-            size, limits = known[dim], np.iinfo(dtype)
+            size = known[dim]
+            limits = np.iinfo(dtype)
             need(limits.min <= size <= limits.max, f"the size {dim} is {size}, which overflows {dtype}")
         return known

@@ -52,7 +52,8 @@ class View(NamedTuple):
         strides: list[Dim] = [0] * len(shape)
         size: Dim = 1
         for axis in reversed(order or range(len(shape))):
-            strides[axis], size = size, size * shape[axis]
+            strides[axis] = size
+            size = size * shape[axis]
         return View(Buffer(dtype, size, fill, contents), shape, tuple(strides))
 
     @property
@@ -75,8 +76,10 @@ class View(NamedTuple):
         return self.transposed([*range(len(self.shape) - 2), -1, -2])
 
     def narrowed(self, axis: int, first: Dim, length: Dim, step: int = 1) -> "View":
-        shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = length, strides[axis] * step
+        shape = list(self.shape)
+        strides = list(self.strides)
+        shape[axis] = length
+        strides[axis] = strides[axis] * step
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + first * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> "View":
@@ -99,13 +102,18 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> "View | None":
         """None if that needs a copy. The caller knows that the counts of elements are equal."""
-        runs, strides, taken = self.runs() or [(1, 1)], [], 1
+        runs = self.runs() or [(1, 1)]
+        strides = []
+        taken = 1
         for size in reversed(shape):
             if taken == runs[-1][0] and len(runs) > 1:
-                runs, taken = runs[:-1], 1
+                runs = runs[:-1]
+                taken = 1
             strides.append(runs[-1][1] * taken)
             taken *= size
-        return View(self.buffer, shape, tuple(reversed(strides)), self.offset) if len(runs) == 1 else None
+        if len(runs) == 1:
+            return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
+        return None
 
     @property
     def is_dense(self) -> bool:

@@ -65,7 +65,8 @@ def _fold(
 
 def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bool:
     """`fold` of `[groups, outputs, inputs * k].mT @ [N, groups, outputs, windows]`, where one group has no axis."""
-    (weights, cotangent, transpose_weights, transpose_cotangent), (out, slides, counts) = factors, result
+    weights, cotangent, transpose_weights, transpose_cotangent = factors
+    out, slides, counts = result
     *grouping, outputs, count = cotangent.shape[1:] if len(cotangent.shape) > 2 else (0, 0)
     images, channels, groups = *out.shape[:2], prod(grouping)
     if not transpose_weights or transpose_cotangent or weights.dtype not in (FLOAT32, FLOAT64) or len(grouping) > 1:
@@ -74,7 +75,8 @@ def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bo
         return False
     if not isinstance(groups, int) or not groups or channels // groups * groups != channels:
         return False
-    inputs, kernel = channels // groups, [slide.kernel for slide in slides]
+    inputs = channels // groups
+    kernel = [slide.kernel for slide in slides]
     if weights.shape[-1] != inputs * area_of(slides):
         return False
     source = reshaped_view(low, cotangent, (images, groups * outputs, *counts))
@@ -92,7 +94,9 @@ def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bo
 def _taps(slide: Slide, phase: int) -> range:
     """The taps that reach the positions `phase`, `phase + stride`, ..., from the last to the first."""
     reaching = [tap for tap in range(slide.kernel) if (phase + slide.before - tap * slide.dilation) % slide.stride == 0]
-    return range(reaching[-1], -1, -(slide.stride // gcd(slide.stride, slide.dilation))) if reaching else range(0)
+    if reaching:
+        return range(reaching[-1], -1, -(slide.stride // gcd(slide.stride, slide.dilation)))
+    return range(0)
 
 
 def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> None:
@@ -108,7 +112,9 @@ def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> N
     if reached != all_phases:
         low.store(Constant(out.shape, out.buffer.dtype, [], 0), out)
     for phases in reached:
-        weights, target, moves = filter, out, []
+        weights = filter
+        target = out
+        moves = []
         for axis, (slide, phase) in enumerate(zip(slides, phases, strict=True), 2):
             taps = _taps(slide, phase)
             weights = weights.narrowed(axis + 1, taps[0], len(taps), taps.step)

@@ -68,14 +68,16 @@ def write_contraction(cpu: Cpu, dtype: DType) -> str:
     f = KernelFunction([dtype] * 4)
     x, y, out, kept = f.operands
     table = Table(*f.entries(count := len(Table._fields)))
-    x_image, y_image = f.table.at(count), f.table.at(count + IMAGE_WORDS)
+    x_image = f.table.at(count)
+    y_image = f.table.at(count + IMAGE_WORDS)
     axes = [f.table.at(f.entry(count + 2 * IMAGE_WORDS + axis)) for axis in range(AXES)]
     matrix, x_rows, x_depth, y_depth, y_columns, out_rows, out_columns = (
         OffsetTable(f.scratch.of(INT64).at(index * SPELLING_WORDS)) for index in range(7)
     )
     stage = f.scratch.at(7 * SPELLING_WORDS * 8).of(dtype)
     blocks = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
-    spell, pack = write_spell(f), Packer(f, dtype, tiling.lanes, tiling.panel).pack
+    spell = write_spell(f)
+    pack = Packer(f, dtype, tiling.lanes, tiling.panel).pack
     multiply = _write_block(f, cpu, dtype)
 
     is_wide = table.end_column - table.first_column >= MIN_COLUMNS_TO_PACK
@@ -135,7 +137,8 @@ def _chosen(f: Function, condition: Value, a: Pointer, b: Pointer) -> Pointer:
 def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     """Every tile of a block. One whose columns are not whole dense vectors in `out` goes by way of the stack."""
     tiling = Tiling.of(cpu, dtype)
-    lanes, panel = tiling.lanes, tiling.panel
+    lanes = tiling.lanes
+    panel = tiling.panel
     tiles = [
         _write_tile(parent, dtype, tiling, height, width)
         for height in range(1, TILE_ROWS + 1)
@@ -143,18 +146,26 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     ]
     scatter = _write_scatter(parent, cpu, dtype)
     f = parent.helper("block", [dtype, dtype, dtype, INT64, INT64], 4)
-    (x, y, out, row_words, column_words), (pitch, panel_step, depth, adds) = f.pointers, f.numbers
-    rows, columns = OffsetTable(row_words), OffsetTable(column_words)
-    addresses, spare, spare_rows = f.local(INT64, len(tiles)), f.local(dtype, TILE_ROWS * panel), f.local(INT64, 8)
+    x, y, out, row_words, column_words = f.pointers
+    pitch, panel_step, depth, adds = f.numbers
+    rows = OffsetTable(row_words)
+    columns = OffsetTable(column_words)
+    addresses = f.local(INT64, len(tiles))
+    spare = f.local(dtype, TILE_ROWS * panel)
+    spare_rows = f.local(INT64, 8)
     for index, tile in enumerate(tiles):
         addresses[index] = f.address(tile.raw)
     spare_rows.vector(0, 8).store(f.number(range(0, 8 * panel, panel)))
     with f.loop(0, rows.count, TILE_ROWS) as row:
-        height, left, offsets = smaller(rows.count - row, TILE_ROWS), x.at(row * pitch), rows.offsets.at(row)
+        height = smaller(rows.count - row, TILE_ROWS)
+        left = x.at(row * pitch)
+        offsets = rows.offsets.at(row)
         with f.loop(0, columns.count, panel) as column:
-            width, places = smaller(columns.count - column, panel), columns.offsets.at(column)
+            width = smaller(columns.count - column, panel)
+            places = columns.offsets.at(column)
             tile = addresses[(height - 1) * tiling.vectors + (width - 1) / lanes]
-            right, dense = y.at(column / panel * panel_step), f.variable(columns.is_dense)
+            right = y.at(column / panel * panel_step)
+            dense = f.variable(columns.is_dense)
             # Each of the first six tiles fetches one of the next six rows of x.
             later_row = left.at((TILE_ROWS + smaller(column / panel, TILE_ROWS - 1)) * pitch)
             with f.when(~dense.get()):
@@ -175,15 +186,15 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
 
 def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     """Moves one vector of each row of a tile to its place: whole, or a run of lanes at a time, or lane by lane."""
-    f, tiling = parent.helper("scatter", [dtype, dtype, INT64, INT64], 4), Tiling.of(cpu, dtype)
-    (tile, out, rows, places), (height, count, step, adds) = f.pointers, f.numbers
+    f = parent.helper("scatter", [dtype, dtype, INT64, INT64], 4)
+    tiling = Tiling.of(cpu, dtype)
+    tile, out, rows, places = f.pointers
+    height, count, step, adds = f.numbers
 
     def move(lane: Value | int, offset: Value, lanes: int, mask: Value | None = None) -> None:
         with f.loop(0, height) as row:
-            place, terms = (
-                out.vector(rows[row] + offset, lanes),
-                Variable(tile.vector(row * tiling.panel + lane, lanes).load()),
-            )
+            place = out.vector(rows[row] + offset, lanes)
+            terms = Variable(tile.vector(row * tiling.panel + lane, lanes).load())
             with f.when(adds != 0):
                 terms.set(terms.get() + place.load(mask))
             place.store(terms.get(), mask)
@@ -207,8 +218,10 @@ def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
 
 def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, width: int) -> Function:
     """The micro-kernel. At each step, one number of each row multiplies `width` vectors of the panel."""
-    f, lanes = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64, dtype], 3), tiling.lanes
-    (x, y, out, offsets, later_row), (pitch, depth, adds) = f.pointers, f.numbers
+    f = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64, dtype], 3)
+    lanes = tiling.lanes
+    x, y, out, offsets, later_row = f.pointers
+    pitch, depth, adds = f.numbers
     targets = [out.at(offsets[row]) for row in range(height)]
     for target in targets:
         for line in range(0, tiling.panel, 64 // dtype.itemsize):

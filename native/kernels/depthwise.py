@@ -73,7 +73,8 @@ def launches(node: Depthwise, setting: LaunchContext) -> list[Launch]:
         ]
         for slide in node.slides
     )
-    top, left = max(0, -min(tap_rows)), max(0, -(min(tap_columns) // stride))
+    top = max(0, -min(tap_rows))
+    left = max(0, -(min(tap_columns) // stride))
     read_across = rounded_up(columns, lanes) + max(0, max(tap_columns) // stride)
     remainder_step = left + max(read_across, rounded_up(-(-width // stride), lanes) * spread)
     pitch = remainder_step * stride
@@ -113,8 +114,10 @@ class _Writer(KernelFunction):
 
     def copy_plane(self, image: Value, channel: Value) -> None:
         """Whole vectors are stored, whose spare lanes are zeros, as the padding is."""
-        sizes, lanes = self.sizes, self.lanes
-        source, target = self.x.at(image * sizes.x_image + channel * sizes.x_channel), self.plane.at(sizes.origin)
+        sizes = self.sizes
+        lanes = self.lanes
+        source = self.x.at(image * sizes.x_image + channel * sizes.x_channel)
+        target = self.plane.at(sizes.origin)
 
         def load(row: Value, column: Value) -> Value:
             mask = self.first_lanes(sizes.width - column, lanes)
@@ -123,8 +126,10 @@ class _Writer(KernelFunction):
         def store(row: Value, column: Value, vector: Value) -> None:
             target.vector(row * sizes.pitch + column, vector.lanes).store(vector)
 
-        as_it_is, sorted_in_two = (sizes.remainders * sizes.spread == 1), sizes.remainders == 2
-        spread_by_two, whole = sizes.spread == 2, (sizes.width - 1) & -lanes
+        as_it_is = sizes.remainders * sizes.spread == 1
+        sorted_in_two = sizes.remainders == 2
+        spread_by_two = sizes.spread == 2
+        whole = (sizes.width - 1) & -lanes
         with self.when(as_it_is & (sizes.width > 0)), self.loop(0, sizes.height) as row:
             with self.loop(0, whole, lanes) as column:
                 store(row, column, source.vector(row * sizes.x_row + column, lanes).load())
@@ -134,7 +139,8 @@ class _Writer(KernelFunction):
             self.loop(0, sizes.height) as row,
             self.loop(0, sizes.width, 2 * lanes) as column,
         ):
-            a, b = load(row, column), load(row, column + lanes)
+            a = load(row, column)
+            b = load(row, column + lanes)
             for remainder in (0, 1):
                 picked = shuffled(a, b, range(remainder, 2 * lanes, 2))
                 store(row, (column >> 1) + sizes.remainder_step * remainder, picked)
@@ -148,7 +154,8 @@ class _Writer(KernelFunction):
 
     def prefetcher(self, image: Value, channel: Value, calls: Value) -> Callable[[], None]:
         """Its `calls` calls fetch the next plane, so that memory is busy while this one is computed."""
-        sizes, is_last = self.sizes, image + 1 == self.sizes.images
+        sizes = self.sizes
+        is_last = image + 1 == self.sizes.images
         start = select(
             is_last, (channel + 1) * sizes.x_channel, (image + 1) * sizes.x_image + channel * sizes.x_channel
         )
@@ -171,12 +178,16 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
     """`y` is dense within a plane. So the spare lanes of a row's last vector may spill into the next row, which is
     written later: the vectors of a band of rows go from right to left."""
     f = _Writer(cpu, dtype)
-    sizes, lanes = f.sizes, f.lanes
-    last_vector, area = (sizes.columns - 1) & -lanes, sizes.rows * sizes.columns
+    sizes = f.sizes
+    lanes = f.lanes
+    last_vector = (sizes.columns - 1) & -lanes
+    area = sizes.rows * sizes.columns
     with f.loop(sizes.first_channel, sizes.end_channel) as channel, f.loop(0, sizes.images) as image:
         f.copy_plane(image, channel)
-        weights, out = f.filter.at(channel * sizes.filter_channel), f.plane_of_y(image, channel)
-        bands, vectors = (sizes.rows + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, last_vector / lanes + 1
+        weights = f.filter.at(channel * sizes.filter_channel)
+        out = f.plane_of_y(image, channel)
+        bands = (sizes.rows + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE
+        vectors = last_vector / lanes + 1
         prefetch = f.prefetcher(image, channel, bands * vectors)
         with f.loop(0, sizes.rows, ROWS_AT_ONCE) as band, f.loop(0, sizes.columns, lanes) as from_right:
             prefetch()
@@ -186,7 +197,8 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
             totals = [Variable(f.zeros) for _ in range(ROWS_AT_ONCE)]
             windows = f.plane.at(band * sizes.window_step + column)
             with f.loop(0, sizes.taps) as tap:
-                weight, source = weights[f.taps[2 * tap + 1]], windows.at(f.taps[2 * tap])
+                weight = weights[f.taps[2 * tap + 1]]
+                source = windows.at(f.taps[2 * tap])
                 for row, total in enumerate(totals):
                     total.set(multiply_add(source.vector(sizes.window_step * row, lanes).load(), weight, total.get()))
             starts = [(band + row) * sizes.columns + column for row in range(ROWS_AT_ONCE)]
@@ -206,7 +218,8 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
 def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
     """Each tap has a vector of totals. A strip of a plane is summed in registers, and then added to it."""
     f = _Writer(cpu, dtype)
-    sizes, lanes = f.sizes, f.lanes
+    sizes = f.sizes
+    lanes = f.lanes
     sums = f.plane.at(sizes.size)
     with f.loop(sizes.first_channel, sizes.end_channel) as channel:
         with f.loop(0, sizes.taps + TAPS_AT_ONCE) as tap:
@@ -217,10 +230,8 @@ def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
             prefetch = f.prefetcher(image, channel, (sizes.columns + lanes - 1) / lanes)
             ahead = f.variable(sizes.y_image)
             with f.loop(0, sizes.taps, TAPS_AT_ONCE) as first, f.loop(0, sizes.columns, lanes) as column:
-                mask, totals = (
-                    f.first_lanes(sizes.columns - column, lanes),
-                    [Variable(f.zeros) for _ in range(TAPS_AT_ONCE)],
-                )
+                mask = f.first_lanes(sizes.columns - column, lanes)
+                totals = [Variable(f.zeros) for _ in range(TAPS_AT_ONCE)]
                 offsets = [f.taps[2 * smaller(first + tap, sizes.taps - 1)] for tap in range(TAPS_AT_ONCE)]
                 prefetch()
                 with f.loop(0, sizes.rows) as row:

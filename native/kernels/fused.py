@@ -35,16 +35,25 @@ def launches(nest: FusedKernel, setting: LaunchContext) -> list[Launch]:
     box = Box.of(nest, size_of)
     work = prod(box.sizes) * len(nest.nodes) // NODES_IN_A_CYCLE
     count = setting.shares(work)
-    cut, boxes = box.parts(nest, count) if count > 1 and box.sizes else (0, [box])
+    if count > 1 and box.sizes:
+        cut, boxes = box.parts(nest, count)
+    else:
+        cut = 0
+        boxes = [box]
     before: list[Launch] = []
     after: list[Launch] = []
     operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
     numbers = [list(part.sizes) for part in boxes]
     for index, access in enumerate(nest.accesses):
-        buffer, extent, step, plain, apart_by = access.view.buffer, 1, 0, False, 0
+        buffer = access.view.buffer
+        extent = 1
+        step = 0
+        plain = False
+        apart_by = 0
         size = size_of(buffer.size)
         if isinstance(access, Gather):
-            extent, step = size_of(access.extent), size_of(access.step)
+            extent = size_of(access.extent)
+            step = size_of(access.step)
             if 0 in box.sizes and 0 not in map(size_of, access.operands[0].shape):
                 raise NeedsInterpreter  # nothing is read with the indices, so a bad one would go unnoticed
         assert buffer.is_positions or box.stays_within(index, size, extent, step)
@@ -58,7 +67,8 @@ def launches(nest: FusedKernel, setting: LaunchContext) -> list[Launch]:
                     totals = Buffer(total, copies * size)
                     finish = Routine(write_finish, (access.op, total, buffer.dtype))
                     after.append(_over_elements(finish, [totals, buffer], size, [copies, size], setting))
-                    buffer, apart_by = totals, size if copies > 1 else 0
+                    buffer = totals
+                    apart_by = size if copies > 1 else 0
                 bits = int.from_bytes(np.array(fill, total).tobytes(), "little", signed=True)
                 before.append(_over_elements(_fill(total), [buffer], copies * size, [bits], setting))
         for number, part in enumerate(boxes):
@@ -89,7 +99,8 @@ def _fill(dtype: DType) -> Routine:
 
 def write_fill(cpu: Cpu, dtype: DType) -> str:
     f = KernelFunction([dtype])
-    (out,), (count, bits) = f.operands, f.entries(2)
+    (out,) = f.operands
+    count, bits = f.entries(2)
     f.vectors(count, cpu.lanes, lambda index, mask: out.vector(index, cpu.lanes).store(bits.astype(dtype), mask))
     return f.source()
 
@@ -97,7 +108,8 @@ def write_fill(cpu: Cpu, dtype: DType) -> str:
 def write_finish(cpu: Cpu, op: Schema, total: DType, dtype: DType) -> str:
     """Combines the threads' copies of some totals, and rounds them."""
     f = KernelFunction([memory_dtype(total), memory_dtype(dtype)])
-    (totals, out), (count, copies, pitch) = f.operands, f.entries(3)
+    totals, out = f.operands
+    count, copies, pitch = f.entries(3)
 
     def finish(index: Value, mask: Value | None) -> None:
         def load(copy: Value) -> Value:

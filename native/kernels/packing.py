@@ -23,7 +23,8 @@ class OffsetTable:
     """A block of an axis, in memory."""
 
     def __init__(self, words: Pointer):
-        self.words, self.offsets = words, words.at(8)
+        self.words = words
+        self.offsets = words.at(8)
         self.ys = self.offsets.at(_CAPACITY).of(INT32)
         self.xs = self.ys.at(_CAPACITY)
 
@@ -54,13 +55,18 @@ class OffsetTable:
 def write_spell(parent: Function) -> Function:
     """`spell(spelling, axis, first, count)`. An axis is a count of loops, and each loop's size, stride, dy and dx."""
     f = parent.helper("spell", [INT64, INT64], 2)
-    (words, axis), (first, count), lanes = f.pointers, f.numbers, 8
-    block, size = OffsetTable(words), axis[1]
-    words[0], words[1] = count, axis[2]
+    words, axis = f.pointers
+    first, count = f.numbers
+    lanes = 8
+    block = OffsetTable(words)
+    size = axis[1]
+    words[0] = count
+    words[1] = axis[2]
     words[3] = select((axis[2] == 1) | (axis[2] == 2), smaller(size, count), 0)
     done = f.variable(0)
     with f.as_long_as(lambda: done.get() < count):
-        rest, sums = f.variable(first + done.get()), [f.variable(0) for _ in range(3)]
+        rest = f.variable(first + done.get())
+        sums = [f.variable(0) for _ in range(3)]
         with f.loop(0, axis[0]) as loop:
             numbers = axis.at(1 + 4 * loop)
             for index, total in enumerate(sums, 1):
@@ -79,8 +85,10 @@ def write_spell(parent: Function) -> Function:
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
     """A square of vectors. Shuffles within 16 bytes are the cheap ones, so those come first, and then whole groups."""
-    lanes, group = len(rows), 16 // rows[0].dtype.itemsize
-    rows, half = list(rows), group // 2
+    lanes = len(rows)
+    group = 16 // rows[0].dtype.itemsize
+    rows = list(rows)
+    half = group // 2
     low = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
     high = [lane + half for lane in low]
     for _ in range(group.bit_length() - 1):
@@ -89,8 +97,10 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     while group < lanes:
         low = [lane - group + lanes if lane & group else lane for lane in range(lanes)]
         for row in (row for row in range(lanes) if not row & group):
-            a, b = rows[row], rows[row + group]
-            rows[row], rows[row + group] = shuffled(a, b, low), shuffled(a, b, [lane + group for lane in low])
+            a = rows[row]
+            b = rows[row + group]
+            rows[row] = shuffled(a, b, low)
+            rows[row + group] = shuffled(a, b, [lane + group for lane in low])
         group *= 2
     return rows
 
@@ -103,11 +113,19 @@ class Packer:
     """
 
     def __init__(self, parent: Function, dtype: DType, lanes: int, panel: int):
-        self.parent, self.dtype, self.lanes, self.panel = parent, dtype, lanes, panel
-        copy, turn, strips = self._copy(), self._turn(), self._strips()
+        self.parent = parent
+        self.dtype = dtype
+        self.lanes = lanes
+        self.panel = panel
+        copy = self._copy()
+        turn = self._turn()
+        strips = self._strips()
         self.pack = f = parent.helper("pack", [dtype, dtype, INT64, INT64, INT64, dtype], 2)
-        (target, source, outer_words, inner_words, image, stage), (pitch, panel_step) = f.pointers, f.numbers
-        outer, inner, plain = OffsetTable(outer_words), OffsetTable(inner_words), image[0] == 0
+        target, source, outer_words, inner_words, image, stage = f.pointers
+        pitch, panel_step = f.numbers
+        outer = OffsetTable(outer_words)
+        inner = OffsetTable(inner_words)
+        plain = image[0] == 0
         with f.when(plain & inner.is_dense):
             f.call(copy, target, source.at(inner.offsets[0]), outer.offsets, outer.count, inner.count, *f.numbers)
             f.finish()
@@ -132,11 +150,15 @@ class Packer:
 
     def _copy(self) -> Function:
         """For a source that is dense along the inner axis."""
-        f, lanes = self.parent.helper("copy", [self.dtype, self.dtype, INT64], 4), self.lanes
-        (target, source, offsets), (outer_count, inner_count, pitch, panel_step) = f.pointers, f.numbers
-        zero, whole = f.number(0, self.dtype), inner_count & -self.panel
+        f = self.parent.helper("copy", [self.dtype, self.dtype, INT64], 4)
+        lanes = self.lanes
+        target, source, offsets = f.pointers
+        outer_count, inner_count, pitch, panel_step = f.numbers
+        zero = f.number(0, self.dtype)
+        whole = inner_count & -self.panel
         with f.loop(0, outer_count) as outer:
-            row, into = source.at(offsets[outer]), target.at(outer * pitch)
+            row = source.at(offsets[outer])
+            into = target.at(outer * pitch)
             later = source.at(offsets[smaller(outer + 8, outer_count - 1)])
             with f.loop(0, whole, self.panel) as inner:
                 for line in range(0, self.panel, 64 // self.dtype.itemsize):
@@ -149,8 +171,10 @@ class Packer:
 
     def _turn(self) -> Function:
         """For a source that is dense along the outer axis. The target has room for whole squares."""
-        f, lanes = self.parent.helper("turn", [self.dtype, self.dtype, INT64], 4), self.lanes
-        (target, source, offsets), (outer_count, inner_count, pitch, panel_step) = f.pointers, f.numbers
+        f = self.parent.helper("turn", [self.dtype, self.dtype, INT64], 4)
+        lanes = self.lanes
+        target, source, offsets = f.pointers
+        outer_count, inner_count, pitch, panel_step = f.numbers
         with f.loop(0, inner_count, lanes) as inner:
             rows = [source.at(offsets[smaller(inner + lane, inner_count - 1)]) for lane in range(lanes)]
             into = target.at(self._column(inner, panel_step))
@@ -168,15 +192,19 @@ class Packer:
 
         With an image 5 wide, the 8 pixels from the fourth on are runs of 2, 5 and 1.
         """
-        f, lanes = self.parent.helper("strips", [self.dtype, self.dtype, INT64, INT64, INT64], 4), self.lanes
-        (target, source, outer_words, inner_words, image), (first, count, pitch, panel_step) = f.pointers, f.numbers
-        outer, inner = OffsetTable(outer_words), OffsetTable(inner_words)
+        f = self.parent.helper("strips", [self.dtype, self.dtype, INT64, INT64, INT64], 4)
+        lanes = self.lanes
+        target, source, outer_words, inner_words, image = f.pointers
+        first, count, pitch, panel_step = f.numbers
+        outer = OffsetTable(outer_words)
+        inner = OffsetTable(inner_words)
         top, left, height, width = (image[index].astype(INT32) for index in range(1, 5))
         step = select(inner.step == 2, f.number(2), 1)
         zeros = f.number(0, self.dtype).spread(lanes)
         with f.loop(0, inner.count, lanes) as start:
             into = target.at(self._column(start, panel_step))
-            ys, xs = inner.ys.vector(start, lanes).load() + top, inner.xs.vector(start, lanes).load() + left
+            ys = inner.ys.vector(start, lanes).load() + top
+            xs = inner.xs.vector(start, lanes).load() + left
             origins = inner.offsets.vector(start, lanes).load() - f.number(range(lanes)) * step
             wanted = f.first_lanes(inner.count - start, lanes)
             left_over = f.variable(wanted)
@@ -187,7 +215,8 @@ class Packer:
                 left_over.set(left_over.get() & ~run)
 
                 def read(index: Value, stride: int, padded: bool) -> Value:
-                    mask, address = run, source.at(origin + outer.offsets[index])
+                    mask = run
+                    address = source.at(origin + outer.offsets[index])
                     if padded:
                         for place, extent in ((ys + outer.ys[index], height), (xs + outer.xs[index], width)):
                             mask = mask & (place.view(UINT32) < extent.view(UINT32))
@@ -196,7 +225,8 @@ class Packer:
                 for stride, padded, is_first in ((s, p, i) for s in (1, 2) for p in (0, 1) for i in (0, 1)):
                     case = (step == stride) & (image[0] == padded) & ((lane == 0) == f.number(is_first, BOOL))
                     with f.when(case), f.loop(0, count) as row:
-                        place, vector = into.vector(row * pitch, lanes), read(first + row, stride, bool(padded))
+                        place = into.vector(row * pitch, lanes)
+                        vector = read(first + row, stride, bool(padded))
                         place.store(vector if is_first else select(run, vector, place.load()))
         return f.finish()
 

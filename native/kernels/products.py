@@ -60,7 +60,8 @@ def hoisted_launches(product: Product, setting: LaunchContext) -> tuple[list[Lau
 
 
 def _axes(operand: Operand, setting: LaunchContext) -> list[Axis]:
-    size_of, view = setting.size_of, operand.view
+    size_of = setting.size_of
+    view = operand.view
     steps = [map(size_of, guard.view.strides) for guard in operand.guards] or [(0,) * len(view.shape)] * 2
     loops = zip(map(size_of, view.shape), map(size_of, view.strides), *steps, strict=True)
     return [list(islice(loops, rank)) for rank in operand.ranks]  # pyright: ignore[reportReturnType]
@@ -87,7 +88,8 @@ def as_matrices(product: Product, setting: LaunchContext) -> tuple[Matrices, Mat
         ([], y_columns, out_columns),
         (x_depth, y_depth, []),
     ):
-        in_x, in_y = _size(of_x), _size(of_y)
+        in_x = _size(of_x)
+        in_y = _size(of_y)
         if _size(of_out) == 1:
             x.columns.extend(of_x if in_x != 1 else [(in_y, 0, 0, 0)])
             y.rows.extend(of_y if in_y != 1 else [(in_x, 0, 0, 0)])
@@ -106,7 +108,8 @@ def as_matrices(product: Product, setting: LaunchContext) -> tuple[Matrices, Mat
 def _image(operand: Operand, setting: LaunchContext) -> Sequence[int]:
     if not operand.guards:
         return NO_IMAGE
-    origin, extents = (guard.view.offset for guard in operand.guards), (guard.extent for guard in operand.guards)
+    origin = (guard.view.offset for guard in operand.guards)
+    extents = (guard.extent for guard in operand.guards)
     return 1, *map(setting.size_of, (*origin, *extents))
 
 
@@ -131,7 +134,9 @@ def _evenly(count: int, most: int, unit: int) -> int:
 
 class _Blocking:
     def __init__(self, product: Product, setting: LaunchContext):
-        self.product, self.setting, self.tiling = product, setting, Tiling.of(setting.cpu, product.dtype)
+        self.product = product
+        self.setting = setting
+        self.tiling = Tiling.of(setting.cpu, product.dtype)
         x, y, out = as_matrices(product, setting)
         self.is_turned = self._turning_pays(out)
         if self.is_turned:
@@ -150,15 +155,20 @@ class _Blocking:
 
     def _turning_pays(self, out: Matrices) -> bool:
         """Whether to compute the transpose, so that a tile's vectors lie along the dense axis of the result."""
-        (height, down, *_), (width, across, *_) = _merged(out.rows)[0], _merged(out.columns)[0]
+        height, down, *_ = _merged(out.rows)[0]
+        width, across, *_ = _merged(out.columns)[0]
         return down == 1 and height > 1 and (across != 1 or width == 1)
 
     def launches(self, mode: int) -> list[Launch]:
-        setting, tiling, itemsize = self.setting, self.tiling, self.product.dtype.itemsize
+        setting = self.setting
+        tiling = self.tiling
+        itemsize = self.product.dtype.itemsize
         if 0 in (self.matrices, self.rows, self.columns):
             return []
         work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * tiling.lanes)
-        matrices, rows, columns = [(0, self.matrices)], [(0, self.rows)], [(0, self.columns)]
+        matrices = [(0, self.matrices)]
+        rows = [(0, self.rows)]
+        columns = [(0, self.columns)]
         shares = setting.shares(work)
         if self.matrices % shares == 0 or self.matrices >= 4 * shares:
             matrices = setting.ranges(self.matrices, work)
@@ -181,7 +191,10 @@ class _Blocking:
                 size = rounded_up(bounds[-1] - bounds[-2], tiling.panel) * (depth + 1) * (self.depth // depth + 1)
                 kept = place(self.kept.setdefault(bounds[-2], Buffer(self.product.dtype, size)))
             table = Table(*bounds, self.depth, *blocks, self.product.accumulates, mode)
-            operands = [kept, self.places[1], kept] if mode == PACK_ONLY else self.places
+            if mode == PACK_ONLY:
+                operands = [kept, self.places[1], kept]
+            else:
+                operands = self.places
             parts.append(KernelArgs([*operands, kept], [*table, *self.description]))
         scratch = fixed_scratch(tiling, self.product.dtype) + packed * itemsize
         return [Launch(routines(self.product)[0], parts, work, scratch)]

@@ -41,7 +41,8 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 
 def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
     f = KernelFunction([memory_dtype(dtype)] * 2)
-    (x, out), (first, end, _, length, inner) = f.operands, f.entries(5)
+    x, out = f.operands
+    first, end, _, length, inner = f.entries(5)
     totals = f.scratch.of(FLOAT64 if dtype in FLOATS else INT64)
     with f.loop(first, end) as outer, f.loop(0, length) as step, f.loop(0, inner) as place:
         index = (outer * length + step) * inner + place
@@ -57,9 +58,11 @@ def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
 def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
     """`out[places[i]] = combine(out[places[i]], values[i])`, in order. The places have been checked."""
     f = KernelFunction([INT64, memory_dtype(dtype), memory_dtype(dtype)])
-    (places, values, out), (first, end, _, length, _) = f.operands, f.entries(5)
+    places, values, out = f.operands
+    first, end, _, length, _ = f.entries(5)
     with f.loop(first * length, end * length) as index:
-        old, new = from_memory(out[places[index]], dtype), from_memory(values[index], dtype)
+        old = from_memory(out[places[index]], dtype)
+        new = from_memory(values[index], dtype)
         out[places[index]] = to_memory(_COMBINE[combine](old, new), dtype)
     return f.source()
 
@@ -71,7 +74,8 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
     `1 1 3`. Each total is then made in a register, in float64, and stored once.
     """
     f = KernelFunction([INT64, memory_dtype(dtype), memory_dtype(dtype)])
-    (targets, values, out), (first, end, outers, length, inner, extent) = f.operands, f.entries(6)
+    targets, values, out = f.operands
+    first, end, outers, length, inner, extent = f.entries(6)
     ends = f.scratch.of(INT64).at(1)
     order = ends.at(extent + 1)
     with f.loop(-1, extent + 1) as target:
@@ -95,7 +99,8 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
 
     # The range is of outer and target taken together.
     with f.when(first < end), f.loop(first / extent, smaller((end - 1) / extent + 1, outers)) as outer:
-        low, high = larger(first - outer * extent, 0), smaller(end - outer * extent, extent)
+        low = larger(first - outer * extent, 0)
+        high = smaller(end - outer * extent, extent)
         with f.either(inner == 1) as (single, several):
             with single, f.loop(low, high) as target:
                 add_up(outer, target, 0, 1, None)
@@ -107,7 +112,8 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
 def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
     """A merge sort of each row's indices, from the bottom up. It is stable, and NaN is the largest value."""
     f = KernelFunction([memory_dtype(dtype), INT64])
-    (x, out), (first, end, _, length, _) = f.operands, f.entries(5)
+    x, out = f.operands
+    first, end, _, length, _ = f.entries(5)
     halves = f.scratch.of(INT64)
 
     def precedes(a: Value, b: Value) -> Value:
@@ -115,16 +121,22 @@ def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
         return (low < high) | ((high != high) & (low == low))
 
     with f.loop(first, end) as outer:
-        row, width, start = x.at(outer * length), f.variable(1), f.variable(0)
+        row = x.at(outer * length)
+        width = f.variable(1)
+        start = f.variable(0)
         with f.loop(0, length) as index:
             halves[index] = index
         with f.as_long_as(lambda: width.get() < length):
-            source, target = halves.at(start.get()), halves.at(length - start.get())
+            source = halves.at(start.get())
+            target = halves.at(length - start.get())
             with f.loop(0, length, 2 * width.get()) as low:
-                middle, high = smaller(low + width.get(), length), smaller(low + 2 * width.get(), length)
-                left, right = f.variable(low), f.variable(middle)
+                middle = smaller(low + width.get(), length)
+                high = smaller(low + 2 * width.get(), length)
+                left = f.variable(low)
+                right = f.variable(middle)
                 with f.loop(low, high) as place:
-                    a, b = source[left.get()], source[smaller(right.get(), high - 1)]
+                    a = source[left.get()]
+                    b = source[smaller(right.get(), high - 1)]
                     is_before = precedes(
                         from_memory(row[b], dtype), from_memory(row[source[smaller(left.get(), middle - 1)]], dtype)
                     )
@@ -142,7 +154,8 @@ def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
 def write_nonzero(cpu: Cpu, dtype: DType, option: str) -> str:
     """The flat positions of the true elements, whose count is known."""
     f = KernelFunction([BYTE, INT64])
-    (x, out), (_, _, _, length, _, extent) = f.operands, f.entries(6)
+    x, out = f.operands
+    _, _, _, length, _, extent = f.entries(6)
     found = f.variable(0)
     with f.loop(0, length) as index, f.when((x[index] != 0) & (found.get() < extent)):
         out[found.get()] = index
@@ -170,5 +183,8 @@ def launches(node: Sequential, setting: LaunchContext) -> list[Launch]:
     places = [setting.place(view) for view in (*node.inputs, node.out)]
     shared = outer * extent if node.op is pd.index_add else outer
     parts = [KernelArgs(places, [*share, outer, length, inner, extent]) for share in setting.ranges(shared, work)]
-    words = inner if _WRITERS[node.op] is write_scan else 2 * length + extent + 2
+    if _WRITERS[node.op] is write_scan:
+        words = inner
+    else:
+        words = 2 * length + extent + 2
     return [Launch(routines(node)[0], parts, work, words * INT64.itemsize)]

@@ -10,7 +10,9 @@ _MODULES = {FusedKernel: fused, Product: winograd, Depthwise: depthwise, Sequent
 
 def routines(stage: Node) -> list[Routine]:
     """The shared kernels that it may launch, at any sizes."""
-    return list(_MODULES[type(stage)].routines(stage)) if type(stage) in _MODULES else []
+    if type(stage) in _MODULES:
+        return list(_MODULES[type(stage)].routines(stage))
+    return []
 
 
 def launches(stage: Node, setting: LaunchContext) -> list[Launch]:

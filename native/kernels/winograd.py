@@ -18,9 +18,11 @@ from . import products
 from .launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
 from .winograd_transforms import FILTER, FLIPPED_FILTER, IMAGE, RESULT, SIDE, Table, write_inverse, write_transform
 
-POINTS, TILE = SIDE * SIDE, 4
+POINTS = SIDE * SIDE
+TILE = 4
 # In the time of one multiply-add of a product, for each of the 36 numbers of a tile or of a filter:
-TILE_COST, FILTER_COST = 22, 28
+TILE_COST = 22
+FILTER_COST = 28
 CACHED_BYTES = 2**21  # of transformed tiles at a time,
 MIN_TILES = 192  # unless that would be too few to repay packing the filters again
 
@@ -33,7 +35,10 @@ _OF_IMAGE = Routine(write_transform, (IMAGE,))
 
 
 def routines(product: Product) -> list[Routine]:
-    own = [_OF_IMAGE, *_ROUTINES[product.convolution.gives]] if product.convolution else []
+    if product.convolution:
+        own = [_OF_IMAGE, *_ROUTINES[product.convolution.gives]]
+    else:
+        own = []
     return own + products.routines(product)
 
 
@@ -45,13 +50,16 @@ def launches(product: Product, setting: LaunchContext) -> list[Launch]:
 
 class _Plan:
     def __init__(self, convolution: Convolution, setting: LaunchContext):
-        self.convolution, self.setting = convolution, setting
+        self.convolution = convolution
+        self.setting = setting
         self.images, self.inputs, *_ = map(setting.size_of, convolution.image.shape)
         _, self.outputs, self.height, self.width = map(setting.size_of, convolution.result.shape)
-        self.down, self.across = -(-self.height // TILE), -(-self.width // TILE)
+        self.down = -(-self.height // TILE)
+        self.across = -(-self.width // TILE)
 
     def pays(self) -> bool:
-        tiles, pairs = self.images * self.down * self.across, self.inputs * self.outputs
+        tiles = self.images * self.down * self.across
+        pairs = self.inputs * self.outputs
         cost = POINTS * (tiles * (pairs + (self.inputs + self.outputs) * TILE_COST) + pairs * FILTER_COST)
         return 0 < cost < 9 * self.images * self.height * self.width * pairs
 
@@ -62,7 +70,8 @@ class _Plan:
         return View(Buffer(FLOAT32, tiles * tile_pitch), (POINTS, tiles, channels), (pitch, tile_pitch, 1))
 
     def _transform(self, routine: Routine, view: View, points: View, table: Table[int]) -> Launch:
-        first, count = table.first_band, table.end_band - table.first_band
+        first = table.first_band
+        count = table.end_band - table.first_band
         work = count * table.tiles_in_band * table.channels * POINTS
         parts = [
             KernelArgs(
@@ -74,7 +83,8 @@ class _Plan:
         return Launch(routine, parts, work, table.rows * table.row_pitch * self.setting.cpu.lanes * FLOAT32.itemsize)
 
     def _of_images(self, routine: Routine, view: View, points: View, bands: range, *, overlap: bool = False) -> Launch:
-        size_of, lanes = self.setting.size_of, self.setting.cpu.lanes
+        size_of = self.setting.size_of
+        lanes = self.setting.cpu.lanes
         _, channels, height, width = map(size_of, view.shape)
         top, left = self.convolution.padding if overlap else (0, 0)
         pitch = max(self.across * TILE + 2, left + rounded_up(width, lanes))
@@ -93,7 +103,8 @@ class _Plan:
 
     def _of_filters(self, routine: Routine, points: View) -> Launch:
         """A few filters of each output channel are taken as an image of one row."""
-        view, size_of = self.convolution.filter, self.setting.size_of
+        view = self.convolution.filter
+        size_of = self.setting.size_of
         outputs, inputs, *_ = map(size_of, view.shape)
         few = gcd(inputs, self.setting.cpu.lanes)
         sizes = 0, inputs // few, 1, few, outputs, 1, 9 * few, 9 * few, 9 * inputs, 0
@@ -129,4 +140,6 @@ class _Plan:
                 launches += self._of_images(second, result, results, bands), *multiplications[key]
             else:
                 launches += *multiplications[key], self._of_images(inverse, result, results, bands)
-        return [*launches, self._of_filters(inverse, filters)] if gives == "filter" else launches
+        if gives == "filter":
+            return [*launches, self._of_filters(inverse, filters)]
+        return launches

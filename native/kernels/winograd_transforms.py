@@ -76,7 +76,10 @@ def _combined(weights: Sequence[float], terms: Sequence[Value]) -> Value:
     )
     total = total if first == 1 else total * first
     for weight, term in rest:
-        total = total + term if weight == 1 else multiply_add(term, weight, total)
+        if weight == 1:
+            total = total + term
+        else:
+            total = multiply_add(term, weight, total)
     return total
 
 
@@ -93,7 +96,8 @@ def _forward(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
 
 def _backward(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
     """`matrix' @ values`."""
-    terms, rows = [values[0], values[5]], [matrix[0], matrix[5]]
+    terms = [values[0], values[5]]
+    rows = [matrix[0], matrix[5]]
     for index in (1, 3):
         terms += values[index] + values[index + 1], values[index] - values[index + 1]
         rows += (tuple((a + sign * b) / 2 for a, b in zip(*matrix[index : index + 2], strict=True)) for sign in (1, -1))
@@ -104,7 +108,8 @@ class _Writer(KernelFunction):
     def __init__(self, cpu: Cpu):
         super().__init__([FLOAT32] * 2)
         self.images, self.points = self.operands
-        self.sizes, self.lanes = Table._make(self.entries(len(Table._fields))), cpu.lanes
+        self.sizes = Table._make(self.entries(len(Table._fields)))
+        self.lanes = cpu.lanes
         self.staged, self.between = self.scratch.of(FLOAT32), self.local(FLOAT32, SIDE * SIDE * cpu.lanes)
         self.zeros = self.number(0, FLOAT32).spread(cpu.lanes)
 
@@ -133,13 +138,16 @@ class _Writer(KernelFunction):
 
 
 def write_transform(cpu: Cpu, matrix: Matrix) -> str:
-    f, side = _Writer(cpu), len(matrix[0])
-    sizes, lanes = f.sizes, f.lanes
+    f = _Writer(cpu)
+    side = len(matrix[0])
+    sizes = f.sizes
+    lanes = f.lanes
     with f.loop(0, sizes.rows * sizes.row_pitch) as index:
         f.put(f.staged, index, f.zeros)
     with f.loop(sizes.first_band, sizes.end_band) as band, f.loop(0, sizes.channels, lanes) as channel:
         with f.loop(0, sizes.rows) as row:
-            y, staged = f.row_of(band, row), f.staged.at((row * sizes.row_pitch + sizes.left) * lanes)
+            y = f.row_of(band, row)
+            staged = f.staged.at((row * sizes.row_pitch + sizes.left) * lanes)
             with f.either((y >= 0) & (y < sizes.height)) as (inside, outside):
                 with inside:
                     rows = f.channel_rows(band, channel, y)
@@ -163,8 +171,10 @@ def write_transform(cpu: Cpu, matrix: Matrix) -> str:
 
 
 def write_inverse(cpu: Cpu, matrix: Matrix) -> str:
-    f, side = _Writer(cpu), len(matrix[0])
-    sizes, lanes = f.sizes, f.lanes
+    f = _Writer(cpu)
+    side = len(matrix[0])
+    sizes = f.sizes
+    lanes = f.lanes
     with f.loop(sizes.first_band, sizes.end_band) as band, f.loop(0, sizes.channels, lanes) as channel:
         with f.loop(0, sizes.tiles_in_band) as tile:
             staged, points = f.places(band, channel, tile)
@@ -176,7 +186,8 @@ def write_inverse(cpu: Cpu, matrix: Matrix) -> str:
                 for i, vector in enumerate(_backward(matrix, [f.get(f.between, j + i * SIDE) for i in range(SIDE)])):
                     f.put(staged, sizes.tile_row_pitch * i + j, vector)
         with f.loop(0, sizes.rows) as row, f.when((y := f.row_of(band, row)) < sizes.height):
-            rows, staged = f.channel_rows(band, channel, y), f.staged.at(row * sizes.row_pitch * lanes)
+            rows = f.channel_rows(band, channel, y)
+            staged = f.staged.at(row * sizes.row_pitch * lanes)
             with f.loop(0, sizes.width, lanes) as start:
                 x = larger(smaller(start, sizes.width - lanes), 0)  # the last square overlaps, and so needs no mask
                 square = transposed([f.get(staged, x + lane) for lane in range(lanes)])

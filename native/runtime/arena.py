@@ -62,7 +62,8 @@ def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[
     )
     live: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
     spans: dict[Buffer, tuple[Buffer | None, Span]] = {}
-    live_bytes, total = [], 0
+    live_bytes = []
+    total = 0
 
     def allocate(buffer: Buffer) -> tuple[Buffer | None, Span]:
         size = whole_lines(sizes[buffer])
@@ -96,10 +97,13 @@ def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[
 
 
 def _tightest_gap(live: list[Span], size: int) -> Span:
-    tightest, best, end = inf, None, 0
+    tightest = inf
+    best = None
+    end = 0
     for start, stop in live:
         if size <= start - end < tightest:
-            tightest, best = start - end, end
+            tightest = start - end
+            best = end
         end = stop
     start = end if best is None else best
     return Span(start, start + size)

@@ -17,7 +17,8 @@ class Assembler:
     """What the words of one plan are written with."""
 
     def __init__(self, addresses: Mapping[str | Routine, int], registers: int):
-        self.addresses, self.registers = addresses, registers
+        self.addresses = addresses
+        self.registers = registers
         self.locations: dict[Buffer, Location] = {}
         self.scratch = 0
         self.threads = 1

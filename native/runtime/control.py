@@ -103,7 +103,8 @@ def _loop(stage: Loop, setting: LaunchContext) -> list[PlanItem]:
         start = instruction(Op.SET, counter) + instruction(Op.SET, end, Register.ZERO, trips)
         exchange: list[int] = []
         for carry in stage.carries:
-            now, after = assembler.new_register(), assembler.new_register()
+            now = assembler.new_register()
+            after = assembler.new_register()
             for register, moving, home in ((now, carry.now, carry.first), (after, carry.next, carry.second)):
                 assembler.locations[moving.buffer] = register, 0
                 start += instruction(Op.SET, register, *assembler.locations[home.buffer])
@@ -138,7 +139,8 @@ def _move_cursors(
     """`digits` are the registers that hold the trip, along each axis of the loop."""
     words: list[int] = []
     for buffer, places in cursors:
-        (base, start), register = assembler.locations[places.buffer], assembler.new_register()
+        base, start = assembler.locations[places.buffer]
+        register = assembler.new_register()
         assembler.locations[buffer] = register, 0
         words += instruction(Op.SET, register, base, start + setting.place(places)[1])
         for digit, stride in zip(digits, places.strides, strict=True):
@@ -167,7 +169,8 @@ def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
     own = _own_memory(bands)
 
     def loop(assembler: Assembler, arena: tuple[int, int]) -> list[int]:
-        digits, body = [assembler.new_register() for _ in batch], []
+        digits = [assembler.new_register() for _ in batch]
+        body = []
         for axis, digit in enumerate(digits):
             body += instruction(Op.DIGIT, digit, Register.FIRST, prod(batch[axis + 1 :]), batch[axis])
         body += _move_cursors(assembler, stage.cursors, digits, setting)
@@ -180,7 +183,8 @@ def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
         return start + loop(assembler, assembler.locations[own])
 
     def shared(assembler: Assembler) -> list[int]:
-        scratch, assembler.scratch = assembler.scratch, 0
+        scratch = assembler.scratch
+        assembler.scratch = 0
         words = loop(assembler, (Register.OWN, 0)) + instruction(Op.END)
         own_start = whole_lines(8 * assembler.registers)
         rest = own_start + whole_lines(setting.size_of(own.size))

@@ -54,7 +54,8 @@ _UNCLAIMED, _UNFINISHED, _FAILED, _FUNCTION, _TABLES, _WORDS, _REGISTERS, _SCRAT
     8,
     *range(16, 24),
 )
-_TEAM_WORDS, _DISMISSED = 24, -1
+_TEAM_WORDS = 24
+_DISMISSED = -1
 
 
 def instruction(op: Op, *operands: int) -> list[int]:
@@ -99,7 +100,8 @@ def _write_helper_thread(parent: Function, cpu: Cpu, take_parts: Function) -> Fu
     f = parent.helper("helper_thread", [INT64])
     (team,) = f.pointers
     number = _change(team, _STARTED, "add", f.number(1)) + 1
-    scratch, spins = f.pointer(team[_SCRATCH] + number * team[_PITCH], BYTE), f.variable(0)
+    scratch = f.pointer(team[_SCRATCH] + number * team[_PITCH], BYTE)
+    spins = f.variable(0)
     with f.as_long_as(lambda: _load(team, _UNCLAIMED) != _DISMISSED):
         with f.when(_load(team, _UNCLAIMED) > 0):
             f.call(take_parts, team, scratch)
@@ -112,7 +114,8 @@ def _write_helper_thread(parent: Function, cpu: Cpu, take_parts: Function) -> Fu
 def _write_execute(parent: Function, cpu: Cpu, take_parts: Function) -> Function:
     """Runs from `RESUME` until the end, or until the launches' work has used up `fuel`."""
     f = parent.helper("execute", [INT64, INT64, BYTE, INT64], 1)
-    (words, r, scratch, team), fuel = f.pointers, f.variable(f.numbers[0])
+    words, r, scratch, team = f.pointers
+    fuel = f.variable(f.numbers[0])
     place = f.variable(r[Register.RESUME])
     with f.as_long_as(lambda: fuel.get() > 0):
         op, a, b, c, d, e = (words[place.get() + index] for index in range(WIDTH))
@@ -123,7 +126,9 @@ def _write_execute(parent: Function, cpu: Cpu, take_parts: Function) -> Function
                 with alone, f.when(f.call(a, tables, r, scratch) != 0):
                     f.finish(Status.FAILED)
                 with shared:
-                    team[_FUNCTION], team[_TABLES], team[_WORDS] = a, f.address(tables.raw), c
+                    team[_FUNCTION] = a
+                    team[_TABLES] = f.address(tables.raw)
+                    team[_WORDS] = c
                     _change(team, _UNFINISHED, "xchg", b)
                     _change(team, _UNCLAIMED, "xchg", b)
                     f.call(take_parts, team, scratch)
@@ -155,14 +160,20 @@ def _write_execute(parent: Function, cpu: Cpu, take_parts: Function) -> Function
 def write_driver(cpu: Cpu) -> str:
     """`kernel(words, registers, scratch offset, scratch pitch, threads, fuel)`, which returns a `Status`."""
     f = Function(ir.Module(), ENTRY, [INT64, INT64], 4)
-    (words, registers), (offset, pitch, threads, fuel) = f.pointers, f.numbers
+    words, registers = f.pointers
+    offset, pitch, threads, fuel = f.numbers
     take_parts = _write_take_parts(f)
-    helper_thread, execute = _write_helper_thread(f, cpu, take_parts), _write_execute(f, cpu, take_parts)
-    team, handles, started = f.local(INT64, _TEAM_WORDS), f.local(INT64, MAX_THREADS), f.variable(0)
+    helper_thread = _write_helper_thread(f, cpu, take_parts)
+    execute = _write_execute(f, cpu, take_parts)
+    team = f.local(INT64, _TEAM_WORDS)
+    handles = f.local(INT64, MAX_THREADS)
+    started = f.variable(0)
     scratch = registers[Register.ARENA] + offset
     for word in (_UNCLAIMED, _FAILED, _STARTED):
         team[word] = 0
-    team[_REGISTERS], team[_SCRATCH], team[_PITCH] = f.address(registers.raw), scratch, pitch
+    team[_REGISTERS] = f.address(registers.raw)
+    team[_SCRATCH] = scratch
+    team[_PITCH] = pitch
     with f.loop(1, threads):  # if a thread cannot be started, the others do its share
         refused = f.call("pthread_create", handles.at(started.get()), 0, f.address(helper_thread.raw), team)
         started.set(started.get() + (refused == 0).astype(INT64))
@@ -185,7 +196,10 @@ def write_shared_loop(cpu: Cpu) -> str:
     copy = scratch.of(INT64)
     with f.loop(0, count) as index:
         copy[index] = registers[index]
-    copy[Register.RESUME], copy[Register.FIRST], copy[Register.END] = 0, first, end
+    copy[Register.RESUME] = 0
+    copy[Register.FIRST] = first
+    copy[Register.END] = end
     copy[Register.OWN] = f.address(scratch.at(own).raw)
-    execute, no_team = _write_execute(f, cpu, _write_take_parts(f)), f.local(INT64, _TEAM_WORDS)
+    execute = _write_execute(f, cpu, _write_take_parts(f))
+    no_team = f.local(INT64, _TEAM_WORDS)
     return str(f.finish(f.call(execute, table.at(-distance), copy, scratch.at(rest), no_team, 2**62)).module)

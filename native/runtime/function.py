@@ -43,7 +43,10 @@ def segments_of(block: Block) -> list[Segment]:
     segments: list[Segment] = []
     for index, (stages, buffers) in enumerate(zip(stretches, used, strict=True)):
         cut = cuts[index] if index < len(cuts) else None
-        given = _buffers(block.arguments) if index == 0 else [buffer for buffer in buffers if buffer in known]
+        if index == 0:
+            given = _buffers(block.arguments)
+        else:
+            given = [buffer for buffer in buffers if buffer in known]
         kept = {buffer: None for buffer in buffers if buffer not in known and last_use[buffer] > 2 * index}
         made = {buffer: shaped.get(buffer) for buffer in (*shaped, *kept) if buffer in kept}
         known.update(made, _buffers(cut.writes if cut else []))
@@ -59,7 +62,8 @@ def _buffers(views: Sequence[View]) -> list[Buffer]:
 
 
 def _as_array(view: View, memory: Array, size_of: Callable[[Dim], int]) -> Array:
-    shape, dtype = tuple(map(size_of, view.shape)), view.buffer.dtype
+    shape = tuple(map(size_of, view.shape))
+    dtype = view.buffer.dtype
     if 0 in shape:  # where an empty view starts means nothing, and may be outside its buffer
         return np.empty(shape, dtype)
     strides = [size_of(stride) * dtype.itemsize for stride in view.strides]
@@ -68,7 +72,9 @@ def _as_array(view: View, memory: Array, size_of: Callable[[Dim], int]) -> Array
 
 class NativeFunction:
     def __init__(self, block: Block, cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]):
-        self.block, self.segments, self._arenas = block, segments_of(block), Arenas()
+        self.block = block
+        self.segments = segments_of(block)
+        self._arenas = Arenas()
         self._planners = [
             lru_cache(MAX_PLANS)(partial(_plan, segment, cpu, threads, addresses)) for segment in self.segments
         ]
@@ -124,7 +130,8 @@ class NativeFunction:
 
 
 def _interpret(cut: Interpreted, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
-    arrays, seed = iter(operands), int(operands[-1].view(np.uint64))
+    arrays = iter(operands)
+    seed = int(operands[-1].view(np.uint64))
     with Eager(seed) as eager, np.errstate(all="ignore"):
         try:
             return [result.value for result in eager.run(cut.template.call(sizes, lambda _: eager.wrap(next(arrays))))]

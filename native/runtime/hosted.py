@@ -23,7 +23,8 @@ def run_hosted(
 
     if node.template.op is IF:
         return call(0 if operands[0] else 1, operands[1:])
-    carried, xs = operands[: node.carried], operands[node.carried :][: node.scanned]
+    carried = operands[: node.carried]
+    xs = operands[node.carried :][: node.scanned]
     captured = [np.require(array, requirements="C") for array in operands[node.carried + node.scanned :]]
     if node.template.op is WHILE:
         while call(0, carried + captured)[0]:
@@ -31,7 +32,8 @@ def run_hosted(
         return carried
     if len({len(x) for x in xs}) != 1:
         raise NeedsInterpreter
-    direction, trips = -1 if node.reverse else 1, []
+    direction = -1 if node.reverse else 1
+    trips = []
     for trip in range(len(xs[0]))[::direction]:
         results = call(0, [*carried, *(x[trip, ...] for x in xs), *captured])
         carried = results[: node.carried]

@@ -46,7 +46,8 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
 
     def lines(block: Block) -> Iterator[str]:
         for stage in block.nodes:
-            reads, writes = named(stage.reads), named(stage.writes)
+            reads = named(stage.reads)
+            writes = named(stage.writes)
             yield f"{writes or '_'} = {name_of(stage)}({reads})"
             yield f"    {_detail(stage, short)}"
             if isinstance(stage, RegionNode):
@@ -66,27 +67,35 @@ def name_of(stage: Node) -> str:
         return stage.name
     if isinstance(stage, Sequential):
         return stage.op.name.removeprefix("pd.")
-    return "numpy" if isinstance(stage, Interpreted) else type(stage).__name__.lower()
+    if isinstance(stage, Interpreted):
+        return "numpy"
+    return type(stage).__name__.lower()
 
 
 def _detail(stage: Node, short: Shorten) -> str:
     if isinstance(stage, FusedKernel):
         ops = Counter(node.op.name.removeprefix("pd.") for node in stage.nodes if isinstance(node, Fusible) and node.op)
         work = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
-        rows = f", in rows along {list(stage.space.axes)}" if stage.space.axes else ""
+        if stage.space.axes:
+            rows = f", in rows along {list(stage.space.axes)}"
+        else:
+            rows = ""
         return f"over {_shown(short(stage.shape))}{rows}: {work}"
     if isinstance(stage, Product):
         return " @ ".join(_matrices(operand, short) for operand in (stage.x, stage.y))
     if isinstance(stage, Depthwise):
-        kind = ", the filter's gradient" if stage.gives_filter else ", transposed" if stage.spreads else ""
+        if stage.gives_filter:
+            kind = ", the filter's gradient"
+        elif stage.spreads:
+            kind = ", transposed"
+        else:
+            kind = ""
         return f"{describe(short(stage.x.shape), stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
     if isinstance(stage, Measure):
         return f"finds the sizes {_shown(tuple(stage.symbols))}"
-    return (
-        stage.template.op.name
-        if isinstance(stage, Interpreted | HostControlFlow)
-        else f"over {_shown(short(stage.shape))}"
-    )
+    if isinstance(stage, Interpreted | HostControlFlow):
+        return stage.template.op.name
+    return f"over {_shown(short(stage.shape))}"
 
 
 def _matrices(operand: Operand, short: Shorten) -> str:

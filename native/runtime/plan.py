@@ -46,7 +46,8 @@ class Plan:
     ):
         setting = LaunchContext(segment.sizing.apply(sizes), cpu, threads)
         self.sizes = dict(setting.sizes.symbols)
-        self.size_of, self.cut = setting.size_of, segment.cut
+        self.size_of = setting.size_of
+        self.cut = segment.cut
         size_of = setting.size_of
         made = {buffer: size_of(buffer.size) * buffer.dtype.itemsize for buffer in segment.made}
         need(sum(made.values()) < MAX_BYTES, f"out of memory: the results take {sum(made.values())} bytes")
@@ -74,7 +75,8 @@ class Plan:
             self.starts.append(len(words))
             words += step_words
         self.spare_registers += assembler.registers
-        self.threads, self.scratch = assembler.threads, whole_lines(assembler.scratch)
+        self.threads = assembler.threads
+        self.scratch = whole_lines(assembler.scratch)
         self.arena_bytes = self.planned.layout.size + self.threads * self.scratch
         try:
             self.words = array("q", words + instruction(Op.END))
@@ -111,4 +113,5 @@ class Plan:
 
 
 Pauses = Callable[[Plan, int | None], None]
-_FIXED_REGISTERS, _PAUSED = (0,) * Register.ARENA, int(Status.PAUSED)
+_FIXED_REGISTERS = (0,) * Register.ARENA
+_PAUSED = int(Status.PAUSED)

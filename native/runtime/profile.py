@@ -68,11 +68,15 @@ class Stopwatch:
         """An index past the plan's steps stands for the cut after it, and None for no step."""
         seconds = perf_counter() - self._last
         if index is not None:
-            steps, live_bytes = plan.planned.steps, plan.planned.layout.live_bytes
+            steps = plan.planned.steps
+            live_bytes = plan.planned.layout.live_bytes
             stage = steps[index].stage if index < len(steps) else plan.cut
             assert stage
             peak = max(live_bytes[min(index, len(steps) - 1) :][:1], default=0)
-            shape = tuple(map(plan.size_of, stage.shape)) if index < len(steps) else ()
+            if index < len(steps):
+                shape = tuple(map(plan.size_of, stage.shape))
+            else:
+                shape = ()
             row = self._rows.get(stage) or KernelProfile(
                 name_of(stage), tuple(dict.fromkeys(_sources(stage))), shape, 0, 0
             )

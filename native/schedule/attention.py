@@ -56,7 +56,8 @@ class Region:
 
     def __init__(self, start: Node, uses: Uses, results: Sequence[View]):
         self.shape: Shape = start.shape
-        self.uses, self.results = uses, {view.buffer for view in results}
+        self.uses = uses
+        self.results = {view.buffer for view in results}
         self.members: dict[Node, None] = {}
         self.scores: dict[Buffer, tuple[View, Node]] = {}  # with what writes them
         self.exits: dict[Node, Product] = {}
@@ -84,7 +85,8 @@ class Region:
                     self._add_scores(node.view, maker)
 
     def _is_cheap_to_repeat(self, product: Product) -> bool:
-        x, y = product.x.view.shape, product.y.view.shape
+        x = product.x.view.shape
+        y = product.y.view.shape
         if not _is_plain(product) or (x[-2], y[-1]) != self.shape[-2:] or bounds(x[-1])[1] > MAX_DEPTH:
             return False
         return all(size in (1, whole) for shape in (x, y) for size, whole in zip(shape[:-2], self.shape, strict=False))
@@ -105,7 +107,9 @@ class Region:
         turned = product
         if product.y.view.buffer is scores.buffer:
             turned = replace(product, x=product.y.mT, y=product.x.mT, out=product.out.mT)
-        x, y, out = turned.x.view, turned.y.view, turned.out.view
+        x = turned.x.view
+        y = turned.y.view
+        out = turned.out.view
         if not _is_plain(product) or x not in (scores, scores.mT) or out.shape[-2:] != (x.shape[-2], y.shape[-1]):
             raise NotAttention
         if any(

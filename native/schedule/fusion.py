@@ -35,11 +35,9 @@ class Space(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> "Space":
-        return (
-            Space(_trimmed(node.operands[0].shape), node.axes)
-            if isinstance(node, Reduce)
-            else Space(_trimmed(node.shape))
-        )
+        if isinstance(node, Reduce):
+            return Space(_trimmed(node.operands[0].shape), node.axes)
+        return Space(_trimmed(node.shape))
 
     @property
     def rows(self) -> Shape:
@@ -139,7 +137,8 @@ class _Fusion:
         for node in [node for group in groups if group is not merged for node in group.nodes]:
             self.group[node] = merged
             merged.nodes.append(node)
-        merged.space, merged.level = space, level
+        merged.space = space
+        merged.level = level
         return merged
 
     def sink(self, group: Group) -> None:
@@ -154,7 +153,10 @@ class _Fusion:
             others += (self.group[user] for user in self.users[buffer])
             others += (self.group[writer] for writer in self.writers[buffer] if not isinstance(writer, Store))
         if all(other.level > first.level for other in others):
-            repeated = first.space if not others and _is_worth_repeating(group, first) else None
+            if not others and _is_worth_repeating(group, first):
+                repeated = first.space
+            else:
+                repeated = None
             if space := _united([group, first]) or repeated:
                 self._merge([group, first], space, first.level)
 
@@ -201,7 +203,8 @@ class _Fusion:
 
     def _insert(self, node: Node, group: Group, position: float) -> None:
         group.nodes.append(node)
-        self.group[node], self.position[node] = group, position
+        self.group[node] = group
+        self.position[node] = position
 
     def ordered(self) -> list[Group]:
         """As near to the program's own order as they can be, which keeps lifetimes short."""
@@ -225,7 +228,9 @@ def _united(groups: list[Group]) -> Space | None:
     space = groups[0].space
     for group in groups[1:]:
         space = space and group.space and space.united(group.space)
-    return space if sum(len(group.nodes) for group in groups) <= MAX_FUSED_NODES else None
+    if sum(len(group.nodes) for group in groups) <= MAX_FUSED_NODES:
+        return space
+    return None
 
 
 def _is_worth_repeating(group: Group, user: Group) -> bool:

@@ -33,7 +33,8 @@ class FusedKernel(Node):
     def __init__(self, group: Group, cpu: Cpu):
         assert group.space
         super().__init__(group.space.shape, group.nodes[-1].dtype, [])
-        self.nodes, self.space = group.nodes, group.space
+        self.nodes = group.nodes
+        self.space = group.space
         self.name = ""  # of its function, which other nests may share
         everything = (each for node in self.nodes for each in (*node.operands, node))
         self.accesses: list[Access] = list(dict.fromkeys(node for node in everything if isinstance(node, Access)))
@@ -83,7 +84,8 @@ class FusedKernel(Node):
 
     def _is_at_hand(self, node: Node) -> bool:
         """Whether a few cheap ops on one load give it. The row then takes less of the cache than with a spill."""
-        again, pending = set[Node](), [node]
+        again = set[Node]()
+        pending = [node]
         while pending and len(again) <= CHEAP:
             if (
                 (each := pending.pop()) not in self.spilled
@@ -242,4 +244,6 @@ def even_axis(lengths: Sequence[int], count: int) -> int:
 def stride_range(stride: Dim) -> tuple[float, float]:
     """The strides that the code for a vector loop can take."""
     low, high = bounds(stride)
-    return (low, high) if 0 <= low <= high <= 1 else (-inf, inf)
+    if 0 <= low <= high <= 1:
+        return (low, high)
+    return (-inf, inf)

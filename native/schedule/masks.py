@@ -65,7 +65,9 @@ def _linear(node: Node, shape: Shape) -> Linear | None:
         return Linear(0, 0, int(node.value))
     if isinstance(node, Load) and node.view.buffer.is_positions:
         *batch, down, across = node.view.broadcast(shape).strides
-        return Linear(down, across, node.view.offset) if all(stride == 0 for stride in batch) else None
+        if not all(stride == 0 for stride in batch):
+            return None
+        return Linear(down, across, node.view.offset)
     if isinstance(node, Load) and (sizes := node.view.buffer.contents) is not None and sizes.size == 1:
         return Linear(0, 0, sizes.item())
     if isinstance(node, Compute) and node.op in (pd.add, pd.subtract):
@@ -97,10 +99,13 @@ def _vanishes(region: Region, comparison: Compute, outcome: bool) -> bool:
 
 def _outcome(node: Compute, operands: list[float | None]) -> float | None:
     """None is any finite number."""
-    first, last = operands[0], operands[-1]
+    first = operands[0]
+    last = operands[-1]
     if node.op is pd.where:
         if first is None:
-            return last if operands[1] == last else None
+            if operands[1] == last:
+                return last
+            return None
         return operands[1] if first else last
     if None not in operands and node.op not in (pd.uniform, pd.floor_divide):
         arrays = [np.array(number).astype(x.dtype) for number, x in zip(operands, node.operands, strict=True)]

@@ -28,7 +28,8 @@ def values_to_pass(
     """
     elements = prod(map(typical, space or ()))
     recipes: dict[Node, list[Node] | None] = {}
-    needed, costly = set(wanted), 0
+    needed = set(wanted)
+    costly = 0
     for node in reversed(nodes):
         if node in needed:
             recipes[node] = None

@@ -8,7 +8,10 @@ from .tiling import tile_attention
 
 
 def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
-    nodes = block.nodes if is_tile else tile_attention(block.nodes, block.results)
+    if is_tile:
+        nodes = block.nodes
+    else:
+        nodes = tile_attention(block.nodes, block.results)
     block.nodes = [FusedKernel(group, cpu) if group.space else group.nodes[0] for group in fuse(nodes, block.results)]
     for node in block.nodes:
         if isinstance(node, RegionNode | HostControlFlow):

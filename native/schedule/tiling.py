@@ -22,7 +22,8 @@ from .attention import NotAttention, Region, Uses, softmax_inputs
 from .fusion import live
 from .masks import hidden_from
 
-FIRST_ROW, ROWS = symbol("band.first"), symbol("band.rows")
+FIRST_ROW = symbol("band.first")
+ROWS = symbol("band.rows")
 
 
 def tile_attention(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
@@ -60,7 +61,8 @@ def _tiled(region: Region, nodes: Sequence[Node], uses: Uses) -> list[Node]:
 
 
 def _in_order(before: dict[Node, list[Node]], position: dict[Node, int]) -> list[Node]:
-    sorter, serial = TopologicalSorter(before), {node: index for index, node in enumerate(position)}
+    sorter = TopologicalSorter(before)
+    serial = {node: index for index, node in enumerate(position)}
     sorter.prepare()
     ready: list[tuple[int, int, Node]] = []
     order: list[Node] = []
@@ -76,7 +78,8 @@ class _LoopBuilder:
     """Copies what some exits need into a block that works on one band of one matrix."""
 
     def __init__(self, region: Region, exits: Sequence[Product]):
-        self.region, self.batch = region, region.shape[:-2]
+        self.region = region
+        self.batch = region.shape[:-2]
         self.columns = region.shape[-1]
         if (shift := hidden_from(region)) is not None:
             self.columns = smallest(self.columns, largest(FIRST_ROW + ROWS - 1 + shift, 1))
@@ -126,7 +129,9 @@ class _LoopBuilder:
         )
 
     def _exit(self, exit: Product) -> View:
-        scores, y, out = self._band(exit.x.view.buffer), self._input(exit.y.view), self._matrix(exit.out.view)
+        scores = self._band(exit.x.view.buffer)
+        y = self._input(exit.y.view)
+        out = self._matrix(exit.out.view)
         is_turned = exit.x.view != self.region.scores[exit.x.view.buffer][0]
         accumulates = is_turned or exit.out.view.shape[:-2] != self.batch
         if accumulates:
@@ -134,9 +139,12 @@ class _LoopBuilder:
             self.prologue.append(Store(zeros.shape, exit.dtype, [zeros], exit.out.view, source=exit.source))
             self.inputs.append(exit.out.view)
         if is_turned:
-            scores, y, out = scores.mT, y.narrowed(0, FIRST_ROW, ROWS), out.narrowed(0, 0, self.columns)
+            scores = scores.mT
+            y = y.narrowed(0, FIRST_ROW, ROWS)
+            out = out.narrowed(0, 0, self.columns)
         else:
-            y, out = y.narrowed(0, 0, self.columns), out.narrowed(0, FIRST_ROW, ROWS)
+            y = y.narrowed(0, 0, self.columns)
+            out = out.narrowed(0, FIRST_ROW, ROWS)
         self._multiply(exit, scores, y, out, accumulates=accumulates)
         return out
 
@@ -145,7 +153,8 @@ class _LoopBuilder:
             band = self.bands[scores] = View.new((ROWS, self.columns), scores.dtype)
             _, writer = self.region.scores[scores]
             if isinstance(writer, Product):
-                x, y = self._input(writer.x.view), self._input(writer.y.view)
+                x = self._input(writer.x.view)
+                y = self._input(writer.y.view)
                 self._multiply(writer, x.narrowed(0, FIRST_ROW, ROWS), y.narrowed(1, 0, self.columns), band)
             else:
                 value = self._copy(writer.operands[0])

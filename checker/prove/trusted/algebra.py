@@ -75,7 +75,9 @@ def is_positive(term: Term) -> Term:
         return is_positive(large) + is_zero(large) * is_positive(finite)
     if term.is_integer and _is_positive_at_the_last_index(term):
         return ONE
-    return term if _is_condition(term) else atom(Kind.IS_POSITIVE, term * _unit(term))
+    if _is_condition(term):
+        return term
+    return atom(Kind.IS_POSITIVE, term * _unit(term))
 
 
 def _is_positive_at_the_last_index(term: Term) -> bool:
@@ -91,7 +93,9 @@ def _is_positive_at_the_last_index(term: Term) -> bool:
 
 
 def at_most(a: Term, b: Term) -> Term:
-    return is_positive(b - a + 1) if (b - a).is_integer else 1 - is_positive(a - b)
+    if (b - a).is_integer:
+        return is_positive(b - a + 1)
+    return 1 - is_positive(a - b)
 
 
 def in_range(index: Term, size: Term) -> Term:
@@ -158,7 +162,8 @@ def _multiples(a: Term, b: Term) -> Term:
     """A guess at the whole part of `a / b`, by long division. Any integer term would be right."""
     if b.value is not None:
         return added(Term({monomial: 1}) * (factor // b.value) for monomial, factor in a)
-    (divisor, divisor_factor), whole = b.leading, ZERO
+    divisor, divisor_factor = b.leading
+    whole = ZERO
     for _ in range(MAX_DIVISION_STEPS):
         for monomial, factor in a - whole * b:
             powers = dict(monomial)
@@ -186,10 +191,13 @@ def exp(term: Term) -> Term:
 
 def _exp_of(argument: Term, factor: Rational) -> Term:
     """`exp(factor * argument)`. Roots are written so: `x ** 2.5` is `x * x * exp(log(x)) ** 0.5` for a positive `x`."""
-    inner, whole = argument.atom, round_down(factor)
+    inner = argument.atom
+    whole = round_down(factor)
     if whole and inner is not None and inner.kind is Kind.LOG and is_positive(inner.args[0]) == 1:
         return power(inner.args[0], whole) * _exp_of(argument, factor - whole)
-    return raised(world().intern(Kind.EXP, argument), factor) if factor else ONE
+    if not factor:
+        return ONE
+    return raised(world().intern(Kind.EXP, argument), factor)
 
 
 def log(term: Term) -> Term:
@@ -200,14 +208,18 @@ def log(term: Term) -> Term:
     monomial, factor = term.leading
     exponents = added(each.args[0] * count for each, count in monomial if each.kind is Kind.EXP)
     others = Term({tuple(pair for pair in monomial if pair[0].kind is not Kind.EXP): factor})
-    return atom(Kind.LOG, term) if others == term else power(others, 0) * exponents + log(others)
+    if others == term:
+        return atom(Kind.LOG, term)
+    return power(others, 0) * exponents + log(others)
 
 
 def odd(kind: Kind, term: Term) -> Term:
     """`sin` or `erf`."""
     if term == 0:
         return ZERO
-    return atom(kind, term) if term.leading[1] > 0 else -atom(kind, -term)
+    if term.leading[1] > 0:
+        return atom(kind, term)
+    return -atom(kind, -term)
 
 
 def cos(term: Term) -> Term:
@@ -220,7 +232,9 @@ def alias(term: Term) -> Term:
     """The same value, kept in one piece. A term that picks between cases would multiply with each use."""
     is_plain = len(term.coefficients) <= 1 or infinite_part(term)[0] != 0 or _is_condition(term)
     is_formula = term.is_integer and not any(each.is_bracket for each in term.atoms)
-    return term if is_plain or is_formula else atom(Kind.ALIAS, term)
+    if is_plain or is_formula:
+        return term
+    return atom(Kind.ALIAS, term)
 
 
 # Binders
@@ -228,7 +242,8 @@ def alias(term: Term) -> Term:
 
 def _closed(kind: Kind, variables: Sequence[Atom], body: Term, *args: Term, label: Label = ("", "")) -> Term:
     """The variables are renamed by how deep the body's own binders nest, so that equal sums get equal forms."""
-    taken, level = (body.variables - set(variables)).union(*(term.variables for term in args)), body.height
+    taken = (body.variables - set(variables)).union(*(term.variables for term in args))
+    level = body.height
     names: list[Atom] = []
     for old in variables:
         while (new := variable(old.range, f"k{level}")) in taken:
@@ -246,7 +261,9 @@ def pinned(over: Atom, monomial: Monomial, avoiding: Sequence[Atom] = ()) -> Ter
     for equation in _with_consequences([each for each in zeros if each.is_integer], over):
         if (linear := equation.linear_in(over)) and linear[1].variables.isdisjoint(avoiding):
             solutions.append((abs(linear[0]) != 1, quotient(-linear[1], as_term(linear[0]))))
-    return min(solutions, key=lambda solution: solution[0])[1] if solutions else None
+    if not solutions:
+        return None
+    return min(solutions, key=lambda solution: solution[0])[1]
 
 
 def _with_consequences(zeros: list[Term], over: Atom) -> list[Term]:
@@ -254,7 +271,10 @@ def _with_consequences(zeros: list[Term], over: Atom) -> list[Term]:
     known: dict[Atom, Term] = {}
     for equation in zeros:  # which grows
         for each in equation.atoms:
-            linear = equation.linear_in(each) if each.kind is Kind.QUOTIENT and each not in known else None
+            if each.kind is Kind.QUOTIENT and each not in known:
+                linear = equation.linear_in(each)
+            else:
+                linear = None
             if linear and abs(linear[0]) == 1 and over in each.variables and over not in linear[1].variables:
                 known[each] = -linear[0] * linear[1]
                 groups = [other.by_power(each) for other in zeros if other is not equation]
@@ -328,7 +348,8 @@ class _Rewriter:
     """Makes a term again from its leaves, with terms in place of some variables."""
 
     def __init__(self, mapping: Mapping[Atom, Term], *, everywhere: bool):
-        self.mapping, self.everywhere = mapping, everywhere
+        self.mapping = mapping
+        self.everywhere = everywhere
         self.done: dict[tuple[Atom, Rational], Term] = {}
 
     def reaches(self, variables: frozenset[Atom]) -> bool:
@@ -345,7 +366,10 @@ class _Rewriter:
         changed: list[Term] = []
         for pair in sorted(monomial, key=lambda pair: not pair[0].is_bracket):  # a bracket may save the other work
             if pair not in self.done:
-                self.done[pair] = self.factor(*pair) if self.reaches(pair[0].variables) else Term({(pair,): 1})
+                if self.reaches(pair[0].variables):
+                    self.done[pair] = self.factor(*pair)
+                else:
+                    self.done[pair] = Term({(pair,): 1})
             if self.done[pair] == 0:
                 return ZERO
             if self.done[pair].coefficients == {(pair,): 1}:
@@ -363,7 +387,9 @@ class _Rewriter:
             self.done[base, 1] = self.atom(base)
         value = self.done[base, 1]
         if base.kind is Kind.COS and exponent >= 2:
-            return self.factor(base, exponent - 2) * self.cos_squared(base) if exponent > 2 else self.cos_squared(base)
+            if exponent > 2:
+                return self.factor(base, exponent - 2) * self.cos_squared(base)
+            return self.cos_squared(base)
         return power(value, int(exponent))
 
     def cos_squared(self, base: Atom) -> Term:
@@ -379,7 +405,9 @@ class _Rewriter:
         if old.bound:
             return self.binder(old)
         args = list(map(self, old.args))
-        return _FUNCTIONS[old.kind](*args) if old.kind in _FUNCTIONS else atom(old.kind, *args, label=old.label)
+        if old.kind in _FUNCTIONS:
+            return _FUNCTIONS[old.kind](*args)
+        return atom(old.kind, *args, label=old.label)
 
     def binder(self, old: Atom) -> Term:
         mapping = {each: term for each, term in self.mapping.items() if each in old.variables}

@@ -13,7 +13,8 @@ class Derivative:
     """With respect to the element `name[index]`. That of `sum over k of x[k] ** 2` by `x[j]` is `2 * x[j]`."""
 
     def __init__(self, name: str, index: Sequence[Term]):
-        self.name, self.index = name, index
+        self.name = name
+        self.index = index
         self.done: dict[Atom, Term] = {}
 
     def __call__(self, term: Term) -> Term:
@@ -31,13 +32,16 @@ class Derivative:
         if x.is_integer or x.kind in (Kind.PI, Kind.INFINITY):
             return ZERO
         if x.kind is Kind.ELEMENT:
-            return same_index(x.args, self.index) if x.label[0] == self.name else ZERO
+            if x.label[0] == self.name:
+                return same_index(x.args, self.index)
+            return ZERO
         if x.kind is Kind.SUM:
             over = variable(x.bound[0].range)
             return total(over, self(substituted(x.args[0], {x.bound[0]: over.term})))
         if x.kind is Kind.MATRIX:
             return matrix_calculus.derivative(x, self)
-        a, da = x.args[0], self(x.args[0])
+        a = x.args[0]
+        da = self(x.args[0])
         match x.kind:
             case Kind.GROUP:
                 return da
@@ -68,7 +72,9 @@ class Derivative:
 
 
 def _slope(base: Atom, exponent: Rational) -> Term:
-    return ONE if exponent == 1 else exponent * raised(base, exponent - 1)
+    if exponent == 1:
+        return ONE
+    return exponent * raised(base, exponent - 1)
 
 
 def root_of_pi(exponent: int) -> Term:

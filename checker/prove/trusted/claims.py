@@ -156,7 +156,8 @@ class Case:
             self.show_same_shape(first, second, what)
             self.demand(_all_needs(second))
             with _anywhere(first, "o") as index:
-                a, b = first[index], second[index]
+                a = first[index]
+                b = second[index]
                 facts = [need for need in (*self.given, *a.needs, *b.needs) if need.role is not Role.KINK]
                 self.show(a.term - b.term, facts, f"{what} was not shown to be the same in both", index)
 
@@ -251,11 +252,14 @@ def prove_gradient(forward: DecodedFunction, gradient: DecodedFunction, listener
 
 class _GradientCase:
     def __init__(self, case: Case, forward: DecodedFunction, gradient: DecodedFunction):
-        self.case, self.forward, self.gradient = case, forward, gradient
+        self.case = case
+        self.forward = forward
+        self.gradient = gradient
         case.moving = set(gradient.signature.gradients.values())
 
     def prove(self) -> None:
-        case, signature = self.case, self.gradient.signature
+        case = self.case
+        signature = self.gradient.signature
         if (run := case.start(self.forward)) is None:
             return
         self.checks = run.checks
@@ -291,7 +295,8 @@ class _GradientCase:
 
     def by_rows(self, general: Run, cotangents: Sequence[SymbolicTensor], at_zero: Run) -> None:
         """The gradients are 0 where the cotangents are, and their linear part is the Jacobian, entry by entry."""
-        case, gradients = self.case, self.gradient.signature.gradients
+        case = self.case
+        gradients = self.gradient.signature.gradients
         for place, name in gradients.items():
             case.demand(_all_needs(at_zero.outputs[place]))
             with _anywhere(self.named[name], "j") as j:

@@ -91,13 +91,15 @@ def same_gradients(body: FuncOp, op: FuncOp) -> bool:
         for each in analysis.operations:
             recipe = (each.name, *sorted(each.properties.items()), *each.regions, *(number[x] for x in each.operands))
             for result in each.results:
-                origin, sizes = (recipe, result.index), analysis.tensors[result].elements
+                origin = (recipe, result.index)
+                sizes = analysis.tensors[result].elements
                 if is_exact and sizes is not None and not depends_on_data(*sizes.flat):  # however they were worked out
                     origin = tuple(sizes.flat)
                 number[result] = numbers.setdefault((origin, result.type), len(numbers))
         return [number[analysis.outputs[place].value] for place in analysis.signature.gradients]
 
-    first, second = Analysis(body), Analysis(op)
+    first = Analysis(body)
+    second = Analysis(op)
     refuses_no_more = second.signature.requirements.keys() <= first.facts.requirements.keys()
     return refuses_no_more and numbered(first) == numbered(second)
 
@@ -121,7 +123,8 @@ def _need_no_arithmetic_on_infinities(steps: Sequence[Step]) -> None:
     not_finite: set[Tensor] = set()
     verdicts: set[Tensor] = set()  # conditions and indices that follow from values that may not be finite
     for call, results in steps:
-        op, takes_one = call.op, any(x in not_finite for x in call.tensors())
+        op = call.op
+        takes_one = any(x in not_finite for x in call.tensors())
         numbers = [item for value in call.args.values() for item in _items(value) if isinstance(item, float)]
         takes_a_verdict = any(x in verdicts for x in call.tensors())
         if op.has(ReadsShapeOnly):
@@ -170,7 +173,10 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
     }
     requirements = {r: why for r, why in requirements.items() if not r.proven and symbols(r.left, r.right) <= known}
     hidden = sorted(known - {str(dim) for argument in arguments.values() for dim in argument.shape})
-    carrier = [Argument("other_sizes", tuple(map(symbol, hidden)), BOOL)] if hidden else []
+    if hidden:
+        carrier = [Argument("other_sizes", tuple(map(symbol, hidden)), BOOL)]
+    else:
+        carrier = []
 
     def rebuilt(value: object, inputs: Mapping[Tensor, Tensor]) -> object:
         if isinstance(value, list | tuple):
@@ -179,7 +185,9 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
             return current().run(value.source)[0]
         if type(value) is Tensor:
             return inputs[value]
-        return plain(value) if isinstance(value, Expr) else value
+        if not isinstance(value, Expr):
+            return value
+        return plain(value)
 
     def program(run: Callable[[Call], Expansion]) -> ModuleOp | None:
         with Tracer(Signature([*arguments.values(), *carrier], dict(requirements))) as tracer:
@@ -196,4 +204,6 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
 
 
 def _items(value: object) -> Sequence[object]:
-    return value if type(value) is tuple else [value]
+    if type(value) is tuple:
+        return value
+    return [value]

@@ -28,7 +28,9 @@ def each(function: Callable[..., Value], *operands: SymbolicTensor) -> Result:
 def compared(condition: Callable[[Term, Term], Term], x: Value, y: Value) -> Value:
     difference = x.term - y.term
     result = Value(condition(x.term, y.term), sign=Sign.NOT_NEGATIVE).after(x, y)
-    return result if difference.is_integer else result.needing(Role.KINK, difference)
+    if difference.is_integer:
+        return result
+    return result.needing(Role.KINK, difference)
 
 
 def below(x: Value, y: Value) -> Value:
@@ -65,7 +67,10 @@ def positive(x: Value) -> Value:
 
 
 def inverse(x: Value) -> Value:
-    x = positive(x) if x.sign is Sign.POSITIVE else x.needing(Role.DOMAIN, 1 - is_zero(x.term))
+    if x.sign is Sign.POSITIVE:
+        x = positive(x)
+    else:
+        x = x.needing(Role.DOMAIN, 1 - is_zero(x.term))
     return computed(power(x.term, -1), x, sign=x.sign)
 
 
@@ -164,7 +169,9 @@ def floor_divide(x: SymbolicTensor, y: SymbolicTensor) -> Result:
 def where(condition: SymbolicTensor, x: SymbolicTensor, y: SymbolicTensor) -> Result:
     def element(index: Index) -> Value:
         value = chosen(stretched(condition, index), lambda: stretched(x, index), lambda: stretched(y, index))
-        return value if x.dtype in FLOATS else in_one_piece(value)
+        if x.dtype in FLOATS:
+            return value
+        return in_one_piece(value)
 
     return Result(broadcast_shapes(condition.shape, x.shape, y.shape), element)
 

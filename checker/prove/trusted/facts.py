@@ -77,4 +77,6 @@ def _instances(fact: Need, atoms: Sequence[Atom]) -> Iterator[tuple[Term, ...]]:
 
 
 def _index(element: Atom) -> Sequence[Term]:
-    return element.args[1:] if element.kind is Kind.MATRIX else element.args
+    if element.kind is Kind.MATRIX:
+        return element.args[1:]
+    return element.args

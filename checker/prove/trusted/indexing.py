@@ -67,7 +67,8 @@ def put_along_axis(
         raise Undecided(f'it has no meaning here with reduce="{reduce}"')
     _require_within(indices, arr, axis)
     require_shape(values.shape, indices.shape)
-    size, along = arr.shape[axis], (indices.shape[axis],)
+    size = arr.shape[axis]
+    along = (indices.shape[axis],)
 
     def element(i: Index) -> Value:
         def lands(k: Index) -> Term:
@@ -98,7 +99,8 @@ def argsort(x: SymbolicTensor, axis: int, descending: bool, stable: bool) -> lis
     """Some order, which depends only on the row, and changes only where two of its elements cross."""
 
     def order(index: Index) -> Value:
-        over, other = variable(x.shape[axis]), variable(x.shape[axis])
+        over = variable(x.shape[axis])
+        other = variable(x.shape[axis])
         element, rival = (x[replaced(index, axis, each.term)] for each in (over, other))
         place = choice(f"argsort {descending}", [over], element.term, 0, index[axis])
         return Value(place, for_all([over, other], compared(at_most, element, rival).needs))

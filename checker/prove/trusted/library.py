@@ -65,7 +65,8 @@ def _solution(x: SymbolicTensor, y: SymbolicTensor, checks: Sequence[Need]) -> R
     require(equal(_side(x), y.shape[-2]))
 
     def element(index: Index) -> Value:
-        batch, (row, column) = index[:-2], index[-2:]
+        batch = index[:-2]
+        row, column = index[-2:]
         a = _matrix(x, batch)
         return total((a.rows,), lambda k: Value(a("inverse", row, *k)) * stretched(y, (*batch, *k, column)))
 
@@ -86,7 +87,8 @@ def triangular_solve(x: SymbolicTensor, y: SymbolicTensor, upper: bool, unitrian
             return masked(is_positive(beyond), lambda: x[*batch, i, j]) + exact(is_zero(beyond))
         return masked(at_most(ZERO, beyond), lambda: x[*batch, i, j])
 
-    triangle, diagonal = _with_entries(x, entry), (*x.shape[:-2], _side(x))
+    triangle = _with_entries(x, entry)
+    diagonal = (*x.shape[:-2], _side(x))
     checks = _provided(diagonal, lambda i: 1 - is_zero(triangle[*i, i[-1]].term), "has no 0 on its diagonal")
     return _solution(triangle, y, checks)
 
@@ -112,8 +114,10 @@ def _elements_of(function: str, x: SymbolicTensor, *shape: Term) -> Result:
 
 @meaning(pd.cholesky)
 def cholesky(x: SymbolicTensor) -> Result:
-    side, x = _side(x), _symmetric(x)
-    factor, values = _elements_of("cholesky", x, side, side), _elements_of("eigenvalues", x, side)
+    side = _side(x)
+    x = _symmetric(x)
+    factor = _elements_of("cholesky", x, side, side)
+    values = _elements_of("eigenvalues", x, side)
     is_definite = _provided(values.shape, lambda i: is_positive(values.element(i).term), "is positive definite")
 
     def has_positive_diagonal(index: Index) -> Value:
@@ -124,7 +128,8 @@ def cholesky(x: SymbolicTensor) -> Result:
 
 @meaning(pd.eigh)
 def eigh(x: SymbolicTensor) -> list[Result]:
-    side, x = _side(x), _symmetric(x)
+    side = _side(x)
+    x = _symmetric(x)
     distinct = _are_distinct(x.shape[:-2], side, lambda batch, k: _matrix(x, batch)("eigenvalues", k), "eigenvalues")
     values = _elements_of("eigenvalues", x, side)._replace(checks=(*_is_finite(x), *distinct))
     return [values, _elements_of("eigenvectors", x, side, side)]
@@ -132,11 +137,13 @@ def eigh(x: SymbolicTensor) -> list[Result]:
 
 @meaning(pd.svd)
 def svd(x: SymbolicTensor, full_matrices: bool) -> list[Result]:
-    batch, (rows, columns) = x.shape[:-2], x.shape[-2:]
+    batch = x.shape[:-2]
+    rows, columns = x.shape[-2:]
     if full_matrices and not equal(rows, columns):
         raise Undecided("the vectors that full_matrices adds are not determined")
     count = smaller(rows, columns)
-    values, right = _elements_of("singular values", x, count), _elements_of("right vectors", x, columns, count)
+    values = _elements_of("singular values", x, count)
+    right = _elements_of("right vectors", x, columns, count)
     checks = (
         *_is_finite(x),
         *_provided(values.shape, lambda index: is_positive(values.element(index).term), "has full rank"),
@@ -156,8 +163,10 @@ def fft(real: SymbolicTensor, imag: SymbolicTensor, axis: int) -> list[Result]:
 
     def turned(by_cosine: SymbolicTensor, by_sine: SymbolicTensor, direction: Term) -> Result:
         def summand(index: Index, k: Term) -> Value:
-            angle, place = 2 * root_of_pi(2) * index[axis] * k * power(count, -1), replaced(index, axis, k)
-            cosine, sine = Value(algebra.cos(angle)), Value(direction * algebra.odd(Kind.SIN, angle))
+            angle = 2 * root_of_pi(2) * index[axis] * k * power(count, -1)
+            place = replaced(index, axis, k)
+            cosine = Value(algebra.cos(angle))
+            sine = Value(direction * algebra.odd(Kind.SIN, angle))
             return cosine * by_cosine[place] + sine * by_sine[place]
 
         return Result(real.shape, lambda index: total((count,), lambda k: summand(index, *k)))

@@ -70,13 +70,16 @@ def _through(step: SymbolicStep, group: Sequence[str], source: SymbolicTensor, s
     if step.op is pd.reshape:  # a bijection, which solving equations would be slow to invert
         yield spot._replace(place=reshaped(spot.place, source.shape, out.shape))
         return
-    here, there = source.variables("from"), out.variables("to")
+    here = source.variables("from")
+    there = out.variables("to")
     unit = SymbolicTensor(source.shape, source.dtype, lambda index: Value(same_index(index, index_of(here))))
 
     def probe(value: SymbolicTensor | list[SymbolicTensor]) -> object:
         if isinstance(value, list):
             return list(map(probe, value))
-        return unit if value is source else filled(value.shape, value.dtype)
+        if value is source:
+            return unit
+        return filled(value.shape, value.dtype)
 
     args = step.args | {name: probe(step.args[name]) for name in group}
     response = apply(step.op, args)[0].element(index_of(there)).term

@@ -40,7 +40,8 @@ def summed(size: Term, body: Callable[[Term], Term]) -> Term:
 
 def derivative(x: Atom, of_term: Callable[[Term], Term]) -> Term:
     """Of an element of a function of a matrix, given how to take that of the matrix's entries."""
-    (row, column), (entry, *index) = x.bound, x.args
+    row, column = x.bound
+    entry, *index = x.args
     a = Matrix(row.range, column.range, lambda i, j: substituted(entry, {row: i, column: j}))
     return _DERIVATIVES[x.label[0]](a, a._replace(entry=lambda i, j: of_term(a.entry(i, j))), *index)
 
@@ -98,7 +99,8 @@ def _singular_vectors(own: str, other: str) -> Callable[[Matrix, Matrix, Term, T
             return da.between(lambda i: a(own, i, m), lambda j: a(other, j, n))
 
         def toward(m: Term) -> Term:
-            mine, its = a("singular values", k), a("singular values", m)
+            mine = a("singular values", k)
+            its = a("singular values", m)
             turning = (mine * coupling(m, k) + its * coupling(k, m)) * power(mine * mine - its * its, -1)
             return turning - coupling(m, k) * power(mine, -1)
 

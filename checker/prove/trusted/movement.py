@@ -37,7 +37,9 @@ def unflattened(flat: Term, shape: Shape) -> Index:
         above = quotient(flat, size)
         places.append(flat - above * size)
         flat = above
-    return (flat, *reversed(places)) if shape else ()
+    if shape:
+        return (flat, *reversed(places))
+    return ()
 
 
 def reshaped(index: Index, old: Shape, new: Shape) -> Index:
@@ -55,7 +57,9 @@ def checked_sizes(shape: Shape) -> Shape:
 
 def listed(values: Sequence[Value], place: Term) -> Value:
     if place.value is not None:
-        return values[int(place.value)] if 0 <= place.value < len(values) else exact(0)
+        if 0 <= place.value < len(values):
+            return values[int(place.value)]
+        return exact(0)
     return Value(added(is_zero(place - at) * value.term for at, value in enumerate(values))).after(*values)
 
 
@@ -72,7 +76,8 @@ def full(shape: Shape, value: float, dtype: DType, constant: Constants) -> Resul
 def assign_value(shape: Ints, values: Sequence[float], dtype: DType, constant: Constants) -> Result:
     if len(values) > MAX_LISTED:
         raise Undecided(f"it has more than {MAX_LISTED} elements")
-    sizes, elements = tuple(map(as_term, shape)), [constant(value, dtype) for value in values]
+    sizes = tuple(map(as_term, shape))
+    elements = [constant(value, dtype) for value in values]
     return Result(sizes, lambda index: listed(elements, flattened(index, sizes)))
 
 
@@ -85,7 +90,10 @@ def shape(input: SymbolicTensor) -> Result:
 @meaning(pd.arange)
 def arange(start: object, end: SymbolicTensor | int) -> Result:
     """In core form it counts from 0."""
-    count = end[(ZERO,) * end.rank] if isinstance(end, SymbolicTensor) else exact(end)
+    if isinstance(end, SymbolicTensor):
+        count = end[(ZERO,) * end.rank]
+    else:
+        count = exact(end)
     return Result((larger(settled(count.term), ZERO),), lambda index: Value(index[0]), count.needs)
 
 
@@ -105,12 +113,14 @@ def uniform(shape: Shape, dtype: DType, seed: object) -> Result:
 
 @meaning(pd.reshape, linear=[["x"]])
 def reshape(x: SymbolicTensor, shape: Shape) -> Result:
-    size, sizes = multiplied(x.shape), list(shape)
+    size = multiplied(x.shape)
+    sizes = list(shape)
     if multiplied(shape) != size and not holds(is_zero(size)):  # 0 copies a dim, unless there are no elements
         sizes = [x.shape[axis] if axis < x.rank and equal(dim, ZERO) else dim for axis, dim in enumerate(shape)]
     for axis, dim in enumerate(sizes):
         if equal(dim, -ONE):  # it takes what the others leave; those that `x` has too are cancelled first
-            mine, others = list(x.shape), list(checked_sizes(replaced(sizes, axis)))
+            mine = list(x.shape)
+            others = list(checked_sizes(replaced(sizes, axis)))
             for common in replaced(sizes, axis):
                 if common in mine:
                     mine.remove(common)
@@ -159,14 +169,18 @@ def concat(x: Sequence[SymbolicTensor], axis: int) -> Result:
 @meaning(pd.strided_slice, linear=[["x"]])
 def strided_slice(x: SymbolicTensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Result:
     """As Python slices a list."""
-    (axis,), (step,) = axes, strides
+    (axis,) = axes
+    (step,) = strides
     size = x.shape[axis]
     low, high = (ZERO, size) if step > 0 else (-ONE, size - 1)
 
     def clamped(bound: Term) -> Term:
-        return larger(bound + size, low) if holds(is_positive(-bound)) else smaller(bound, high)
+        if holds(is_positive(-bound)):
+            return larger(bound + size, low)
+        return smaller(bound, high)
 
-    first, last = clamped(starts[0]), clamped(ends[0])
+    first = clamped(starts[0])
+    last = clamped(ends[0])
     span = larger(last - first if step > 0 else first - last, ZERO)
     shape = replaced(x.shape, axis, quotient(span + abs(step) - 1, as_term(abs(step))))
     return Result(shape, lambda index: x[replaced(index, axis, first + index[axis] * step)])
@@ -176,7 +190,10 @@ class _Windows:
     """Where the windows of `unfold` and `fold` lie in an image."""
 
     def __init__(self, image: Shape, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints):
-        self.kernel, self.strides, self.paddings, self.dilations = kernel_sizes, strides, paddings, dilations
+        self.kernel = kernel_sizes
+        self.strides = strides
+        self.paddings = paddings
+        self.dilations = dilations
         room = (image[a] + paddings[a] + paddings[a + 2] - dilations[a] * (kernel_sizes[a] - 1) - 1 for a in (0, 1))
         self.counts = checked_sizes(
             tuple(quotient(spare, as_term(step)) + 1 for spare, step in zip(room, strides, strict=True))

@@ -41,7 +41,9 @@ class DecodedFunction:
     """Decoded once, for all cases of its sizes."""
 
     def __init__(self, func: FuncOp):
-        self.arguments, self.outputs, self.signature = func.args, returned(func).operands, Signature.read(func)
+        self.arguments = func.args
+        self.outputs = returned(func).operands
+        self.signature = Signature.read(func)
         for operation in list(func.body.ops)[:-1]:
             if not isinstance(operation, PdOperation) or operation.SCHEMA not in MEANINGS:
                 raise Undecided(f"it needs {operation.name}, which has no meaning in the prover")
@@ -56,7 +58,10 @@ class DecodedFunction:
                 _need_core_form(call)
             operands = {name: x for name, x in operation.arguments().items() if isinstance(x, SSAValue | list)}
             location = operation.location
-            origin = location.desc.data.partition("#")[0] if isinstance(location, NameLoc) else operation.name
+            if isinstance(location, NameLoc):
+                origin = location.desc.data.partition("#")[0]
+            else:
+                origin = operation.name
             self.instructions.append(Instruction(call.op, origin, call.args | operands, operation.results))
 
 
@@ -124,7 +129,8 @@ class Machine:
         return Run(steps, [tensors[value] for value in function.outputs])
 
     def _step(self, instruction: Instruction, tensors: dict[SSAValue, SymbolicTensor]) -> SymbolicStep:
-        op, checks = instruction.op, list[Need]()
+        op = instruction.op
+        checks = list[Need]()
         dtypes = [read_type(value.type)[1] for value in instruction.results]
         available = {"dtype": dtypes[0], "constant": self.constant}
         args = {
@@ -146,13 +152,17 @@ class Machine:
 
 def apply(op: Schema, args: dict[str, Any]) -> list[Result]:
     results = MEANINGS[op](args)
-    return results if isinstance(results, list) else [results]
+    if isinstance(results, list):
+        return results
+    return [results]
 
 
 def _key(value: object) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))
-    return value if isinstance(value, SymbolicTensor | Term) else repr(value)
+    if isinstance(value, SymbolicTensor | Term):
+        return value
+    return repr(value)
 
 
 def _argument(param: Param, value: Any, tensors: dict[SSAValue, SymbolicTensor], checks: list[Need]) -> object:
@@ -160,7 +170,9 @@ def _argument(param: Param, value: Any, tensors: dict[SSAValue, SymbolicTensor],
     if isinstance(value, list):
         return [tensors[each] for each in value]
     if param.kind not in (SIZES, SHAPE_OF):
-        return tensors[value] if isinstance(value, SSAValue) else value
+        if not isinstance(value, SSAValue):
+            return value
+        return tensors[value]
     if not isinstance(value, SSAValue):
         return tuple(map(as_term, value))
     vector = tensors[value]
@@ -173,7 +185,9 @@ def _argument(param: Param, value: Any, tensors: dict[SSAValue, SymbolicTensor],
 
 
 def _blamed(need: Need, origin: str) -> Need:
-    return need if need.op else need._replace(op=origin)
+    if need.op:
+        return need
+    return need._replace(op=origin)
 
 
 def _finished(result: Result, dtype: DType, origin: str) -> SymbolicTensor:
@@ -236,7 +250,8 @@ def admit(signature: Signature, inputs: Sequence[SymbolicTensor]) -> None:
 
 def _require(signature: Signature, symbols: dict[str, Term]) -> None:
     for left, relation, right in signature.requirements:
-        a, b = from_dim(left, symbols), from_dim(right, symbols)
+        a = from_dim(left, symbols)
+        b = from_dim(right, symbols)
         if relation == "~":
             broadcast(a, b)
         else:

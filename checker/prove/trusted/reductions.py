@@ -89,7 +89,9 @@ def cumsum(x: SymbolicTensor, axis: int) -> Result:
 @meaning(pd.matmul, linear=[["x"], ["y"]])
 def matmul(x: SymbolicTensor, y: SymbolicTensor, transpose_x: bool, transpose_y: bool) -> Result:
     def ordered(first: Term, second: Term, transposed: bool) -> Index:
-        return (second, first) if transposed else (first, second)
+        if transposed:
+            return (second, first)
+        return (first, second)
 
     rows, inner = ordered(x.shape[-2], x.shape[-1], transpose_x)
     also_inner, columns = ordered(y.shape[-2], y.shape[-1], transpose_y)

@@ -17,7 +17,8 @@ class Split(Exception):
     """Either the condition holds, and then so does the `solved` equation, or it does not."""
 
     def __init__(self, condition: Term, solved: tuple[Atom, Term] | None = None):
-        self.condition, self.solved = condition, solved
+        self.condition = condition
+        self.solved = solved
 
 
 class Rejected(Exception):
@@ -32,7 +33,8 @@ def for_each_case(prove: Callable[[Sequence[Term]], None], case: Sequence[Term] 
         with world().supposing():
             return prove(case)
     except Split as split:
-        condition, solved = split.condition, split.solved
+        condition = split.condition
+        solved = split.solved
     with world().supposing(condition):
         if solved:
             learn(*solved)

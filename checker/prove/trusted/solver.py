@@ -23,7 +23,8 @@ MAX_SECONDS = 5  # for one question, since some of z3's algorithms do not count 
 
 class Solver:
     def __init__(self, deadline: float):
-        self._deadline, self._context = deadline, z3.Context()
+        self._deadline = deadline
+        self._context = z3.Context()
         self._pending = ["(set-option :smt.arith.nl.nra false)"]
         self._counter = count()
         # A `pop` takes back declarations too.
@@ -36,7 +37,8 @@ class Solver:
 
     def pop(self) -> None:
         self._pending.append("(pop)")
-        self._names, self._axioms = self._names.parents, self._axioms.parents
+        self._names = self._names.parents
+        self._axioms = self._axioms.parents
 
     def add(self, formula: str, terms: Iterable[Term]) -> None:
         """Asserts a formula about terms, and with it that their variables are in range."""
@@ -58,13 +60,14 @@ class Solver:
         self.push()
         self.add("true", terms)
         names = list(map(self.name, terms))
-        texts = (
-            [self._send(f"(eval {name} :completion true)") for name in names]
-            if self._send(self._check()) == "sat"
-            else None
-        )
+        if self._send(self._check()) == "sat":
+            texts = [self._send(f"(eval {name} :completion true)") for name in names]
+        else:
+            texts = None
         self.pop()
-        return None if texts is None else list(map(_read_number, texts))
+        if texts is None:
+            return None
+        return list(map(_read_number, texts))
 
     def _check(self) -> str:
         milliseconds = max(1, int(1000 * min(MAX_SECONDS, self._deadline - time.monotonic())))
@@ -72,7 +75,8 @@ class Solver:
         return f"{limits} (check-sat) (set-option :rlimit 0) (set-option :timeout 0)"
 
     def _send(self, command: str) -> str:
-        script, self._pending = "\n".join([*self._pending, command]), []
+        script = "\n".join([*self._pending, command])
+        self._pending = []
         try:
             return z3.Z3_eval_smtlib2_string(self._context.ref(), script).strip()
         except z3.Z3Exception as error:  # what it holds can no longer be trusted
@@ -94,13 +98,17 @@ class Solver:
         return self._names[term]
 
     def _real(self, term: Term) -> str:
-        return f"(to_real {self.name(term)})" if term.is_integer else self.name(term)
+        if term.is_integer:
+            return f"(to_real {self.name(term)})"
+        return self.name(term)
 
     def _monomial(self, monomial: Monomial, factor: Rational, sort: str) -> str:
         product = self._product(tuple(pair for pair in monomial if not pair[0].is_bracket), sort)
         value = f"(* {_number(factor, sort)} {product})"
         tests = [self.test(atom) for atom, _ in monomial if atom.is_bracket]
-        return f"(ite (and true {' '.join(tests)}) {value} {_number(0, sort)})" if tests else value
+        if not tests:
+            return value
+        return f"(ite (and true {' '.join(tests)}) {value} {_number(0, sort)})"
 
     def _product(self, monomial: Monomial, sort: str) -> str:
         """Integers are multiplied. Of a long product of reals z3 is told only the sign, which keeps it quick."""
@@ -111,7 +119,9 @@ class Solver:
                 for _ in range(max(int(power), 1))
             )
             product = f"(* 1 {' '.join(factors)})" if monomial else "1"
-            return product if sort == "Int" else f"(to_real {product})"
+            if sort == "Int":
+                return product
+            return f"(to_real {product})"
         powers = [power for _, power in monomial]
         if powers == [2] or (len(powers) <= 2 and set(powers) <= {1, -1}):
             factors = (self._real_factor(atom, power) for atom, power in monomial for _ in range(abs(int(power))))
@@ -123,8 +133,13 @@ class Solver:
         return f"(ite (or false {zeros}) 0.0 (ite (xor false false {signs}) (- {size}) {size}))"
 
     def _real_factor(self, atom: Atom, power: Rational) -> str:
-        x = f"(to_real {self._atom(atom)})" if atom.is_integer else self._atom(atom)
-        return x if power > 0 else f"(ite (= {x} 0.0) 0.0 (/ 1.0 {x}))"
+        if atom.is_integer:
+            x = f"(to_real {self._atom(atom)})"
+        else:
+            x = self._atom(atom)
+        if power > 0:
+            return x
+        return f"(ite (= {x} 0.0) 0.0 (/ 1.0 {x}))"
 
     def _declared(self, key: str, takes: Sequence[str], sort: str) -> str:
         if key not in self._names:
@@ -137,7 +152,9 @@ class Solver:
         if atom.bound or not atom.args or atom.kind is Kind.INDEX:
             return self._declared(str(atom.serial), [], sort)
         if atom.kind in (Kind.GROUP, Kind.ALIAS):
-            return self.name(atom.args[0]) if atom.is_integer else self._real(atom.args[0])
+            if atom.is_integer:
+                return self.name(atom.args[0])
+            return self._real(atom.args[0])
         takes_integers = atom.kind in (Kind.ELEMENT, Kind.QUOTIENT)
         args = list(map(self.name if takes_integers else self._real, atom.args))
         takes = ["Int" if takes_integers else "Real"] * len(args)
@@ -159,7 +176,9 @@ class Solver:
                 return f"(<= {_number(int(limits.min), 'Int')} {x} {limits.max})"
             case Kind.QUOTIENT:
                 a, b = atom.args
-                rest, a, b = self.name(a - b * atom.term), self.name(a), self.name(b)
+                rest = self.name(a - b * atom.term)
+                a = self.name(a)
+                b = self.name(b)
                 upward = f"(and (< (- 1) {rest} {b}) (= (>= {x} 0) (>= {a} 0)))"
                 return f"(ite (> {b} 0) {upward} (ite (< {b} 0) (< {b} {rest} 1) (= {x} 0)))"
             case Kind.FLOOR:
@@ -177,11 +196,14 @@ class Solver:
             case Kind.PI:
                 return f"(< 3.0 {x} 4.0)"
             case Kind.SUM:
-                size, body = self.name(atom.bound[0].range), atom.args[0]
+                size = self.name(atom.bound[0].range)
+                body = atom.args[0]
                 axiom = f"(=> (= {size} 0) (= {x} 0))"
                 if _is_positive(body):
                     axiom += f" (=> (> {size} 0) (> {x} 0))"
-                return axiom + f" (>= {x} 0)" if _is_not_negative(body) else axiom
+                if not _is_not_negative(body):
+                    return axiom
+                return axiom + f" (>= {x} 0)"
         return ""
 
 
@@ -191,7 +213,10 @@ def _sort(term: Term) -> str:
 
 def _number(value: Rational, sort: str) -> str:
     size = abs(value)
-    text = str(int(size)) if sort == "Int" else f"(/ {size.numerator}.0 {size.denominator}.0)"
+    if sort == "Int":
+        text = str(int(size))
+    else:
+        text = f"(/ {size.numerator}.0 {size.denominator}.0)"
     return f"(- {text})" if value < 0 else text
 
 

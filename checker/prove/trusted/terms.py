@@ -56,7 +56,11 @@ class Atom:
     """Made only by `World.intern`, so that equal atoms are one object. `serial` counts them, and orders them."""
 
     def __init__(self, serial: int, kind: Kind, label: Label, args: "tuple[Term, ...]", bound: "tuple[Atom, ...]"):
-        self.serial, self.kind, self.label, self.args, self.bound = serial, kind, label, args, bound
+        self.serial = serial
+        self.kind = kind
+        self.label = label
+        self.args = args
+        self.bound = bound
         self.is_bracket = kind in BRACKETS
         self.is_positive = kind in (Kind.EXP, Kind.PI)  # only these take exponents that are not whole
         if kind in (Kind.SUM, Kind.ALIAS):
@@ -75,7 +79,9 @@ class Atom:
     @property
     def range(self) -> "Term":
         """Of a variable or a choice."""
-        return self.bound[int(self.label[1])].range if self.kind is Kind.CHOICE else self.args[0]
+        if self.kind is Kind.CHOICE:
+            return self.bound[int(self.label[1])].range
+        return self.args[0]
 
     @cached_property
     def term(self) -> "Term":
@@ -131,7 +137,9 @@ class Term:
     @cached_property
     def value(self) -> Rational | None:
         """If it is a constant."""
-        return None if any(self.coefficients) else self.coefficients.get((), 0)
+        if any(self.coefficients):
+            return None
+        return self.coefficients.get((), 0)
 
     @cached_property
     def atoms(self) -> list[Atom]:
@@ -158,7 +166,9 @@ class Term:
     @property
     def atom(self) -> Atom | None:
         """If it is one atom and no more."""
-        return self.atoms[0] if len(self.atoms) == 1 and self == self.atoms[0].term else None
+        if len(self.atoms) == 1 and self == self.atoms[0].term:
+            return self.atoms[0]
+        return None
 
     @property
     def leading(self) -> tuple[Monomial, Rational]:
@@ -179,7 +189,9 @@ class Term:
         if factor is None:
             return None
         rest = self - atom.term * factor
-        return None if atom in rest.parts else (factor, rest)
+        if atom in rest.parts:
+            return None
+        return (factor, rest)
 
 
 def as_term(value: Term | Rational) -> Term:
@@ -216,4 +228,5 @@ def _times(first: Monomial, second: Monomial) -> Monomial:
     return tuple(sorted(kept, key=lambda pair: pair[0].serial))
 
 
-ZERO, ONE = as_term(0), as_term(1)
+ZERO = as_term(0)
+ONE = as_term(1)

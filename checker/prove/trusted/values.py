@@ -33,7 +33,9 @@ class Need(NamedTuple):
     says: str = ""  # the claim in words, where no formula would be readable
 
     def guarded(self, guard: Term) -> "Need":
-        return self if guard == 1 or guard in self.guards else self._replace(guards=(*self.guards, guard))
+        if guard == 1 or guard in self.guards:
+            return self
+        return self._replace(guards=(*self.guards, guard))
 
     def for_all(self, over: Atom) -> "Need":
         if any(over in term.variables for term in (self.claim, *self.guards)):
@@ -57,14 +59,19 @@ class Value:
 
     def needing(self, role: Role, claim: Term, says: str = "") -> "Value":
         is_trivial = claim.value is not None if role is Role.KINK else claim == 1
-        return self if is_trivial else replace(self, needs=_joined(self.needs, (Need(role, claim, says=says),)))
+        if is_trivial:
+            return self
+        return replace(self, needs=_joined(self.needs, (Need(role, claim, says=says),)))
 
     def after(self, *others: "Value") -> "Value":
         """With the needs of what it was computed from."""
         return replace(self, needs=_joined(*(other.needs for other in others), self.needs))
 
     def __add__(self, other: "Value") -> "Value":
-        sign = max(self.sign, other.sign) if self.sign and other.sign else Sign.ANY
+        if self.sign and other.sign:
+            sign = max(self.sign, other.sign)
+        else:
+            sign = Sign.ANY
         return computed(self.term + other.term, self, other, sign=sign)
 
     def __mul__(self, other: "Value") -> "Value":
@@ -102,8 +109,12 @@ def computed(term: Term, *operands: Value, sign: Sign = Sign.ANY) -> Value:
 def select(condition: Term, chosen: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
     """What the branch that is not taken needs does not count."""
     if condition.value is not None:
-        return chosen() if condition == 1 else otherwise()
-    a, b, opposite = chosen(), otherwise(), 1 - condition
+        if condition == 1:
+            return chosen()
+        return otherwise()
+    a = chosen()
+    b = otherwise()
+    opposite = 1 - condition
     common = set(a.needs) & set(b.needs)
     needs = (
         tuple(need if need in common else need.guarded(guard) for need in value.needs)

@@ -40,7 +40,10 @@ class Vanishing:
         when_stuck: Callable[[Term], None] | None = None,
         nested: int = 0,
     ):
-        self.facts, self.budget, self.when_stuck, self.nested = facts, budget, when_stuck, nested
+        self.facts = facts
+        self.budget = budget
+        self.when_stuck = when_stuck
+        self.nested = nested
         self.indices: list[Atom] = []  # those that the goal had before it was split
 
     def __call__(self, term: Term, about: Sequence[Term] = ()) -> bool:
@@ -143,7 +146,8 @@ class Vanishing:
             rest = term
             for each in reversed(sums):
                 if each.bound[0].range == size and (factor := rest.by_power(each).get(1)) is not None:
-                    factors[each], rest = factor, rest - factor * each.term
+                    factors[each] = factor
+                    rest = rest - factor * each.term
 
             def summand(k: Term, factors: dict[Atom, Term] = factors) -> Term:
                 return added(factor * _at(each, k) for each, factor in factors.items())
@@ -236,7 +240,9 @@ def _divisors(term: Term) -> list[Atom]:
 
 
 def _plain(divisor: Atom) -> Term:
-    return divisor.args[0] if divisor.kind is Kind.GROUP else divisor.term
+    if divisor.kind is Kind.GROUP:
+        return divisor.args[0]
+    return divisor.term
 
 
 def _without_divisors(term: Term) -> Term:
@@ -285,7 +291,10 @@ def _open_aliases(term: Term) -> bool:
 
 def _unroll(term: Term) -> bool:
     for each in sorted(term.parts):
-        count = each.bound[0].range.value if each.kind is Kind.SUM and _is_unknown(each) else None
+        if each.kind is Kind.SUM and _is_unknown(each):
+            count = each.bound[0].range.value
+        else:
+            count = None
         if count is not None and count <= MAX_UNROLLED:
             learn(each, added(_at(each, as_term(place)) for place in range(int(count))))
             return True

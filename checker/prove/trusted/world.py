@@ -35,7 +35,10 @@ class Scope:
 
 class World:
     def __init__(self, deadline: float):
-        self.deadline, self.scope, self.counter, self.solver = deadline, Scope(), count(), Solver(deadline)
+        self.deadline = deadline
+        self.scope = Scope()
+        self.counter = count()
+        self.solver = Solver(deadline)
         self._atoms: dict[Hashable, Atom] = {}
         self._asks_about: Callable[[Atom], bool] = _is_about_indices
 
@@ -75,7 +78,8 @@ class World:
     @contextmanager
     def asking(self, *, always: bool) -> Generator[None]:
         """A new bracket is put to z3 always, or never. Otherwise it is if it compares indices and sizes."""
-        usual, self._asks_about = self._asks_about, lambda bracket: always
+        usual = self._asks_about
+        self._asks_about = lambda bracket: always
         try:
             yield
         finally:

@@ -39,13 +39,16 @@ class Graph:
 
     def sizes(self, given: str | tuple[int, ...]) -> str:
         """An int64 vector, for a parameter that is either a value or constant."""
-        return given if isinstance(given, str) else self.constant(given)
+        if isinstance(given, str):
+            return given
+        return self.constant(given)
 
     def subgraph(
         self, inputs: Sequence[Type], outputs: Sequence[Type], fill: Callable[["Graph", list[str]], Sequence[str]]
     ) -> onnx.GraphProto:
         """`fill` adds the nodes, given the new graph and its inputs. They may use the values of this graph."""
-        inner, names = Graph(self.names), [next(self.names) for _ in inputs]
+        inner = Graph(self.names)
+        names = [next(self.names) for _ in inputs]
         results = [inner.node("Identity", value) for value in fill(inner, names)]  # an output must be the graph's own
         return helper.make_graph(inner.nodes, next(self.names), declared(names, inputs), declared(results, outputs))
 

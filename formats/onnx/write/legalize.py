@@ -71,7 +71,9 @@ class OnnxExporter(Exporter):
             return FLOAT64  # a running sum in float32 drifts
         takes_any = call.op.has(MovesData) or call.op.has(Generates) or call.op in (pd.cast, pd.nonzero)
         takes_booleans = call.op in (pd.where, pd.equal)
-        return x.dtype if takes_any or (takes_booleans and x.dtype == BOOL) else four_bytes(x.dtype)
+        if takes_any or (takes_booleans and x.dtype == BOOL):
+            return x.dtype
+        return four_bytes(x.dtype)
 
 
 def onnx_target(signature: Signature) -> Target:
@@ -91,7 +93,9 @@ def for_onnx(func: FuncOp) -> FuncOp:
 @REWRITES.register(pd.erf)
 def _erf(x: Tensor) -> Tensor:
     """ONNX Runtime has none for float64."""
-    return functions.erf(x) if x.dtype == FLOAT64 else NotImplemented
+    if x.dtype == FLOAT64:
+        return functions.erf(x)
+    return NotImplemented
 
 
 @REWRITES.register(pd.max)
@@ -118,7 +122,10 @@ def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
 @REWRITES.register(pd.strided_slice)
 def _strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     """Going backwards from before the first element, `Slice` starts at that element, where Python takes none."""
-    (axis,), (start,), (end,), (step,) = axes, starts, ends, strides
+    (axis,) = axes
+    (start,) = starts
+    (end,) = ends
+    (step,) = strides
     if step > 0 or (isinstance(start, int) and start >= -1):
         return NotImplemented
     first, length = slice_extent(x.shape[axis], start, end, step)
@@ -158,8 +165,10 @@ def _plain_convolution(op: Op[Tensor]) -> Callable[..., object]:
         moves = list(map(Slide.overhanging, moves, x.shape[2:]))
         widths = [width for move in moves for width in (move.before, move.after)]
         if not is_static(widths):
-            x, widths = pd.pad(x, [0, 0, 0, 0, *widths]), [0] * len(widths)
-        strides, dilations = tuple(move.stride for move in moves), tuple(move.dilation for move in moves)
+            x = pd.pad(x, [0, 0, 0, 0, *widths])
+            widths = [0] * len(widths)
+        strides = tuple(move.stride for move in moves)
+        dilations = tuple(move.dilation for move in moves)
         return in_format(op(x, filter, strides, widths, "EXPLICIT", dilations, groups), data_format)
 
     return convolution
@@ -167,7 +176,8 @@ def _plain_convolution(op: Op[Tensor]) -> Callable[..., object]:
 
 def _spread(op: Op[Tensor], x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape) -> Tensor:
     """A transposed convolution as large as it can be, cut to `space`, since its paddings must be constants."""
-    strides, dilations = [move.stride for move in moves], [move.dilation for move in moves]
+    strides = [move.stride for move in moves]
+    dilations = [move.dilation for move in moves]
     spare = [stride - 1 for stride in strides]
     x = op(x, filter, strides, output_padding=spare, groups=groups, dilations=dilations)
     for axis, (move, size) in enumerate(zip(moves, space, strict=True), 2):

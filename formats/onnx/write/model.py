@@ -20,7 +20,8 @@ from .graph import Graph, Type, declared, element_type
 from .legalize import for_onnx
 from .nodes import write_block
 
-OPSET, IR_VERSION = 18, 8
+OPSET = 18
+IR_VERSION = 8
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit, in bytes
 ALIGNMENT = 4096  # of the tensors in an external file, so that a runtime can map them
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"

@@ -65,7 +65,9 @@ def _types(values: Sequence[SSAValue]) -> list[Type]:
 @writes(pd.full)
 def _full(graph: Graph, shape: SizesOperand, value: float, dtype: DType) -> str:
     element = graph.constant(value, dtype)
-    return graph.node("Expand", element, graph.sizes(shape)) if shape else element
+    if not shape:
+        return element
+    return graph.node("Expand", element, graph.sizes(shape))
 
 
 @writes(pd.assign_value)
@@ -75,7 +77,10 @@ def _assign_value(graph: Graph, shape: Ints, dtype: DType, values: Sequence[floa
 
 @writes(pd.arange)
 def _arange(graph: Graph, end: str | int) -> str:
-    limit = graph.node("Reshape", end, graph.constant(())) if isinstance(end, str) else graph.constant(end)
+    if isinstance(end, str):
+        limit = graph.node("Reshape", end, graph.constant(()))
+    else:
+        limit = graph.constant(end)
     return graph.node("Range", graph.constant(0), limit, graph.constant(1))
 
 
@@ -106,7 +111,8 @@ def _floor_divide(graph: Graph, x: str, y: str) -> str:
 @writes(pd.remainder)
 def _remainder(graph: Graph, results: list[Type], x: str, y: str) -> str:
     """`Mod` on floats has the sign of the dividend."""
-    rest, zero = graph.node("Mod", x, y, fmod=1), graph.constant(0, results[0][1])
+    rest = graph.node("Mod", x, y, fmod=1)
+    zero = graph.constant(0, results[0][1])
     has_other_sign = graph.node("Less", graph.node("Mul", rest, graph.node("Sign", y)), zero)
     return graph.node("Where", has_other_sign, graph.node("Add", rest, y), rest)
 
@@ -123,7 +129,9 @@ def _expand(graph: Graph, x: str, shape: SizesOperand) -> str:
 
 @writes(pd.transpose)
 def _transpose(graph: Graph, x: str, perm: Ints) -> str:
-    return graph.node("Transpose", x, perm=perm) if perm else x
+    if not perm:
+        return x
+    return graph.node("Transpose", x, perm=perm)
 
 
 @writes(pd.concat)
@@ -139,7 +147,9 @@ def _strided_slice(graph: Graph, x: str, axes: Ints, starts: SizesOperand, ends:
 def _reduction(name: str) -> Callable[..., str]:
     def write(graph: Graph, operands: list[Type], x: str, axis: Ints, keepdim: bool) -> str:
         axes = axis or tuple(range(len(operands[0][0])))
-        return graph.node(name, x, graph.constant(axes), keepdims=int(keepdim)) if axes else x
+        if not axes:
+            return x
+        return graph.node(name, x, graph.constant(axes), keepdims=int(keepdim))
 
     return write
 
@@ -156,7 +166,9 @@ def _cumsum(graph: Graph, x: str, axis: int) -> str:
 @writes(pd.matmul)
 def _matmul(graph: Graph, operands: list[Type], x: str, y: str, transpose_x: bool, transpose_y: bool) -> str:
     def side(value: str, rank: int, is_transposed: bool) -> str:
-        return _transpose(graph, value, (*range(rank - 2), rank - 1, rank - 2)) if is_transposed else value
+        if not is_transposed:
+            return value
+        return _transpose(graph, value, (*range(rank - 2), rank - 1, rank - 2))
 
     return graph.node("MatMul", side(x, len(operands[0][0]), transpose_x), side(y, len(operands[1][0]), transpose_y))
 
@@ -250,6 +262,7 @@ def _scan(
         return [goes_on, *write_block(inner, body.block, [*values, *rows, *captured])]
 
     trips = graph.node("Gather", graph.node("Shape", xs[0]), graph.constant(0))
-    own, stacked = results[: len(carried)], results[len(carried) :]
+    own = results[: len(carried)]
+    stacked = results[len(carried) :]
     loop = graph.subgraph([_COUNT, _FLAG, *own], [_FLAG, *own, *((shape[1:], dtype) for shape, dtype in stacked)], trip)
     return graph.node_of_several("Loop", [trips, graph.constant(True, BOOL), *carried], len(results), body=loop)

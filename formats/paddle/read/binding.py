@@ -101,7 +101,10 @@ def operand_values(op: Schema, operands: Operands, values: Values) -> Arguments:
                 args[name] = None
             continue
         is_number = param is not None and not param.is_tensor and param.kind is not SHAPE_OF
-        args[name] = values.constants.get(id, values[id]) if is_number else values[id]
+        if is_number:
+            args[name] = values.constants.get(id, values[id])
+        else:
+            args[name] = values[id]
         need(args[name] is not Unavailable.RESULT, f"its operand {name} is {Unavailable.RESULT}")
     return args
 
@@ -115,7 +118,9 @@ def _results(op: Schema, record: Record, args: Arguments) -> list[Value]:
     results = op(**args)
     if op in REGROUPED:
         return REGROUPED[op](flatten([list(results) if isinstance(results, tuple) else results]), args)
-    return list(results) if isinstance(results, tuple) else [results]
+    if isinstance(results, tuple):
+        return list(results)
+    return [results]
 
 
 def _gradients(op: GradOp, record: Record, args: Arguments) -> list[Value]:
@@ -137,7 +142,10 @@ def _gradients(op: GradOp, record: Record, args: Arguments) -> list[Value]:
         return [symmetric_part(next(grads))]
     taken: dict[str, Value] = {}
     for name in wanted:
-        taken[name] = [next(grads) for _ in primals[name]] if type(primals[name]) is list else next(grads)
+        if type(primals[name]) is list:
+            taken[name] = [next(grads) for _ in primals[name]]
+        else:
+            taken[name] = next(grads)
     return [taken.get(name) for name in slots]
 
 

@@ -59,7 +59,9 @@ def with_declared_sizes(value: Value, declared: Result) -> Value:
         return value
     pairs = zip(value.shape, declared.shape, strict=True)
     shape = tuple(ours if isinstance(ours, int) or theirs < 0 else theirs for ours, theirs in pairs)
-    return value if shape == value.shape else value.reshape(shape)
+    if shape == value.shape:
+        return value
+    return value.reshape(shape)
 
 
 def with_index_depth(index: Tensor, x: Tensor, slices_rank: int) -> Tensor:
@@ -74,7 +76,8 @@ def with_index_depth(index: Tensor, x: Tensor, slices_rank: int) -> Tensor:
 def require_not_squeezed(squeezed: Tensor) -> None:
     """With no axis given, Paddle also drops a dynamic size that turns out to be 1, against the file's rank."""
     facts = current().facts
-    reason, facts.reason = facts.reason, "pd.squeeze, which was saved as keeping each dynamic size,"
+    reason = facts.reason
+    facts.reason = "pd.squeeze, which was saved as keeping each dynamic size,"
     for size in squeezed.shape:
         require_at_most(1, largest(size - 1, 1 - size))
     facts.reason = reason

@@ -18,7 +18,9 @@ from .values import Value, Values
 
 # For each double-grad op: its operands, and those whose gradients it returns. `g` is the cotangent that the grad op
 # took, `dx` the gradient that it gave for `x`, and `ddx` the cotangent of that.
-_OF_X, _OF_OUT, _LINEAR = ("x g ddx", "x g"), ("out g ddx", "out g"), ("x ddx", "g")
+_OF_X = ("x g ddx", "x g")
+_OF_OUT = ("out g ddx", "out g")
+_LINEAR = ("x ddx", "g")
 _PRODUCT = ("x y g ddx ddy", "x y g")
 _CONVOLUTION = ("input filter g ddinput ddfilter", "input filter g")
 _DOUBLE = {
@@ -86,11 +88,13 @@ def _own(op: GradOp | Op[object], args: Arguments) -> Arguments:
 
 def _completed(op: GradOp, args: Arguments) -> Arguments:
     """With all that our grad op takes. Paddle leaves out what the result does not depend on, so zeros will do."""
-    args, forward = dict(args), op.forward
+    args = dict(args)
+    forward = op.forward
     assert isinstance(forward, Op)
     for name in op.operands:
         if forward.names[name].is_tensor and args.get(name) is None:
-            is_optional, alike = forward.names[name].optional, [f"dd{name}", f"d{name}"]
+            is_optional = forward.names[name].optional
+            alike = [f"dd{name}", f"d{name}"]
             if not is_optional:
                 alike += ["out", "g", "ddx", "ddy"]
             model = next((args[key] for key in alike if args.get(key) is not None), None)

@@ -41,12 +41,16 @@ def build_module(
     records = with_keyword_inputs(records)
     if training:
         records = with_flags(records, is_test=False, use_global_stats=False)
-    supplied, known = supplied or {}, loadable()
+    supplied = supplied or {}
+    known = loadable()
     refuse_unsupported(records, lambda r: r.name in STRUCTURAL or r.base_name in known or bare_name(r.name) in supplied)
     if any(record.name == "pd_op.pylayer" for record in all_records(records)):
         warnings.warn("a PyLayer's own backward is not saved, so its forward is what is differentiated", stacklevel=2)
     declared = declared_arguments(records, sort_weights=notes is None)
-    signature = Signature(declared) if notes is None else _noted(notes, declared, records)
+    if notes is None:
+        signature = Signature(declared)
+    else:
+        signature = _noted(notes, declared, records)
     with Tracer(signature.with_dims(dims or {})) as tracer:
         walk = Walk(records, dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
@@ -65,7 +69,10 @@ def with_flags(records: list[Record], **flags: bool) -> list[Record]:
 
     def changed(record: Record) -> Record:
         present = {name: flag for name, flag in flags.items() if name in record.attributes}
-        attributes = record.attributes if record.base_name.endswith("_grad") else record.attributes | present
+        if record.base_name.endswith("_grad"):
+            attributes = record.attributes
+        else:
+            attributes = record.attributes | present
         regions = [Region(region.arguments, with_flags(region.records, **flags)) for region in record.regions]
         return replace(record, attributes=attributes, regions=regions)
 
@@ -87,8 +94,12 @@ def warn_of_stale_weights(records: list[Record]) -> None:
 
 def _role(record: Record) -> Role:
     if record.name == "pd_op.data":
-        return "buffer" if record.attributes.get("persistable") is True else "input"
-    return "parameter" if record.attributes["trainable"] else "buffer"
+        if record.attributes.get("persistable") is True:
+            return "buffer"
+        return "input"
+    if record.attributes["trainable"]:
+        return "parameter"
+    return "buffer"
 
 
 def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> list[Argument]:

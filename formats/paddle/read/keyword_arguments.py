@@ -49,7 +49,8 @@ def with_keyword_inputs(records: list[Record]) -> list[Record]:
 
 
 def _implied_types(op: GradOp, record: Record, types: dict[int, Result]) -> dict[int, Result]:
-    forward, ids = op.forward, named_operands(op, record)
+    forward = op.forward
+    ids = named_operands(op, record)
     slots = [name for name in op.operands if name not in state_of(forward) and forward.names[name].is_tensor]
     known = {name: result for name, result in zip(slots, record.results, strict=False) if result.shape is not None}
     known |= {name: types[id] for name, id in ids.items() if id in types}

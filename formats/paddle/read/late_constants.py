@@ -70,7 +70,9 @@ def for_each_value(
     def rebuilt(like: Value) -> Value:
         if isinstance(like, list):
             return [next(tensors) for _ in like]
-        return None if like is None else next(tensors)
+        if like is None:
+            return None
+        return next(tensors)
 
     return list(map(rebuilt, next(iter(fitting.values()))))
 

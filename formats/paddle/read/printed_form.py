@@ -50,7 +50,9 @@ def is_printed(text: str) -> bool:
 def read_printed(text: str) -> list[Record]:
     records = _Reader(text).program()
     _report_rounding(records)
-    return records if any(record.name in _OUTPUTS for record in records) else [*records, *guess_outputs(records)]
+    if any(record.name in _OUTPUTS for record in records):
+        return records
+    return [*records, *guess_outputs(records)]
 
 
 class _Reader:
@@ -115,9 +117,11 @@ class _Reader:
             return Record("pd_op.while", operands, [Result(id or 0) for id in self._ids(loop["results"])])
         if not (op := _OP.fullmatch(line)):
             raise Error(f"`{printable(line, 80)}` is not a whole op; it may be cut short or wrapped")
-        attributes, operands = _attributes(op["attributes"]), self._ids(op["operands"])
+        attributes = _attributes(op["attributes"])
+        operands = self._ids(op["operands"])
         self.types.update(zip(operands, _TYPE.finditer(op["operand_types"] or ""), strict=False))
-        ids, types = self._ids(op["results"]), list(_TYPE.finditer((op["types"] or "").removesuffix("{")))
+        ids = self._ids(op["results"])
+        types = list(_TYPE.finditer((op["types"] or "").removesuffix("{")))
         need(len(ids) == len(types) and None not in ids, f"{op['name']} has {len(ids)} results and {len(types)} types")
         flags = attributes.get("stop_gradient", [])
         need(type(flags) is list, "stop_gradient must be a list")
@@ -133,13 +137,17 @@ class _Reader:
         return Record(op["name"], operands, results, attributes)
 
     def _ids(self, text: str) -> list[int | None]:
-        return [self._id(word.strip()) for word in text.split(",")] if text.strip() else []
+        if text.strip():
+            return [self._id(word.strip()) for word in text.split(",")]
+        return []
 
     def _id(self, word: str) -> int | None:
         if word == "<<NULL VALUE>>":
             return None
         need(word in self.ids or re.fullmatch(r"%\d{1,18}", word), f"{word:.40} is not a value that the text defines")
-        return self.ids[word] if word in self.ids else int(word[1:])
+        if word in self.ids:
+            return self.ids[word]
+        return int(word[1:])
 
 
 def _result(id: int, type: re.Match[str], stop_gradient: object) -> Result:
@@ -185,7 +193,10 @@ def _report_rounding(records: list[Record]) -> None:
                 if float(f"{number:.4g}") != number:
                     doubtful.append(place)
     if doubtful:
-        which = f"{doubtful[0]}, and {len(doubtful) - 1} more," if doubtful[1:] else doubtful[0]
+        if doubtful[1:]:
+            which = f"{doubtful[0]}, and {len(doubtful) - 1} more,"
+        else:
+            which = doubtful[0]
         warnings.warn(f"Paddle prints six digits, so {printable(which)} may be rounded; {_REMEDY}", stacklevel=2)
 
 

@@ -63,7 +63,9 @@ def _like(state: Sequence[Value], tensors: Sequence[Tensor]) -> list[Value]:
     def rebuilt(value: Value) -> Value:
         if isinstance(value, TensorArray):
             return replace(value, elements=next(rest), sizes=next(rest))
-        return next(rest) if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        return next(rest)
 
     return list(map(rebuilt, state))
 
@@ -85,11 +87,14 @@ def _typed_like(value: Value, other: Value) -> Value:
 def _common_item_shape(scope: SymbolScope, *values: Value) -> Shape | None:
     shapes = {value.item_shape for value in values if isinstance(value, TensorArray)}
     shape = shapes.pop() if len(shapes) == 1 else None
-    return shape if shape is not None and scope.knows(*shape) else None
+    if shape is not None and scope.knows(*shape):
+        return shape
+    return None
 
 
 def import_if(site: Site) -> list[Value]:
-    record, values = site.record, site.values
+    record = site.record
+    values = site.values
     need(len(record.regions) == 2, "it needs two regions")
     places = [place for place, result in enumerate(record.results) if result.id in site.used]
 
@@ -110,7 +115,10 @@ def import_if(site: Site) -> list[Value]:
         return lambda _: _tensors(list(map(_typed_like, outcome(region), state)))
 
     condition = as_condition(values.tensor(record.operands[0]))
-    results = emit_if(condition, *map(branch, record.regions)) if state else []
+    if state:
+        results = emit_if(condition, *map(branch, record.regions))
+    else:
+        results = []
     return site.delivered(places, _like(state, results))
 
 
@@ -127,9 +135,11 @@ class _Loop:
 
     def __init__(self, site: Site):
         need(len(site.record.regions) == 1, "it needs one region")
-        self.site, (self.region,) = site, site.record.regions
+        self.site = site
+        (self.region,) = site.record.regions
         condition, *self.operands = site.record.operands
-        arguments, results = self.region.arguments, site.record.results
+        arguments = self.region.arguments
+        results = site.record.results
         need(
             len(arguments) == len(self.operands) == len(results), "its operands, arguments and results differ in count"
         )
@@ -186,7 +196,8 @@ class _Loop:
             return None
         with self.any_trip() as state:
             condition, after, inner = self.trip(state)
-        (first, bound), (next_value, next_bound) = start, inner.comparisons.get(condition, (None, None))
+        first, bound = start
+        next_value, next_bound = inner.comparisons.get(condition, (None, None))
         for place, counter in enumerate(map(_known, state)):
             goes_up = counter is not None and is_symbol(counter) and _known(after[place]) == next_value == counter + 1
             if goes_up and _known(self.initial[place]) == first and next_bound == bound:
@@ -280,7 +291,8 @@ def _settles(scope: SymbolScope, first: Tensor, second: Tensor) -> bool:
 
     `nn.RNN` masks its state by the lengths, and nothing else says that there are as many lengths as samples.
     """
-    facts, pairs = current().facts, list(zip(first.shape, second.shape, strict=True))
+    facts = current().facts
+    pairs = list(zip(first.shape, second.shape, strict=True))
     if not scope.knows(*first.shape, *second.shape):
         return False
     if not all(a == b or (facts.can_require(a, b) and not isinstance(a, int) and bcast(a, b) == b) for a, b in pairs):

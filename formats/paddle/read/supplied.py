@@ -23,7 +23,10 @@ MAX_NAMED = 12  # unsupported ops, in one message
 def by_paddle_name(ops: Ops) -> dict[str, SuppliedFunction]:
     """A function, or an op from `pdx.op`, stands for the Paddle op of its name. A mapping gives the names itself."""
     need(isinstance(ops, Collection) and not isinstance(ops, str), f"ops must be a list of functions, not {ops!r:.40}")
-    pairs = ops.items() if isinstance(ops, Mapping) else ((_name_of(each), each) for each in ops)
+    if isinstance(ops, Mapping):
+        pairs = ops.items()
+    else:
+        pairs = ((_name_of(each), each) for each in ops)
     supplied: dict[str, SuppliedFunction] = {}
     for name, function in pairs:
         if not callable(function):
@@ -33,7 +36,9 @@ def by_paddle_name(ops: Ops) -> dict[str, SuppliedFunction]:
 
 
 def _name_of(function: object) -> str:
-    return function.name if isinstance(function, Op) else getattr(function, "__name__", "")
+    if isinstance(function, Op):
+        return function.name
+    return getattr(function, "__name__", "")
 
 
 def bare_name(name: str) -> str:
@@ -42,7 +47,9 @@ def bare_name(name: str) -> str:
 
 
 def _parameter_name(attribute: str) -> str:
-    return f"{attribute}_" if keyword.iskeyword(attribute) else attribute
+    if not keyword.iskeyword(attribute):
+        return attribute
+    return f"{attribute}_"
 
 
 def call_supplied(function: SuppliedFunction, record: Record, values: Values) -> list[Value]:
@@ -55,7 +62,10 @@ def call_supplied(function: SuppliedFunction, record: Record, values: Values) ->
         raise Error(f"the function for it does not fit ({error}); it needs `{_heading(record)}`") from None
     returned = (function if isinstance(function, Op) else wrap_user_code(function))(*operands, **attributes)
     is_one_list = isinstance(returned, list) and len(record.results) == 1
-    results = list(returned) if isinstance(returned, tuple | list) and not is_one_list else [returned]
+    if isinstance(returned, tuple | list) and not is_one_list:
+        results = list(returned)
+    else:
+        results = [returned]
     is_valid = all(each is None or isinstance(each, Tensor) for each in flatten(results))
     need(
         is_valid and results and results[0] is not None,
@@ -92,4 +102,6 @@ def refuse_unsupported(records: list[Record], is_known: Callable[[Record], bool]
 def _described(result: Result | None) -> str:
     if result is None or result.omitted:
         return "None"
-    return "a list" if result.shape is None else f"{result.element}{list(result.shape)}"
+    if result.shape is None:
+        return "a list"
+    return f"{result.element}{list(result.shape)}"

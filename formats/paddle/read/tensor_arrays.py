@@ -41,7 +41,10 @@ class TensorArray:
     @staticmethod
     def of_rows(rows: Tensor) -> "TensorArray":
         count, *shape = rows.shape
-        sizes = current().sizes(tuple(shape)) if shape else pd.full([0], 0, INT64)
+        if shape:
+            sizes = current().sizes(tuple(shape))
+        else:
+            sizes = pd.full([0], 0, INT64)
         return TensorArray(rows.reshape([rows.size]), pd.expand(sizes, [count, len(shape)]), tuple(shape))
 
     @property
@@ -56,11 +59,16 @@ class TensorArray:
         return current().sizes((self.count,))
 
     def _rows(self) -> Tensor:
-        shape = self._shape_of(self.sizes[0]) if self.item_shape is None else self.item_shape
+        if self.item_shape is None:
+            shape = self._shape_of(self.sizes[0])
+        else:
+            shape = self.item_shape
         return self.elements.reshape([self.count, *shape])
 
     def _shape_of(self, sizes: Tensor) -> Shape:
-        return tuple(largest(size, 0) for size in current().elements(sizes)) if self.rank else ()
+        if self.rank:
+            return tuple(largest(size, 0) for size in current().elements(sizes))
+        return ()
 
     def _offset(self, count: Dim) -> Dim:
         """How many elements the first `count` items have."""
@@ -72,7 +80,8 @@ class TensorArray:
         if self.item_shape is not None:
             return self._rows()[index.reshape([])]
         index = index.astype(INT64).reshape([])
-        shape, place = self._shape_of(self.sizes[index]), _as_size(pd.where(index < 0, index + self.count, index))
+        shape = self._shape_of(self.sizes[index])
+        place = _as_size(pd.where(index < 0, index + self.count, index))
         return narrow(self.elements, 0, self._offset(place), math.prod(shape)).reshape(shape)
 
     def part(self, start: "Dim | None", end: "Dim | None") -> "TensorArray":
@@ -91,14 +100,18 @@ class TensorArray:
         return TensorArray(pd.concat([self.elements, other.elements]), pd.concat([self.sizes, other.sizes]), shape)
 
     def write(self, item: Tensor, index: Tensor) -> "TensorArray":
-        (place,), new = current().elements(index), TensorArray.of_rows(item.reshape([1, *item.shape]))
+        (place,) = current().elements(index)
+        new = TensorArray.of_rows(item.reshape([1, *item.shape]))
         if place == self.count:
             return self + new
         place = _as_size(pd.asserted(index, (index >= 0) & (index <= self.count)))
         return self.part(None, place) + new + self.part(place + 1, None)
 
     def pop(self, index: int) -> tuple["TensorArray", Tensor]:
-        rest = self.part(None, index) if index == -1 else self.part(None, index) + self.part(index + 1, None)
+        if index == -1:
+            rest = self.part(None, index)
+        else:
+            rest = self.part(None, index) + self.part(index + 1, None)
         return rest, self.read(pd.full((), index, INT64))
 
     def stacked(self, axis: int) -> Tensor:
@@ -113,7 +126,8 @@ class TensorArray:
             return self.stacked(axis).reshape(replaced(shape, axis, self.count * shape[axis]))
         # Each item is a matrix of `height` rows. The result is those side by side.
         shape = self._shape_of(self.sizes[0])
-        height, depth = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        height = math.prod(shape[:axis])
+        depth = math.prod(shape[axis + 1 :])
         widths = self.sizes[:, axis] * depth
         width, start = (pd.repeat_interleave_with_tensor_index(x, widths) for x in (widths, pd.cumsum(widths) - widths))
         places = start * (height - 1) + positions(start.size) + positions(height, 0, 2) * width.reshape(start.shape)
@@ -155,7 +169,8 @@ class Tail:
     def _is_at(self, index: Tensor, offset: int) -> bool:
         if not self.is_trial:
             return True
-        place, count = index.elements, self.count.elements
+        place = index.elements
+        count = self.count.elements
         if place is None or count is None:
             return False
         return place.item() == count.item() + offset or place.item() == offset < 0

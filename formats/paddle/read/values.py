@@ -49,7 +49,9 @@ class Values:
         return self._variables[id]
 
     def __getitem__(self, id: int | None) -> Value:
-        return None if id is None else self._contents[self.variable(id)]
+        if id is None:
+            return None
+        return self._contents[self.variable(id)]
 
     def tensor(self, id: int | None) -> Tensor:
         if not isinstance(value := self[id], Tensor):
@@ -60,14 +62,16 @@ class Values:
         need(result.id not in self.declared, f"it defines the value %{result.id} a second time")
         self.declared[result.id] = result
         if overwriting is None:
-            self._variables[result.id], self._contents[result.id] = result.id, value
+            self._variables[result.id] = result.id
+            self._contents[result.id] = value
         else:
             self._variables[result.id] = self.variable(overwriting)
             self.write(overwriting, value)
 
     def write(self, id: int, value: Value) -> None:
         variable = self.variable(id)
-        self._contents[variable], self.written[variable] = value, None
+        self._contents[variable] = value
+        self.written[variable] = None
         self.constants.pop(variable, None)
 
     def passes_gradient(self, id: int | None) -> bool:
@@ -82,4 +86,6 @@ def is_floating(value: Value) -> bool:
 def detached(value: Value) -> Value:
     if isinstance(value, list):
         return [pd.share_data(item) if is_floating(item) else item for item in value]
-    return pd.share_data(value) if is_floating(value) else value
+    if not is_floating(value):
+        return value
+    return pd.share_data(value)

@@ -48,7 +48,8 @@ class Walk:
     """One pass over a program's records, in the current handler."""
 
     def __init__(self, records: list[Record], arguments: Mapping[str, Tensor], supplied: Supplied):
-        self.arguments, self.supplied = arguments, supplied
+        self.arguments = arguments
+        self.supplied = supplied
         self.outputs: list[tuple[int, Tensor]] = []  # each with its column
         self._used = {id for record in all_records(records) for id in record.operands}
         self._argument_ids: dict[str, int] = {}
@@ -65,7 +66,10 @@ class Walk:
     def _run(self, records: Iterable[Record], values: Values) -> None:
         for index, record in enumerate(records):
             with _blaming(index, record):
-                op = None if bare_name(record.name) in self.supplied else _schema_of(record)
+                if bare_name(record.name) in self.supplied:
+                    op = None
+                else:
+                    op = _schema_of(record)
                 self._define(record, op, self._results(record, op, values), values)
                 _note_numbers(record, values)
 
@@ -75,7 +79,8 @@ class Walk:
         return [values[id] for id in region.records[-1].operands]
 
     def _results(self, record: Record, op: Schema | None, values: Values) -> list[Value]:
-        name, operands = record.base_name, [values[id] for id in record.operands]
+        name = record.base_name
+        operands = [values[id] for id in record.operands]
         if op:
             return call(op, record, values)
         if record.name in LISTS:
@@ -103,7 +108,8 @@ class Walk:
             return [values[record.operands[0]]]
         if is_scratch(record):
             return []
-        name, id = record.attributes["name"], record.results[0].id
+        name = record.attributes["name"]
+        id = record.results[0].id
         self._argument_ids.setdefault(name, id)
         if record.attributes.get("trainable"):
             self._trainable.add(id)
@@ -117,7 +123,8 @@ class Walk:
         # A loop's result has the flag of its initial value, which says nothing.
         has_own_flags = record.name not in OUTPUTS and not record.regions
         may_detach = has_own_flags and any(map(values.passes_gradient, record.operands))
-        overwritten, state = _overwritten(record, op), state_of(op).values() if op else ()
+        overwritten = _overwritten(record, op)
+        state = state_of(op).values() if op else ()
         main = op.results.index("out") if op and "out" in op.results else 0
         settled: list[Value] = []
         for place, result in enumerate(record.results):
@@ -143,7 +150,9 @@ class Walk:
 
 
 def _schema_of(record: Record) -> Schema | None:
-    return None if record.base_name in REWRITTEN or record.name in STRUCTURAL else schemas().get(record.base_name)
+    if record.base_name in REWRITTEN or record.name in STRUCTURAL:
+        return None
+    return schemas().get(record.base_name)
 
 
 def _output(record: Record, values: Values) -> Tensor:
@@ -154,7 +163,9 @@ def _output(record: Record, values: Values) -> Tensor:
     if not isinstance(output, Tensor):
         raise Error(f"an output must be a tensor, and this is {output}")
     need(output.dtype.kind != "c", f"an output cannot be complex, and this is {output}; return its as_real")
-    return pd.asserted(output, values.tensor(ASSERTIONS)) if ASSERTIONS in values.written else output
+    if ASSERTIONS not in values.written:
+        return output
+    return pd.asserted(output, values.tensor(ASSERTIONS))
 
 
 def _list_results(record: Record, operands: list[Value], values: Values) -> list[Value]:
@@ -165,7 +176,9 @@ def _list_results(record: Record, operands: list[Value], values: Values) -> list
     (parts,) = operands
     if not isinstance(parts, list):
         raise Error(f"it needs a list of tensors, and this is {parts}")
-    return [parts[record.attributes["index"]]] if record.name == "builtin.slice" else list(parts)
+    if record.name == "builtin.slice":
+        return [parts[record.attributes["index"]]]
+    return list(parts)
 
 
 def _overwritten(record: Record, op: Schema | None) -> dict[int, int]:
@@ -190,7 +203,8 @@ def _written_within(outer: Record, values: Values) -> list[int]:
 
 def _note_numbers(record: Record, values: Values) -> None:
     if record.name in CONSTANTS:
-        id, value = record.results[0].id, record.attributes["value"]
+        id = record.results[0].id
+        value = record.attributes["value"]
         if values.tensor(id).size == (len(value) if isinstance(value, list) else 1):
             values.constants[id] = value
     elif record.name == "pd_op.less_than":

@@ -72,7 +72,8 @@ def _scan(
     body: Region,
 ) -> list[Result]:
     """A `while` over a counter, which appends what it stacks to tensor arrays."""
-    own, stacked = types[: len(carried)], types[len(carried) :]
+    own = types[: len(carried)]
+    stacked = types[len(carried) :]
     arrays = [_array(writer, (sizes[1:], four_bytes(dtype))) for sizes, dtype in stacked]
     (shape,) = writer.add("shape64", [xs[0]], [((len(xs[0].shape or ()),), INT64)])
     trips = _rows(writer, shape, writer.ints((0,)), writer.ints((1,)), _COUNTER)

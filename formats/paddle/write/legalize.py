@@ -37,7 +37,8 @@ from ...export.exporter import (
     nonzero_of_vector,
 )
 
-MAX_AXES, MAX_SLICED_AXES = 9, 6
+MAX_AXES = 9
+MAX_SLICED_AXES = 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
 _TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal, pd.full, pd.assign_value}
 # The composites that can be written whole, each with its grad op, and the primitives whose grad ops can.
@@ -57,7 +58,8 @@ REWRITES.register(pd.max)(max_of_something)
 
 
 class PaddleExporter(Exporter):
-    SYSTEM, LIBRARY_OPS = "Paddle", pd.LIBRARY_OPS - {pd.suppress.name}
+    SYSTEM = "Paddle"
+    LIBRARY_OPS = pd.LIBRARY_OPS - {pd.suppress.name}
 
     def keeps(self, call: Call) -> bool:
         """Paddle's composite kernels on a CPU take float32 and float64."""
@@ -65,11 +67,14 @@ class PaddleExporter(Exporter):
         return super().keeps(call) and (call.op.has(HasBodies) or (bool(floats) and set(floats) <= {FLOAT32, FLOAT64}))
 
     def emit(self, call: Call) -> list[Tensor]:
-        return self._if(call) if call.op is IF else super().emit(call)
+        if call.op is IF:
+            return self._if(call)
+        return super().emit(call)
 
     def scan(self, call: Call) -> list[Tensor]:
         """Paddle cannot stack empty rows. Those that may be empty are stacked flat, with a spare element."""
-        scope, types = SymbolScope(), self.infer(call)
+        scope = SymbolScope()
+        types = self.infer(call)
         stacked = enumerate(types[len(call.args["carried"]) :], len(call.args["carried"]))
         packed = {i for i, typed in stacked if scope.knows(*typed.shape) and not _at_most(1, prod(typed.shape[1:]))}
 
@@ -81,7 +86,8 @@ class PaddleExporter(Exporter):
 
     def _if(self, call: Call) -> list[Tensor]:
         """Paddle's loses an empty result. One that may be empty comes out flat, with a spare element and its shape."""
-        scope, types = SymbolScope(), self.infer(call)
+        scope = SymbolScope()
+        types = self.infer(call)
         are_packed = [not _at_most(1, prod(typed.shape)) for typed in types]
 
         def packing(body: BodyFunction, captured: Sequence[Tensor]) -> list[Tensor]:
@@ -91,7 +97,10 @@ class PaddleExporter(Exporter):
             return results
 
         def unpacked(flat: Tensor, sizes: Tensor, typed: ResultType) -> Tensor:
-            shape = typed.shape if scope.knows(*typed.shape) else self.facts.sizes(tuple(self.elements(sizes)))
+            if scope.knows(*typed.shape):
+                shape = typed.shape
+            else:
+                shape = self.facts.sizes(tuple(self.elements(sizes)))
             return flat[:-1].reshape(shape)
 
         bodies = {name: partial(packing, body) for name, body in bodies_of(call).items()}
@@ -166,7 +175,8 @@ def _full(shape: Shape, value: float, dtype: DType) -> Tensor:
 
 @REWRITES.register(pd.assign_value)
 def _assign_value(shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor:
-    values, wide = _rounded(values, dtype), four_bytes(dtype)
+    values = _rounded(values, dtype)
+    wide = four_bytes(dtype)
     if not values and dtype != INT64:
         return pd.full(shape, 0, dtype)
     if not any(map(_is_unsavable, values)):
@@ -178,7 +188,9 @@ def _assign_value(shape: Shape, dtype: DType, values: Sequence[float]) -> Tensor
 def _as_quotient(value: float) -> tuple[float, float]:
     if isnan(value):
         return 0.0, 0.0
-    return (0.0, -1.0) if _is_unsavable(value) else (value, 1.0)
+    if _is_unsavable(value):
+        return (0.0, -1.0)
+    return (value, 1.0)
 
 
 def _expanded(shape: Shape, *operands: Tensor) -> list[Tensor]:
@@ -199,7 +211,9 @@ def _atan2(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
 @REWRITES.register(pd.equal)
 def _equal(x: Tensor, y: Tensor) -> Tensor:
     """Paddle takes floats within 1e-15 of each other for equal."""
-    return pd.where(x <= y, y <= x, x <= y) if x.dtype in FLOATS else NotImplemented
+    if x.dtype not in FLOATS:
+        return NotImplemented
+    return pd.where(x <= y, y <= x, x <= y)
 
 
 @REWRITES.register(pd.exp)
@@ -287,7 +301,9 @@ def _eigh(x: Tensor) -> tuple[Tensor, ...]:
 @REWRITES.register(pd.solve)
 def _solve(x: Tensor, y: Tensor) -> Tensor:
     """Paddle takes a `y` with one axis fewer than `x` for vectors, if the sizes happen to allow that."""
-    return pd.solve(x, y[None]) if y.ndim == x.ndim - 1 else NotImplemented
+    if y.ndim == x.ndim - 1:
+        return pd.solve(x, y[None])
+    return NotImplemented
 
 
 @REWRITES.register(pd.slogdet_v2)

@@ -22,7 +22,8 @@ _PLACEHOLDERS = ("@", "FakeVar", "Fake_var")  # how Paddle's names for no value 
 def export_json(module: ModuleOp) -> str:
     """The text of the program. Its weights go beside it, as `write_weights` writes them."""
     func = for_paddle(main_function(module))
-    signature, writer = Signature.read(func), PaddleWriter()
+    signature = Signature.read(func)
+    writer = PaddleWriter()
     need(returned(func).operands, "the program has no results, and Paddle needs one")
     declared = zip(_paddle_names(signature), signature.arguments, func.args, strict=True)
     arguments = [writer.argument(name, argument, read_type(value.type)) for name, argument, value in declared]

@@ -19,7 +19,8 @@ def type_of(value: Result) -> DeclaredType:
 class Recorder:
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.ids, self.argument_ids = count(1), count(-1, -1)
+        self.ids = count(1)
+        self.argument_ids = count(-1, -1)
         self.constants: dict[object, Result] = {}
         self.named: set[Result] = set()
 

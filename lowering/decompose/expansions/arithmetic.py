@@ -36,25 +36,33 @@ def subtract(x: Tensor, y: Tensor) -> Tensor:
 def maximum(x: Tensor, y: Tensor) -> Tensor:
     """A comparison and a `where`, and for floats two more ops."""
     larger = pd.where(x < y, y, x)
-    return pd.where(y == y, larger, y) if x.dtype in FLOATS else larger
+    if x.dtype not in FLOATS:
+        return larger
+    return pd.where(y == y, larger, y)
 
 
 @expands(pd.less_equal)
 def less_equal(x: Tensor, y: Tensor) -> Tensor:
     """Two comparisons and a `where`."""
-    return (x < y) | (x == y) if offered(pd.less_than) else NotImplemented
+    if not offered(pd.less_than):
+        return NotImplemented
+    return (x < y) | (x == y)
 
 
 @expands(pd.less_than)
 def less_than(x: Tensor, y: Tensor) -> Tensor:
     """Two `less_equal` and a `where`."""
-    return pd.where(y <= x, pd.full((), False, "bool"), x <= y) if offered(pd.less_equal) else NotImplemented
+    if not offered(pd.less_equal):
+        return NotImplemented
+    return pd.where(y <= x, pd.full((), False, "bool"), x <= y)
 
 
 @expands(pd.equal)
 def equal(x: Tensor, y: Tensor) -> Tensor:
     """Two `less_equal` and a `where`."""
-    return (x <= y) & (y <= x) if offered(pd.less_equal) else NotImplemented
+    if not offered(pd.less_equal):
+        return NotImplemented
+    return (x <= y) & (y <= x)
 
 
 @expands(pd.floor)
@@ -72,7 +80,8 @@ def remainder(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype != FLOAT32 or not current_target().has(FLOAT64):
         return NotImplemented
     limits = np.finfo(FLOAT32)
-    rest, unit = abs(x).astype(FLOAT64), abs(y).astype(FLOAT64)
+    rest = abs(x).astype(FLOAT64)
+    unit = abs(y).astype(FLOAT64)
     for shift in reversed(range(0, limits.maxexp - limits.minexp + limits.nmant, QUOTIENT_BITS)):
         part = unit * 2.0**shift
         rest = pd.where(rest < part, rest, rest - pd.floor(rest / part) * part)

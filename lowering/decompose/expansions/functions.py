@@ -95,7 +95,8 @@ def erf(x: Tensor) -> Tensor:
 @expands(pd.atan2)
 def atan2(x: Tensor, y: Tensor) -> Tensor:
     """A polynomial on the first octant: about 50 elementwise ops, and 75 in float64."""
-    up, across = abs(x), abs(y)
+    up = abs(x)
+    across = abs(y)
     is_steep = across < up
     slope = pd.where(is_steep, across, up) / pd.where(is_steep, up, across)
     slope = pd.where(up == across, (up > 0).astype(x.dtype), slope)  # for two zeros or two infinities
@@ -131,7 +132,8 @@ def power(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
         return pd.expand(reduce(pd.multiply, [x] * int(exponent)), out.shape)
     if x.dtype not in FLOATS:
         return integer_power(x, y)
-    base, is_whole = abs(x), pd.floor(y) == y
+    base = abs(x)
+    is_whole = pd.floor(y) == y
     magnitude = pd.exp(precisely(y) * pd.log(precisely(base))).astype(x.dtype)
     is_one = (y == 0) | (x == 1) | ((base == 1) & (y == y))
     magnitude = pd.where(is_one, 1, pd.where(y == 1, base, magnitude))
@@ -145,5 +147,7 @@ def integer_power(x: Tensor, y: Tensor) -> Tensor:
     result = pd.where((y < 0) & (abs(x) != 1), pd.full([], 0, x.dtype), 1)
     for _ in range(int(np.iinfo(x.dtype).max).bit_length()):
         half = y // 2
-        result, x, y = pd.where(half + half == y, result, result * x), x * x, half
+        result = pd.where(half + half == y, result, result * x)
+        x = x * x
+        y = half
     return result

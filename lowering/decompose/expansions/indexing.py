@@ -82,7 +82,8 @@ def put_along_axis(arr: Tensor, indices: Tensor, values: Tensor, axis: int, redu
         places = _flat_places(arr.shape, indices, axis)
         return pd.index_add(arr.reshape([arr.size]), places, values.reshape([places.size])).reshape(arr.shape)
     hits = _hits(indices, arr.shape[axis], axis)
-    old, terms = _corner(arr, indices.shape, axis), pd.unsqueeze(values, axis)
+    old = _corner(arr, indices.shape, axis)
+    terms = pd.unsqueeze(values, axis)
     each = axis + 1  # the axis along which the indices now lie
     if reduce == "add":
         new = (old + pd.where(hits, terms, 0).sum(each).astype(arr.dtype)).astype(arr.dtype)
@@ -109,10 +110,13 @@ def _into_corner(x: Tensor, part: Tensor) -> Tensor:
 @expands(pd.argsort)
 def argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
     """Each element counts those that come before it: `n * n` comparisons for an axis of `n`."""
-    length, rank = x.shape[axis], x.ndim + 1
-    other, own = pd.unsqueeze(x, axis), pd.unsqueeze(x, axis + 1)
+    length = x.shape[axis]
+    rank = x.ndim + 1
+    other = pd.unsqueeze(x, axis)
+    own = pd.unsqueeze(x, axis + 1)
     first, second = (own, other) if descending else (other, own)
-    is_less, is_tie = first < second, first == second
+    is_less = first < second
+    is_tie = first == second
     if x.dtype in FLOATS:
         is_less = pd.where(second == second, is_less, first == first)
         is_tie = pd.where(second == second, is_tie, first != first)
@@ -126,7 +130,8 @@ def argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
 @expands(pd.nonzero)
 def nonzero(condition: Tensor) -> Tensor:
     """A `cumsum` and an `index_add`. The size of the result still depends on data."""
-    size, flags = condition.size, condition.reshape([condition.size])
+    size = condition.size
+    flags = condition.reshape([condition.size])
     (count,) = current().facts.sizes(tuple(current().elements(flags.sum())))
     if not condition.ndim:
         return pd.full([count, 0], 0, INT64)

@@ -53,7 +53,8 @@ def expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
 @expands(pd.strided_slice)
 def strided_slice(out: ResultType, x: Tensor, axes: Ints, starts: Shape, ends: Shape, strides: Ints) -> Tensor:
     """An `index_select`."""
-    (axis,), (step,) = axes, strides
+    (axis,) = axes
+    (step,) = strides
     first, _ = slice_extent(x.shape[axis], starts[0], ends[0], step)
     return pd.index_select(x, positions(out.shape[axis]) * step + first, axis)
 

@@ -41,4 +41,6 @@ def offered(*ops: Schema) -> bool:
 
 def precisely(x: Tensor) -> Tensor:
     """Floats in float64, where the target has it."""
-    return x.astype(FLOAT64) if x.dtype in FLOATS and current_target().has(FLOAT64) else x
+    if x.dtype in FLOATS and current_target().has(FLOAT64):
+        return x.astype(FLOAT64)
+    return x

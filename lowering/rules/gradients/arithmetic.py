@@ -40,7 +40,9 @@ def elementwise_pow_grad(x: Tensor, y: Tensor, g: Tensor) -> tuple[Tensor, Tenso
 
 @rule(pd.pow.grad)
 def pow_grad(x: Tensor, g: Tensor, y: float) -> Tensor | None:
-    return None if y == 0 else g * (y * x ** (y - 1))
+    if y == 0:
+        return None
+    return g * (y * x ** (y - 1))
 
 
 @rule(pd.maximum.grad)

@@ -83,22 +83,28 @@ def det_grad(x: Tensor, g: Tensor) -> Tensor:
 
 @rule(pd.slogdet_v2.grad)
 def slogdet_grad(x: Tensor, g: Tensor | None, sign_grad: Tensor | None) -> Tensor | None:
-    return None if g is None else g[..., None, None] * t(pd.inverse(x))
+    if g is None:
+        return None
+    return g[..., None, None] * t(pd.inverse(x))
 
 
 @rule(pd.lu.grad)
 def lu_grad(out: Tensor, pivots: Tensor, g: Tensor) -> Tensor:
     """The leading square holds both triangles. Beside it lies the rest of `U`, or below it the rest of `L`."""
     count = pivots.shape[-1]
-    (top, below), (g_top, g_below) = _cut(out, -2, count), _cut(g, -2, count)
-    (square, beside), (g_square, g_beside) = _cut(top, -1, count), _cut(g_top, -1, count)
+    top, below = _cut(out, -2, count)
+    g_top, g_below = _cut(g, -2, count)
+    square, beside = _cut(top, -1, count)
+    g_square, g_beside = _cut(g_top, -1, count)
 
     def over_lower(x: Tensor) -> Tensor:
         return pd.triangular_solve(square, x, upper=False, transpose=True, unitriangular=True)
 
     below, spare = _cut(below, -1, count)
-    d_beside, d_below = over_lower(g_beside), _over_transpose(_cut(g_below, -1, count)[0], square)
-    d_lower, d_upper = pd.tril(g_square - d_beside @ t(beside), -1), pd.triu(g_square - t(below) @ d_below)
+    d_beside = over_lower(g_beside)
+    d_below = _over_transpose(_cut(g_below, -1, count)[0], square)
+    d_lower = pd.tril(g_square - d_beside @ t(beside), -1)
+    d_upper = pd.triu(g_square - t(below) @ d_below)
     # The last column of `inner` is zeros, so the last pivot, which may be 0, need not divide anything.
     inner = pd.tril(d_lower + t(pd.tril(square, -1)) @ d_lower - d_upper @ t(pd.triu(square)), -1)
     is_last_pivot = positions(count, 0, 2) + positions(count) == 2 * (count - 1)
@@ -112,8 +118,10 @@ def lu_grad(out: Tensor, pivots: Tensor, g: Tensor) -> Tensor:
 def qr_grad(x: Tensor, q: Tensor, r: Tensor, q_grad: Tensor | None, r_grad: Tensor | None) -> Tensor:
     """A wide matrix is a square one, and further columns whose part of `r` is `q.T` times them."""
     count = smallest(*x.shape[-2:])
-    dq, dr = _cut(_given(q_grad, q), -1, count)[0], _cut(_given(r_grad, r), -2, count)[0]
-    q, (square, _) = _cut(q, -1, count)[0], _cut(_cut(r, -2, count)[0], -1, count)
+    dq = _cut(_given(q_grad, q), -1, count)[0]
+    dr = _cut(_given(r_grad, r), -2, count)[0]
+    q = _cut(q, -1, count)[0]
+    square, _ = _cut(_cut(r, -2, count)[0], -1, count)
     d_square, d_rest = _cut(dr, -1, count)
     dq = dq + _cut(x, -1, count)[1] @ t(d_rest)
     lower = _lower_half(square @ t(d_square) - t(dq) @ q)
@@ -133,8 +141,10 @@ def eigh_grad(values: Tensor, vectors: Tensor, values_grad: Tensor | None, vecto
 def svd_grad(
     u: Tensor, s: Tensor, vh: Tensor, u_grad: Tensor | None, s_grad: Tensor | None, vh_grad: Tensor | None
 ) -> Tensor:
-    count, across = s.shape[-1], s[..., None, :]
-    u, vh = _cut(u, -1, count)[0], _cut(vh, -2, count)[0]
+    count = s.shape[-1]
+    across = s[..., None, :]
+    u = _cut(u, -1, count)[0]
+    vh = _cut(vh, -2, count)[0]
 
     def through(vectors: Tensor, g: Tensor) -> Tensor:
         """What the left vectors contribute, before the product with the right ones: they turn, and leave their span."""

@@ -18,7 +18,8 @@ def put_along_axis_grad(
         return pd.take_along_axis(slots, indices, axis)
 
     def put(start: Tensor | int, updates: Tensor, how: str) -> Tensor:
-        start = start if isinstance(start, Tensor) else pd.full(arr.shape, start, updates.dtype)
+        if not isinstance(start, Tensor):
+            start = pd.full(arr.shape, start, updates.dtype)
         return pd.put_along_axis(start, indices, updates, axis, how)
 
     if reduce == "add":
@@ -28,14 +29,18 @@ def put_along_axis_grad(
         is_last = take(put(0, order, "amax")) == order
         return pd.put_along_axis(g, indices, 0, axis), pd.where(is_last, take(g), 0)
     if reduce == "amax":
-        arr_wins, value_wins = arr == out, values == take(out)
+        arr_wins = arr == out
+        value_wins = values == take(out)
         share = g / pd.maximum(put(arr_wins.astype(g.dtype), value_wins.astype(g.dtype), "add"), 1)
         return pd.where(arr_wins, share, 0), pd.where(value_wins, take(share), 0)
     # A factor's gradient is the product of the others. Zeros are kept apart, since they cannot be divided out.
     # In float64, the product of all does not leave a range that the product of the others is in.
-    arr, values, g = arr.astype("float64"), values.astype("float64"), g.astype("float64")
+    arr = arr.astype("float64")
+    values = values.astype("float64")
+    g = g.astype("float64")
     is_zero = values == 0
-    nonzero, zeros = pd.where(is_zero, 1, values), pd.where(is_zero, values, 0)
+    nonzero = pd.where(is_zero, 1, values)
+    zeros = pd.where(is_zero, values, 0)
     other_zeros = take(put(0, is_zero.astype("int64"), "add")) - is_zero.astype("int64")
     of_zeros = pd.where(other_zeros == 0, 1, pd.where(other_zeros == 1, take(put(0, zeros, "add")) - zeros, 0))
     return g * put(1, values, "mul"), take(g) * (take(put(arr, nonzero, "mul")) / nonzero * of_zeros)

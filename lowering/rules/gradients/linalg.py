@@ -11,9 +11,16 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 @rule(pd.matmul.grad)
 def matmul_grad(x: Tensor, y: Tensor, g: Tensor, transpose_x: bool, transpose_y: bool) -> tuple[Tensor, Tensor]:
-    dx = pd.matmul(y, g, transpose_y, True) if transpose_x else pd.matmul(g, y, False, not transpose_y)
+    if transpose_x:
+        dx = pd.matmul(y, g, transpose_y, True)
+    else:
+        dx = pd.matmul(g, y, False, not transpose_y)
     if x.ndim > 2 and y.ndim == 2 and not transpose_x:
         # The batch shares one matrix, so it joins the rows, and the product does the summing.
-        x, g = _as_matrix(x), _as_matrix(g)
-    dy = pd.matmul(g, x, True, transpose_x) if transpose_y else pd.matmul(x, g, not transpose_x, False)
+        x = _as_matrix(x)
+        g = _as_matrix(g)
+    if transpose_y:
+        dy = pd.matmul(g, x, True, transpose_x)
+    else:
+        dy = pd.matmul(x, g, not transpose_x, False)
     return dx, dy

@@ -33,7 +33,9 @@ def _standardize_grad(stats: Standardized, g: Tensor, axes: Axes) -> Tensor:
 
 
 def _summed(g: Tensor, axes: Axes, weight: Tensor | None) -> Tensor | None:
-    return None if weight is None else (pd.sum(g, axes) if axes else g).reshape(weight.shape)
+    if weight is None:
+        return None
+    return (pd.sum(g, axes) if axes else g).reshape(weight.shape)
 
 
 @rule(pd.layer_norm.grad)
@@ -43,7 +45,10 @@ def layer_norm_grad(
     axes = trailing_axes(x, begin_norm_axis)
     rows = tuple(range(axes[0]))
     stats = standardize(x, axes, epsilon)
-    scaled = g if scale is None else g * scale.astype(g.dtype).reshape(x.shape[axes[0] :])
+    if scale is None:
+        scaled = g
+    else:
+        scaled = g * scale.astype(g.dtype).reshape(x.shape[axes[0] :])
     return _standardize_grad(stats, scaled, axes), _summed(g * stats.out, rows, scale), _summed(g, rows, bias)
 
 
@@ -61,7 +66,8 @@ def batch_norm_grad(
 ) -> tuple[Tensor | None, ...] | NotImplementedType:
     if not uses_batch_statistics(is_test, use_global_stats, trainable_statistics):
         return NotImplemented
-    x, g = channels_first(x, data_format), channels_first(g, data_format)
+    x = channels_first(x, data_format)
+    g = channels_first(g, data_format)
     axes = batch_axes(x)
     stats = standardize(x, axes, epsilon)
     dx = _standardize_grad(stats, g, axes)

@@ -26,7 +26,8 @@ def max_grad(x: Tensor, out: Tensor, g: Tensor, axis: Axes) -> Tensor:
 
 @rule(pd.prod.grad)
 def prod_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
-    axis = tuple(range(x.ndim)) if reduce_all else axis
+    if reduce_all:
+        axis = tuple(range(x.ndim))
     rows = as_rows(x.astype(FLOAT64), axis)  # a partial product can leave a range that the answer is in
     others = pd.cumprod(rows, -1, exclusive=True) * pd.cumprod(rows, -1, exclusive=True, reverse=True)
     order = [*(place for place in range(x.ndim) if place not in axis), *axis]

@@ -18,7 +18,8 @@ def cumsum_grad(g: Tensor, axis: int) -> Tensor:
 
 @rule(pd.cumprod.grad)
 def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
-    x, g = x.astype(FLOAT64), g.astype(FLOAT64)
+    x = x.astype(FLOAT64)
+    g = g.astype(FLOAT64)
 
     def onward(factors: Tensor) -> Tensor:
         return pd.cumsum(g * pd.cumprod(factors, dim), dim, reverse=True)
@@ -37,8 +38,11 @@ def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
 @rule(pd.logcumsumexp.grad)
 def logcumsumexp_grad(x: Tensor, g: Tensor, axis: int) -> Tensor:
     # The sum of g[j] * exp(x[i] - out[j]) over j >= i, in logarithms, with g as a difference of positive parts.
-    x, g, floor = x.astype(FLOAT64), g.astype(FLOAT64), 2.0**-500
-    masked, out = x == -math.inf, pd.logcumsumexp(x, axis)
+    x = x.astype(FLOAT64)
+    g = g.astype(FLOAT64)
+    floor = 2.0**-500
+    masked = x == -math.inf
+    out = pd.logcumsumexp(x, axis)
     # A large `out` would swallow log(g). Only its rises matter, and nothing is carried back over a steep one.
     out = pd.where(out == -math.inf, 0, out)
     before = narrow(pd.concat([pd.strided_slice(out, axis, 0, 1, 1), out], axis), axis, 0, x.shape[axis])

@@ -14,7 +14,8 @@ def split_grad(g: list[Tensor], axis: Axis) -> Tensor:
 
 @rule(pd.strided_slice.grad)
 def strided_slice_grad(x: ShapeOf, g: Tensor, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Tensor:
-    (axis,), (step,) = axes, strides
+    (axis,) = axes
+    (step,) = strides
     first, length = slice_extent(x[axis], starts[0], ends[0], step)
     if abs(step) != 1:
         return pd.index_add(pd.full(x, 0, g.dtype), positions(g.shape[axis]) * step + first, g, axis)
