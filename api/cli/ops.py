@@ -10,9 +10,10 @@ import click
 
 from ...dialects.errors import error_prefix, need
 from ...dialects.pd import LIBRARY_OPS, PRIMITIVES
+from ...dialects.shapes.dims import TYPICAL_SIZE
 from ...formats.paddle.read.importer import loadable
 from ...lowering.decompose.target import as_target
-from ...lowering.reports.needs import TYPICAL_SIZE, Needs, needs
+from ...lowering.reports.needs import Needs, needs
 from ..checking import with_gradients
 from .common import DIFFERENCE, ModelOptions, as_plain_text, load_model, model_options, target_option, wrt_option
 

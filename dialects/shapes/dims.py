@@ -21,6 +21,7 @@ MAX_DIM_TEXT = 400
 PROOF_BUDGET = 40  # the inequalities that one proof may try, after which it is "not proven"
 PROOF_DEPTH = 3
 MAX_QUOTIENT_TERMS = 32  # in terms; a division that is not exact could run on for very long
+TYPICAL_SIZE = 128  # what a dynamic size is taken to be, where a pass weighs one cost against another
 
 # A program asks about the same few dims again and again. They go by their text, so a name has one range everywhere.
 _remembered = lru_cache(maxsize=4096, typed=True)
@@ -396,8 +397,8 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     return static(substitute(dim, sizes))[0]
 
 
-def typical(dim: Dim, size: int) -> int:
-    """The dim with every symbol at `size`, for weighing dims against each other."""
+def typical(dim: Dim, size: int = TYPICAL_SIZE) -> int:
+    """Evaluate the dim with every symbol at `size`, for weighing dims against each other."""
     try:
         return evaluate(dim, dict.fromkeys(symbols(dim), size))
     except Error:  # such as sizes that would not broadcast

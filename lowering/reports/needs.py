@@ -17,7 +17,6 @@ from ..decompose.legalize import Chain, missing_ops
 from ..decompose.target import Target
 
 MAX_CANDIDATES = 8  # each takes one more decomposition
-TYPICAL_SIZE = 32  # of a dynamic dim, for comparing work
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,7 @@ class _Trial:
         self.chains = dict[SSAValue, Chain]()
         decompose_as_far_as_possible(self.module, target, self.chains)
         analysis = Analysis(main_function(self.module))
-        self.work = {
-            made[0].value: sum(max(typical(x.size, TYPICAL_SIZE), 0) for x in made) for _, made in analysis.steps
-        }
+        self.work = {made[0].value: sum(max(typical(x.size), 0) for x in made) for _, made in analysis.steps}
         self.counts = Counter(op.name for op in self.module.walk() if isinstance(op, PdOperation))
 
 

@@ -12,9 +12,6 @@ from ...dialects.shapes.dims import holds_any_integer, typical
 from ..analysis.dataflow import dims_of, downstream, needed, operands
 from ..analysis.min_cut import cheapest_to_save
 
-# What a dynamic dim is taken to be when the sizes of tensors are weighed against each other.
-TYPICAL_SIZE = 64
-
 
 def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]:
     """The cheapest values from which the gradients follow, given the cotangents and some cheap ops done again.
@@ -58,5 +55,5 @@ def happens_once(call: Call) -> bool:
 
 
 def typical_bytes(tensor: Tensor) -> int:
-    sizes = (dim if isinstance(dim, int) else max(typical(dim, TYPICAL_SIZE), 1) for dim in tensor.shape)
+    sizes = (dim if isinstance(dim, int) else max(typical(dim), 1) for dim in tensor.shape)
     return prod(sizes) * tensor.dtype.itemsize
