@@ -12,7 +12,7 @@ from ..core.tensor import Tensor, as_objects
 from ..shapes.dims import Dim
 from ..shapes.facts import Facts
 from .replay import replay
-from .signature import Argument, Signature
+from .signature import Argument, Signature, unnamed_dim
 
 
 class Symbolic(Handler):
@@ -36,6 +36,9 @@ class Symbolic(Handler):
             elements = None
         else:
             elements = as_objects(argument.elements, argument.shape)
+        if argument.role == "cotangent":
+            own = (unnamed_dim(argument.name, axis) for axis in range(len(argument.shape)))
+            self.facts.equalities.cotangent_sizes.update(map(str, own))
         shape = tuple(map(self.facts.resolve, argument.shape))
         self.tensors[value] = Tensor(shape, argument.dtype, self.facts, value, elements)
         return self.tensors[value]

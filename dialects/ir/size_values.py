@@ -110,6 +110,7 @@ class SizeValues:
     def _atom(self, atom: Atom) -> Tensor:
         combine = {
             "floordiv": ops.floor_divide,
+            "product": ops.multiply,
             "max": ops.maximum,
             "min": ops.minimum,
             "bcast": lambda a, b: ops.where(a == 1, b, a),

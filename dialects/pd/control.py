@@ -1,6 +1,7 @@
 """Branches and loops. The ops take blocks; `cond`, `while_loop` and `scan` make those of Python functions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..core.control import ControlOp, SymbolScope, carried_types, infer_body, need_alike, with_captured
@@ -9,12 +10,13 @@ from ..core.handler import Expansion, ResultType, current
 from ..core.params import BODY, OPERANDS, BodyFunction, Mask, Param, lift
 from ..core.schema import Call
 from ..core.streams import Streams, TripStreams, current_streams
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, as_objects
 from ..core.trees import leaves, like, outline
 from ..core.user_code import entry_point, wrap_user_code
 from ..errors import Error, need
 from ..ir.emitter import close_over
-from ..shapes.dims import Dim, static
+from ..ir.replay import BlockBody
+from ..shapes.dims import Dim, static, substitute, symbol
 from .constraints import require_equal, require_rank
 from .movement import concat
 from .slicing import split
@@ -100,15 +102,62 @@ class Scan(ControlOp):
         captured = call.args["captured"]
         (trips,) = static(trip_count(xs))
         if not trips:
-            empty = [([d if isinstance(d, int) else 0 for d in y.shape], y.dtype) for y in self._stacked_types(call)]
-            return [*carried, *(full(shape, 0, dtype) for shape, dtype in empty)]
+            return [*carried, *(full((0, *y.shape), 0, y.dtype) for y in _rows_of_no_trip(call))]
         # One split, since the gradient of each of many slices would be as large as the whole.
         rows = list(zip(*(split(x, [1] * trips) for x in xs), strict=True))
         ys: dict[int, list[Tensor]] = {}
         for trip in reversed(range(trips)) if call.args["reverse"] else range(trips):
             results = call.args["body"]([*carried, *(x.reshape(x.shape[1:]) for x in rows[trip]), *captured])
-            carried, ys[trip] = results[: len(carried)], [y.reshape([1, *y.shape]) for y in results[len(carried) :]]
+            carried = results[: len(carried)]
+            ys[trip] = [y.reshape([1, *y.shape]) for y in results[len(carried) :]]
         return [*carried, *map(concat, zip(*(ys[trip] for trip in range(trips)), strict=True))]
+
+
+def _rows_of_no_trip(call: Call) -> list[ResultType]:
+    """Infer the type of each `y` of a scan that is run on arrays with no rows. A size that depends on data is 0.
+
+    The body need not fit these sizes: it may read `xs[2]`. Then it is inferred for any sizes, as when it was traced.
+    """
+    body = call.args["body"]
+    carried = call.args["carried"]
+    types = [*(ResultType(x.shape, x.dtype) for x in carried), *map(_row_type, call.args["xs"])]
+    types += map(_type_and_elements, call.args["captured"])
+    sizes: dict[str, Dim] = {}
+
+    def any_size(size: Dim) -> Dim:
+        sizes[f"size{size}"] = size
+        return symbol(f"size{size}")
+
+    try:
+        results = infer_body(body, types)
+    except Error:
+        if not isinstance(body, BlockBody):
+            raise
+        pairs = zip(types, body.argument_types, strict=True)
+        results = infer_body(body, [_generalised(typed, declared, any_size) for typed, (declared, _) in pairs])
+    return [ResultType(tuple(_size_or_zero(dim, sizes) for dim in y.shape), y.dtype) for y in results[len(carried) :]]
+
+
+def _type_and_elements(x: Tensor) -> ResultType:
+    if not x.holds_sizes:
+        return ResultType(x.shape, x.dtype)
+    return ResultType(x.shape, x.dtype, as_objects(current().elements(x), x.shape))
+
+
+def _generalised(typed: ResultType, declared: Sequence[int | None], any_size: Callable[[Dim], Dim]) -> ResultType:
+    """Put a symbol in place of each dynamic size that a type has or holds."""
+    shape = tuple(any_size(size) if fixed is None else size for size, fixed in zip(typed.shape, declared, strict=True))
+    if typed.elements is None or shape != typed.shape:
+        return ResultType(shape, typed.dtype)
+    elements = (number if number < 0 else any_size(number) for number in typed.elements.flat)
+    return ResultType(shape, typed.dtype, as_objects(elements, shape))
+
+
+def _size_or_zero(dim: Dim, sizes: dict[str, Dim]) -> int:
+    with suppress(Error):  # such as sizes that do not broadcast
+        if isinstance(size := substitute(dim, sizes), int):
+            return max(size, 0)
+    return 0
 
 
 def trip_count(xs: Sequence[Tensor]) -> Dim:
@@ -143,7 +192,7 @@ CONTROL_OPS = (IF, WHILE, SCAN)
 
 
 def emit_if(condition: Tensor, if_true: BodyFunction, if_false: BodyFunction) -> list[Tensor]:
-    """Like its two kin, it takes functions of a list of tensors, which may use any tensor that is in scope."""
+    """Call `pd.if`. As in `emit_while` and `emit_scan`, a body takes a list, and may use any tensor in scope."""
     if (known := condition.elements) is not None:
         return (if_true if known.item() else if_false)([])
     return current().run(
@@ -174,11 +223,9 @@ def emit_scan(
 ) -> list[Tensor]:
     with Streams(0) as trial:
         types = scan_arguments(body, carried, xs)
+    counters: list[Tensor] = []
     if trial.count and current_streams():
-        counters = [full((), 0, "int64")]
-    else:
-        counters = []
-    if counters:
+        counters.append(full((), 0, "int64"))
         body = _with_own_draws(body)
         types = [ResultType((), counters[0].dtype), *types]
     args = {"carried": [*counters, *carried], "xs": list(xs), "reverse": reverse} | close_over({"body": body}, types)
@@ -186,7 +233,7 @@ def emit_scan(
 
 
 def _with_own_draws(body: BodyFunction, *, counts: bool = True) -> BodyFunction:
-    """The body, behind one more carried value: the count of trips, which goes into the seed of each draw."""
+    """Give a body one more carried value: the count of trips, which goes into the seed of each draw."""
 
     def counting(values: Sequence[Tensor]) -> list[Tensor]:
         trip, *others = values

@@ -1,8 +1,8 @@
 """Symbolic sizes in a normal form.
 
 A dim is an int, or a polynomial with integer coefficients over atoms. An atom is a symbol, or one of `floordiv`,
-`max`, `min` and `bcast` applied to dims. Dims with the same normal form have the same text and are equal at run
-time. So `a == b` means "proven equal", and `a != b` means only "not proven equal": see `provably_differ`.
+`max`, `min`, `bcast` and `product` applied to dims. Dims with the same normal form have the same text and are equal at
+run time. So `a == b` means "proven equal", and `a != b` means only "not proven equal": see `provably_differ`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from ..errors import Error, NotStatic
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = tuple[Dim, ...]
-MAX_TERMS = 4096
+MAX_TERMS = 64  # a product that would have more is not multiplied out
 # A longer expression becomes an unknown, which bounds the cost of analysis on very deep programs.
 MAX_DIM_TEXT = 400
 PROOF_BUDGET = 40  # the inequalities that one proof may try, after which it is "not proven"
@@ -117,9 +117,24 @@ def _sum(a: Expr, b: Dim) -> Dim:
 
 @_remembered
 def _product(a: Expr, b: Dim) -> Dim:
-    if len(a.terms) * len(terms(b)) > MAX_TERMS:
-        raise Error(f"a product of sizes would have more than {MAX_TERMS} terms")
-    pairs = ((m + n, p * q) for m, p in a.terms.items() for n, q in terms(b).items())
+    """Multiply out, unless that would be long: 20 factors such as `n + 1` would give a million terms."""
+    if isinstance(b, int) or not (_would_swell(a, b) or _would_swell(b, a)):
+        return _multiplied_out(a, b)
+    corners = [p * q if p and q else 0 for p in bounds(a) for q in bounds(b)]
+    factors = sorted((*members(a, "product"), *members(b, "product")), key=str)
+    return _apply("product", factors, min(corners), max(corners))
+
+
+def _would_swell(a: Expr, b: Expr) -> bool:
+    """Tell whether multiplying out would copy `a` for each of several terms of `b`, though `a` is long already."""
+    if len(b.terms) == 1:
+        return False
+    has_many_terms = len(a.terms) > 1 and len(a.terms) * len(b.terms) > MAX_TERMS
+    return has_many_terms or any(atom.function == "product" for atom in a.atoms)
+
+
+def _multiplied_out(a: Dim, b: Dim) -> Dim:
+    pairs = ((m + n, p * q) for m, p in terms(a).items() for n, q in terms(b).items())
     return _collect((tuple(sorted(m, key=lambda atom: atom.text)), factor) for m, factor in pairs)
 
 
@@ -169,7 +184,7 @@ def is_symbol(dim: Dim) -> bool:
 
 
 def atoms_within(*dims: Dim) -> frozenset[Atom]:
-    """At any depth."""
+    """Collect the atoms of the dims, at any depth."""
     return frozenset[Atom]().union(*(dim.atoms for dim in dims if isinstance(dim, Expr)))
 
 
@@ -281,7 +296,7 @@ def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
         for atom in divisor:
             left.remove(atom)
         step = _collect([(tuple(left), factor // divisor_factor)])
-        a = a - step * b
+        a = a - _multiplied_out(step, b)
         quotient = quotient + step
     return quotient
 
@@ -362,7 +377,13 @@ def bcast(*dims: Dim) -> Dim:
     return _apply("bcast", found, 0, inf)
 
 
-FUNCTIONS: dict[str, Callable[..., Dim]] = {"floordiv": floordiv, "max": largest, "min": smallest, "bcast": bcast}
+FUNCTIONS: dict[str, Callable[..., Dim]] = {
+    "floordiv": floordiv,
+    "max": largest,
+    "min": smallest,
+    "bcast": bcast,
+    "product": lambda *factors: prod(factors),
+}
 
 
 def apply_function(function: str, args: Iterable[Dim]) -> Dim:
@@ -393,7 +414,7 @@ def substitute(dim: Dim, known: Mapping[str, Dim]) -> Dim:
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """`sizes` has an int for every symbol."""
+    """Compute a dim from `sizes`, which has an int for every symbol."""
     return static(substitute(dim, sizes))[0]
 
 

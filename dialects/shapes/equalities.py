@@ -1,6 +1,18 @@
 """Known equalities between dims, as a substitution that brings equal dims to one form."""
 
-from .dims import MAX_DIM_TEXT, Atom, Dim, Expr, apply_function, atoms_within, bounds, linear_atoms, map_atoms, of_atom
+from .dims import (
+    MAX_DIM_TEXT,
+    Atom,
+    Dim,
+    Expr,
+    apply_function,
+    atoms_within,
+    bounds,
+    linear_atoms,
+    map_atoms,
+    of_atom,
+    symbols,
+)
 
 
 class Equalities:
@@ -13,6 +25,7 @@ class Equalities:
 
     def __init__(self) -> None:
         self.version = 0  # changes whenever `resolve` may
+        self.cotangent_sizes: set[str] = set()  # symbols that no other dim is rewritten to, since they come too late
         self._solutions: dict[Atom, Dim] = {}
         self._resolved: dict[Expr, Dim] = {}
 
@@ -37,8 +50,8 @@ class Equalities:
             self._eliminate(self.resolve(displaced))  # what these displace in turn is forgotten
 
     def _eliminate(self, zero: Dim) -> list[Dim]:
-        """Returns the earlier equalities that were solved for a compound of the atom that now goes."""
-        if (solved := _solve(zero)) is None:
+        """Solve for one atom. Return the earlier equalities that were solved for a compound of it."""
+        if (solved := _solve(zero, self.cotangent_sizes)) is None:
             return []
         atom, solution = solved
         stale = [old for old in self._solutions if atom in atoms_within(*old.args)]
@@ -57,7 +70,7 @@ class Equalities:
         return displaced
 
 
-def _solve(zero: Dim) -> tuple[Atom, Dim] | None:
+def _solve(zero: Dim, avoided: set[str]) -> tuple[Atom, Dim] | None:
     """Solve `zero == 0` for one atom: a compound before a symbol, and an unnamed symbol before a name."""
     solutions: list[tuple[Atom, Dim]] = []
     for atom, factor, rest in linear_atoms(zero):
@@ -67,6 +80,7 @@ def _solve(zero: Dim) -> tuple[Atom, Dim] | None:
         is_unrelated = atoms_within(of_atom(atom)).isdisjoint(atoms_within(rest))
         is_simpler = is_unrelated or len(str(rest)) <= len(atom.text)
         stays_a_size = bounds(solution)[0] >= min(atom.low, 0)
-        if is_exact and not is_circular and is_simpler and stays_a_size:
+        is_in_time = atom.text in avoided or avoided.isdisjoint(symbols(rest))
+        if is_exact and not is_circular and is_simpler and stays_a_size and is_in_time:
             solutions.append((atom, solution))
     return max(solutions, key=lambda pair: (bool(pair[0].args), "." in pair[0].text, pair[0].text), default=None)

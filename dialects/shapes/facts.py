@@ -2,6 +2,7 @@
 
 A requirement on argument sizes is stored on the function and checked on entry, so a proof may rely on it even after
 the op that implied it is gone. A size that depends on data cannot be checked on entry, so nothing is learnt about it.
+Nor is it about one that is too long to store.
 """
 
 from collections.abc import Generator
@@ -18,7 +19,6 @@ from .dims import (
     Shape,
     bcast,
     bounds,
-    depends_on_data,
     largest,
     members,
     provably_differ,
@@ -29,6 +29,7 @@ from .dims import (
     symbols,
 )
 from .equalities import Equalities
+from .syntax import is_writable
 
 Relation = Literal["==", "<=", "~"]
 NO_BROADCAST = "assume-no-broadcast"
@@ -123,8 +124,8 @@ class Facts:
         return self.minted[-1]
 
     def can_require(self, *dims: Dim) -> bool:
-        """Whether a requirement on these dims can be checked when the function is called."""
-        return self.parent is None and not depends_on_data(*dims)
+        """Tell whether a requirement on these dims can be stored on the function, and checked when it is called."""
+        return self.parent is None and is_writable(*dims)
 
     def require(self, left: Dim, relation: Relation, right: Dim) -> None:
         if left == right:

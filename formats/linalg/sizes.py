@@ -45,6 +45,7 @@ def _atom(atom: Atom) -> Scalar:
         "floordiv": floor_divide,
         "max": Scalar.maximum,
         "min": Scalar.minimum,
+        "product": mul,
         "bcast": lambda a, b: select(a == 1, b, a),
     }
     return reduce(combine[atom.function], values)

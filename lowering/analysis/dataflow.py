@@ -1,6 +1,6 @@
 """Which values need which. A shape is no use of its tensor, since dims are known without it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ...dialects.core.schema import Call, Step
 from ...dialects.core.tensor import Tensor
@@ -9,19 +9,25 @@ from ...dialects.shapes.dims import Dim, Expr
 
 
 def operands(call: Call) -> list[Tensor]:
+    """List the tensors whose elements a call reads."""
     if call.op.has(ReadsShapeOnly):
         return []
     return list(call.tensors())
 
 
-def needed(steps: list[Step], results: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Step]:
-    """The steps that compute `results` from `given`."""
+def needed(
+    steps: list[Step],
+    results: Iterable[Tensor],
+    given: Iterable[Tensor] = (),
+    uses: Callable[[Call], list[Tensor]] = operands,
+) -> list[Step]:
+    """List the steps that compute `results` from `given`. `uses` says what each step needs."""
     wanted = set(results)
     given = set(given)
     found = list[Step]()
     for call, made in reversed(steps):
         if any(tensor in wanted and tensor not in given for tensor in made):
-            wanted.update(operands(call))
+            wanted.update(uses(call))
             found.append(Step(call, made))
     return found[::-1]
 

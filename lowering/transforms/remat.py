@@ -9,12 +9,13 @@ from ...dialects.core.traits import Elementwise, Generates, MovesData, ShapeFrom
 from ...dialects.errors import need
 from ...dialects.ir.analysis import Analysis
 from ...dialects.shapes.dims import holds_any_integer, typical
-from ..analysis.dataflow import dims_of, downstream, needed, operands
+from ..analysis.dataflow import dims_of, needed, operands
 from ..analysis.min_cut import cheapest_to_save
+from ..analysis.phases import Phases
 
 
-def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]:
-    """The cheapest values from which the gradients follow, given the cotangents and some cheap ops done again.
+def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False) -> list[Tensor]:
+    """Choose the cheapest values from which the gradients follow, given the cotangents and some cheap ops done again.
 
     For `tanh(x @ w + b)`, the backward pass needs the result. The product is dear to repeat, but the sum and `tanh`
     are not, so any one of the three values will do, and the result costs nothing since it is alive anyway.
@@ -24,12 +25,12 @@ def saved_tensors(analysis: Analysis, *, save_all: bool = False) -> list[Tensor]
     steps = analysis.steps
     need(signature.gradients, "it has no gradients to split off: split takes the result of vjp or value_and_grad")
     outputs = {tensor for index, tensor in enumerate(results) if index not in signature.gradients}
-    late = downstream(steps, analysis.with_role("cotangent"))
+    late = phases.late
     in_forward = {tensor for _, made in needed(steps, outputs) for tensor in made}
     need(late.isdisjoint(in_forward), "an output needs a cotangent")
     wanted = [results[index] for index in signature.gradients]
     recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(analysis.with_role("input"))
-    for call, made in needed(steps, wanted):
+    for call, made in needed(steps, wanted, uses=phases.uses):
         if made[0] in late:
             wanted += operands(call)
             continue

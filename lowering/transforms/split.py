@@ -8,6 +8,7 @@ from xdsl.dialects.func import FuncOp
 from ...dialects.core.dtypes import INT64
 from ...dialects.core.handler import current
 from ...dialects.core.schema import Call, Step
+from ...dialects.core.tape import reshaped
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import ReadsShapeOnly
 from ...dialects.ir.analysis import Analysis
@@ -29,7 +30,9 @@ from ...dialects.shapes.dims import (
     symbols,
 )
 from ...dialects.shapes.facts import Requirement
-from ..analysis.dataflow import dims_of, downstream, needed
+from ...dialects.shapes.syntax import is_writable
+from ..analysis.dataflow import dims_of, needed
+from ..analysis.phases import Phases
 from ..simplify.simplify import Simplifier
 from .remat import saved_tensors
 
@@ -38,24 +41,43 @@ def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
     """Make `func` into `(*inputs) -> (*outputs, *saved)`, and return `(*saved, *cotangents) -> (*gradients)`."""
     need_only_pd_ops(func, "split")
     analysis = Analysis(func)
-    backward = _Backward(analysis, saved_tensors(analysis, save_all=save_all))
+    phases = Phases(analysis)
+    backward = _Backward(analysis, phases, saved_tensors(analysis, phases, save_all=save_all))
     module = backward.build()
-    _make_forward(func, analysis, backward.saved, tuple(backward.sizes.values()))
+    _make_forward(func, analysis, phases, backward.saved, tuple(backward.sizes.values()))
     return module
 
 
-def _make_forward(func: FuncOp, analysis: Analysis, saved: list[Tensor], sizes: Shape) -> None:
+def _make_forward(func: FuncOp, analysis: Analysis, phases: Phases, saved: list[Tensor], sizes: Shape) -> None:
+    """Make the function return its outputs and what is saved, and drop the rest.
+
+    An early op may take its sizes from a late tensor, as `full(shape(g))` does. It gets them from early ones instead.
+    """
     signature = analysis.signature
     outputs = [tensor for index, tensor in enumerate(analysis.outputs) if index not in signature.gradients]
-    late = downstream(analysis.steps, analysis.with_role("cotangent"))
+    dropped = set(phases.late)
     with Emitter(func.body.block, analysis.facts) as emitter:
-        for tensor in analysis.tensors.values():
-            if tensor not in late:
+
+        def early(x: Tensor) -> Tensor:
+            if x not in dropped:
+                return x
+            return reshaped(emitter.sizes(tuple(emitter.elements(x))), x.shape).astype(x.dtype)
+
+        for tensor in analysis.inputs:
+            if tensor not in dropped:
                 emitter.adopt(tensor)
+        for operation, (call, made) in zip(analysis.operations, analysis.steps, strict=True):
+            if not dropped.isdisjoint(made) or (call.op.has(ReadsShapeOnly) and next(call.tensors()) in dropped):
+                dropped.update(made)
+                continue
+            emitter.reach(operation)
+            operation.operands = [early(analysis.tensors[value]).value for value in operation.operands]
+            for tensor in made:
+                emitter.adopt(tensor)
+        emitter.reach(emitter.terminator)
+        results = [early(tensor) for tensor in (*outputs, *saved)]
         if sizes:
-            results = [*outputs, *saved, emitter.sizes(sizes)]
-        else:
-            results = [*outputs, *saved]
+            results.append(emitter.sizes(sizes))
         emitter.finish(results)
     positions = range(len(outputs), len(results))
     replace(signature, requirements=analysis.facts.requirements, gradients={}, saved=positions).write(func)
@@ -69,12 +91,13 @@ class _Backward:
     on data, such as `?3`, is an argument's size there like any other, under the name `size3`.
     """
 
-    def __init__(self, analysis: Analysis, saved: list[Tensor]):
+    def __init__(self, analysis: Analysis, phases: Phases, saved: list[Tensor]):
         self.analysis = analysis
+        self.late_sizes = phases.late_sizes
         self.saved = saved
         signature = analysis.signature
         self.gradients = [analysis.outputs[index] for index in signature.gradients]
-        self.steps = needed(analysis.steps, self.gradients, saved)
+        self.steps = needed(analysis.steps, self.gradients, saved, phases.uses)
         self.taken = [argument.name for argument in signature.arguments]
         self.arguments = {x: Argument(unique(f"saved{i}", self.taken), x.shape, x.dtype) for i, x in enumerate(saved)}
         for argument, x in zip(signature.arguments, analysis.inputs, strict=True):
@@ -88,8 +111,9 @@ class _Backward:
     def _name_sizes(self) -> None:
         shown = {dim for argument in self.arguments.values() for dim in argument.shape}
         found_here = {dim for _, made in self.steps for x in made for dim in self.discovered.get(x, {}).values()}
-        atoms = atoms_within(*shown, *(dim for call, _ in self.steps for dim in dims_of(call)))
-        used = sorted({of_atom(atom) for atom in atoms if not atom.args} - found_here, key=str)
+        read = _symbols_in(*(dim for call, _ in self.steps for dim in dims_of(call)))
+        passed = {dim for dim in read - found_here if dim.text not in self.late_sizes}
+        used = sorted(_symbols_in(*shown) | passed, key=str)
         names = list(map(str, used))
         for old in used:
             if depends_on_data(old):
@@ -117,7 +141,7 @@ class _Backward:
         for (left, relation, right), reason in facts.requirements.items():
             left = facts.resolve(left)
             right = facts.resolve(right)
-            if symbols(left, right) <= self.renamed.keys():
+            if symbols(left, right) <= self.renamed.keys() and is_writable(left, right):
                 requirements[Requirement(left, relation, right)] = reason
         return Signature(arguments, requirements, gradients=dict(enumerate(self.analysis.signature.gradients.values())))
 
@@ -128,10 +152,18 @@ class _Backward:
             for call, made in self.steps:
                 for old, new in zip(made, self._call_again(call, values), strict=True):
                     values.setdefault(old, new)
-                    for axis, dim in self.discovered.get(old, {}).items():
-                        self.renamed.setdefault(str(dim), new.shape[axis])
+                    self._learn_sizes(old, new)
             tracer.finish([values[gradient] for gradient in self.gradients])
         return tracer.module
+
+    def _learn_sizes(self, old: Tensor, new: Tensor) -> None:
+        """Note what the symbols that first appear in `old` are called in the backward function."""
+        for axis, dim in self.discovered.get(old, {}).items():
+            self.renamed.setdefault(str(dim), new.shape[axis])
+        if old.elements is not None:
+            for index, dim in enumerate(old.elements.flat):
+                if self.late_sizes.get(str(dim)) is old:
+                    self.renamed.setdefault(str(dim), current().elements(new)[index])
 
     def _call_again(self, call: Call, values: dict[Tensor, Tensor]) -> list[Tensor]:
         if call.op.has(ReadsShapeOnly):  # its operand need not be here
@@ -145,8 +177,12 @@ class _Backward:
         return current().run(Call(call.op, args))
 
 
+def _symbols_in(*dims: Dim) -> set[Expr]:
+    return {of_atom(atom) for atom in atoms_within(*dims) if not atom.args}
+
+
 def _discoveries(steps: list[Step]) -> dict[Tensor, dict[int, Dim]]:
-    """The tensors in which a size that depends on data first appears: `{axis: symbol}` for each."""
+    """Find the tensors in which a size that depends on data first appears: `{axis: symbol}` for each."""
     found: dict[Tensor, dict[int, Dim]] = {}
     seen: set[Dim] = set()
     for tensor in (tensor for _, made in steps for tensor in made):

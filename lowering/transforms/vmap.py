@@ -20,8 +20,11 @@ from ..rules.batching import Operand, batched_call
 from ..rules.rulebook import Rulebook
 
 
-class _NeedsLoop(Exception):
-    """The examples differ in a size or in the path that they take, so no one call serves them all."""
+class _NeedsLoop(BaseException):
+    """The examples differ in a size or in the path that they take, so no one call serves them all.
+
+    It is no `Exception`, since it must reach `vmap` through rules and users' functions, which may catch those.
+    """
 
 
 @dataclass(frozen=True)

@@ -289,7 +289,7 @@ HUGE_PROGRAMS = {
     "line 2": function(f"%0:{TERA} = pd.exp %x : tensor<?xf32>"),
     "do not fill": function(f"%0 = pd.assign_value shape = [{TERA}], dtype = f32, values = [1.0] : tensor<{TERA}xf32>"),
     "split_with_num": function(f"%0 = pd.split_with_num %x, num = {TERA}, axis = 0 : tensor<?xf32>"),
-    "terms": with_dim("*".join(SUMS)),
+    "characters at most": with_dim("*".join(SUMS * 2)),
     "is not a dim": with_dim("9" * 1000 + "*a"),
     "alone as a dim": with_dim(f"floordiv({'*'.join('z' * 30)}, z+{SUMS[0]})"),
 }

@@ -71,9 +71,9 @@ def random_function(rng, depth):
 
 
 class RandomControl:
-    def __init__(self, seed):
+    def __init__(self, seed, depth=None):
         self.rng = np.random.default_rng(seed)
-        self.function = random_function(self.rng, 1 + seed % 3)
+        self.function = random_function(self.rng, depth or 1 + seed % 3)
         self.program = pdx.trace(lambda *inputs: self.function(ops, *inputs), SPECS)
 
     def runs(self):

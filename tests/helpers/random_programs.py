@@ -1,5 +1,7 @@
 """Seeded random programs, for property tests."""
 
+import math
+
 import numpy as np
 
 import xdsl_paddle as pdx
@@ -52,19 +54,88 @@ STEPS = [
     lambda x, y, k: ops.masked_select(x, x > 0.25),
     lambda x, y, k: ops.index_select(x, ops.arange(0, x.shape[-1]) // 2, -1),
 ]
+
+
+def cut(k):
+    """The start, end and step of a slice."""
+    return [(-3, 100, 1), (1, -1, 1), (0, 100, 2), (-1, -100, -1), (1, 2, 1), (2, 0, 1)][k]
+
+
+def assigned(x, values, k, axis):
+    start, end, step = cut(k)
+    return ops.set_value_with_tensor(x, values, [start], [end], [step], [axis])
+
+
+def as_image(x):
+    """One channel, and the last two axes for its rows and columns."""
+    return ops.unsqueeze(x, [0] * (3 - x.ndim))[:, None] if x.ndim < 4 else x[:, :1]
+
+
+def kernel(y, *shape):
+    """Weights that depend on `y`."""
+    return ops.sin(ops.arange(0, math.prod(shape), 1, y.dtype) + y.sum()).reshape(shape)
+
+
+def spread(x, y, k):
+    strides, paddings, dilations = [1 + k % 3, 1 + k // 4], [k % 3, k // 2], [1, 1 + k % 2]
+    return ops.conv2d_transpose(as_image(x), kernel(y, 1, 2, 3, 2), strides, paddings, dilations=dilations)
+
+
+def convolved(x, y, k):
+    padding = "SAME" if k > 3 else "EXPLICIT"
+    return ops.conv2d(as_image(x), kernel(y, 2, 1, 2, 3), [1 + k % 2, 1 + k // 2], [1, 1], padding)
+
+
+def shrunk(x, y, k):
+    """A branch whose result has sizes that depend on data."""
+    return ops.cond(y.sum() > 0.1 * k, lambda: ops.sin(x[1:]), lambda: x * x)
+
+
+def repeated(x, y, k):
+    """A scan whose length depends on data."""
+    trips = ops.arange(0, (y > 0.5).astype("int64").sum() % 3)
+    (a, b), _ = ops.scan(lambda pair, i: ([pair[1], ops.sin(pair[0]) + pair[1]], None), [x, x * 0.5], trips)
+    return a if k % 2 else a + b
+
+
+def accumulated(x, y, k):
+    _, rows = ops.scan(lambda total, row: (total + row, ops.tanh(total) * row), x.sum(0), x, reverse=k > 2)
+    return rows
+
+
+WIDE_STEPS = [
+    *STEPS,
+    *[
+        lambda x, y, k: assigned(x, ops.tanh(x[slice(*cut(k))]), k, 0),
+        lambda x, y, k: assigned(x, y, k, -1),
+        lambda x, y, k: assigned(x, y.sum(), k, k % x.ndim),
+        lambda x, y, k: ops.split(x, [1, -1], k % x.ndim)[k // 3],
+        lambda x, y, k: ops.split_with_num(x, 2, k % x.ndim)[k // 3],
+        lambda x, y, k: ops.pool2d(as_image(x), [2, 2], [2, 1], [1, 1], ceil_mode=k > 2, pooling_type="avg"),
+        spread,
+        convolved,
+        shrunk,
+        repeated,
+        accumulated,
+    ]
+    * 2,
+]
 SHAPES = ["ab", "b", "ba", "a1", "abc", "1b", "cb", "c1b", "", "a4", "4b"]
 
 
 class RandomProgram:
-    """Its inputs' dims are unnamed, so only its ops tell which are equal."""
+    """Its inputs' dims are unnamed, so only its ops tell which are equal.
 
-    def __init__(self, seed, dtype="float64", length=8):
+    `WIDE_STEPS` adds slice assignment, splits, convolutions, transposed ones, branches and scans.
+    """
+
+    def __init__(self, seed, dtype="float64", length=8, steps=STEPS):
         self.rng, self.dtype, self.recipe = np.random.default_rng(seed), dtype, []
         self.letters = [SHAPES[index] for index in self.rng.integers(len(SHAPES), size=3)]
         with Eager() as eager, np.errstate(all="ignore"):
             pool = [eager.wrap(array) for array in self._arrays({"a": 2, "b": 4, "c": 3}.get)]
             while len(self.recipe) < length:
-                step = STEPS[self.rng.integers(len(STEPS))]
+                step = steps[self.rng.integers(len(steps))]
                 i, j, k = (
                     len(pool) - 1 - int(self.rng.integers(3)),
                     int(self.rng.integers(len(pool))),

@@ -158,3 +158,14 @@ def test_mistakes_are_explained(function, cause):
 )
 def test_check_lets_differences_stop_where_a_gradient_is_stopped(function):
     assert pdx.check(pdx.trace(function, [pdx.InputSpec([3, 2])])).ok
+
+
+def test_vmap_of_the_gradient_of_a_branch():
+    one = traced(lambda x: ops.cond(x > 0, lambda: x * x, lambda: x * 5), [])
+    assert pdx.vmap(pdx.grad(one))(np.array([3.0, -1.0])).tolist() == [6, 5]
+
+
+def test_the_body_of_a_scan_of_no_trips_need_not_fit_the_sizes():
+    program = traced(lambda h, xs: ops.scan(lambda h, x: (h, h * xs[2]), h, xs)[1], ["d"], [None, "d"])
+    for form in (program, pdx.decompose(program)):
+        assert form(np.ones(3), np.ones((0, 3))).shape == (0, 3)

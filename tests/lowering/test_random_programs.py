@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from compare import assert_close
 from random_programs import RandomProgram
+from random_stacks import run_stack
 from support import seeds
 
 import xdsl_paddle as pdx
@@ -63,3 +64,8 @@ def test_simplified_equals_unsimplified(seed):
         except pdx.Error:  # a mask now selects another count
             continue
         assert_close(simple(*inputs), expected, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("seed", seeds(40, quick=3))
+def test_stacked_transformations(seed):
+    assert run_stack(seed).runs

@@ -76,3 +76,35 @@ def test_the_halves_share_their_parameters_and_need_no_decomposition():
 def test_a_program_with_no_gradients_is_refused():
     with pytest.raises(pdx.Error, match="split takes the result of vjp"):
         pdx.split(pdx.load(MLP))
+
+
+def test_a_saved_tensor_of_a_size_that_the_backward_program_finds_again():
+    def swap(a, b, trips):
+        return ops.scan(lambda pair, _: ([pair[1], pair[0] * pair[1]], None), [a, b], ops.arange(0, trips))[0]
+
+    forward, backward = pdx.split(lowered(traced(swap, [None], [None], InputSpec([], "int64"))))
+    _, _, *saved = forward(np.array([2.0]), np.array([3.0]), np.array(2))  # a * b, and a * b * b
+    assert [x.tolist() for x in backward(*saved, np.ones(1), np.ones(1))] == [[3 + 9], [2 + 12]]
+
+
+def test_an_early_op_whose_sizes_come_from_a_cotangent():
+    gradient = pdx.parse("""
+    func.func @main(%x: tensor<?xf64> {pd.dims = ["n"]}, %g: tensor<?xf64> {pd.dims = ["n"], pd.role = "cotangent"})
+        -> (tensor<?xf64> {}, tensor<?xf64> {pd.gradient_of = "x"}) {
+      %size = pd.shape %g : tensor<1xi64>
+      %noise = pd.uniform shape = %size, dtype = f64, seed = -1 : tensor<?xf64>
+      %dx = pd.multiply %g, %noise : tensor<?xf64>
+      func.return %x, %dx : tensor<?xf64>, tensor<?xf64>
+    }""")
+    forward, backward = pdx.split(gradient)
+    x = np.ones(3)
+    np.testing.assert_array_equal(backward(*forward(x, seed=1)[1:], x), gradient(x, x, seed=1)[1])
+
+
+@pytest.mark.parametrize("rank", [7, pytest.param(16, marks=pytest.mark.slow)])
+def test_a_product_of_many_sizes_reads_back(rank):
+    gradient = lowered(traced(lambda x: ops.pad(x, [1, 0] * rank, 0.0).reshape([-1, 2]) * 3, [None] * rank))
+    forward, backward = (pdx.parse(str(half)) for half in pdx.split(pdx.parse(str(gradient))))
+    out, *saved = forward(np.ones([1] * rank))
+    assert (out.shape, out.sum()) == ((2 ** (rank - 1), 2), 3)
+    assert backward(*saved, np.ones_like(out)).ravel().tolist() == [3]

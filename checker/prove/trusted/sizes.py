@@ -1,5 +1,6 @@
 """Questions about sizes. One that the assumptions leave open splits the proof, which starts again for each answer."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
@@ -120,7 +121,7 @@ def _divided(a: Term, b: Term) -> Term:
     return quotient(a, b)
 
 
-_FUNCTIONS = {"floordiv": _divided, "max": larger, "min": smaller, "bcast": broadcast}
+_FUNCTIONS = {"floordiv": _divided, "max": larger, "min": smaller, "bcast": broadcast, "product": operator.mul}
 
 
 def from_dim(dim: Dim, symbols: Mapping[str, Term]) -> Term:
