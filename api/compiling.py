@@ -39,6 +39,7 @@ class CompiledProgram(Program):
         self._source = in_primitives(program) if has_own_ops else program
         self.weights = program.weights
         self._threads = threads
+        self.fallbacks = 0  # the calls that were handed to the interpreter, which are those with invalid input
         host = cpu.host()
 
         def build() -> tuple[Signature, compiler.Compilation]:
@@ -123,8 +124,8 @@ class CompiledProgram(Program):
         try:
             return self._native([*arrays, _as_word(seed)], sizes)
         except NeedsInterpreter:
-            pass
-        return super().run(arrays, sizes, seed)  # which almost always fails too, and says where and why
+            self.fallbacks += 1
+        return super().run(arrays, sizes, seed)  # which fails too, and says where and why
 
 
 @lru_cache(maxsize=1)

@@ -8,12 +8,11 @@ import hashlib
 import io
 import os
 import pickle
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import llvmlite
 import numpy as np
@@ -22,6 +21,8 @@ from xdsl.ir import IRNode
 
 from ..dialects import pd
 from ..dialects.core.schema import Schema
+from ..dialects.errors import Error
+from ..formats.files import write_file
 from .graph.views import POSITIONS
 
 T = TypeVar("T")
@@ -51,13 +52,17 @@ class _Pickler(pickle.Pickler):
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, pid: str) -> object:
-        return pd.OPS[pid] if pid else POSITIONS
+        if not pid:
+            return POSITIONS
+        return pd.OPS[pid]
 
 
 def folder() -> Path | None:
-    """None if the cache is turned off, or there is no private place for it."""
+    """The cache's folder, or None if the cache is turned off or has no private place."""
     named = os.environ.get(VARIABLE)
     if named is not None and named.lower() in ("", "off", "0"):
+        return None
+    if not hasattr(os, "getuid"):  # so a folder's owner cannot be checked
         return None
     with suppress(OSError, RuntimeError):  # the second if there is no home
         path = Path(named or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "xdsl-paddle")).expanduser()
@@ -70,7 +75,7 @@ def folder() -> Path | None:
 
 @cache
 def _version() -> bytes:
-    """Of our source itself, which a checkout changes without a new version number."""
+    """A digest of our dependencies' versions and our source, which a checkout changes with no new version number."""
     digest = hashlib.sha256(repr((llvmlite.__version__, binding.llvm_version_info, np.__version__)).encode())
     for path in sorted(path for name in _SOURCES for path in (Path(__file__).parents[1] / name).rglob("*.py")):
         digest.update(path.read_bytes())
@@ -90,7 +95,7 @@ def cached(key: Callable[[], str], build: Callable[[], T]) -> T:
                 path.touch()  # those that were used least recently go first
             return _Unpickler(io.BytesIO(data)).load()
     value = build()
-    with suppress(OSError, RecursionError, _NotStorable):
+    with suppress(Error, OSError, RecursionError, _NotStorable):
         _Pickler(written := io.BytesIO()).dump(value)
         _write(path, _seal(name, written.getvalue()) + written.getvalue())
         _evict(place)
@@ -102,13 +107,11 @@ def _seal(name: str, data: bytes) -> bytes:
 
 
 def _write(path: Path, data: bytes) -> None:
-    handle, partial = tempfile.mkstemp(SUFFIX, dir=path.parent)
-    try:
-        with open(handle, "wb") as file:
-            file.write(data)
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    def write(file: BinaryIO) -> None:
+        os.chmod(file.name, 0o600)  # it holds the program's constants
+        file.write(data)
+
+    write_file(path, write)
 
 
 def _evict(place: Path) -> None:

@@ -15,8 +15,8 @@ from .codegen.writer import KernelWriter
 from .cpu import Cpu
 from .graph.build import lower
 from .graph.nodes import Block, Interpreted, Tiled
+from .kernels.choice import routines
 from .kernels.launch import Routine
-from .kernels.stages import routines
 from .runtime.control import SHARED_LOOP
 from .runtime.driver import MAX_THREADS
 from .runtime.function import NativeFunction
@@ -49,11 +49,11 @@ class Compilation(NamedTuple):
 
 
 def _named_sources(block: Block, cpu: Cpu) -> Iterator[str]:
-    """Layers repeat, and their kernels then have the same code, and get the same name."""
+    """Name each fused kernel, and return their sources. Kernels with the same code, as in equal layers, share one."""
     names: dict[str, str] = {}
-    for nest in (stage for stage in block.walk() if isinstance(stage, FusedKernel)):
-        source = KernelWriter(nest, cpu).source()
-        nest.name = names.setdefault(source, f"{ENTRY}{len(names)}")
+    for kernel in (stage for stage in block.walk() if isinstance(stage, FusedKernel)):
+        source = KernelWriter(kernel, cpu).source()
+        kernel.name = names.setdefault(source, f"{ENTRY}{len(names)}")
     return (source.replace(f'@"{ENTRY}"', f'@"{name}"') for source, name in names.items())
 
 
@@ -71,7 +71,7 @@ class Executable(NativeFunction):
         block, _, cpu, code = compilation
         self._code = MachineCode(code, cpu)
         stages = list(block.walk())
-        shared = {DRIVER, *(routine for stage in stages for routine in routines(stage))}
+        shared = {DRIVER, *(routine for stage in stages for routine in routines(stage, cpu))}
         if any(isinstance(stage, Tiled) for stage in stages):
             shared.add(SHARED_LOOP)
         addresses: dict[str | Routine, int] = {each: _shared_code(each, cpu).address(ENTRY) for each in shared}

@@ -1,8 +1,8 @@
 """What else there is to know about our step on each network: its share of the limit, its cold and warm start, and the
 cost of a size that has not been seen. One thread.
 
-The limit is a bare loop of multiply-adds. The work is that of the plain products, so Winograd's method and skipped
-columns can take the share past 100%.
+The limit is a bare loop of multiply-adds. The work is that of the plain products, so skipped columns can take
+the share past 100%.
 """
 
 import ctypes
@@ -38,7 +38,7 @@ def seconds(work):
 def limit():
     """In floating-point operations a second."""
     host, chains, trips = cpu.host(), 12, 10**7
-    f = function.Function(ir.Module(), "spin", [FLOAT32])
+    f = function.FunctionBuilder(ir.Module(), "spin", [FLOAT32])
     vectors = [f.pointers[0].vector(chain * host.lanes, host.lanes) for chain in range(chains + 1)]
     factor, *totals = (memory.Variable(vector.load()) for vector in vectors)
     with f.loop(0, trips):

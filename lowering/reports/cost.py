@@ -23,10 +23,9 @@ from ...dialects.pd.control import IF, SCAN, trip_count
 from ...dialects.shapes.dims import Shape, is_static, substitute, symbol
 from ...dialects.shapes.facts import Facts
 from ..analysis.dataflow import operands
+from ..analysis.placement import Span, aligned, tightest_gap
 from ..rules.rulebook import Rulebook
 from ..transforms.specialize import dim_names
-
-ALIGNMENT = 64  # of each buffer, in bytes
 
 
 @dataclass(frozen=True)
@@ -186,7 +185,7 @@ class _Counting(Handler):
 
 
 def _plan(analysis: Analysis, meter: _Meter) -> list[Buffer]:
-    """The largest buffer first, each at the lowest offset that is free for all its life.
+    """Place the largest buffer first, and each in the tightest gap that is free for all its life.
 
     With 100 bytes for ops 0 to 1, 80 for ops 1 to 2 and 60 for ops 2 to 3, the third takes the place of the first.
     """
@@ -201,11 +200,9 @@ def _plan(analysis: Analysis, meter: _Meter) -> list[Buffer]:
             )
     placed: list[Buffer] = []  # by offset
     for buffer in sorted(unplaced, key=lambda buffer: -buffer.size):
-        offset = 0
-        for other in placed:
-            if other.op <= buffer.last_use and buffer.op <= other.last_use:
-                if offset + buffer.size <= other.offset:
-                    break
-                offset = max(offset, -(-(other.offset + other.size) // ALIGNMENT) * ALIGNMENT)
+        live = (other for other in placed if other.op <= buffer.last_use and buffer.op <= other.last_use)
+        offset, _ = tightest_gap(
+            (Span(other.offset, other.offset + aligned(other.size)) for other in live), buffer.size
+        )
         insort(placed, replace(buffer, offset=offset), key=lambda buffer: buffer.offset)
     return sorted(placed, key=lambda buffer: (buffer.op, buffer.result))

@@ -1,18 +1,22 @@
 """Functions in generated code: pointers, variables, loops and branches, written as Python's `with` blocks."""
 
+import itertools
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numpy.typing import ArrayLike
 
 from ...dialects.core.dtypes import INT32, INT64, DType
+from ...lowering.analysis.placement import ALIGNMENT
 from .memory import POINTER, Address, Variable
 from .values import BYTE, Raw, Value, call, constant, llvm_type, smaller
 
 ENTRY = "kernel"  # the name of the function that a module is written for
 Index = Value | int
+Record: TypeAlias = Any  # a named tuple of values; the types of several differ
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Pointer:
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), [self.raw, read, nearness, data])
 
 
-class Function:
+class FunctionBuilder:
     """It takes pointers, then int64 numbers, and returns an int64."""
 
     def __init__(self, module: ir.Module, name: str, pointers: Sequence[DType], numbers: int = 0):
@@ -61,9 +65,9 @@ class Function:
         self.pointers = [Pointer(builder, raw, dtype) for raw, dtype in zip(self.raw.args, pointers, strict=False)]
         self.numbers = [Value(builder, raw, INT64) for raw in self.raw.args[len(pointers) :]]
 
-    def helper(self, name: str, pointers: Sequence[DType], numbers: int = 0) -> "Function":
+    def helper(self, name: str, pointers: Sequence[DType], numbers: int = 0) -> "FunctionBuilder":
         """Another function of this module. It is not inlined, which keeps its registers its own."""
-        helper = Function(self.module, name, pointers, numbers)
+        helper = FunctionBuilder(self.module, name, pointers, numbers)
         helper.raw.linkage = "internal"
         helper.raw.attributes.add("noinline")
         return helper
@@ -81,7 +85,7 @@ class Function:
         with self.builder.goto_block(self.raw.entry_basic_block):
             self.builder.position_at_start(self.raw.entry_basic_block)
             raw: Raw = self.builder.alloca(ir.ArrayType(llvm_type(dtype), count))
-        raw.align = 64
+        raw.align = ALIGNMENT
         raw.type = POINTER
         return Pointer(self.builder, raw, dtype)
 
@@ -95,18 +99,18 @@ class Function:
         """The mask of the lanes below `count`."""
         return self.number(range(lanes), INT32) < smaller(count, lanes).astype(INT32)
 
-    def call(self, callee: "Function | str | Value", *args: Pointer | Index) -> Value:
+    def call(self, callee: "FunctionBuilder | str | Value", *args: Pointer | Index) -> Value:
         """Of a helper, of the C library's function of that name, or of the function at that address."""
         raws = [arg.raw if isinstance(arg, Pointer) else self.number(arg).raw for arg in args]
         if isinstance(callee, str):
             return Value(self.builder, call(self.builder, callee, llvm_type(INT32), raws), INT32)
-        if isinstance(callee, Function):
+        if isinstance(callee, FunctionBuilder):
             return Value(self.builder, self.builder.call(callee.raw, raws), INT64)
         signature = ir.FunctionType(llvm_type(INT64), [raw.type for raw in raws])
         target = self.builder.inttoptr(callee.raw, signature.as_pointer())
         return Value(self.builder, self.builder.call(target, raws), INT64)
 
-    def finish(self, result: Index = 0) -> "Function":
+    def finish(self, result: Index = 0) -> "FunctionBuilder":
         self.builder.ret(self.number(result).raw)
         return self
 
@@ -144,7 +148,7 @@ class Function:
             body(whole, self.first_lanes(count - whole, lanes))
 
 
-class KernelFunction(Function):
+class KernelBuilder(FunctionBuilder):
     """What the driver launches: `kernel(table, registers, scratch)`, which returns 1 on a bad index, or else 0.
 
     The table starts with a register and a byte offset for each operand, whose sum is its address. Numbers follow.
@@ -162,6 +166,11 @@ class KernelFunction(Function):
 
     def entries(self, count: int) -> list[Value]:
         return [self.entry(index) for index in range(count)]
+
+    def records(self, *types: type[Record]) -> list[Record]:
+        """The first entries, as one named tuple of each type in turn."""
+        indices = itertools.count()
+        return [record._make([self.entry(next(indices)) for _ in record._fields]) for record in types]
 
     def fail_if(self, condition: Value) -> None:
         with self.builder.if_then(condition.any().raw, likely=False):

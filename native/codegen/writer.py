@@ -1,4 +1,4 @@
-"""A loop nest as a kernel.
+"""Writes the code of a fused kernel.
 
 No size is in the code. It knows only which strides are always 0 or 1, so one function serves every shape.
 """
@@ -15,7 +15,7 @@ from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
 from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
-from .function import KernelFunction
+from .function import KernelBuilder
 from .memory import Address, Variable
 from .values import Value, select
 
@@ -31,21 +31,21 @@ class Scope(NamedTuple):
     mask: Value | None = None
 
 
-class KernelWriter(KernelFunction):
-    """Writes one nest. For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
+class KernelWriter(KernelBuilder):
+    """Writes one fused kernel. For `x / sum(x, 1)` the code is, with `j` going a vector at a time:
 
         for i in rows:
-            for j in row: total += x[i, j]          stage 0
-            for j in row: out[i, j] = x[i, j] / total      stage 1
+            for j in row: total += x[i, j]          sweep 0
+            for j in row: out[i, j] = x[i, j] / total      sweep 1
 
-    A computed value that a later stage needs is spilled to the scratch, which holds one row.
+    A computed value that a later sweep needs is spilled to the scratch, which holds one row.
     """
 
-    def __init__(self, nest: FusedKernel, cpu: Cpu):
-        super().__init__([memory_dtype(access.dtype) for access in nest.accesses])
-        self.nest = nest
+    def __init__(self, kernel: FusedKernel, cpu: Cpu):
+        super().__init__([memory_dtype(access.dtype) for access in kernel.accesses])
+        self.kernel = kernel
         self.cpu = cpu
-        self.loops([i for i, loop in enumerate(nest.loops) if not loop.in_row], Scope({}, {}), self.row)
+        self.loops([i for i, loop in enumerate(kernel.loops) if not loop.in_row], Scope({}, {}), self.row)
 
     def repeat(self, first: Value, end: Value, step: int, body: Callable[[Value], None]) -> None:
         with self.loop(first, end, step) as index:
@@ -55,7 +55,7 @@ class KernelWriter(KernelFunction):
         if not loops:
             return body(scope._replace(values=dict(scope.values)))
         loop = loops[0]
-        lanes = self.nest.lanes
+        lanes = self.kernel.lanes
         size = self.entry(loops[0])
         zero = self.number(0)
 
@@ -65,9 +65,9 @@ class KernelWriter(KernelFunction):
         def masked_step(index: Value) -> None:
             step(index, lanes=lanes, mask=self.first_lanes(size - index, lanes))
 
-        if loop != self.nest.vector:
+        if loop != self.kernel.vector:
             self.repeat(zero, size, 1, step)
-        elif self.nest.whole_vectors:
+        elif self.kernel.whole_vectors:
             self.repeat(zero, size, lanes, lambda index: step(index, lanes=lanes))
         elif self.cpu.has_cheap_masks:
             self.repeat(zero, size, lanes, masked_step)
@@ -76,9 +76,9 @@ class KernelWriter(KernelFunction):
             self.repeat(whole, size, lanes, masked_step)
 
     def row(self, scope: Scope) -> None:
-        for stage in range(max(self.nest.stage.values()) + 1):
-            nodes = [node for node in self.nest.nodes if self.nest.stage[node] == stage]
-            along = [node for node in nodes if isinstance(node, Reduce) or not self.nest.is_per_row(node)]
+        for sweep in range(max(self.kernel.sweep.values()) + 1):
+            nodes = [node for node in self.kernel.nodes if self.kernel.sweep[node] == sweep]
+            along = [node for node in nodes if isinstance(node, Reduce) or not self.kernel.is_per_row(node)]
             for node in nodes:
                 if node not in along:
                     self.emit(node, scope)
@@ -86,24 +86,24 @@ class KernelWriter(KernelFunction):
                 self.along_row(along, scope)
 
     def along_row(self, nodes: list[Node], outer: Scope) -> None:
-        nest = self.nest
-        loops = [index for index, loop in enumerate(nest.loops) if loop.in_row]
-        lanes = nest.lanes if nest.vector in loops else outer.lanes
+        kernel = self.kernel
+        loops = [index for index, loop in enumerate(kernel.loops) if loop.in_row]
+        lanes = kernel.lanes if kernel.vector in loops else outer.lanes
         reductions = [node for node in nodes if isinstance(node, Reduce)]
         totals = {node: Variable(self.identity(node.op, self.total_dtype(node)).spread(lanes)) for node in reductions}
         cursor = Variable(self.number(0))  # in bytes of the scratch
 
         def spill(node: Node) -> Address:
             dtype = memory_dtype(widened(node.dtype))
-            before = sum(widened(other.dtype).itemsize for other in nest.spilled[: nest.spilled.index(node)])
+            before = sum(widened(other.dtype).itemsize for other in kernel.spilled[: kernel.spilled.index(node)])
             return self.scratch.at(cursor.get() + before * lanes).of(dtype).vector(0, lanes)
 
         def body(scope: Scope) -> None:
-            for node in nest.spilled:
-                if nest.stage[node] < nest.stage[nodes[0]]:  # LLVM drops the loads that are not used
+            for node in kernel.spilled:
+                if kernel.sweep[node] < kernel.sweep[nodes[0]]:  # LLVM drops the loads that are not used
                     scope.values[node] = from_memory(spill(node).load(), widened(node.dtype))
-            if nest.vector in loops and scope.mask is None:
-                self.prefetch(nest.stage[nodes[0]], scope)
+            if kernel.vector in loops and scope.mask is None:
+                self.prefetch(kernel.sweep[nodes[0]], scope)
             for node in nodes:
                 if isinstance(node, Reduce):
                     total = totals[node].get()
@@ -112,46 +112,50 @@ class KernelWriter(KernelFunction):
                     totals[node].set(combined if scope.mask is None else select(scope.mask, combined, total))
                 else:
                     self.emit(node, scope)
-                if node in nest.spilled:
+                if node in kernel.spilled:
                     spill(node).store(to_memory(scope.values[node], widened(node.dtype)))
-            cursor.set(cursor.get() + nest.scratch_per_vector)
+            cursor.set(cursor.get() + kernel.scratch_per_vector)
 
         self.loops(loops, outer, body)
         for node, total in totals.items():
-            if nest.vector in loops:
+            if kernel.vector in loops:
                 result = total.get().across(COMBINE[node.op])
             else:
                 result = total.get()
             outer.values[node] = result.astype(widened(node.dtype))
 
-    def prefetch(self, stage: int, scope: Scope) -> None:
-        """The stages between a row's first and its last would leave memory idle. So they fetch what comes next."""
-        nest = self.nest
-        outer = [index for index, loop in enumerate(self.nest.loops) if not loop.in_row]
-        last = max(nest.stage.values())
-        for access in nest.accesses if outer and last else ():
-            if isinstance(access, Gather) or access.view.buffer.is_positions or nest.is_per_row(access):
+    def prefetch(self, sweep: int, scope: Scope) -> None:
+        """Fetch ahead in the sweeps between a row's first and its last, which would otherwise leave memory idle.
+
+        Sweep 1 fetches the next row of each load. The sweep before a store's fetches the place that it will write.
+        """
+        kernel = self.kernel
+        outer = [index for index, loop in enumerate(kernel.loops) if not loop.in_row]
+        if not outer or max(kernel.sweep.values()) == 0:
+            return
+        for index, access in enumerate(kernel.accesses):
+            if isinstance(access, Gather) or access.view.buffer.is_positions or kernel.is_per_row(access):
                 continue
             is_store = isinstance(access, Store)
-            index = nest.accesses.index(access)
-            if stage == (nest.stage[access] - 1 if is_store else 1) and nest.loops[outer[-1]].strides[index] != 0:
-                place = self.place(access, scope)
-                if place.is_dense:
-                    if is_store:
-                        ahead = 0
-                    else:
-                        ahead = self.entry(nest.row_of(access) + STRIDES + outer[-1])
-                    for line in range(0, scope.lanes, 64 // place.dtype.itemsize):
-                        self.operands[index].at(place.offset + ahead + line).prefetch()
+            when = kernel.sweep[access] - 1 if is_store else 1
+            if sweep != when or kernel.loops[outer[-1]].strides[index] == 0:
+                continue
+            place = self.place(access, scope)
+            if place.is_dense:
+                ahead = place.offset
+                if not is_store:
+                    ahead += self.entry(kernel.row_of(access) + STRIDES + outer[-1])
+                for line in range(0, scope.lanes, self.cpu.per_line(place.dtype)):
+                    self.operands[index].at(ahead + line).prefetch()
 
     def identity(self, op: Schema, dtype: DType) -> Value:
         return self.number(0 if op is pd.sum else lowest(dtype), dtype)
 
     def total_dtype(self, node: Reduce) -> DType:
-        nest = self.nest
+        kernel = self.kernel
         dtype = widened(node.dtype)
-        row = [(loop.size, index == nest.vector) for index, loop in enumerate(nest.loops) if loop.in_row]
-        terms = prod(bounds(size)[1] / (nest.lanes if is_vector else 1) for size, is_vector in row)
+        row = [(loop.size, index == kernel.vector) for index, loop in enumerate(kernel.loops) if loop.in_row]
+        terms = prod(bounds(size)[1] / (kernel.lanes if is_vector else 1) for size, is_vector in row)
         if node.op is pd.sum and dtype == FLOAT32 and not terms <= MAX_LANE_SUM:
             return FLOAT64
         return dtype
@@ -163,7 +167,7 @@ class KernelWriter(KernelFunction):
             if isinstance(node, Load):
                 scope.values[node] = self.read(node, self.place(node, scope), scope)
             else:
-                self.emit(node, scope)  # again, in a later stage
+                self.emit(node, scope)  # again, in a later sweep
         return scope.values[node]
 
     def emit(self, node: Node, scope: Scope) -> None:
@@ -178,41 +182,41 @@ class KernelWriter(KernelFunction):
             self.store(node, operands[0], scope)
 
     def place(self, access: Access, scope: Scope) -> Address:
-        nest = self.nest
+        kernel = self.kernel
         offset = self.number(0)
         lane_stride = 0
         for loop, index in scope.indices.items():
-            known = nest.loops[loop].strides[nest.accesses.index(access)]
+            known = kernel.loops[loop].strides[kernel.accesses.index(access)]
             if known != 0:
                 if known == 1:
                     stride = 1
                 elif known == 2:
                     stride = 2
                 else:
-                    stride = self.entry(nest.row_of(access) + STRIDES + loop)
+                    stride = self.entry(kernel.row_of(access) + STRIDES + loop)
                 offset = offset + index * stride
-                if loop == nest.vector:
+                if loop == kernel.vector:
                     lane_stride = stride
         if isinstance(lane_stride, Value) or lane_stride:
             lanes = scope.lanes
         else:
             lanes = 1
         return Address(
-            self.operands[nest.accesses.index(access)].raw, memory_dtype(access.dtype), offset, lane_stride, lanes
+            self.operands[kernel.accesses.index(access)].raw, memory_dtype(access.dtype), offset, lane_stride, lanes
         )
 
     def may_broadcast(self, access: Access) -> bool:
         """Whether its stride along the vector is 1 or 0, as the run decides."""
-        nest = self.nest
-        if nest.vector is None:
+        kernel = self.kernel
+        if kernel.vector is None:
             stride = 0
         else:
-            stride = nest.loops[nest.vector].strides[nest.accesses.index(access)]
+            stride = kernel.loops[kernel.vector].strides[kernel.accesses.index(access)]
         return stride_range(stride) == (0, 1)
 
     def read(self, node: Load | Gather, address: Address, scope: Scope) -> Value:
         if node.view.buffer.is_positions:
-            return self.addresses[self.nest.accesses.index(node)] + address.offsets()
+            return self.addresses[self.kernel.accesses.index(node)] + address.offsets()
         if self.may_broadcast(node) and isinstance(address.stride, Value) and address.offset.lanes == 1:
             moves = address.stride != 0
             mask = moves if scope.mask is None else moves & scope.mask
@@ -223,7 +227,7 @@ class KernelWriter(KernelFunction):
         self.fail_if(condition & scope.mask if scope.mask is not None and condition.lanes > 1 else condition)
 
     def gather(self, node: Gather, index: Value, scope: Scope) -> Value:
-        row = self.nest.row_of(node)
+        row = self.kernel.row_of(node)
         index = index.astype(INT64)
         extent = self.entry(row + EXTENT)
         index = select(index < 0, index + extent, index)
@@ -238,7 +242,7 @@ class KernelWriter(KernelFunction):
             return address.store(to_memory(value, node.dtype), scope.mask)
         if not node.may_be_plain:
             return self.accumulate(node, value, address, scope)
-        with self.either(self.entry(self.nest.row_of(node) + IS_PLAIN) != 0) as (plain, summed):
+        with self.either(self.entry(self.kernel.row_of(node) + IS_PLAIN) != 0) as (plain, summed):
             with plain:
                 if self.may_broadcast(node):
                     dense = address._replace(stride=1)

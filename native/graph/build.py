@@ -1,4 +1,4 @@
-"""Steps to nodes. Convolution and attention are found in the primitives, so a decomposed program is as fast."""
+"""Lowers the calls of a function to nodes. It sees only primitives, so a decomposed program is as fast as any."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,11 +11,11 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, ShapeFromData
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
-from ...dialects.shapes.dims import Expr, atoms_within, depends_on_data, is_static
+from ...dialects.shapes.dims import Dim, Expr, atoms_within, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
 from ..cpu import Cpu
 from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
-from .builder import LOWERINGS, Lowering
+from .builder import LOWERINGS, GraphBuilder
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
 from .regions import in_driver, in_python
 from .steps import Reading, RecordedBody, RecordedCall, Recorder, Template
@@ -23,7 +23,7 @@ from .views import View
 
 
 def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
-    """The facts are what the code relies on."""
+    """A function of primitives as a block of nodes, and the facts about sizes that those rely on."""
     signature = Signature.read(func)
     recorder = Recorder(Facts())
     inputs = recorder.declare(signature, func.args)
@@ -37,21 +37,25 @@ class _Walk:
         self.cpu = cpu
 
     def function(self, body: RecordedBody, saved: Collection[int] = ()) -> Block:
-        """The block's arguments are the body's, and then the seed."""
+        """A body as a block that can be called. Its arguments are the body's, and then the seed."""
         arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
-        low = Lowering(seed := View.new((), INT64))
+        builder = GraphBuilder(seed := View.new((), INT64))
         results: list[View] = []
         taken = {view.buffer for view in arguments}
-        for index, node in enumerate(self.body(low, body, list(map(Load.of, arguments)))):
+        for index, node in enumerate(self.body(builder, body, list(map(Load.of, arguments)))):
             # A result has memory of its own, unless it is only passed on to a backward program.
-            view = low.view(node)
-            low.source = node.source or low.source
+            view = builder.view(node)
+            builder.source = node.source or builder.source
             is_own = view.is_whole and view.buffer not in taken and view.buffer.contents is None
-            results.append(view if is_own or (index in saved and view.buffer in taken) else low.copy(node))
-            taken.add(results[-1].buffer)
-        return Block(low.nodes, results, low.first_sizing, [*arguments, seed])
+            is_passed_on = index in saved and view.buffer in taken
+            if not (is_own or is_passed_on):
+                view = builder.copy(node)
+            results.append(view)
+            taken.add(view.buffer)
+        return Block(builder.nodes, results, builder.first_sizing, [*arguments, seed])
 
-    def body(self, low: Lowering, body: RecordedBody, inputs: Sequence[Node]) -> list[Node]:
+    def body(self, builder: GraphBuilder, body: RecordedBody, inputs: Sequence[Node]) -> list[Node]:
+        """Add the nodes for a body's steps, and return those of its outputs."""
         values = dict(zip(body.inputs, inputs, strict=True))
         uses = Counter(body.outputs)
         for step in body.steps:
@@ -59,18 +63,18 @@ class _Walk:
                 uses.update(step.call.tensors())
         for step in body.steps:
             if isinstance(step, Reading):
-                low.add(Measure((), INT64, [_for_python(low, values[step.tensor])], step.symbols))
+                builder.add(Measure((), INT64, [_for_python(builder, values[step.tensor])], step.symbols))
             elif step.results:
-                low.source = step.source
-                first = len(low.nodes)
+                builder.source = step.source
+                first = len(builder.nodes)
                 with Handler(step.results[0].facts):
                     if step.bodies:
-                        nodes = self._region(low, step, values)
+                        nodes = self._region(builder, step, values)
                     else:
-                        nodes = self._primitive(low, step, values)
+                        nodes = self._primitive(builder, step, values)
                 values.update(zip(step.results, nodes, strict=True))
-                if uses[step.results[0]] == 1 and len(low.nodes) > first:
-                    low.used_once.add(nodes[0])
+                if uses[step.results[0]] == 1 and len(builder.nodes) > first:
+                    builder.used_once.add(nodes[0])
         return [values[tensor] for tensor in body.outputs]
 
     def _is_generated(self, step: RecordedCall) -> bool:
@@ -78,19 +82,19 @@ class _Walk:
             return step.holds_sizes
         return step.holds_sizes or _is_arithmetic(step) or step.call.op in LOWERINGS
 
-    def _primitive(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
+    def _primitive(self, builder: GraphBuilder, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
         call = step.call
         out = step.results[0]
         template = Template.of(step)
         if not self._is_generated(step):
             views = [View.new(result.shape, result.dtype) for result in step.results]
-            low.add(Interpreted(out.shape, out.dtype, _operands_for_python(low, step, values), template, views))
+            builder.add(Interpreted(out.shape, out.dtype, _operands_for_python(builder, step, values), template, views))
             return list(map(Load.of, views))
         is_unchecked = out.facts.parent is not None or depends_on_data(*template.dims())
         if is_unchecked and call.args and not call.op.has(ShapeFromData) and not _cannot_fail(step):
-            low.sizing.inferred.append(template)
+            builder.sizing.inferred.append(template)
         if step.holds_sizes and (sizes := out.elements) is not None:
-            low.sizing.computed.update(
+            builder.sizing.computed.update(
                 (dim, out.dtype) for dim in sizes.flat if type(dim) is Expr and out.dtype != BOOL
             )
             if sizes.size == 1 and is_static(sizes.flat):
@@ -98,17 +102,17 @@ class _Walk:
             return [Load.of(View.new(out.shape, out.dtype, contents=sizes))]
         args = call.mapped(values.__getitem__).args
         if _is_arithmetic(step):
-            return [low.compute(call.op, out.shape, out.dtype, *(x for x in args.values() if isinstance(x, Node)))]
-        nodes = LOWERINGS[call.op](args, low=low, out=out)
+            return [builder.compute(call.op, out.shape, out.dtype, *(x for x in args.values() if isinstance(x, Node)))]
+        nodes = LOWERINGS[call.op](args, builder=builder, out=out)
         if isinstance(nodes, list):
             return nodes
         return [nodes]
 
-    def _region(self, low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
+    def _region(self, builder: GraphBuilder, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
         given = _data_symbols(step.call.tensors())
         if self._needs_python(step, given):
-            return in_python(low, step, _operands_for_python(low, step, values), self.function)
-        return in_driver(low, step, values, self.body)
+            return in_python(builder, step, _operands_for_python(builder, step, values), self.function)
+        return in_driver(builder, step, values, self.body)
 
     def _needs_python(self, step: RecordedCall | Reading, given: frozenset[str]) -> bool:
         """Whether it calls NumPy, or has a size that is not known before the outermost loop or branch starts."""
@@ -124,9 +128,12 @@ class _Walk:
 
 
 def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozenset[str]:
-    dims = (
-        dim for x in tensors for dim in (*x.shape, *(() if not elements or x.elements is None else x.elements.flat))
-    )
+    """The sizes that depend on data, in the tensors' shapes, and with `elements` in their known values too."""
+    dims: list[Dim] = []
+    for tensor in tensors:
+        dims += tensor.shape
+        if elements and tensor.elements is not None:
+            dims += tensor.elements.flat
     return frozenset(atom.text for atom in atoms_within(*dims) if atom.from_data)
 
 
@@ -135,8 +142,8 @@ def _is_arithmetic(step: RecordedCall) -> bool:
     return step.call.op.has(Elementwise) and step.call.op not in LOWERINGS
 
 
-def _operands_for_python(low: Lowering, step: RecordedCall, values: dict[Tensor, Node]) -> list[Node]:
-    return [*(_for_python(low, values[tensor]) for tensor in step.call.tensors()), Load.of(low.seed)]
+def _operands_for_python(builder: GraphBuilder, step: RecordedCall, values: dict[Tensor, Node]) -> list[Node]:
+    return [*(_for_python(builder, values[tensor]) for tensor in step.call.tensors()), Load.of(builder.seed)]
 
 
 def _cannot_fail(step: RecordedCall) -> bool:
@@ -144,6 +151,8 @@ def _cannot_fail(step: RecordedCall) -> bool:
     return _is_arithmetic(step) and all(tensor.shape in ((), step.results[0].shape) for tensor in step.call.tensors())
 
 
-def _for_python(low: Lowering, node: Node) -> Node:
-    view = low.view(node)
-    return Load.of(view if view.buffer.contents is None else low.copy(node))
+def _for_python(builder: GraphBuilder, node: Node) -> Node:
+    view = builder.view(node)
+    if view.buffer.contents is not None:  # a constant is no array outside a plan
+        view = builder.copy(node)
+    return Load.of(view)

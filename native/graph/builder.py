@@ -15,8 +15,8 @@ from .steps import Sizing
 from .views import POSITIONS, Order, View
 
 N = TypeVar("N", bound=Node)
-# Each has a node for each tensor. It may also ask for `low`, the builder, and `out`, the first result's tensor.
-LOWERINGS = OpTable(OpFunction, extras=["low", "out"])
+# Each has a node for each tensor. It may also ask for the `builder`, and for `out`, the first result's tensor.
+LOWERINGS = OpTable(OpFunction, extras=["builder", "out"])
 lowers = LOWERINGS.register
 
 
@@ -29,8 +29,8 @@ class Factors(NamedTuple):
     transpose_y: bool
 
 
-class Lowering:
-    """The nodes of a block, each after what it needs.
+class GraphBuilder:
+    """Collects the nodes of a block, each after what it needs.
 
     `exp(x.T) + 1` for an `x` of `[m, n]` becomes
 
@@ -86,7 +86,7 @@ class Lowering:
         return self.homes[node]
 
     def dense(self, node: Node) -> View:
-        """Where it is in row-major order."""
+        """Where the node's value is in memory in row-major order."""
         if (isinstance(node, Load) or node.order is None) and (view := self.view(node)).is_dense:
             return view
         if node not in self.dense_copies:
@@ -96,7 +96,9 @@ class Lowering:
     def moved(self, node: Node, shape: Shape, move: Callable[[View], View]) -> Node:
         if isinstance(node, Constant):
             return Constant(shape, node.dtype, [], node.value)
-        return Load.of(move(node.view if isinstance(node, Load) else self.view(node)))
+        if isinstance(node, Load):
+            return Load.of(move(node.view))
+        return Load.of(move(self.view(node)))
 
     def reshape(self, node: Node, shape: Shape) -> Node:
         if shape == node.shape:

@@ -9,8 +9,8 @@ from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
-from ...dialects.shapes.dims import Dim, Shape
-from .builder import Lowering, lowers, positions
+from ...dialects.shapes.dims import Dim, Shape, bounds
+from .builder import GraphBuilder, lowers, positions
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .views import POSITIONS, View
@@ -20,116 +20,121 @@ def _around(shape: Shape, axis: int) -> Shape:
     return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
 
-def _gather(low: Lowering, op: Schema, shape: Shape, source: View, index: Node, axis: int) -> Node:
+def _gather(builder: GraphBuilder, op: Schema, shape: Shape, source: View, index: Node, axis: int) -> Node:
     first = source.narrowed(axis, 0, shape[axis], 0)._replace(shape=shape)
-    return low.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
+    return builder.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
 
 
-def _checked(low: Lowering, op: Schema, index: Node, extent: Dim) -> Node:
+def _checked(builder: GraphBuilder, op: Schema, index: Node, extent: Dim) -> Node:
     """The indices counted from the front. One that is out of range is an error."""
     nowhere = View(POSITIONS, index.shape, (0,) * len(index.shape))
-    return low.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))
+    return builder.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))
 
 
-def _is_at(low: Lowering, op: Schema, shape: Shape, indices: Node, axis: int) -> Node:
+def _is_at(builder: GraphBuilder, op: Schema, shape: Shape, indices: Node, axis: int) -> Node:
     """Whether an element is the one that its row's index names."""
     along = Load.of(View(POSITIONS, shape, tuple(int(each == axis) for each in range(len(shape)))))
-    return low.compute(pd.equal, shape, BOOL, along, _checked(low, op, indices, shape[axis]))
+    return builder.compute(pd.equal, shape, BOOL, along, _checked(builder, op, indices, shape[axis]))
 
 
 @lowers(pd.take_along_axis)
-def _take_along_axis(low: Lowering, arr: Node, indices: Node, axis: int) -> Node:
+def _take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int) -> Node:
     if isinstance(arr, Compute) and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
         # With one index for each row, as in a loss, it is a selection, and the rows need no memory.
-        chosen = _is_at(low, pd.take_along_axis, arr.shape, indices, axis)
+        chosen = _is_at(builder, pd.take_along_axis, arr.shape, indices, axis)
         others = Constant(arr.shape, arr.dtype, [], -np.inf)
-        return reduce(low, pd.max, low.compute(pd.where, arr.shape, arr.dtype, chosen, arr, others), [axis])
-    return take_along_axis(low, arr, indices, axis)
+        return reduce(builder, pd.max, builder.compute(pd.where, arr.shape, arr.dtype, chosen, arr, others), [axis])
+    return take_along_axis(builder, arr, indices, axis)
 
 
-def take_along_axis(low: Lowering, arr: Node, indices: Node, axis: int) -> Node:
-    return _gather(low, pd.take_along_axis, indices.shape, low.view(arr), indices, axis)
+def take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int) -> Node:
+    return _gather(builder, pd.take_along_axis, indices.shape, builder.view(arr), indices, axis)
 
 
 @lowers(pd.index_select)
-def _index_select(low: Lowering, out: Tensor, x: Node, index: Node, axis: int) -> Node:
-    index = low.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
-    return _gather(low, pd.index_select, out.shape, low.view(x), index, axis)
+def _index_select(builder: GraphBuilder, out: Tensor, x: Node, index: Node, axis: int) -> Node:
+    if any(bounds(size)[0] <= 0 for other, size in enumerate(x.shape) if other != axis):
+        # The result may be empty when the index is not. The gather then reads no index, so another kernel checks them.
+        index = Load.of(builder.view(_checked(builder, pd.index_select, index, x.shape[axis])))
+    index = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
+    return _gather(builder, pd.index_select, out.shape, builder.view(x), index, axis)
 
 
 @lowers(pd.put_along_axis)
-def _put_along_axis(low: Lowering, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str) -> Node:
+def _put_along_axis(
+    builder: GraphBuilder, out: Tensor, arr: Node, indices: Node, values: Node, axis: int, reduce: str
+) -> Node:
     if indices.shape == replaced(out.shape, axis, 1) and (out.dtype != BOOL or reduce == "assign"):
         # With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses.
-        chosen = _is_at(low, pd.put_along_axis, out.shape, indices, axis)
+        chosen = _is_at(builder, pd.put_along_axis, out.shape, indices, axis)
         if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
-            values = low.compute(combine, out.shape, out.dtype, arr, values)
-        return low.compute(pd.where, out.shape, out.dtype, chosen, values, arr)
+            values = builder.compute(combine, out.shape, out.dtype, arr, values)
+        return builder.compute(pd.where, out.shape, out.dtype, chosen, values, arr)
     if reduce == "add" and out.dtype in FLOATS:
         dtype = FLOAT64
     else:
         dtype = out.dtype
-    places = _gather(low, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
-    inputs = [low.dense(places), low.dense(low.cast(values, dtype))]
-    result = low.copy(low.cast(arr, dtype))
+    places = _gather(builder, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
+    inputs = [builder.dense(places), builder.dense(builder.cast(values, dtype))]
+    result = builder.copy(builder.cast(arr, dtype))
     rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
-    low.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
-    return low.cast(Load.of(result), out.dtype)
+    builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
+    return builder.cast(Load.of(result), out.dtype)
 
 
 @lowers(pd.index_add)
-def _index_add(low: Lowering, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
+def _index_add(builder: GraphBuilder, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
     order = add_value.order or tuple(range(out.ndim))  # in which the values need no copy
-    values = low.transpose(add_value, order)
+    values = builder.transpose(add_value, order)
     totals = View.new(out.shape, out.dtype, order)
-    inputs = [low.dense(_checked(low, pd.index_add, index, out.shape[axis])), low.dense(values)]
+    inputs = [builder.dense(_checked(builder, pd.index_add, index, out.shape[axis])), builder.dense(values)]
     shape = _around(values.shape, order.index(axis))
-    low.add(Sequential(shape, out.dtype, [], pd.index_add, inputs, totals, extent=out.shape[axis]))
+    builder.add(Sequential(shape, out.dtype, [], pd.index_add, inputs, totals, extent=out.shape[axis]))
     if isinstance(x, Constant) and x.value == 0:
         return Load.of(totals)
-    return low.compute(pd.maximum if out.dtype == BOOL else pd.add, out.shape, out.dtype, x, Load.of(totals))
+    return builder.compute(pd.maximum if out.dtype == BOOL else pd.add, out.shape, out.dtype, x, Load.of(totals))
 
 
-def _scan(low: Lowering, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:
+def _scan(builder: GraphBuilder, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:
     result = View.new(out.shape, out.dtype)
-    low.add(Sequential(_around(out.shape, axis), out.dtype, [], op, [low.dense(x)], result, combine))
+    builder.add(Sequential(_around(out.shape, axis), out.dtype, [], op, [builder.dense(x)], result, combine))
     return Load.of(result)
 
 
 @lowers(pd.cumsum)
-def _cumsum(low: Lowering, out: Tensor, x: Node, axis: int) -> Node:
-    return _scan(low, pd.cumsum, "add", out, x, axis)
+def _cumsum(builder: GraphBuilder, out: Tensor, x: Node, axis: int) -> Node:
+    return _scan(builder, pd.cumsum, "add", out, x, axis)
 
 
 @lowers(pd.cumprod)
-def _cumprod(low: Lowering, out: Tensor, x: Node, dim: int) -> Node:
-    return _scan(low, pd.cumprod, "mul", out, x, dim)
+def _cumprod(builder: GraphBuilder, out: Tensor, x: Node, dim: int) -> Node:
+    return _scan(builder, pd.cumprod, "mul", out, x, dim)
 
 
 @lowers(pd.logcumsumexp)
-def _logcumsumexp(low: Lowering, out: Tensor, x: Node, axis: int) -> Node:
-    return _scan(low, pd.logcumsumexp, "log_add_exp", out, x, axis)
+def _logcumsumexp(builder: GraphBuilder, out: Tensor, x: Node, axis: int) -> Node:
+    return _scan(builder, pd.logcumsumexp, "log_add_exp", out, x, axis)
 
 
 @lowers(pd.argsort)
-def _argsort(low: Lowering, out: Tensor, x: Node, axis: int, descending: bool) -> list[Node]:
+def _argsort(builder: GraphBuilder, out: Tensor, x: Node, axis: int, descending: bool) -> list[Node]:
     order = (*(other for other in range(out.ndim) if other != axis), axis)
-    rows = low.dense(low.transpose(x, order))
+    rows = builder.dense(builder.transpose(x, order))
     indices = View.new(out.shape, INT64, order)
     direction = "descending" if descending else "ascending"
-    low.add(Sequential(_around(rows.shape, out.ndim - 1), x.dtype, [], pd.argsort, [rows], indices, direction))
-    return [take_along_axis(low, x, Load.of(indices), axis), Load.of(indices)]
+    builder.add(Sequential(_around(rows.shape, out.ndim - 1), x.dtype, [], pd.argsort, [rows], indices, direction))
+    return [take_along_axis(builder, x, Load.of(indices), axis), Load.of(indices)]
 
 
 @lowers(pd.nonzero)
-def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
-    """The plan is cut once the elements are counted. Their flat positions are then taken apart into coordinates."""
+def _nonzero(builder: GraphBuilder, out: Tensor, condition: Node) -> Node:
+    """Count the elements, let Python read the count, list their flat positions, and turn those into coordinates."""
     count = out.shape[0]
     shape = condition.shape
-    total = reduce(low, pd.sum, low.cast(condition, INT64), range(len(shape)))
-    low.add(Measure((), INT64, [Load.of(low.view(total))], [count]))
+    total = reduce(builder, pd.sum, builder.cast(condition, INT64), range(len(shape)))
+    builder.add(Measure((), INT64, [Load.of(builder.view(total))], [count]))
     flat = View.new((count, 1), INT64)
-    low.add(Sequential((1, prod(shape), 1), BOOL, [], pd.nonzero, [low.dense(condition)], flat, extent=count))
+    builder.add(Sequential((1, prod(shape), 1), BOOL, [], pd.nonzero, [builder.dense(condition)], flat, extent=count))
     if len(shape) == 1:
         return Load.of(flat)
 
@@ -137,5 +142,5 @@ def _nonzero(low: Lowering, out: Tensor, condition: Node) -> Node:
         return Load.of(View.new((len(dims),), INT64, contents=np.array(dims, object)))
 
     strides = row(tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
-    steps = low.compute(pd.floor_divide, out.shape, INT64, Load.of(flat), strides)
-    return low.compute(pd.remainder, out.shape, INT64, steps, row(shape))
+    steps = builder.compute(pd.floor_divide, out.shape, INT64, Load.of(flat), strides)
+    return builder.compute(pd.remainder, out.shape, INT64, steps, row(shape))

@@ -11,7 +11,7 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
 from ...interp.kernels.registry import run_kernel
-from .builder import Lowering, lowers, positions
+from .builder import GraphBuilder, lowers, positions
 from .nodes import Constant, Load, Node
 from .products import multiply
 from .views import View
@@ -38,12 +38,12 @@ def _arange(out: Tensor) -> Node:
 
 
 @lowers(pd.uniform)
-def _uniform(low: Lowering, out: Tensor, seed: int | Node) -> Node:
+def _uniform(builder: GraphBuilder, out: Tensor, seed: int | Node) -> Node:
     if isinstance(seed, Node):
         own_seed = seed
     else:
         own_seed = Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
-    return low.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(low.seed))
+    return builder.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(builder.seed))
 
 
 @lowers(pd.share_data)
@@ -52,38 +52,40 @@ def _share_data(x: Node) -> Node:
 
 
 @lowers(pd.reshape)
-def _reshape(low: Lowering, out: Tensor, x: Node) -> Node:
-    return low.reshape(x, out.shape)
+def _reshape(builder: GraphBuilder, out: Tensor, x: Node) -> Node:
+    return builder.reshape(x, out.shape)
 
 
 @lowers(pd.transpose)
-def _transpose(low: Lowering, out: Tensor, x: Node, perm: Ints) -> Node:
-    if x in low.factors and x in low.used_once and perm[-1] >= out.ndim - 2:
+def _transpose(builder: GraphBuilder, out: Tensor, x: Node, perm: Ints) -> Node:
+    if x in builder.factors and x in builder.used_once and perm[-1] >= out.ndim - 2:
         # A product can be written so that its transpose is dense, if one axis of its matrices comes last.
-        x = multiply(low, low.factors[x], View.new(x.shape, x.dtype, perm))
-    return low.transpose(x, perm)
+        x = multiply(builder, builder.factors[x], View.new(x.shape, x.dtype, perm))
+    return builder.transpose(x, perm)
 
 
 @lowers(pd.expand)
-def _expand(low: Lowering, out: Tensor, x: Node) -> Node:
-    return low.moved(x, out.shape, lambda view: view.broadcast(out.shape))
+def _expand(builder: GraphBuilder, out: Tensor, x: Node) -> Node:
+    return builder.moved(x, out.shape, lambda view: view.broadcast(out.shape))
 
 
 @lowers(pd.strided_slice)
-def _strided_slice(low: Lowering, out: Tensor, x: Node, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints) -> Node:
+def _strided_slice(
+    builder: GraphBuilder, out: Tensor, x: Node, axes: Ints, starts: Sizes, ends: Sizes, strides: Ints
+) -> Node:
     (axis,) = axes
     (start,) = starts
     (end,) = ends
     (step,) = strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
-    return low.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
+    return builder.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
 
 
 @lowers(pd.concat)
-def _concat(low: Lowering, out: Tensor, x: list[Node], axis: int) -> Node:
+def _concat(builder: GraphBuilder, out: Tensor, x: list[Node], axis: int) -> Node:
     whole = View.new(out.shape, out.dtype, next(filter(None, (part.order for part in x)), None))
     first: Dim = 0
     for part in x:
-        low.store(part, whole.narrowed(axis, first, part.shape[axis])._replace(shape=part.shape))
+        builder.store(part, whole.narrowed(axis, first, part.shape[axis])._replace(shape=part.shape))
         first += part.shape[axis]
     return Load.of(whole)

@@ -1,9 +1,9 @@
-"""What a program becomes before fusion: arithmetic on loads and stores, which fuses, and stages that stand alone."""
+"""What a program becomes before fusion: arithmetic on loads and stores, which fuses, and nodes that stand alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .views import Buffer, Order, View
 
 @dataclass(eq=False)
 class Node:
-    """Operands broadcast to `shape`."""
+    """A value, or a piece of work on memory. Its operands broadcast to `shape`."""
 
     shape: Shape
     dtype: DType
@@ -36,6 +36,11 @@ class Node:
 
     @property
     def writes(self) -> list[View]:
+        return []
+
+    @property
+    def inner_blocks(self) -> "list[Block]":
+        """The bodies of a loop or a branch."""
         return []
 
 
@@ -100,19 +105,6 @@ class Store(Node):
 Fusible = Compute | Gather | Reduce | Store
 
 
-class Convolution(NamedTuple):
-    """A product as a float32 convolution with a dense 3x3 filter and stride 1, for which there is a faster way.
-
-    For the gradient of the input, `image` is the cotangent. For that of the filter, `result` is.
-    """
-
-    gives: Literal["result", "input", "filter"]
-    image: View
-    filter: View
-    result: View
-    padding: tuple[int, int]  # above and to the left
-
-
 @dataclass(eq=False)
 class Product(Node):
     """`x @ y`, summed to the shape of `out`. All three have one rank."""
@@ -121,11 +113,12 @@ class Product(Node):
     y: Operand
     out: Operand
     accumulates: bool = False  # whether it is added to what `out` holds
-    convolution: Convolution | None = None
 
     @property
     def reads(self) -> list[View]:
-        return [operand.memory for operand in (self.x, self.y, self.out)[: 2 + self.accumulates]]
+        if self.accumulates:
+            return [self.x.memory, self.y.memory, self.out.memory]
+        return [self.x.memory, self.y.memory]
 
     @property
     def writes(self) -> list[View]:
@@ -148,11 +141,36 @@ class Depthwise(Node):
 
     @property
     def reads(self) -> list[View]:
-        return [self.x, self.y if self.gives_filter else self.filter]
+        if self.gives_filter:
+            return [self.x, self.y]
+        return [self.x, self.filter]
 
     @property
     def writes(self) -> list[View]:
-        return [self.filter if self.gives_filter else self.y]
+        if self.gives_filter:
+            return [self.filter]
+        return [self.y]
+
+
+@dataclass(eq=False)
+class PaddingRepair(Node):
+    """Follows a transposed convolution of `source_image` into `out`, and undoes any `inf * 0` that its padding gave.
+
+    `filter` is dense, and is `[groups, channels of the source, channels of out, kh, kw]`.
+    """
+
+    source_image: View
+    filter: View
+    out: View
+    slides: Sequence[Slide]
+
+    @property
+    def reads(self) -> list[View]:
+        return [self.source_image, self.filter, self.out]
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.out]
 
 
 @dataclass(eq=False)
@@ -210,9 +228,13 @@ class HostControlFlow(HostStage):
     template: Template
     results: list[View]
     blocks: "list[Block]"
-    carried: int  # how many of the operands are
-    scanned: int
+    carried: int  # how many of the operands are carried values,
+    scanned: int  # and how many after those are sequences
     reverse: bool
+
+    @property
+    def inner_blocks(self) -> "list[Block]":
+        return self.blocks
 
     @property
     def writes(self) -> list[View]:
@@ -221,7 +243,7 @@ class HostControlFlow(HostStage):
 
 @dataclass(eq=False)
 class Block:
-    """Nodes in an order in which they can run. Once it is scheduled, fused kernels stand for those that fuse."""
+    """Nodes in an order in which they can run. Once the block is scheduled, they are its stages."""
 
     nodes: list[Node]
     results: list[View]
@@ -229,9 +251,10 @@ class Block:
     arguments: list[View] = field(default_factory=list)
 
     def walk(self) -> Iterator[Node]:
+        """Its nodes, and those of the blocks inside it."""
         for node in self.nodes:
             yield node
-            for block in node.blocks if isinstance(node, RegionNode | HostControlFlow) else ():
+            for block in node.inner_blocks:
                 yield from block.walk()
 
 
@@ -250,6 +273,10 @@ class RegionNode(Node):
     inputs: list[View]
     outputs: list[View]
     cursors: list[Cursor]
+
+    @property
+    def inner_blocks(self) -> list[Block]:
+        return self.blocks
 
     @property
     def moving(self) -> list[Buffer]:

@@ -10,7 +10,7 @@ from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.reduction import reduced
 from ...dialects.shapes.dims import Shape
-from .builder import Lowering, lowers
+from .builder import GraphBuilder, lowers
 from .nodes import Load, Node, Reduce, Store
 from .products import multiply
 from .views import View
@@ -19,56 +19,60 @@ from .views import View
 FEW_ROWS = 64
 
 
-def _in_rows(low: Lowering, op: Schema, x: Node, axes: Sequence[int]) -> Node:
+def _in_rows(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:
     shape = reduced(x.shape, tuple(axes), keepdim=True)
-    return low.add(Reduce(shape, widened(x.dtype), [x], op, tuple(axis - len(shape) for axis in axes)))
+    return builder.add(Reduce(shape, widened(x.dtype), [x], op, tuple(axis - len(shape) for axis in axes)))
 
 
-def _in_memory(low: Lowering, op: Schema, x: Node, shape: Shape, dtype: DType, *, may_be_plain: bool = False) -> Node:
+def _in_memory(
+    builder: GraphBuilder, op: Schema, x: Node, shape: Shape, dtype: DType, *, may_be_plain: bool = False
+) -> Node:
     view = View.new(shape, dtype, fill=0 if op is pd.sum else lowest(dtype))
-    total = FLOAT64 if op is pd.sum and dtype in FLOATS else widened(dtype)
-    low.add(Store(x.shape, dtype, [x], view, op, total, may_be_plain))
+    total = widened(dtype)
+    if op is pd.sum and dtype in FLOATS:
+        total = FLOAT64
+    builder.add(Store(x.shape, dtype, [x], view, op, total, may_be_plain))
     return Load.of(view)
 
 
-def reduce(low: Lowering, op: Schema, x: Node, axes: Sequence[int]) -> Node:
-    """The axes stay, with size 1."""
+def reduce(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:
+    """The sum or the maximum of `x` along some axes, which stay with size 1."""
     filled = [axis for axis in x.order or range(len(x.shape)) if x.shape[axis] != 1]
     axes = [axis for axis in axes if axis in filled]
     count = prod(x.shape[axis] for axis in axes)
     if not axes:
         return x
     if filled[-1] not in axes and not (isinstance(count, int) and count <= FEW_ROWS):
-        return _in_memory(low, op, x, reduced(x.shape, tuple(axes), keepdim=True), x.dtype)
-    rows = _in_rows(low, op, x, axes)
+        return _in_memory(builder, op, x, reduced(x.shape, tuple(axes), keepdim=True), x.dtype)
+    rows = _in_rows(builder, op, x, axes)
     if len(axes) == len(filled):  # a single row is accumulated, so that threads can share it
-        return _in_memory(low, op, rows, rows.shape, x.dtype)
-    return low.cast(rows, x.dtype)
+        return _in_memory(builder, op, rows, rows.shape, x.dtype)
+    return builder.cast(rows, x.dtype)
 
 
-def _summed_product(low: Lowering, x: Node, shape: Shape) -> Node | None:
-    if x in low.factors and x in low.used_once:
-        return multiply(low, low.factors[x], View.new(shape, x.dtype))
+def _summed_product(builder: GraphBuilder, x: Node, shape: Shape) -> Node | None:
+    if x in builder.factors and x in builder.used_once:
+        return multiply(builder, builder.factors[x], View.new(shape, x.dtype))
     return None
 
 
 @lowers(pd.sum)
-def _sum(low: Lowering, out: Tensor, x: Node, axis: Ints) -> Node:
-    total = _summed_product(low, x, reduced(x.shape, axis, keepdim=True)) or reduce(low, pd.sum, x, axis)
-    return low.reshape(total, out.shape)
+def _sum(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
+    total = _summed_product(builder, x, reduced(x.shape, axis, keepdim=True)) or reduce(builder, pd.sum, x, axis)
+    return builder.reshape(total, out.shape)
 
 
 @lowers(pd.max)
-def _max(low: Lowering, out: Tensor, x: Node, axis: Ints) -> Node:
-    return low.reshape(reduce(low, pd.max, x, axis), out.shape)
+def _max(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
+    return builder.reshape(reduce(builder, pd.max, x, axis), out.shape)
 
 
 @lowers(pd.reduce_as)
-def _reduce_as(low: Lowering, out: Tensor, x: Node) -> Node:
-    if product := _summed_product(low, x, out.shape):
+def _reduce_as(builder: GraphBuilder, out: Tensor, x: Node) -> Node:
+    if product := _summed_product(builder, x, out.shape):
         return product
     target = (1,) * (len(x.shape) - out.ndim) + out.shape
     last = max((axis for axis, size in enumerate(target) if size != 1), default=-1)
     if trailing := [axis for axis, size in enumerate(x.shape) if axis > last and size != 1]:
-        x = _in_rows(low, pd.sum, x, trailing)
-    return _in_memory(low, pd.sum, x, out.shape, out.dtype, may_be_plain=True)
+        x = _in_rows(builder, pd.sum, x, trailing)
+    return _in_memory(builder, pd.sum, x, out.shape, out.dtype, may_be_plain=True)

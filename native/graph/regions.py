@@ -6,55 +6,57 @@ from dataclasses import replace
 from ...dialects.core.dtypes import BOOL
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN
-from .builder import Lowering
+from .builder import GraphBuilder
 from .nodes import Block, Branch, Carry, Constant, Cursor, HostControlFlow, Load, Loop, Node
 from .steps import RecordedBody, RecordedCall, Template
 from .views import View
 
 # Adds a body's steps to a lowering, given the nodes of its inputs, and gives those of its outputs.
-LowerBody = Callable[[Lowering, RecordedBody, Sequence[Node]], list[Node]]
+LowerBody = Callable[[GraphBuilder, RecordedBody, Sequence[Node]], list[Node]]
 
 
-def in_driver(low: Lowering, step: RecordedCall, values: dict[Tensor, Node], lower_body: LowerBody) -> list[Node]:
-    """The bodies read the outer memory as it lies, and write their results where they belong."""
+def in_driver(
+    builder: GraphBuilder, step: RecordedCall, values: dict[Tensor, Node], lower_body: LowerBody
+) -> list[Node]:
+    """Add a branch or a loop that the driver runs. Its bodies read and write the outer memory where it lies."""
     args = step.call.mapped(values.__getitem__).args
-    captured = [node if isinstance(node, Constant) else Load.of(low.view(node)) for node in args["captured"]]
-    inputs = [low.seed, *(node.view for node in captured if isinstance(node, Load))]
+    captured = [node if isinstance(node, Constant) else Load.of(builder.view(node)) for node in args["captured"]]
+    inputs = [builder.seed, *(node.view for node in captured if isinstance(node, Load))]
     results = [View.new(result.shape, result.dtype) for result in step.results]
 
     def block(name: str, own: Sequence[View], targets: Sequence[View]) -> Block:
-        inner = Lowering(low.seed)
+        inner = GraphBuilder(builder.seed)
         outputs = lower_body(inner, step.bodies[name], [*map(Load.of, own), *captured])
         return Block(inner.nodes, list(map(inner.store, outputs, targets)), inner.first_sizing)
 
     if step.call.op is IF:
-        condition = low.view(args["condition"])
+        condition = builder.view(args["condition"])
         blocks = [block(name, [], results) for name in ("if_true", "if_false")]
-        low.add(Branch((), BOOL, [], blocks, [condition, *inputs], results, [], condition))
+        builder.add(Branch((), BOOL, [], blocks, [condition, *inputs], results, [], condition))
         return list(map(Load.of, results))
 
-    carries = [_carry(low, node) for node in args["carried"]]
+    carries = [_carry(builder, node) for node in args["carried"]]
     now = [carry.now for carry in carries]
     after = [carry.next for carry in carries]
-    last = Lowering(low.seed)
+    last = GraphBuilder(builder.seed)
     finish = Block(last.nodes, [last.store(Load.of(view), result) for view, result in zip(now, results, strict=False)])
     inputs += (carry.first for carry in carries)
     outputs = [*results, *(view for carry in carries for view in (carry.first, carry.second))]
     if step.call.op is SCAN:
-        xs = [low.view(node) for node in args["xs"]]
+        xs = [builder.view(node) for node in args["xs"]]
         ys = results[len(carries) :]
         rows, cursors = zip(*(_row(view, reverse=args["reverse"]) for view in (*xs, *ys)), strict=True)
         body = block("body", [*now, *rows[: len(xs)]], [*after, *rows[len(xs) :]])
-        low.add(Loop(xs[0].shape[:1], BOOL, [], [body, finish], [*inputs, *xs], outputs, list(cursors), carries))
+        builder.add(Loop(xs[0].shape[:1], BOOL, [], [body, finish], [*inputs, *xs], outputs, list(cursors), carries))
     else:
         goes_on = View.new((), BOOL)
         blocks = [block("test", now, [goes_on]), block("body", now, after), finish]
-        low.add(Loop((), BOOL, [], blocks, inputs, [*outputs, goes_on], [], carries, goes_on))
+        builder.add(Loop((), BOOL, [], blocks, inputs, [*outputs, goes_on], [], carries, goes_on))
     return list(map(Load.of, results))
 
 
-def _carry(low: Lowering, initial: Node) -> Carry:
-    first = low.copy(initial)
+def _carry(builder: GraphBuilder, initial: Node) -> Carry:
+    first = builder.copy(initial)
     return Carry(first, *(View.new(first.shape, initial.dtype) for _ in range(3)))
 
 
@@ -70,13 +72,13 @@ def _row(view: View, *, reverse: bool) -> tuple[View, Cursor]:
 
 
 def in_python(
-    low: Lowering, step: RecordedCall, loads: list[Node], as_function: Callable[[RecordedBody], Block]
+    builder: GraphBuilder, step: RecordedCall, loads: list[Node], as_function: Callable[[RecordedBody], Block]
 ) -> list[Node]:
-    """Each body is a compiled function of its own, which is planned for the sizes that it meets."""
+    """Add a branch or a loop that Python runs. Each body is a function, planned for the sizes that it meets."""
     op, args = step.call
     results = [View.new(result.shape, result.dtype) for result in step.results]
     template = Template(op, {}, [result.shape for result in step.results])
     blocks = [as_function(body) for body in step.bodies.values()]
     counts = len(args.get("carried", ())), len(args.get("xs", ()))
-    low.add(HostControlFlow((), BOOL, loads, template, results, blocks, *counts, args.get("reverse", False)))
+    builder.add(HostControlFlow((), BOOL, loads, template, results, blocks, *counts, args.get("reverse", False)))
     return list(map(Load.of, results))

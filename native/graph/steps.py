@@ -24,7 +24,7 @@ from ...dialects.shapes.facts import Facts
 
 
 class NeedsInterpreter(Exception):
-    """Something is wrong with the data or with a size. The interpreter can say what, and where."""
+    """The input is not valid: an index, a divisor or a size is bad. The interpreter can say which, and where."""
 
 
 class RecordedCall(NamedTuple):
@@ -64,11 +64,12 @@ class Recorder(Symbolic):
             self.source = operation.name
 
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
-        results = [self.tensor(typed) for typed in types]
+        results = [self.tensor(result_type) for result_type in types]
         holds_sizes = len(results) == 1 and results[0].elements is not None
-        self.steps.append(
-            RecordedCall(call, results, holds_sizes, self.source, self._bodies(call) if call.op.has(HasBodies) else {})
-        )
+        bodies = {}
+        if call.op.has(HasBodies):
+            bodies = self._bodies(call)
+        self.steps.append(RecordedCall(call, results, holds_sizes, self.source, bodies))
         return results
 
     def _bodies(self, call: Call) -> dict[str, RecordedBody]:
@@ -120,7 +121,7 @@ class Template(NamedTuple):
         def known(value: object) -> object:
             if isinstance(value, ResultType):
                 shape, dtype, elements = value
-                if elements is not None:  # which a later cut may be the first to read
+                if elements is not None:  # which a later host stage may be the first to read
                     is_known = symbols(*elements.flat) <= sizes.keys()
                     if is_known:
                         elements = as_objects([evaluate(dim, sizes) for dim in elements.flat], shape)
@@ -170,8 +171,11 @@ class DimEvaluator(dict[Dim, int]):
 
 @dataclass
 class Sizing:
-    """What a plan does first. Nothing could be required on entry of a size that depends on data, or of one inside a
-    branch. So each op that uses such a size infers its shapes again, from plain numbers."""
+    """Checks and works out sizes, which a plan does first.
+
+    Nothing can be required on entry of a size that depends on data, or of one inside a branch. So each op that uses
+    such a size infers its shapes again, from plain numbers.
+    """
 
     inferred: list[Template] = field(default_factory=list)
     computed: set[tuple[Dim, DType]] = field(default_factory=set)  # which a plan works out, in place of their ops

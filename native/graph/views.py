@@ -11,8 +11,6 @@ from ...dialects.core.dtypes import INT64, Array, DType
 from ...dialects.shapes import dims
 from ...dialects.shapes.dims import Dim, Shape, largest, provably_differ, smallest
 
-TYPICAL_SIZE = 128
-
 
 @dataclass(eq=False)
 class Buffer:
@@ -30,7 +28,14 @@ Order: TypeAlias = tuple[int, ...] | None  # of axes in memory, outermost first;
 @lru_cache(maxsize=4096)
 def typical(dim: Dim) -> int:
     """A guess at its value, by which sizes and strides are compared."""
-    return dims.typical(dim, TYPICAL_SIZE)
+    return dims.typical(dim)
+
+
+class Run(NamedTuple):
+    """Neighbouring axes that act as one."""
+
+    size: Dim
+    stride: Dim
 
 
 class View(NamedTuple):
@@ -58,7 +63,7 @@ class View(NamedTuple):
 
     @property
     def order(self) -> Order:
-        """None too if it has no order, since it repeats elements."""
+        """Its axes as they lie in memory. That is None if it is row-major, and also if it repeats elements."""
         filled = [axis for axis, size in enumerate(self.shape) if size != 1]
         steps = {axis: abs(typical(self.strides[axis])) for axis in filled}
         ordered = sorted(filled, key=lambda axis: -steps[axis])
@@ -83,33 +88,40 @@ class View(NamedTuple):
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + first * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> "View":
-        """An axis that may be 1 gets a stride that is 0 just when it is. Leading 1s may be dropped."""
+        """The view broadcast to `shape`, which may lack its leading 1s.
+
+        An axis that may be 1 gets a stride that is 0 just when it is.
+        """
         strides: list[Dim] = [0] * len(shape)
         for axis in range(-min(len(shape), len(self.shape)), 0):
             size = self.shape[axis]
-            stays = size == shape[axis] != 1 or provably_differ(size, 1)
-            strides[axis] = self.strides[axis] * (1 if stays else smallest(largest(size - 1, 0), 1))
+            strides[axis] = self.strides[axis]
+            if not (size == shape[axis] != 1 or provably_differ(size, 1)):
+                strides[axis] *= smallest(largest(size - 1, 0), 1)
         return View(self.buffer, shape, tuple(strides), self.offset)
 
-    def runs(self) -> list[tuple[Dim, Dim]]:
-        """The size and stride of each stretch of axes that acts as one axis."""
-        runs: list[tuple[Dim, Dim]] = []
+    def runs(self) -> list[Run]:
+        """Its axes, with those joined that act as one."""
+        runs: list[Run] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if size != 1:
-                joins = bool(runs) and runs[-1][1] == size * stride
-                runs.append((runs.pop()[0] * size if joins else size, stride))
+            if size == 1:
+                continue
+            if runs and runs[-1].stride == size * stride:
+                runs[-1] = Run(runs[-1].size * size, stride)
+            else:
+                runs.append(Run(size, stride))
         return runs
 
     def reshaped(self, shape: Shape) -> "View | None":
-        """None if that needs a copy. The caller knows that the counts of elements are equal."""
-        runs = self.runs() or [(1, 1)]
+        """The same elements as `shape`, which has as many, or None if that needs a copy."""
+        runs = self.runs() or [Run(1, 1)]
         strides = []
         taken = 1
         for size in reversed(shape):
-            if taken == runs[-1][0] and len(runs) > 1:
+            if taken == runs[-1].size and len(runs) > 1:
                 runs = runs[:-1]
                 taken = 1
-            strides.append(runs[-1][1] * taken)
+            strides.append(runs[-1].stride * taken)
             taken *= size
         if len(runs) == 1:
             return View(self.buffer, shape, tuple(reversed(strides)), self.offset)

@@ -9,12 +9,12 @@ from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides
-from ...dialects.shapes.dims import Shape, static
-from .builder import Factors, Lowering, lowers
+from ...dialects.shapes.dims import Shape
+from .builder import Factors, GraphBuilder, lowers
 from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
-from .nodes import Constant, Depthwise, Load, Node, Store
+from .nodes import Constant, Depthwise, Load, Node, PaddingRepair, Store
 from .operands import Operand, Windows
-from .products import add_product, for_winograd, is_three_by_three
+from .products import add_product
 from .views import Order, View
 
 MAX_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
@@ -33,61 +33,76 @@ def _unpadded(slides: Sequence[Slide]) -> list[Slide]:
 
 @lowers(pd.unfold)
 def _unfold(
-    low: Lowering, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+    builder: GraphBuilder, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Node:
     slides, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    image = low.view(x)
+    image = builder.view(x)
     windows = Windows(image, slides, counts)
     if any(paddings):  # for any user but a product
         image, inside = _padded(x.shape, x, paddings, x.order)
-        low.store(x, inside)
+        builder.store(x, inside)
     spread = Load.of(Windows(image, _unpadded(slides), counts).operand().view)
-    low.windows[spread] = windows
-    return low.reshape(spread, out.shape)
+    builder.windows[spread] = windows
+    return builder.reshape(spread, out.shape)
 
 
 @lowers(pd.fold)
 def _fold(
-    low: Lowering, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
+    builder: GraphBuilder, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Node:
     if (*kernel_sizes, *strides) == (1, 1, 1, 1) and not any(paddings):
-        return low.reshape(x, out.shape)
+        return builder.reshape(x, out.shape)
     slides, counts = plane_slides(out.shape[2:], kernel_sizes, strides, paddings, dilations)
     result = Windows(View.new(out.shape, out.dtype, CHANNELS_FIRST), slides, counts)
-    if (factors := low.factors.get(low.before_reshape.get(x, x))) and _adjoint_convolution(low, factors, result):
+    if (factors := builder.factors.get(builder.before_reshape.get(x, x))) and _as_transposed_convolution(
+        builder, factors, result
+    ):
         return Load.of(result.image)
     image, inside = _padded(out.shape, x, paddings, None)
     windows = Windows(image, _unpadded(slides), counts).operand().view
     combine = pd.max if out.dtype == BOOL else pd.sum  # adding single bits would wrap around
-    low.add(Store(windows.shape, out.dtype, [low.reshape(x, windows.shape)], windows, combine, widened(out.dtype)))
+    builder.add(
+        Store(windows.shape, out.dtype, [builder.reshape(x, windows.shape)], windows, combine, widened(out.dtype))
+    )
     return Load.of(inside)
 
 
-def _adjoint_convolution(low: Lowering, factors: Factors, result: Windows) -> bool:
-    """`fold` of `[groups, outputs, inputs * k].mT @ [N, groups, outputs, windows]`, where one group has no axis."""
+def _as_transposed_convolution(builder: GraphBuilder, factors: Factors, result: Windows) -> bool:
+    """Add the `fold` of a product as a transposed convolution, and return whether it is one.
+
+    Its product is `[groups, outputs, inputs * k].mT @ [N, groups, outputs, windows]`, where one group has no axis.
+    """
     weights, cotangent, transpose_weights, transpose_cotangent = factors
     out, slides, counts = result
-    *grouping, outputs, count = cotangent.shape[1:] if len(cotangent.shape) > 2 else (0, 0)
-    images, channels, groups = *out.shape[:2], prod(grouping)
-    if not transpose_weights or transpose_cotangent or weights.dtype not in (FLOAT32, FLOAT64) or len(grouping) > 1:
+    if not transpose_weights or transpose_cotangent or weights.dtype not in (FLOAT32, FLOAT64):
         return False
-    if weights.shape[:-1] != (*grouping, outputs) or (*cotangent.shape[:1], count) != (images, prod(counts)):
+    if len(cotangent.shape) not in (3, 4):
         return False
+    images, *grouping, outputs, count = cotangent.shape
+    channels = out.shape[1]
+    groups = prod(grouping)
     if not isinstance(groups, int) or not groups or channels // groups * groups != channels:
         return False
     inputs = channels // groups
+    if weights.shape != (*grouping, outputs, inputs * area_of(slides)):
+        return False
+    if (images, count) != (out.shape[0], prod(counts)):
+        return False
+    is_depthwise = inputs == 1 == outputs
+    if not is_depthwise and prod(slide.stride for slide in slides) > MAX_PHASES:
+        return False
     kernel = [slide.kernel for slide in slides]
-    if weights.shape[-1] != inputs * area_of(slides):
-        return False
-    source = reshaped_view(low, cotangent, (images, groups * outputs, *counts))
-    if inputs == 1 == outputs:
-        filter = reshaped_view(low, weights, (channels, *kernel))
-        low.add(Depthwise(out.shape, weights.dtype, [], planes(low, source), filter, out, slides, spreads=True))
-        return True
-    if prod(slide.stride for slide in slides) > MAX_PHASES:
-        return False
-    filter = reshaped_view(low, weights, (groups, outputs, inputs, *kernel)).transposed((0, 2, 1, 3, 4))
-    _add_phases(low, source, filter, result)
+    source = reshaped_view(builder, cotangent, (images, groups * outputs, *counts))
+    dense_weights = builder.dense(weights)
+    filter = View.dense(dense_weights, (groups, outputs, inputs, *kernel))
+    if is_depthwise:
+        filters = View.dense(dense_weights, (channels, *kernel))
+        builder.add(
+            Depthwise(out.shape, weights.dtype, [], planes(builder, source), filters, out, slides, spreads=True)
+        )
+    else:
+        _add_phases(builder, source, filter.transposed((0, 2, 1, 3, 4)), result)
+    builder.add(PaddingRepair(out.shape, weights.dtype, [], source, filter, out, slides))
     return True
 
 
@@ -99,7 +114,7 @@ def _taps(slide: Slide, phase: int) -> range:
     return range(0)
 
 
-def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> None:
+def _add_phases(builder: GraphBuilder, source: View, filter: View, result: Windows) -> None:
     """The positions that have one remainder by the stride are a convolution of stride 1, with some of the taps.
 
     With 3 taps, stride 2 and padding 1, `out[2u] = w[1] g[u]` and `out[2u + 1] = w[2] g[u] + w[0] g[u + 1]`.
@@ -110,7 +125,7 @@ def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> N
     all_phases = list(combinations(*(range(slide.stride) for slide in slides)))
     reached = [phases for phases in all_phases if all(map(_taps, slides, phases))]
     if reached != all_phases:
-        low.store(Constant(out.shape, out.buffer.dtype, [], 0), out)
+        builder.store(Constant(out.shape, out.buffer.dtype, [], 0), out)
     for phases in reached:
         weights = filter
         target = out
@@ -128,8 +143,4 @@ def _add_phases(low: Lowering, source: View, filter: View, result: Windows) -> N
         columns = Windows(source, moves, counts).operand().grouped((images, groups, depth, prod(counts)))
         written = Operand.of(target).grouped((images, groups, inputs, prod(counts)))
         assert columns and written
-        product = add_product(low, Operand(weights, (1, 1, 3)), columns, written)
-        if groups == 1 and is_three_by_three(slides):
-            top, left = static(*(move.before for move in moves))
-            as_saved = filter.transposed((0, 2, 1, 3, 4)).reshaped((outputs, inputs, 3, 3))
-            product.convolution = for_winograd("input", source, as_saved, out, (top, left))
+        add_product(builder, Operand(weights, (1, 1, 3)), columns, written)

@@ -1,1 +1,1 @@
-"""Each kind of stage: the code that it runs, and the tables that tell that code the sizes of one call."""
+"""The kernels that can run a stage: their code, and the tables that tell that code the sizes of one call."""

@@ -10,15 +10,18 @@ For the gradient of the input, the plane is spread out instead, with zeros betwe
 
 import operator
 from collections.abc import Callable
+from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from ...dialects.core.dtypes import DType
 from ..codegen.floats import multiply_add
-from ..codegen.function import KernelFunction, Pointer
+from ..codegen.function import KernelBuilder, Pointer
 from ..codegen.memory import Variable
 from ..codegen.values import Value, larger, select, shuffled, smaller
 from ..cpu import Cpu
+from ..graph.depthwise import area_of
 from ..graph.nodes import Depthwise
+from .candidate import Candidate
 from .launch import KernelArgs, Launch, LaunchContext, Routine, rounded_up
 
 T = TypeVar("T")
@@ -53,67 +56,122 @@ class Table(NamedTuple, Generic[T]):
     size: T
 
 
-def routines(node: Depthwise) -> list[Routine]:
-    return [Routine(write_filter_gradient if node.gives_filter else write_convolution, (node.dtype,))]
+class _Direct(Candidate[Depthwise]):
+    """What the two kernels share: the layout of a plane in the scratch."""
 
+    def cost(self, stage: Depthwise, context: LaunchContext) -> int:
+        copied = context.size_of(prod(stage.x.shape))
+        products = context.size_of(prod(stage.y.shape)) * area_of(stage.slides)
+        return (copied + products) // 8
 
-def launches(node: Depthwise, setting: LaunchContext) -> list[Launch]:
-    size_of = setting.size_of
-    (images, channels, height, width), (_, _, rows, columns) = (map(size_of, view.shape) for view in (node.x, node.y))
-    x_strides, filter_strides, y_strides = (list(map(size_of, view.strides)) for view in (node.x, node.filter, node.y))
-    down, across = node.slides
-    lanes = setting.cpu.lanes * 4 // node.dtype.itemsize
-    stride = 1 if node.spreads else across.stride
-    row_spread, spread = (down.stride, across.stride) if node.spreads else (1, 1)
-    row_step = 1 if node.spreads else down.stride
-    tap_rows, tap_columns = (
-        [
-            (tap * slide.dilation - setting.size_of(slide.before)) * (-1 if node.spreads else 1)
-            for tap in range(slide.kernel)
+    def launches(self, stage: Depthwise, context: LaunchContext) -> list[Launch]:
+        table, taps = _lay_out(stage, context)
+        work = self.cost(stage, context)
+        places = [context.place(view) for view in (stage.x, stage.filter, stage.y)]
+        parts = [
+            KernelArgs(places, [*table._replace(first_channel=first, end_channel=end), *taps])
+            for first, end in context.ranges(table.end_channel, work)
         ]
-        for slide in node.slides
-    )
+        sums = (table.taps + TAPS_AT_ONCE) * context.cpu.lanes_of(stage.dtype)
+        (routine,) = self.routines(stage)
+        return [Launch(routine, parts, work, (table.size + sums) * stage.dtype.itemsize)]
+
+
+class Convolution(_Direct):
+    def applies(self, stage: Depthwise, cpu: Cpu) -> bool:
+        return not stage.gives_filter
+
+    def routines(self, stage: Depthwise) -> list[Routine]:
+        return [Routine(write_convolution, (stage.dtype,))]
+
+
+class FilterGradient(_Direct):
+    def applies(self, stage: Depthwise, cpu: Cpu) -> bool:
+        return stage.gives_filter
+
+    def routines(self, stage: Depthwise) -> list[Routine]:
+        return [Routine(write_filter_gradient, (stage.dtype,))]
+
+
+def _lay_out(stage: Depthwise, context: LaunchContext) -> tuple[Table[int], list[int]]:
+    """The table for all the channels, and each tap's offset in the scratch and in the filter."""
+    size_of = context.size_of
+    images, channels, height, width = map(size_of, stage.x.shape)
+    _, _, rows, columns = map(size_of, stage.y.shape)
+    x_image, x_channel, x_row, _ = map(size_of, stage.x.strides)
+    y_image, y_channel, y_row, _ = map(size_of, stage.y.strides)
+    filter_channel, filter_row, filter_column = map(size_of, stage.filter.strides)
+    lanes = context.cpu.lanes_of(stage.dtype)
+
+    down, across = stage.slides
+    tap_rows = [tap * down.dilation - size_of(down.before) for tap in range(down.kernel)]
+    tap_columns = [tap * across.dilation - size_of(across.before) for tap in range(across.kernel)]
+    if stage.spreads:  # the stride goes into the plane, and the taps go backwards
+        row_spread = down.stride
+        spread = across.stride
+        row_step = stride = 1
+        tap_rows = [-row for row in tap_rows]
+        tap_columns = [-column for column in tap_columns]
+    else:
+        row_spread = spread = 1
+        row_step = down.stride
+        stride = across.stride
+
     top = max(0, -min(tap_rows))
     left = max(0, -(min(tap_columns) // stride))
     read_across = rounded_up(columns, lanes) + max(0, max(tap_columns) // stride)
+    read_down = rounded_up(rows, ROWS_AT_ONCE) * row_step + max(0, *tap_rows)
     remainder_step = left + max(read_across, rounded_up(-(-width // stride), lanes) * spread)
     pitch = remainder_step * stride
-    read_down = rounded_up(rows, ROWS_AT_ONCE) * row_step + max(0, *tap_rows)
-    size = rounded_up((top + max(read_down, height * row_spread)) * pitch, lanes)
     origin = top * pitch + left
-    taps = [
-        (
-            origin + row * pitch + column % stride * remainder_step + column // stride,
-            i * filter_strides[1] + j * filter_strides[2],
-        )
-        for i, row in enumerate(tap_rows)
-        for j, column in enumerate(tap_columns)
-    ]
-    work = images * channels * (height * width + rows * columns * len(taps)) // 8
-    sizes = images, height, width, rows, columns, len(taps), *x_strides[:3], *y_strides[:3], filter_strides[0]
-    layout = origin, pitch * row_spread, spread, stride, remainder_step, pitch * row_step, size
-    places = [setting.place(view) for view in (node.x, node.filter, node.y)]
-    parts = [
-        KernelArgs(places, [*Table._make((*share, *sizes, *layout)), *(offset for tap in taps for offset in tap)])
-        for share in setting.ranges(channels, work)
-    ]
-    scratch = (size + (len(taps) + TAPS_AT_ONCE) * lanes) * node.dtype.itemsize
-    return [Launch(routines(node)[0], parts, work, scratch)]
+
+    taps: list[int] = []
+    for i, row in enumerate(tap_rows):
+        for j, column in enumerate(tap_columns):
+            taps.append(origin + row * pitch + column % stride * remainder_step + column // stride)
+            taps.append(i * filter_row + j * filter_column)
+    table = Table(
+        first_channel=0,
+        end_channel=channels,
+        images=images,
+        height=height,
+        width=width,
+        rows=rows,
+        columns=columns,
+        taps=area_of(stage.slides),
+        x_image=x_image,
+        x_channel=x_channel,
+        x_row=x_row,
+        y_image=y_image,
+        y_channel=y_channel,
+        y_row=y_row,
+        filter_channel=filter_channel,
+        origin=origin,
+        pitch=pitch * row_spread,
+        spread=spread,
+        remainders=stride,
+        remainder_step=remainder_step,
+        window_step=pitch * row_step,
+        size=rounded_up((top + max(read_down, height * row_spread)) * pitch, lanes),
+    )
+    return table, taps
 
 
-class _Writer(KernelFunction):
+class _Writer(KernelBuilder):
     def __init__(self, cpu: Cpu, dtype: DType):
         super().__init__([dtype] * 3)
         self.x, self.filter, self.y = self.operands
         self.sizes = Table(*self.entries(len(Table._fields)))
-        self.taps, self.plane = self.table.at(len(Table._fields)), self.scratch.of(dtype)
-        self.lanes = cpu.lanes * 4 // dtype.itemsize
+        self.taps = self.table.at(len(Table._fields))
+        self.plane = self.scratch.of(dtype)
+        self.lanes = cpu.lanes_of(dtype)
+        self.line = cpu.per_line(dtype)
         self.zeros = self.number(0, dtype).spread(self.lanes)
         with self.loop(0, self.sizes.size, self.lanes) as index:
             self.plane.vector(index, self.lanes).store(self.zeros)
 
     def copy_plane(self, image: Value, channel: Value) -> None:
-        """Whole vectors are stored, whose spare lanes are zeros, as the padding is."""
+        """Copy a plane of `x` to the scratch. It stores whole vectors, whose spare lanes are zeros like the padding."""
         sizes = self.sizes
         lanes = self.lanes
         source = self.x.at(image * sizes.x_image + channel * sizes.x_channel)
@@ -153,13 +211,13 @@ class _Writer(KernelFunction):
             store(row, place, source[row * sizes.x_row + column])
 
     def prefetcher(self, image: Value, channel: Value, calls: Value) -> Callable[[], None]:
-        """Its `calls` calls fetch the next plane, so that memory is busy while this one is computed."""
+        """A function that fetches the next plane in `calls` calls, so that memory is busy during this one."""
         sizes = self.sizes
         is_last = image + 1 == self.sizes.images
         start = select(
             is_last, (channel + 1) * sizes.x_channel, (image + 1) * sizes.x_image + channel * sizes.x_channel
         )
-        line = 64 // self.x.dtype.itemsize
+        line = self.line
         share = (sizes.height * sizes.x_row / larger(calls, 1) + line - 1) & -line
         cursor = self.variable(start)
 
@@ -175,8 +233,11 @@ class _Writer(KernelFunction):
 
 
 def write_convolution(cpu: Cpu, dtype: DType) -> str:
-    """`y` is dense within a plane. So the spare lanes of a row's last vector may spill into the next row, which is
-    written later: the vectors of a band of rows go from right to left."""
+    """Computes `y` a band of rows at a time, with a vector of totals for each row.
+
+    `y` is dense within a plane. So the spare lanes of a row's last vector may spill into the next row, which is
+    written later: the vectors of a band go from right to left.
+    """
     f = _Writer(cpu, dtype)
     sizes = f.sizes
     lanes = f.lanes
@@ -191,7 +252,7 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
         prefetch = f.prefetcher(image, channel, bands * vectors)
         with f.loop(0, sizes.rows, ROWS_AT_ONCE) as band, f.loop(0, sizes.columns, lanes) as from_right:
             prefetch()
-            for row in range(0, ROWS_AT_ONCE * lanes, 64 // dtype.itemsize):  # and the results of the next band
+            for row in range(0, ROWS_AT_ONCE * lanes, f.line):  # and the results of the next band
                 out.at((band + ROWS_AT_ONCE) * sizes.columns + from_right * ROWS_AT_ONCE + row).prefetch()
             column = last_vector - from_right
             totals = [Variable(f.zeros) for _ in range(ROWS_AT_ONCE)]

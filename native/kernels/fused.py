@@ -1,104 +1,130 @@
 """A fused kernel as launches: the tables for its threads, and the totals that it accumulates in."""
 
-from collections.abc import Iterator
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from ...dialects.core.dtypes import INT64, DType, widened
 from ...dialects.core.schema import Schema
 from ..codegen.elementwise import COMBINE, from_memory, memory_dtype, to_memory
-from ..codegen.function import KernelFunction
+from ..codegen.function import KernelBuilder
 from ..codegen.memory import Variable
 from ..codegen.values import Value
 from ..cpu import Cpu
 from ..graph.nodes import Gather, Store
-from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer
-from ..schedule.loops import Box, FusedKernel
+from ..schedule.loops import FusedKernel
+from .boxes import Box
+from .candidate import Candidate
 from .launch import KernelArgs, Launch, LaunchContext, Routine, place
 
 NODES_IN_A_CYCLE = 8  # for one element each
 
 
-def routines(nest: FusedKernel) -> Iterator[Routine]:
-    for store in nest.accesses:
-        if isinstance(store, Store) and (buffer := store.view.buffer).fill is not None:
-            total = store.total or buffer.dtype
-            yield _fill(total)
-            if store.op:
-                yield Routine(write_finish, (store.op, total, buffer.dtype))
+class Totals(NamedTuple):
+    """Where a store accumulates: the buffer, and the launches that prepare it and that give the result from it."""
+
+    buffer: Buffer
+    pitch: int  # from one thread's copy to the next, or 0 if they share one
+    before: list[Launch]
+    after: list[Launch]
 
 
-def launches(nest: FusedKernel, setting: LaunchContext) -> list[Launch]:
-    size_of = setting.size_of
-    box = Box.of(nest, size_of)
-    work = prod(box.sizes) * len(nest.nodes) // NODES_IN_A_CYCLE
-    count = setting.shares(work)
-    if count > 1 and box.sizes:
-        cut, boxes = box.parts(nest, count)
-    else:
-        cut = 0
-        boxes = [box]
-    before: list[Launch] = []
+class Fused(Candidate[FusedKernel]):
+    """Launches the code that `codegen/writer.py` wrote for this kernel."""
+
+    def cost(self, stage: FusedKernel, context: LaunchContext) -> int:
+        elements = prod([context.size_of(loop.size) for loop in stage.loops])
+        return elements * len(stage.nodes) // NODES_IN_A_CYCLE
+
+    def routines(self, stage: FusedKernel) -> list[Routine]:
+        routines: list[Routine] = []
+        for store in stage.accesses:
+            if isinstance(store, Store) and store.view.buffer.fill is not None:
+                routines.append(_fill(store))
+                if store.op:
+                    routines.append(_finish(store))
+        return routines
+
+    def launches(self, stage: FusedKernel, context: LaunchContext) -> list[Launch]:
+        size_of = context.size_of
+        work = self.cost(stage, context)
+        whole = Box.of(stage, size_of)
+        cut, boxes = whole.parts(stage, context.shares(work))
+        operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
+        numbers = [list(box.sizes) for box in boxes]
+        before: list[Launch] = []
+        after: list[Launch] = []
+        for index, access in enumerate(stage.accesses):
+            buffer = access.view.buffer
+            size = size_of(buffer.size)
+            extent = 1
+            step = 0
+            if isinstance(access, Gather):
+                extent = size_of(access.extent)
+                step = size_of(access.step)
+            assert buffer.is_positions or whole.stays_within(index, size, extent, step)
+            is_plain = False
+            pitch = 0
+            if isinstance(access, Store) and buffer.fill is not None:
+                are_apart = len(boxes) == 1 or whole.separates(cut, index)
+                is_plain = access.may_be_plain and are_apart and prod(map(size_of, access.shape)) == size
+                if not is_plain:
+                    totals = _totals(access, len(boxes) if access.op and not are_apart else 1, context)
+                    buffer = totals.buffer
+                    pitch = totals.pitch
+                    before += totals.before
+                    after += totals.after
+            for thread, box in enumerate(boxes):
+                operands[thread].append(place(buffer, box.offsets[index] + thread * pitch))
+                numbers[thread] += extent, step, is_plain, *box.strides[index]
+        scratch = whole.vectors_in_row(stage) * stage.scratch_per_vector
+        launch = Launch(stage.name, list(map(KernelArgs, operands, numbers)), work, scratch, stage.overwrites)
+        return [*before, launch, *after]
+
+
+def _totals(store: Store, copies: int, context: LaunchContext) -> Totals:
+    """The store's own buffer serves, unless threads need a copy each, or the totals are wider than the result."""
+    out = store.view.buffer
+    size = context.size_of(out.size)
+    dtype = _total_dtype(store)
+    buffer = out
     after: list[Launch] = []
-    operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
-    numbers = [list(part.sizes) for part in boxes]
-    for index, access in enumerate(nest.accesses):
-        buffer = access.view.buffer
-        extent = 1
-        step = 0
-        plain = False
-        apart_by = 0
-        size = size_of(buffer.size)
-        if isinstance(access, Gather):
-            extent = size_of(access.extent)
-            step = size_of(access.step)
-            if 0 in box.sizes and 0 not in map(size_of, access.operands[0].shape):
-                raise NeedsInterpreter  # nothing is read with the indices, so a bad one would go unnoticed
-        assert buffer.is_positions or box.stays_within(index, size, extent, step)
-        if isinstance(access, Store) and (fill := buffer.fill) is not None:
-            apart = len(boxes) == 1 or box.separates(cut, index)
-            plain = access.may_be_plain and apart and prod(map(size_of, access.shape)) == size
-            if not plain:
-                copies = len(boxes) if access.op and not apart else 1
-                total = access.total or buffer.dtype
-                if copies > 1 or total != buffer.dtype:
-                    totals = Buffer(total, copies * size)
-                    finish = Routine(write_finish, (access.op, total, buffer.dtype))
-                    after.append(_over_elements(finish, [totals, buffer], size, [copies, size], setting))
-                    buffer = totals
-                    apart_by = size if copies > 1 else 0
-                bits = int.from_bytes(np.array(fill, total).tobytes(), "little", signed=True)
-                before.append(_over_elements(_fill(total), [buffer], copies * size, [bits], setting))
-        for number, part in enumerate(boxes):
-            operands[number].append(place(buffer, part.offsets[index] + number * apart_by))
-            numbers[number] += (extent, step, plain, *part.strides[index])
-    scratch = box.vectors_in_row(nest) * nest.scratch_per_vector
-    return [
-        *before,
-        Launch(nest.name, list(map(KernelArgs, operands, numbers)), work, scratch, nest.overwrites),
-        *after,
-    ]
+    if copies > 1 or dtype != out.dtype:
+        buffer = Buffer(dtype, copies * size)
+        after.append(_over_elements(_finish(store), [buffer, out], size, [copies, size], context))
+    bits = int.from_bytes(np.array(out.fill, dtype).tobytes(), "little", signed=True)
+    before = [_over_elements(_fill(store), [buffer], copies * size, [bits], context)]
+    return Totals(buffer, size if copies > 1 else 0, before, after)
 
 
 def _over_elements(
-    routine: Routine, buffers: list[Buffer], size: int, numbers: list[int], setting: LaunchContext
+    routine: Routine, buffers: list[Buffer], size: int, numbers: list[int], context: LaunchContext
 ) -> Launch:
+    """A launch whose threads each take a range of `size` elements. Its table is their count, and then `numbers`."""
     work = size // 2
     parts = [
         KernelArgs([place(buffer, first) for buffer in buffers], [end - first, *numbers])
-        for first, end in setting.ranges(size, work, 64)
+        for first, end in context.ranges(size, work, context.cpu.cache_line)  # so that no two write one line
     ]
     return Launch(routine, parts, work)
 
 
-def _fill(dtype: DType) -> Routine:
-    return Routine(write_fill, (np.dtype(f"i{dtype.itemsize}"),))
+def _total_dtype(store: Store) -> DType:
+    return store.total or store.view.buffer.dtype
+
+
+def _fill(store: Store) -> Routine:
+    return Routine(write_fill, (np.dtype(f"i{_total_dtype(store).itemsize}"),))
+
+
+def _finish(store: Store) -> Routine:
+    return Routine(write_finish, (store.op, _total_dtype(store), store.view.buffer.dtype))
 
 
 def write_fill(cpu: Cpu, dtype: DType) -> str:
-    f = KernelFunction([dtype])
+    f = KernelBuilder([dtype])
     (out,) = f.operands
     count, bits = f.entries(2)
     f.vectors(count, cpu.lanes, lambda index, mask: out.vector(index, cpu.lanes).store(bits.astype(dtype), mask))
@@ -107,7 +133,7 @@ def write_fill(cpu: Cpu, dtype: DType) -> str:
 
 def write_finish(cpu: Cpu, op: Schema, total: DType, dtype: DType) -> str:
     """Combines the threads' copies of some totals, and rounds them."""
-    f = KernelFunction([memory_dtype(total), memory_dtype(dtype)])
+    f = KernelBuilder([memory_dtype(total), memory_dtype(dtype)])
     totals, out = f.operands
     count, copies, pitch = f.entries(3)
 

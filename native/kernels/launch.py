@@ -30,7 +30,7 @@ class KernelArgs(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """Threads may run the parts in any order, and at once."""
+    """Calls of one function, which are its parts. Threads may run them in any order, and at once."""
 
     function: str | Routine
     parts: Sequence[KernelArgs]
@@ -40,7 +40,7 @@ class Launch(NamedTuple):
 
 
 class LaunchContext(NamedTuple):
-    """What a stage is planned for."""
+    """The sizes, the CPU and the threads that a stage is planned for."""
 
     sizes: DimEvaluator
     cpu: Cpu
@@ -71,8 +71,10 @@ class LaunchContext(NamedTuple):
 
 
 def place(buffer: Buffer, offset: int = 0) -> BufferOffset:
-    """`offset` counts elements. The address of a position is that position."""
-    return buffer, offset if buffer.is_positions else offset * buffer.dtype.itemsize
+    """The place of a buffer's element number `offset`. The address of a position is that position."""
+    if buffer.is_positions:
+        return buffer, offset
+    return buffer, offset * buffer.dtype.itemsize
 
 
 def rounded_up(count: int, unit: int) -> int:

@@ -4,25 +4,39 @@ Each sees its data as `[outer, length, inner]`, and takes a range of one axis, w
 """
 
 from collections.abc import Callable
-from math import prod
+from typing import ClassVar, NamedTuple
 
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType, widened
 from ...dialects.core.schema import Schema
 from ..codegen import elementary
 from ..codegen.elementwise import from_memory, maximum, memory_dtype, to_memory
-from ..codegen.function import KernelFunction
+from ..codegen.function import KernelBuilder
 from ..codegen.memory import Variable
 from ..codegen.values import BYTE, Value, larger, select, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Sequential
+from .candidate import Candidate
 from .launch import KernelArgs, Launch, LaunchContext, Routine
 
 CYCLES_FOR_AN_ELEMENT = 4
 
 
+class Extents(NamedTuple):
+    outer: int
+    length: int
+    inner: int
+    extent: int  # of the result's middle axis, where that is not `length`
+
+    @staticmethod
+    def of(stage: Sequential, context: LaunchContext) -> "Extents":
+        return Extents._make(map(context.size_of, (*stage.shape, stage.extent)))
+
+
 def _add(x: Value, y: Value) -> Value:
-    return x | y if x.dtype == BOOL else x + y
+    if x.dtype == BOOL:
+        return x | y
+    return x + y
 
 
 def _log_add_exp(x: Value, y: Value) -> Value:
@@ -40,7 +54,7 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 
 
 def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
-    f = KernelFunction([memory_dtype(dtype)] * 2)
+    f = KernelBuilder([memory_dtype(dtype)] * 2)
     x, out = f.operands
     first, end, _, length, inner = f.entries(5)
     totals = f.scratch.of(FLOAT64 if dtype in FLOATS else INT64)
@@ -57,7 +71,7 @@ def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
 
 def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
     """`out[places[i]] = combine(out[places[i]], values[i])`, in order. The places have been checked."""
-    f = KernelFunction([INT64, memory_dtype(dtype), memory_dtype(dtype)])
+    f = KernelBuilder([INT64, memory_dtype(dtype), memory_dtype(dtype)])
     places, values, out = f.operands
     first, end, _, length, _ = f.entries(5)
     with f.loop(first * length, end * length) as index:
@@ -73,7 +87,7 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
     A counting sort lists the slices of each target. For the targets `2 0 2`, of three, `order` is `1 0 2` and `ends` is
     `1 1 3`. Each total is then made in a register, in float64, and stored once.
     """
-    f = KernelFunction([INT64, memory_dtype(dtype), memory_dtype(dtype)])
+    f = KernelBuilder([INT64, memory_dtype(dtype), memory_dtype(dtype)])
     targets, values, out = f.operands
     first, end, outers, length, inner, extent = f.entries(6)
     ends = f.scratch.of(INT64).at(1)
@@ -111,14 +125,15 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
 
 def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
     """A merge sort of each row's indices, from the bottom up. It is stable, and NaN is the largest value."""
-    f = KernelFunction([memory_dtype(dtype), INT64])
+    f = KernelBuilder([memory_dtype(dtype), INT64])
     x, out = f.operands
     first, end, _, length, _ = f.entries(5)
     halves = f.scratch.of(INT64)
 
     def precedes(a: Value, b: Value) -> Value:
-        low, high = (b, a) if direction == "descending" else (a, b)
-        return (low < high) | ((high != high) & (low == low))
+        if direction == "descending":
+            a, b = b, a
+        return (a < b) | ((b != b) & (a == a))
 
     with f.loop(first, end) as outer:
         row = x.at(outer * length)
@@ -153,7 +168,7 @@ def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
 
 def write_nonzero(cpu: Cpu, dtype: DType, option: str) -> str:
     """The flat positions of the true elements, whose count is known."""
-    f = KernelFunction([BYTE, INT64])
+    f = KernelBuilder([BYTE, INT64])
     x, out = f.operands
     _, _, _, length, _, extent = f.entries(6)
     found = f.variable(0)
@@ -163,28 +178,70 @@ def write_nonzero(cpu: Cpu, dtype: DType, option: str) -> str:
     return f.source()
 
 
-_WRITERS: dict[Schema, Callable[[Cpu, DType, str], str]] = {
-    **dict.fromkeys((pd.cumsum, pd.cumprod, pd.logcumsumexp), write_scan),
-    pd.put_along_axis: write_scatter,
-    pd.index_add: write_index_add,
-    pd.argsort: write_argsort,
-    pd.nonzero: write_nonzero,
-}
+class _Sequence(Candidate[Sequential]):
+    """One of the kernels above. Its table is a thread's range, and then `outer`, `length`, `inner` and `extent`."""
+
+    ops: ClassVar[tuple[Schema, ...]]
+    write: ClassVar["staticmethod[[Cpu, DType, str], str]"]
+
+    def applies(self, stage: Sequential, cpu: Cpu) -> bool:
+        return stage.op in self.ops
+
+    def cost(self, stage: Sequential, context: LaunchContext) -> int:
+        sizes = Extents.of(stage, context)
+        return sizes.outer * (sizes.length + sizes.extent) * sizes.inner * CYCLES_FOR_AN_ELEMENT
+
+    def routines(self, stage: Sequential) -> list[Routine]:
+        return [Routine(self.write, (stage.dtype, stage.option))]
+
+    def launches(self, stage: Sequential, context: LaunchContext) -> list[Launch]:
+        sizes = Extents.of(stage, context)
+        work = self.cost(stage, context)
+        places = [context.place(view) for view in (*stage.inputs, stage.out)]
+        parts = [KernelArgs(places, [*share, *sizes]) for share in context.ranges(self.shared(sizes), work)]
+        (routine,) = self.routines(stage)
+        return [Launch(routine, parts, work, self.scratch_words(sizes) * INT64.itemsize)]
+
+    def shared(self, sizes: Extents) -> int:
+        """The length of the range that threads divide."""
+        return sizes.outer
+
+    def scratch_words(self, sizes: Extents) -> int:
+        return 0
 
 
-def routines(node: Sequential) -> list[Routine]:
-    return [Routine(_WRITERS[node.op], (node.dtype, node.option))]
+class Scan(_Sequence):
+    ops = pd.cumsum, pd.cumprod, pd.logcumsumexp
+    write = staticmethod(write_scan)
+
+    def scratch_words(self, sizes: Extents) -> int:
+        return sizes.inner
 
 
-def launches(node: Sequential, setting: LaunchContext) -> list[Launch]:
-    outer, length, inner = map(setting.size_of, node.shape)
-    extent = setting.size_of(node.extent)
-    work = prod((outer, length + extent, inner)) * CYCLES_FOR_AN_ELEMENT
-    places = [setting.place(view) for view in (*node.inputs, node.out)]
-    shared = outer * extent if node.op is pd.index_add else outer
-    parts = [KernelArgs(places, [*share, outer, length, inner, extent]) for share in setting.ranges(shared, work)]
-    if _WRITERS[node.op] is write_scan:
-        words = inner
-    else:
-        words = 2 * length + extent + 2
-    return [Launch(routines(node)[0], parts, work, words * INT64.itemsize)]
+class Scatter(_Sequence):
+    ops = (pd.put_along_axis,)
+    write = staticmethod(write_scatter)
+
+
+class IndexAdd(_Sequence):
+    ops = (pd.index_add,)
+    write = staticmethod(write_index_add)
+
+    def shared(self, sizes: Extents) -> int:
+        return sizes.outer * sizes.extent
+
+    def scratch_words(self, sizes: Extents) -> int:
+        return sizes.extent + 2 + sizes.length
+
+
+class Argsort(_Sequence):
+    ops = (pd.argsort,)
+    write = staticmethod(write_argsort)
+
+    def scratch_words(self, sizes: Extents) -> int:
+        return 2 * sizes.length + 1  # a merge reads one word past a run that is used up
+
+
+class Nonzero(_Sequence):
+    ops = (pd.nonzero,)
+    write = staticmethod(write_nonzero)

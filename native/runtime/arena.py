@@ -9,15 +9,17 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.errors import need
+from ...lowering.analysis.placement import ALIGNMENT, Span, tightest_gap
 from ..graph.views import Buffer
 
-LINE = 64  # bytes; a vector that straddles two cache lines costs two accesses
 MAX_BYTES = 2**62
 MIN_LENT_BYTES = 2**19  # bytes, of a result that is worth lending out
 MIN_BORROWED_BYTES = 2**16
 
 
 class Use(Protocol):
+    """Something that runs at one time, and the buffers that it touches."""
+
     @property
     def buffers(self) -> Collection[Buffer]: ...
 
@@ -25,88 +27,81 @@ class Use(Protocol):
     def overwrites(self) -> Mapping[Buffer, Sequence[Buffer]]: ...
 
 
-class Span(NamedTuple):
-    start: int
-    end: int
+class Slot(NamedTuple):
+    owner: Buffer | None  # the result that lends the memory, or None for the arena
+    span: Span
 
 
 class Layout(NamedTuple):
-    places: dict[Buffer, tuple[Buffer | None, int]]  # in a result, or else in the arena
+    places: dict[Buffer, Slot]
     size: int  # of the arena
-    live_bytes: list[int]  # at each step
+    live_bytes: list[int]  # at each time
 
 
 def aligned_bytes(count: int) -> Array:
     need(count < MAX_BYTES, f"out of memory: the call needs {count} bytes")
-    memory = np.empty(count + LINE, np.uint8)
-    start = -memory.ctypes.data % LINE
+    memory = np.empty(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + count]
 
 
-def whole_lines(count: int) -> int:
-    return -(-count // LINE) * LINE
-
-
-def lay_out(steps: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[Buffer, int]) -> Layout:
-    """Each of `sizes` gets the tightest gap that there is when it is first used.
+def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[Buffer, int]) -> Layout:
+    """Give each temporary of `sizes` the tightest gap that there is when it is first used.
 
     A result's memory is idle until its first write, so it is lent to buffers that die before then. In a training step
     the first layers' gradients come last, and so they hold the last layers' activations.
     """
-    last_use = {buffer: time for time, step in enumerate(steps) for buffer in step.buffers}
-    first_use: dict[Buffer | None, float] = {None: inf}
-    first_use |= {buffer: time for time, step in reversed(list(enumerate(steps))) for buffer in step.buffers}
-    # Those that are needed first are tried first, which keeps the others for buffers that live longer.
-    lenders = sorted(
-        (b for b, size in results.items() if size >= MIN_LENT_BYTES and b in first_use), key=first_use.__getitem__
-    )
-    live: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
-    spans: dict[Buffer, tuple[Buffer | None, Span]] = {}
-    live_bytes = []
+    first_use: dict[Buffer | None, float] = {None: inf}  # the arena is idle for ever
+    last_use: dict[Buffer, int] = {}
+    for time, use in enumerate(uses):
+        for buffer in use.buffers:
+            first_use.setdefault(buffer, time)
+            last_use[buffer] = time
+    lenders = [buffer for buffer, size in results.items() if size >= MIN_LENT_BYTES and buffer in first_use]
+    lenders.sort(key=first_use.__getitem__)  # which keeps the later ones for buffers that live longer
+    taken: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
+    slots: dict[Buffer, Slot] = {}
+
+    def is_idle_for(buffer: Buffer, owner: Buffer | None) -> bool:
+        return first_use[owner] > last_use[buffer]
+
+    def free_slot(buffer: Buffer) -> Slot:
+        size = sizes[buffer]
+        if size >= MIN_BORROWED_BYTES:
+            for lender in lenders:
+                if results[lender] >= size and is_idle_for(buffer, lender):
+                    span = tightest_gap(taken[lender], size)
+                    if span.end <= results[lender]:
+                        return Slot(lender, span)
+        return Slot(None, tightest_gap(taken[None], size))
+
+    live_bytes: list[int] = []
     total = 0
-
-    def allocate(buffer: Buffer) -> tuple[Buffer | None, Span]:
-        size = whole_lines(sizes[buffer])
-        for lender in lenders if size >= MIN_BORROWED_BYTES else ():
-            is_idle = results[lender] >= size and first_use[lender] > last_use[buffer]
-            if is_idle and (span := _tightest_gap(live[lender], size)).end <= results[lender]:
-                return lender, span
-        return None, _tightest_gap(live[None], size)
-
-    for time, step in enumerate(steps):
-        total += sum(results.get(buffer, 0) for buffer in step.buffers if first_use[buffer] == time)
-        buffers = [buffer for buffer in step.buffers if buffer in sizes]
-        dying = [buffer for buffer in buffers if last_use[buffer] == time]
-        for buffer in (buffer for buffer in buffers if buffer not in spans):
+    for time, use in enumerate(uses):
+        total += sum(results.get(buffer, 0) for buffer in use.buffers if first_use[buffer] == time)
+        temporaries = [buffer for buffer in use.buffers if buffer in sizes]
+        dying = [buffer for buffer in temporaries if last_use[buffer] == time]
+        for buffer in temporaries:
+            if buffer in slots:
+                continue
             # Memory that has just been read is in the cache, so writing over it is cheapest.
-            for old in step.overwrites.get(buffer, ()):
-                if old in dying and sizes[old] == sizes[buffer] and first_use[spans[old][0]] > last_use[buffer]:
+            for old in use.overwrites.get(buffer, ()):
+                if old in dying and sizes[old] == sizes[buffer] and is_idle_for(buffer, slots[old].owner):
                     dying.remove(old)
-                    spans[buffer] = spans[old]
+                    slots[buffer] = slots[old]
                     break
             else:
-                owner, span = spans[buffer] = allocate(buffer)
-                insort(live[owner], span)
+                slots[buffer] = free_slot(buffer)
+                owner, span = slots[buffer]
+                insort(taken[owner], span)
                 total += span.end - span.start
         live_bytes.append(total)
-        for owner, span in map(spans.__getitem__, dying):
-            live[owner].remove(span)
+        for buffer in dying:
+            owner, span = slots[buffer]
+            taken[owner].remove(span)
             total -= span.end - span.start
-    size = max((span.end for owner, span in spans.values() if owner is None), default=0)
-    return Layout({buffer: (owner, span.start) for buffer, (owner, span) in spans.items()}, size, live_bytes)
-
-
-def _tightest_gap(live: list[Span], size: int) -> Span:
-    tightest = inf
-    best = None
-    end = 0
-    for start, stop in live:
-        if size <= start - end < tightest:
-            tightest = start - end
-            best = end
-        end = stop
-    start = end if best is None else best
-    return Span(start, start + size)
+    size = max((span.end for owner, span in slots.values() if owner is None), default=0)
+    return Layout(slots, size, live_bytes)
 
 
 class Arena(NamedTuple):
@@ -116,8 +111,11 @@ class Arena(NamedTuple):
 
 
 class Arenas:
-    """Memory that calls take turns to use. A fresh arena costs a page fault for every page, so a training loop keeps
-    its own. But a large one goes back after a call that stands alone, or once the calls become much smaller."""
+    """Memory that calls take turns to use.
+
+    A fresh arena costs a page fault for every page, so a training loop keeps its own. But a large one goes back after
+    a call that stands alone, or once the calls become much smaller.
+    """
 
     ALWAYS_KEPT = 2**25  # bytes
     MAX_WASTE = 4  # times what a call needs

@@ -28,7 +28,8 @@ class Assembler:
         return self.registers - 1
 
     def launch(self, launch: Launch) -> list[int]:
-        self.scratch, self.threads = max(self.scratch, launch.scratch), max(self.threads, len(launch.parts))
+        self.scratch = max(self.scratch, launch.scratch)
+        self.threads = max(self.threads, len(launch.parts))
         tables: list[int] = []
         for operands, numbers in launch.parts:
             for buffer, offset in operands:
@@ -36,12 +37,8 @@ class Assembler:
                 tables += register, start + offset
             tables += numbers
         count = len(launch.parts)
-        return (
-            instruction(
-                Op.LAUNCH, self.addresses[launch.function], count, len(tables) // count, launch.work + LAUNCH_WORK
-            )
-            + tables
-        )
+        address = self.addresses[launch.function]
+        return instruction(Op.LAUNCH, address, count, len(tables) // count, launch.work + LAUNCH_WORK) + tables
 
 
 class PlanItem(NamedTuple):
@@ -55,41 +52,43 @@ class PlanItem(NamedTuple):
 
     @staticmethod
     def of(stage: Node, launch: Launch) -> "PlanItem":
-        buffers = {buffer: None for part in launch.parts for buffer, _ in part.operands}
+        buffers = {buffer: None for args in launch.parts for buffer, _ in args.operands}
         return PlanItem(stage, buffers, lambda assembler: assembler.launch(launch), launch.work, launch.overwrites)
 
 
 class Planned(NamedTuple):
     """A block, with its own buffers laid out."""
 
-    steps: Sequence[PlanItem]
+    items: Sequence[PlanItem]
     layout: Layout
 
     @staticmethod
     def of(
-        steps: Sequence[PlanItem], setting: LaunchContext, outer: Collection[Buffer], results: Mapping[Buffer, int]
+        items: Sequence[PlanItem], context: LaunchContext, outer: Collection[Buffer], results: Mapping[Buffer, int]
     ) -> "Planned":
         sizes = {
-            buffer: setting.size_of(buffer.size) * buffer.dtype.itemsize
-            for step in steps
-            for buffer in step.buffers
+            buffer: context.size_of(buffer.size) * buffer.dtype.itemsize
+            for item in items
+            for buffer in item.buffers
             if not (buffer in outer or buffer in results or buffer.is_positions or buffer.contents is not None)
         }
-        return Planned(steps, lay_out(steps, sizes, results))
+        return Planned(items, lay_out(items, sizes, results))
 
     @property
     def work(self) -> int:
-        return sum(step.work for step in self.steps)
+        return sum(item.work for item in self.items)
 
     @property
     def outer_buffers(self) -> list[Buffer]:
-        return [buffer for step in self.steps for buffer in step.buffers if buffer not in self.layout.places]
+        return [buffer for item in self.items for buffer in item.buffers if buffer not in self.layout.places]
 
     def assemble_each(self, assembler: Assembler, arena: Location) -> list[list[int]]:
-        for buffer, (owner, offset) in self.layout.places.items():
-            register, start = arena if owner is None else assembler.locations[owner]
-            assembler.locations[buffer] = register, start + offset
-        return [step.assemble(assembler) for step in self.steps]
+        for buffer, (owner, span) in self.layout.places.items():
+            register, start = arena
+            if owner is not None:
+                register, start = assembler.locations[owner]
+            assembler.locations[buffer] = register, start + span.start
+        return [item.assemble(assembler) for item in self.items]
 
     def assemble(self, assembler: Assembler, arena: Location) -> list[int]:
         return [word for words in self.assemble_each(assembler, arena) for word in words]

@@ -1,67 +1,69 @@
-"""Stages as steps. Loops and branches become jumps."""
+"""Turns stages into the items of a plan. Loops and branches become jumps."""
 
 from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple
 
 from ...dialects.errors import Error
+from ...lowering.analysis.placement import aligned
 from ..codegen.values import BYTE
-from ..graph.nodes import Block, Branch, Cursor, Loop, Node, Product, RegionNode, Tiled
+from ..graph.nodes import Block, Branch, Cursor, Loop, Node, RegionNode, Tiled
 from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer, View
+from ..kernels.choice import cheapest
 from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
-from ..kernels.products import hoisted_launches
-from ..kernels.stages import launches
 from ..schedule.loops import FusedKernel
-from .arena import whole_lines
 from .assembly import Assembler, PlanItem, Planned
 from .driver import WIDTH, Op, Register, instruction, write_shared_loop
 
 SHARED_LOOP = Routine(write_shared_loop)
 BAND_BYTES = 2**19  # of one matrix of scores
-MIN_BAND_ROWS, BAND_UNIT = 96, 48  # each band packs the keys again, which fewer rows would not repay
+MIN_BAND_ROWS = 96  # each band packs the keys again, which fewer rows would not repay
+BAND_UNIT = 48  # rows: whole tiles, and whole vectors
 
 
 class Hoisting(NamedTuple):
-    """What does not change in a loop, and the steps that run once before it."""
+    """What does not change in a loop, and the items that run once before it."""
 
     fixed: Collection[Buffer]
-    steps: list[PlanItem]
+    items: list[PlanItem]
 
 
-def steps_of(stages: Sequence[Node], setting: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
-    steps: list[PlanItem] = []
+def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
+    items: list[PlanItem] = []
     for stage in stages:
         if not isinstance(stage, FusedKernel):  # which checks its own accesses
-            assert all(view.is_within_buffer(setting.size_of) for view in (*stage.reads, *stage.writes))
+            assert all(view.is_within_buffer(context.size_of) for view in (*stage.reads, *stage.writes))
         if isinstance(stage, Tiled):
-            steps += _tiled(stage, setting)
+            items += _tiled(stage, context)
         elif isinstance(stage, Branch):
-            steps.append(_branch(stage, setting))
+            items.append(_branch(stage, context))
         elif isinstance(stage, Loop):
-            steps += _loop(stage, setting)
-        elif hoisting and isinstance(stage, Product) and stage.y.view.buffer in hoisting.fixed:
-            once, each_trip = hoisted_launches(stage, setting)
-            hoisting.steps.extend(PlanItem.of(stage, launch) for launch in once)
-            steps += (PlanItem.of(stage, launch) for launch in each_trip)
+            items += _loop(stage, context)
+        elif hoisting:
+            before_loop, each_trip = cheapest(stage, context).launches_in_loop(stage, context, hoisting.fixed)
+            hoisting.items.extend(PlanItem.of(stage, launch) for launch in before_loop)
+            items += (PlanItem.of(stage, launch) for launch in each_trip)
         else:
-            steps += (PlanItem.of(stage, launch) for launch in launches(stage, setting))
-    return steps
+            items += (PlanItem.of(stage, launch) for launch in cheapest(stage, context).launches(stage, context))
+    return items
 
 
-def _inner(stage: RegionNode, block: Block, setting: LaunchContext, hoisting: Hoisting | None = None) -> Planned:
-    """A block whose sizes do not fit is an error only if it runs."""
+def _inner(stage: RegionNode, block: Block, context: LaunchContext, hoisting: Hoisting | None = None) -> Planned:
+    """Plan one block of a loop or a branch. If its sizes do not fit, that is an error only when it runs."""
     try:
-        block.sizing.apply(setting.sizes.symbols)
-        steps = steps_of(block.nodes, setting, hoisting)
+        block.sizing.apply(context.sizes.symbols)
+        items = plan_items(block.nodes, context, hoisting)
     except (NeedsInterpreter, Error):
-        steps = [PlanItem(stage, (), lambda _: instruction(Op.FAIL), 0)]
-    hoisted = {buffer for step in (hoisting.steps if hoisting else ()) for buffer in step.buffers}
-    return Planned.of(steps, setting, stage.outer_buffers | hoisted, {})
+        items = [PlanItem(stage, (), lambda _: instruction(Op.FAIL), 0)]
+    outer = set(stage.outer_buffers)
+    if hoisting:
+        outer.update(buffer for item in hoisting.items for buffer in item.buffers)
+    return Planned.of(items, context, outer, {})
 
 
 def _own_memory(blocks: Sequence[Planned]) -> Buffer:
-    """Blocks take turns, so they share it."""
+    """One buffer for the temporaries of all these blocks, which take turns."""
     return Buffer(BYTE, max((block.layout.size for block in blocks), default=0))
 
 
@@ -72,30 +74,32 @@ def _buffers(stage: RegionNode, blocks: Sequence[Planned]) -> dict[Buffer, None]
     return {buffer: None for buffer in used if buffer not in moving}
 
 
-def _skip_unless(assembler: Assembler, condition: View, setting: LaunchContext, distance: int) -> list[int]:
+def _skip_unless(assembler: Assembler, condition: View, context: LaunchContext, distance: int) -> list[int]:
     register, start = assembler.locations[condition.buffer]
-    return instruction(Op.SKIP_UNLESS_TRUE, register, start + setting.place(condition)[1], distance)
+    _, offset = context.place(condition)
+    return instruction(Op.SKIP_UNLESS_TRUE, register, start + offset, distance)
 
 
-def _branch(stage: Branch, setting: LaunchContext) -> PlanItem:
-    blocks = [_inner(stage, block, setting) for block in stage.blocks]
+def _branch(stage: Branch, context: LaunchContext) -> PlanItem:
+    blocks = [_inner(stage, block, context) for block in stage.blocks]
     own = _own_memory(blocks)
 
     def assemble(assembler: Assembler) -> list[int]:
         yes, no = (block.assemble(assembler, assembler.locations[own]) for block in blocks)
-        return _skip_unless(assembler, stage.condition, setting, len(yes) + WIDTH) + yes + _jump(len(no)) + no
+        return _skip_unless(assembler, stage.condition, context, len(yes) + WIDTH) + yes + _jump(len(no)) + no
 
     return PlanItem(stage, _buffers(stage, blocks) | {own: None}, assemble, max(block.work for block in blocks))
 
 
-def _loop(stage: Loop, setting: LaunchContext) -> list[PlanItem]:
-    """The weights of its products are packed once, before it."""
-    trips = prod(map(setting.size_of, stage.shape))
+def _loop(stage: Loop, context: LaunchContext) -> list[PlanItem]:
+    """The items that were hoisted out of a loop, such as the packing of its weights, and then the loop."""
+    trips = prod(map(context.size_of, stage.shape))
     changing = {view.buffer for view in stage.outputs}
     hoisting = Hoisting({view.buffer for view in stage.inputs} - changing, [])
-    # With no trips, there is no row for the body to read.
-    empty = [] if trips else stage.blocks[:1]
-    blocks = [_inner(stage, Block([], []) if block in empty else block, setting, hoisting) for block in stage.blocks]
+    bodies = list(stage.blocks)
+    if not trips:
+        bodies[0] = Block([], [])  # there is no row for a scan's body to read
+    blocks = [_inner(stage, block, context, hoisting) for block in bodies]
     own = _own_memory(blocks)
 
     def assemble(assembler: Assembler) -> list[int]:
@@ -111,16 +115,16 @@ def _loop(stage: Loop, setting: LaunchContext) -> list[PlanItem]:
             exchange += (
                 instruction(Op.SET, spare, now) + instruction(Op.SET, now, after) + instruction(Op.SET, after, spare)
             )
-        move = _move_cursors(assembler, stage.cursors, [counter], setting)
+        move = _move_cursors(assembler, stage.cursors, [counter], context)
         *test, body, finish = (block.assemble(assembler, assembler.locations[own]) for block in blocks)
         body = move + body + exchange
         if stage.goes_on is None:
             return start + _counted(counter, end, body) + finish
-        trip = test[0] + _skip_unless(assembler, stage.goes_on, setting, len(body) + WIDTH) + body
+        trip = test[0] + _skip_unless(assembler, stage.goes_on, context, len(body) + WIDTH) + body
         return start + trip + _jump(-len(trip) - WIDTH) + finish
 
     work = trips * sum(block.work for block in blocks)
-    return [*hoisting.steps, PlanItem(stage, _buffers(stage, blocks) | {own: None}, assemble, work)]
+    return [*hoisting.items, PlanItem(stage, _buffers(stage, blocks) | {own: None}, assemble, work)]
 
 
 def _counted(counter: int, end: int, body: list[int]) -> list[int]:
@@ -134,33 +138,35 @@ def _jump(distance: int) -> list[int]:
 
 
 def _move_cursors(
-    assembler: Assembler, cursors: Sequence[Cursor], digits: Sequence[int], setting: LaunchContext
+    assembler: Assembler, cursors: Sequence[Cursor], digits: Sequence[int], context: LaunchContext
 ) -> list[int]:
-    """`digits` are the registers that hold the trip, along each axis of the loop."""
+    """Words that point each cursor at this trip's place. `digits` are the registers that hold it, axis by axis."""
     words: list[int] = []
     for buffer, places in cursors:
         base, start = assembler.locations[places.buffer]
         register = assembler.new_register()
         assembler.locations[buffer] = register, 0
-        words += instruction(Op.SET, register, base, start + setting.place(places)[1])
+        words += instruction(Op.SET, register, base, start + context.place(places)[1])
         for digit, stride in zip(digits, places.strides, strict=True):
-            if step := place(buffer, setting.size_of(stride))[1]:
+            if step := place(buffer, context.size_of(stride))[1]:
                 words += instruction(Op.SET, register, register, 0, digit, step)
     return words
 
 
-def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
-    """The driver loops over the matrices. The bands of one are written out, since their sizes may differ."""
-    *batch, rows, columns = map(setting.size_of, stage.shape)
+def _tiled(stage: Tiled, context: LaunchContext) -> list[PlanItem]:
+    """Attention as a loop over its matrices. The bands of one are written out, since their sizes may differ."""
+    *batch, rows, columns = map(context.size_of, stage.shape)
     count = prod(batch)
     if not count:
         return []
     tallest = max(MIN_BAND_ROWS, BAND_BYTES // stage.dtype.itemsize // max(columns, 1))
     height = rounded_up(max(1, -(-rows // max(1, -(-rows // tallest)))), BAND_UNIT)
     is_shared = (
-        stage.is_independent and setting.threads > 1 and (count % setting.threads == 0 or count >= 4 * setting.threads)
+        stage.is_independent and context.threads > 1 and (count % context.threads == 0 or count >= 4 * context.threads)
     )
-    inside = setting._replace(threads=1) if is_shared else setting
+    inside = context
+    if is_shared:
+        inside = context._replace(threads=1)
     bands = [
         _inner(stage, stage.blocks[0], inside.given({stage.first_row: first, stage.rows: min(height, rows - first)}))
         for first in range(0, rows, height)
@@ -173,7 +179,7 @@ def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
         body = []
         for axis, digit in enumerate(digits):
             body += instruction(Op.DIGIT, digit, Register.FIRST, prod(batch[axis + 1 :]), batch[axis])
-        body += _move_cursors(assembler, stage.cursors, digits, setting)
+        body += _move_cursors(assembler, stage.cursors, digits, context)
         for band in bands:
             body += band.assemble(assembler, arena)
         return _counted(Register.FIRST, Register.END, body)
@@ -186,14 +192,14 @@ def _tiled(stage: Tiled, setting: LaunchContext) -> list[PlanItem]:
         scratch = assembler.scratch
         assembler.scratch = 0
         words = loop(assembler, (Register.OWN, 0)) + instruction(Op.END)
-        own_start = whole_lines(8 * assembler.registers)
-        rest = own_start + whole_lines(setting.size_of(own.size))
-        tables = [[*trips, assembler.registers, own_start, rest] for trips in setting.ranges(count, work)]
+        own_start = aligned(8 * assembler.registers)
+        rest = own_start + aligned(context.size_of(own.size))
+        tables = [[*trips, assembler.registers, own_start, rest] for trips in context.ranges(count, work)]
         parts = [KernelArgs([], [len(words) + WIDTH + i * (len(table) + 1), *table]) for i, table in enumerate(tables)]
         launch = Launch(SHARED_LOOP, parts, work, max(scratch, rest + assembler.scratch))
         return _jump(len(words)) + words + assembler.launch(launch)
 
     buffers = _buffers(stage, bands)
-    return [
-        PlanItem(stage, buffers, shared, work) if is_shared else PlanItem(stage, buffers | {own: None}, alone, work)
-    ]
+    if is_shared:
+        return [PlanItem(stage, buffers, shared, work)]
+    return [PlanItem(stage, buffers | {own: None}, alone, work)]

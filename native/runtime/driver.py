@@ -13,7 +13,7 @@ from enum import IntEnum
 from llvmlite import ir
 
 from ...dialects.core.dtypes import BOOL, INT64
-from ..codegen.function import ENTRY, Function, Pointer
+from ..codegen.function import ENTRY, FunctionBuilder, Pointer
 from ..codegen.values import BYTE, Value, call
 from ..cpu import Cpu
 
@@ -49,11 +49,9 @@ class Register(IntEnum):
 
 
 # What the threads of a call share. The words that change often have cache lines of their own.
-_UNCLAIMED, _UNFINISHED, _FAILED, _FUNCTION, _TABLES, _WORDS, _REGISTERS, _SCRATCH, _PITCH, _STARTED = (
-    0,
-    8,
-    *range(16, 24),
-)
+_UNCLAIMED = 0
+_UNFINISHED = 8
+_FAILED, _FUNCTION, _TABLES, _WORDS, _REGISTERS, _SCRATCH, _PITCH, _STARTED = range(16, 24)
 _TEAM_WORDS = 24
 _DISMISSED = -1
 
@@ -68,19 +66,19 @@ def _load(team: Pointer, word: int) -> Value:
 
 
 def _change(team: Pointer, word: int, how: str, amount: Value) -> Value:
-    """Atomically. It gives the old value."""
+    """Change a word of the team's atomically, and return its old value."""
     return Value(team.builder, team.builder.atomic_rmw(how, team.at(word).raw, amount.raw, "seq_cst"), INT64)
 
 
-def _wait(f: Function, cpu: Cpu, spins: Value) -> None:
-    """Yielding lets a thread that holds a part run, where there are more threads than cores."""
-    if cpu.has("sse2"):
-        call(f.builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+def _wait(f: FunctionBuilder, cpu: Cpu, spins: Value) -> None:
+    """Wait a moment. Yielding lets a thread that holds a part run, where there are more threads than cores."""
+    if cpu.spin_hint:
+        call(f.builder, cpu.spin_hint, ir.VoidType(), [])
     with f.when(spins > SPINS_BEFORE_YIELDING):
         f.call("sched_yield")
 
 
-def _write_take_parts(parent: Function) -> Function:
+def _write_take_parts(parent: FunctionBuilder) -> FunctionBuilder:
     """Claims and runs parts of the current launch until none is left. A slow thread then delays no other."""
     f = parent.helper("take_parts", [INT64, BYTE])
     team, scratch = f.pointers
@@ -96,7 +94,7 @@ def _write_take_parts(parent: Function) -> Function:
     return f.finish()
 
 
-def _write_helper_thread(parent: Function, cpu: Cpu, take_parts: Function) -> Function:
+def _write_helper_thread(parent: FunctionBuilder, cpu: Cpu, take_parts: FunctionBuilder) -> FunctionBuilder:
     f = parent.helper("helper_thread", [INT64])
     (team,) = f.pointers
     number = _change(team, _STARTED, "add", f.number(1)) + 1
@@ -111,7 +109,7 @@ def _write_helper_thread(parent: Function, cpu: Cpu, take_parts: Function) -> Fu
     return f.finish()
 
 
-def _write_execute(parent: Function, cpu: Cpu, take_parts: Function) -> Function:
+def _write_execute(parent: FunctionBuilder, cpu: Cpu, take_parts: FunctionBuilder) -> FunctionBuilder:
     """Runs from `RESUME` until the end, or until the launches' work has used up `fuel`."""
     f = parent.helper("execute", [INT64, INT64, BYTE, INT64], 1)
     words, r, scratch, team = f.pointers
@@ -159,7 +157,7 @@ def _write_execute(parent: Function, cpu: Cpu, take_parts: Function) -> Function
 
 def write_driver(cpu: Cpu) -> str:
     """`kernel(words, registers, scratch offset, scratch pitch, threads, fuel)`, which returns a `Status`."""
-    f = Function(ir.Module(), ENTRY, [INT64, INT64], 4)
+    f = FunctionBuilder(ir.Module(), ENTRY, [INT64, INT64], 4)
     words, registers = f.pointers
     offset, pitch, threads, fuel = f.numbers
     take_parts = _write_take_parts(f)
@@ -190,7 +188,7 @@ def write_shared_loop(cpu: Cpu) -> str:
     Its table holds the distance back to the loop's words, the trips, the count of registers, and where in the scratch
     its own memory and the scratch of the loop's kernels start.
     """
-    f = Function(ir.Module(), ENTRY, [INT64, INT64, BYTE])
+    f = FunctionBuilder(ir.Module(), ENTRY, [INT64, INT64, BYTE])
     table, registers, scratch = f.pointers
     distance, first, end, count, own, rest = (table[index] for index in range(6))
     copy = scratch.of(INT64)

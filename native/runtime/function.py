@@ -22,42 +22,55 @@ MAX_PLANS = 128  # of each segment
 
 
 def segments_of(block: Block) -> list[Segment]:
+    """Cut a block at each thing that Python does, and find the buffers that cross the cuts."""
     stretches: list[list[Node]] = [[]]
-    cuts: list[HostStage] = []
+    host_stages: list[HostStage | None] = []  # the one after each stretch
     for stage in block.nodes:
         if isinstance(stage, HostStage):
-            cuts.append(stage)
+            host_stages.append(stage)
             stretches.append([])
         else:
             stretches[-1].append(stage)
-    used = [_buffers([view for stage in stages for view in (*stage.reads, *stage.writes)]) for stages in stretches]
-    # Segment `i` runs at the time `2 i`, and its cut just after it.
+    host_stages.append(None)
+
+    # Stretch `i` runs at the time `2 i`, and its host stage just after it.
     last_use = {view.buffer: 0 for view in block.arguments}
-    for index, buffers in enumerate(used):
-        last_use |= dict.fromkeys(buffers, 2 * index)
-        if index < len(cuts):
-            last_use |= dict.fromkeys(_buffers([*cuts[index].reads, *cuts[index].writes]), 2 * index + 1)
-    last_use |= dict.fromkeys(_buffers(block.results), 2 * len(used))
-    shaped = {view.buffer: view for view in block.results if view.is_whole}
-    known = set(_buffers(block.arguments))
+    for index, (stages, host_stage) in enumerate(zip(stretches, host_stages, strict=True)):
+        last_use |= dict.fromkeys(_used_by(stages), 2 * index)
+        if host_stage:
+            last_use |= dict.fromkeys(_used_by([host_stage]), 2 * index + 1)
+    last_use |= dict.fromkeys(_buffers(block.results), 2 * len(stretches))
+
+    result_shapes = {view.buffer: view.shape for view in block.results if view.is_whole}
+    existing = set(_buffers(block.arguments))
+    sizing = block.sizing
     segments: list[Segment] = []
-    for index, (stages, buffers) in enumerate(zip(stretches, used, strict=True)):
-        cut = cuts[index] if index < len(cuts) else None
+    for index, (stages, host_stage) in enumerate(zip(stretches, host_stages, strict=True)):
+        used = _used_by(stages)
         if index == 0:
             given = _buffers(block.arguments)
         else:
-            given = [buffer for buffer in buffers if buffer in known]
-        kept = {buffer: None for buffer in buffers if buffer not in known and last_use[buffer] > 2 * index}
-        made = {buffer: shaped.get(buffer) for buffer in (*shaped, *kept) if buffer in kept}
-        known.update(made, _buffers(cut.writes if cut else []))
-        dead = [buffer for buffer in known if last_use[buffer] <= 2 * index + 1]
-        known.difference_update(dead)
-        segments.append(Segment(cuts[index - 1].sizing if index else block.sizing, stages, given, made, cut, dead))
+            given = [buffer for buffer in used if buffer in existing]
+        kept = {buffer: (buffer.size,) for buffer in used if buffer not in existing and last_use[buffer] > 2 * index}
+        made = {buffer: shape for buffer, shape in result_shapes.items() if buffer in kept}  # in the results' order
+        made |= {buffer: shape for buffer, shape in kept.items() if buffer not in made}
+        existing.update(made)
+        if host_stage:
+            existing.update(_buffers(host_stage.writes))
+        dead = [buffer for buffer in existing if last_use[buffer] <= 2 * index + 1]
+        existing.difference_update(dead)
+        segments.append(Segment(sizing, stages, given, made, host_stage, dead))
+        if host_stage:
+            sizing = host_stage.sizing
     return segments
 
 
+def _used_by(stages: Sequence[Node]) -> list[Buffer]:
+    return _buffers([view for stage in stages for view in (*stage.reads, *stage.writes)])
+
+
 def _buffers(views: Sequence[View]) -> list[Buffer]:
-    """Those that are arrays while a call runs."""
+    """The views' buffers that are arrays while a call runs: all but positions and constants."""
     return [b for b in dict.fromkeys(view.buffer for view in views) if not b.is_positions and b.contents is None]
 
 
@@ -71,6 +84,8 @@ def _as_array(view: View, memory: Array, size_of: Callable[[Dim], int]) -> Array
 
 
 class NativeFunction:
+    """A scheduled block, whose code is at `addresses`. It keeps the plans for the sizes that it has met."""
+
     def __init__(self, block: Block, cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]):
         self.block = block
         self.segments = segments_of(block)
@@ -84,7 +99,9 @@ class NativeFunction:
             if isinstance(node, HostControlFlow)
         }
         first = self.segments[0]
-        self._is_one_plan = not first.cut and list(first.made.values()) == block.results
+        are_whole = all(view.is_whole for view in block.results)
+        makes_the_results = list(first.made.items()) == [(view.buffer, view.shape) for view in block.results]
+        self._is_one_plan = not first.host_stage and are_whole and makes_the_results
 
     def at_sizes(self, sizes: dict[str, int]) -> Callable[[list[Array]], list[Array]]:
         """The quickest way to call it on dense arrays of these sizes."""
@@ -93,7 +110,7 @@ class NativeFunction:
         return partial(self._planners[0](tuple(sizes.items())).run, self._arenas)
 
     def __call__(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None = None) -> list[Array]:
-        """The last array is the seed."""
+        """Run the block, and return its results. The last array is the seed."""
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
             return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
@@ -103,11 +120,11 @@ class NativeFunction:
             given = [memory[buffer] for buffer in segment.given]
             memory.update(zip(segment.made, plan.run(self._arenas, given, pauses), strict=True))
             sizes = plan.sizes
-            if cut := segment.cut:
+            if host_stage := segment.host_stage:
                 sizes = dict(sizes)
-                operands = [_as_array(view, memory[view.buffer], plan.size_of) for view in cut.reads]
-                results = self._run_cut(cut, operands, sizes)
-                memory.update(zip((view.buffer for view in cut.writes), results, strict=True))
+                operands = [_as_array(view, memory[view.buffer], plan.size_of) for view in host_stage.reads]
+                results = self._run_host_stage(host_stage, operands, sizes)
+                memory.update(zip((view.buffer for view in host_stage.writes), results, strict=True))
                 if pauses:
                     pauses(plan, len(plan.starts))
             for buffer in segment.dead:
@@ -115,26 +132,29 @@ class NativeFunction:
         size_of = DimEvaluator(sizes).__getitem__
         return [_as_array(view, memory[view.buffer], size_of) for view in self.block.results]
 
-    def _run_cut(self, cut: HostStage, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
-        """It adds what it finds to `sizes`. Its results are dense, and share memory with nothing."""
-        if isinstance(cut, Measure):
-            sizes.update(zip(map(str, cut.symbols), operands[0].ravel().tolist(), strict=True))
+    def _run_host_stage(self, host_stage: HostStage, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
+        """Run a host stage, and add the sizes that it finds to `sizes`. Its results are dense and unshared."""
+        if isinstance(host_stage, Measure):
+            sizes.update(zip(map(str, host_stage.symbols), operands[0].ravel().tolist(), strict=True))
             return []
-        if isinstance(cut, HostControlFlow):
-            results = run_hosted(cut, self._bodies[cut], operands, sizes)
+        if isinstance(host_stage, HostControlFlow):
+            results = run_hosted(host_stage, self._bodies[host_stage], operands, sizes)
         else:
-            assert isinstance(cut, Interpreted)
-            results = _interpret(cut, operands, sizes)
-        learn(cut.template.shapes, [result.shape for result in results], sizes)
+            assert isinstance(host_stage, Interpreted)
+            results = _interpret(host_stage, operands, sizes)
+        learn(host_stage.template.shapes, [result.shape for result in results], sizes)
         return [np.array(result, order="C") for result in results]
 
 
-def _interpret(cut: Interpreted, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
+def _interpret(host_stage: Interpreted, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
     arrays = iter(operands)
     seed = int(operands[-1].view(np.uint64))
     with Eager(seed) as eager, np.errstate(all="ignore"):
         try:
-            return [result.value for result in eager.run(cut.template.call(sizes, lambda _: eager.wrap(next(arrays))))]
+            return [
+                result.value
+                for result in eager.run(host_stage.template.call(sizes, lambda _: eager.wrap(next(arrays))))
+            ]
         except Error:
             raise NeedsInterpreter from None
 

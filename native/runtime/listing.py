@@ -14,6 +14,7 @@ from ..graph.nodes import (
     Interpreted,
     Measure,
     Node,
+    PaddingRepair,
     Product,
     RegionNode,
     Sequential,
@@ -52,11 +53,10 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
             yield f"    {_detail(stage, short)}"
             if isinstance(stage, RegionNode):
                 names.update((buffer, f"{named([places])}[i]") for buffer, places in stage.cursors)
-            if isinstance(stage, RegionNode | HostControlFlow):
-                for index, inner in enumerate(stage.blocks):
-                    if index:
-                        yield "    ---"
-                    yield from (f"    {line}" for line in lines(inner))
+            for index, inner in enumerate(stage.inner_blocks):
+                if index:
+                    yield "    ---"
+                yield from (f"    {line}" for line in lines(inner))
 
     stages = list(lines(block))
     return "\n".join([*stages, *(f"where {name} = {size}" for size, name in long_sizes.items())])
@@ -69,6 +69,10 @@ def name_of(stage: Node) -> str:
         return stage.op.name.removeprefix("pd.")
     if isinstance(stage, Interpreted):
         return "numpy"
+    if isinstance(stage, HostControlFlow):
+        return "hosted"
+    if isinstance(stage, PaddingRepair):
+        return "repair"
     return type(stage).__name__.lower()
 
 
@@ -91,6 +95,8 @@ def _detail(stage: Node, short: Shorten) -> str:
         else:
             kind = ""
         return f"{describe(short(stage.x.shape), stage.dtype)} with filters {_shown(stage.filter.shape)}{kind}"
+    if isinstance(stage, PaddingRepair):
+        return f"over {_shown(short(stage.shape))}, only if a weight is not finite"
     if isinstance(stage, Measure):
         return f"finds the sizes {_shown(tuple(stage.symbols))}"
     if isinstance(stage, Interpreted | HostControlFlow):

@@ -10,14 +10,16 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array, DType
 from ...dialects.errors import need
+from ...dialects.shapes.dims import Shape
+from ...lowering.analysis.placement import aligned
 from ..cpu import Cpu
 from ..graph.nodes import HostStage, Node
 from ..graph.steps import NeedsInterpreter, Sizing
-from ..graph.views import POSITIONS, Buffer, View
+from ..graph.views import POSITIONS, Buffer
 from ..kernels.launch import LaunchContext, Routine
-from .arena import MAX_BYTES, Arenas, aligned_bytes, whole_lines
+from .arena import MAX_BYTES, Arenas, aligned_bytes
 from .assembly import Assembler, Planned
-from .control import steps_of
+from .control import plan_items
 from .driver import Op, Register, Status, instruction, write_driver
 
 DRIVER = Routine(write_driver)
@@ -30,32 +32,36 @@ _Driver = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[c
 
 
 class Segment(NamedTuple):
-    """The stages between two cuts. The buffers that it shares with the rest of the call are arrays of their own."""
+    """The stages between two things that Python does.
+
+    The buffers that it shares with the rest of the call are arrays of their own.
+    """
 
     sizing: Sizing
     stages: Sequence[Node]
     given: Sequence[Buffer]
-    made: Mapping[Buffer, View | None]  # with the shape that it should have, if it is a whole result
-    cut: HostStage | None  # which follows it
+    made: Mapping[Buffer, Shape]  # each with the shape of its array
+    host_stage: HostStage | None  # which follows it
     dead: Sequence[Buffer]  # once that has run
 
 
 class Plan:
+    """The words that the driver runs for a segment, and the memory that they need."""
+
     def __init__(
         self, segment: Segment, sizes: Mapping[str, int], cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]
     ):
-        setting = LaunchContext(segment.sizing.apply(sizes), cpu, threads)
-        self.sizes = dict(setting.sizes.symbols)
-        self.size_of = setting.size_of
-        self.cut = segment.cut
-        size_of = setting.size_of
+        context = LaunchContext(segment.sizing.apply(sizes), cpu, threads)
+        self.sizes = dict(context.sizes.symbols)
+        self.size_of = context.size_of
+        self.host_stage = segment.host_stage
+        size_of = context.size_of
         made = {buffer: size_of(buffer.size) * buffer.dtype.itemsize for buffer in segment.made}
         need(sum(made.values()) < MAX_BYTES, f"out of memory: the results take {sum(made.values())} bytes")
-        self.results: list[tuple[tuple[int, ...], DType, int]] = [
-            (tuple(map(size_of, (buffer.size,) if view is None else view.shape)), buffer.dtype, made[buffer])
-            for buffer, view in segment.made.items()
-        ]
-        self.planned = Planned.of(steps_of(segment.stages, setting), setting, set(segment.given), made)
+        self.results: list[tuple[tuple[int, ...], DType, int]] = []
+        for buffer, shape in segment.made.items():
+            self.results.append((tuple(map(size_of, shape)), buffer.dtype, made[buffer]))
+        self.planned = Planned.of(plan_items(segment.stages, context), context, set(segment.given), made)
         constants = {
             b: self._contents(b.contents, b.dtype) for b in self.planned.outer_buffers if b.contents is not None
         }
@@ -70,13 +76,13 @@ class Plan:
             for word in instruction(Op.LOAD, r, r, _DATA_OFFSET)
         ]
         self.spare_registers = -assembler.registers
-        self.starts: list[int] = []  # of each step's words
-        for step_words in self.planned.assemble_each(assembler, (Register.ARENA, 0)):
+        self.starts: list[int] = []  # of each item's words
+        for item_words in self.planned.assemble_each(assembler, (Register.ARENA, 0)):
             self.starts.append(len(words))
-            words += step_words
+            words += item_words
         self.spare_registers += assembler.registers
         self.threads = assembler.threads
-        self.scratch = whole_lines(assembler.scratch)
+        self.scratch = aligned(assembler.scratch)
         self.arena_bytes = self.planned.layout.size + self.threads * self.scratch
         try:
             self.words = array("q", words + instruction(Op.END))
@@ -90,7 +96,7 @@ class Plan:
         return np.ascontiguousarray(contents, dtype)
 
     def run(self, arenas: Arenas, given: Sequence[Array], pauses: "Pauses | None" = None) -> list[Array]:
-        """The arrays that it makes. `pauses` is told after each launch which step that was."""
+        """Run it, and return the arrays that it makes. `pauses` is told after each launch which item that was."""
         results = [
             np.empty(shape, dtype) if size < SMALL else np.ndarray(shape, dtype, aligned_bytes(size))
             for shape, dtype, size in self.results

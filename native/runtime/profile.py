@@ -58,30 +58,33 @@ class Profile:
 
 
 class Stopwatch:
-    """Is told of each pause of a call, and charges the time since the last one to the step that ran."""
+    """Is told of each pause of a call, and charges the time since the last one to the stage that ran."""
 
     def __init__(self) -> None:
         self._rows: dict[Node, KernelProfile] = {}
         self._last = perf_counter()
 
     def __call__(self, plan: Plan, index: int | None) -> None:
-        """An index past the plan's steps stands for the cut after it, and None for no step."""
+        """`index` is that of the plan's item. One past the last stands for the host stage, and None for nothing."""
         seconds = perf_counter() - self._last
         if index is not None:
-            steps = plan.planned.steps
-            live_bytes = plan.planned.layout.live_bytes
-            stage = steps[index].stage if index < len(steps) else plan.cut
-            assert stage
-            peak = max(live_bytes[min(index, len(steps) - 1) :][:1], default=0)
-            if index < len(steps):
-                shape = tuple(map(plan.size_of, stage.shape))
-            else:
-                shape = ()
-            row = self._rows.get(stage) or KernelProfile(
-                name_of(stage), tuple(dict.fromkeys(_sources(stage))), shape, 0, 0
-            )
-            self._rows[stage] = row._replace(seconds=row.seconds + seconds, peak_bytes=max(row.peak_bytes, peak))
+            self._charge(plan, index, seconds)
         self._last = perf_counter()
+
+    def _charge(self, plan: Plan, index: int, seconds: float) -> None:
+        items = plan.planned.items
+        live_bytes = plan.planned.layout.live_bytes
+        if index < len(items):
+            stage = items[index].stage
+            shape = tuple(map(plan.size_of, stage.shape))
+            peak = live_bytes[index]
+        else:
+            assert plan.host_stage
+            stage = plan.host_stage
+            shape = ()
+            peak = max(live_bytes[-1:], default=0)
+        row = self._rows.get(stage) or KernelProfile(name_of(stage), tuple(dict.fromkeys(_sources(stage))), shape, 0, 0)
+        self._rows[stage] = row._replace(seconds=row.seconds + seconds, peak_bytes=max(row.peak_bytes, peak))
 
     def profile(self) -> Profile:
         return Profile(list(self._rows.values()))

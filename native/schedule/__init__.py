@@ -1,1 +1,11 @@
-"""Which nodes share a kernel, and the loops of each."""
+"""Decides which nodes share a kernel, the loops of each kernel, and the order in which all of them run.
+
+`stages.py` is the way in. It takes these steps for each block:
+
+    attention.py, masks.py, tiling.py    find attention, and make it a loop over bands of rows
+    groups.py, fusion.py                 put nodes that loop over the same space in one group
+    recompute.py                         choose which values pass between groups through memory
+    loops.py                             turn each group into loops
+
+`dependencies.py` has what several of them ask about a list of nodes.
+"""

@@ -1,241 +1,260 @@
-"""Groups nodes into kernels, and puts kernels and calls in order.
+"""Puts the nodes of a block into groups, each of which becomes one stage, and puts the groups in order.
 
-Every group has a level, and needs only groups of lower levels. So groups of one level can merge without a cycle.
+It takes four steps. For `softmax(x @ w + b) * exp(mask)`, in which the matrices are `[m, n]`:
 
-For `softmax(x @ w + b)`, the product has level 0. `add` reads its memory, so it starts a group at level 1, over
-`[m, n]`. `max` loops over the same space, in rows, and joins it; so do `subtract`, `exp`, `sum` and `divide`. That is
-`place`, which puts each node as early as it can go. `sink` then moves a group down into its first user, which catches
-what depends on arguments alone, such as a mask. Only what still passes between groups is given memory.
+1. `place` puts each node as early as it can go. The product has level 0, and so has `exp`, which needs only an
+   argument. `add` reads the product's memory, so it starts a group at level 1. The softmax's `max` loops over the same
+   space, in rows, and joins that group. So do `subtract`, `exp`, `sum`, `divide` and `multiply`.
+2. `sink` moves a group down into its first user. `exp(mask)` joins level 1, and so needs no memory.
+3. `connect_through_memory` adds a store and a load for each value that still passes from one group to another.
+4. `ordered` sorts the groups.
 """
 
-import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from graphlib import TopologicalSorter
-from itertools import count, dropwhile, pairwise
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from ...dialects.core.traits import Costly
-from ...dialects.shapes.dims import Shape
-from ..graph.nodes import Compute, Constant, Fusible, HostStage, Load, Node, Reduce, Store
+from ..graph.nodes import Compute, Constant, HostStage, Load, Node, Store
 from ..graph.views import Buffer, View
+from .dependencies import in_order, live
+from .groups import Group, Space, common_space, without_leading_ones
 from .recompute import computed_again, values_to_pass
 
-MAX_FUSED_NODES = 200  # beyond which LLVM's time grows, and the gain does not
 MAX_REPEATED = 8  # nodes that a larger kernel may compute again for each of its elements
 RECENT_READERS = 8  # of a buffer, that a new one tries to join; this keeps fusion linear in time
-
-
-class Space(NamedTuple):
-    """What a kernel loops over. A row is all of `axes`, at one place on the other axes."""
-
-    shape: Shape
-    axes: tuple[int, ...] = ()
-
-    @staticmethod
-    def of(node: Node) -> "Space":
-        if isinstance(node, Reduce):
-            return Space(_trimmed(node.operands[0].shape), node.axes)
-        return Space(_trimmed(node.shape))
-
-    @property
-    def rows(self) -> Shape:
-        return _trimmed(1 if axis in self.axes else size for axis, size in enumerate(self.shape, -len(self.shape)))
-
-    def united(self, other: "Space") -> "Space | None":
-        for large, small in ((self, other), (other, self)):
-            if small in (large, Space(large.shape), Space(large.rows)):
-                return large
-        return None
-
-
-def _trimmed(shape: Iterable[object]) -> Shape:
-    return tuple(dropwhile(lambda size: size == 1, shape))  # pyright: ignore[reportReturnType]
-
-
-@dataclass(eq=False)
-class Group:
-    nodes: list[Node]
-    level: int
-    space: Space | None  # None for a call, which is alone in its group
+JUST_AFTER = 1e-6  # added to a node's position, for the store of its value
 
 
 def fuse(nodes: Sequence[Node], results: Sequence[View]) -> list[Group]:
-    """In the order in which they run. A value that one group passes to another is now stored and loaded."""
+    """The groups, in the order in which they run. Each node's operands are then loads, constants or in its group."""
     fusion = _Fusion(live(nodes, results))
     for node in fusion.nodes:
         fusion.place(node)
     for group in sorted(fusion.groups(), key=lambda group: -group.level):
         fusion.sink(group)
-    fusion.connect_through_memory(results)
+    fusion.connect_through_memory()
+    fusion.drop_dead_nodes(results)
     return fusion.ordered()
-
-
-def live(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
-    needed: set[Node | Buffer] = {view.buffer for view in results}
-    for node in reversed(nodes):
-        if node in needed or isinstance(node, HostStage) or any(view.buffer in needed for view in node.writes):
-            needed.update([node], node.operands, (view.buffer for view in node.reads))
-    return [node for node in nodes if node in needed]
-
-
-def _computed(node: Node) -> list[Node]:
-    return [operand for operand in node.operands if not isinstance(operand, Load | Constant)]
 
 
 class _Fusion:
     def __init__(self, nodes: list[Node]):
         self.nodes = nodes
+        # The program's order. A node that is added later gets a fraction, which puts it between two others.
         self.position: dict[Node, float] = {node: index for index, node in enumerate(nodes)}
-        # A node may use the sizes that the last cut before it found.
-        self.last_cut: dict[Node, Node] = {}
-        for before, node in pairwise(nodes):
-            if cut := before if isinstance(before, HostStage) else self.last_cut.get(before):
-                self.last_cut[node] = cut
-        self.group: dict[Node, Group] = {}
+        self.last_host_stage = _last_host_stages(nodes)
+        self.group_of: dict[Node, Group] = {}
+        # These two hold only the nodes that have been placed.
         self.users: dict[Node | Buffer, list[Node]] = defaultdict(list)
         self.writers: dict[Buffer, list[Node]] = defaultdict(list)
 
     def groups(self) -> list[Group]:
-        return list(dict.fromkeys(self.group.values()))
+        return list(dict.fromkeys(self.group_of.values()))
 
-    def _writers_before(self, node: Node) -> list[Group]:
-        """The groups that must be complete before it starts."""
-        writers = [writer for view in node.reads for writer in self.writers[view.buffer]]
-        if not isinstance(node, Store):  # stores to one buffer never overlap, but a product may overwrite one
-            writers += (writer for view in node.writes for writer in self.writers[view.buffer])
-        earlier = [
-            writer for writer in writers if isinstance(writer, Store) or self.position[writer] < self.position[node]
-        ]
-        return [self.group[other] for other in (*earlier, self.last_cut.get(node)) if other]
+    # 1. Place
 
     def place(self, node: Node) -> None:
-        """As early as it can go, with the groups that make its operands or that read the same memory."""
-        makers = list(dict.fromkeys(self.group[operand] for operand in _computed(node)))
-        level = max([0, *(g.level for g in makers), *(g.level + 1 for g in self._writers_before(node))])
-        space = Space.of(node) if isinstance(node, Fusible) else None
-        group = self.group[node] = Group([node], level, space)
-        beside = [maker for maker in makers if maker.level == level]
-        if united := _united([group, *beside]):
-            group = self._merge([group, *beside], united, level)
-        elif beside:
-            group.level += 1
-        for view in node.reads:
-            large = group.space and _trimmed(view.shape) == group.space.shape
-            for reader in self.users[view.buffer][-RECENT_READERS:] if large else ():
-                other = self.group[reader]
-                if other is not group and other.level == group.level and (united := _united([group, other])):
-                    group = self._merge([group, other], united, group.level)
-        for source in (*_computed(node), *(view.buffer for view in node.reads)):
+        """Give a node the lowest level that it can have, and fuse it with what it can on that level."""
+        producers = list(dict.fromkeys(self.group_of[operand] for operand in _computed_operands(node)))
+        after_producers = [producer.level for producer in producers]
+        after_writers = [writer.level + 1 for writer in self._must_finish_before(node)]
+        group = Group.of(node, level=max([0, *after_producers, *after_writers]))
+        self.group_of[node] = group
+        self._join_producers(group, producers)
+        self._join_other_readers(node)
+        for source in (*_computed_operands(node), *(view.buffer for view in node.reads)):
             self.users[source].append(node)
         for view in node.writes:
             self.writers[view.buffer].append(node)
 
-    def _merge(self, groups: list[Group], space: Space, level: int) -> Group:
-        merged = max(groups, key=lambda group: len(group.nodes))
-        for node in [node for group in groups if group is not merged for node in group.nodes]:
-            self.group[node] = merged
-            merged.nodes.append(node)
-        merged.space = space
-        merged.level = level
-        return merged
+    def _must_finish_before(self, node: Node) -> list[Group]:
+        """The groups that write the memory that a node uses, or that find the sizes that it may use."""
+        writers = [writer for view in node.reads for writer in self.writers[view.buffer]]
+        if not isinstance(node, Store):  # stores to one buffer never overlap, but a product may overwrite one
+            writers += (writer for view in node.writes for writer in self.writers[view.buffer])
+        # Step 3 can make a node load from a store that is later in the program.
+        needed = [
+            writer for writer in writers if isinstance(writer, Store) or self.position[writer] < self.position[node]
+        ]
+        if node in self.last_host_stage:
+            needed.append(self.last_host_stage[node])
+        return [self.group_of[other] for other in needed]
+
+    def _join_producers(self, group: Group, producers: list[Group]) -> None:
+        """Merge a new group with the producers on its level. If it cannot join them all, it must follow them."""
+        beside = [producer for producer in producers if producer.level == group.level]
+        if not beside:
+            return
+        if space := common_space([group, *beside]):
+            self._merge([group, *beside], space, group.level)
+        else:
+            group.level += 1
+
+    def _join_other_readers(self, node: Node) -> None:
+        """Merge a node's group with others of its level that read the same large buffer, which is then read once."""
+        for view in node.reads:
+            space = self.group_of[node].space
+            if space is None or without_leading_ones(view.shape) != space.shape:
+                continue
+            for reader in self.users[view.buffer][-RECENT_READERS:]:
+                group = self.group_of[node]
+                other = self.group_of[reader]
+                if other is not group and other.level == group.level and (common := common_space([group, other])):
+                    self._merge([group, other], common, group.level)
+
+    def _merge(self, groups: list[Group], space: Space, level: int) -> None:
+        """Move all their nodes into the largest of the groups."""
+        largest = max(groups, key=lambda group: len(group.nodes))
+        for group in groups:
+            if group is not largest:
+                largest.nodes += group.nodes
+                self.group_of.update(dict.fromkeys(group.nodes, largest))
+        largest.space = space
+        largest.level = level
+
+    # 2. Sink
 
     def sink(self, group: Group) -> None:
-        """Join the first group that uses this one, which spares writing and reading what passes between them."""
-        group = self.group[group.nodes[0]]
-        direct = {self.group[user]: None for node in group.nodes for user in self.users[node]}
-        direct.pop(group, None)
-        if not direct:
+        """Merge a group with the first that uses its values, unless another needs it as early."""
+        group = self.group_of[group.nodes[0]]  # it may have been merged since the list was made
+        users = dict.fromkeys(self.group_of[user] for node in group.nodes for user in self.users[node])
+        users.pop(group, None)
+        if not users:
             return
-        first, *others = sorted(direct, key=lambda user: user.level)
-        for buffer in (view.buffer for node in group.nodes for view in node.writes):
-            others += (self.group[user] for user in self.users[buffer])
-            others += (self.group[writer] for writer in self.writers[buffer] if not isinstance(writer, Store))
-        if all(other.level > first.level for other in others):
-            if not others and _is_worth_repeating(group, first):
-                repeated = first.space
-            else:
-                repeated = None
-            if space := _united([group, first]) or repeated:
-                self._merge([group, first], space, first.level)
+        first, *others = sorted(users, key=lambda user: user.level)
+        others += self._waiting_for_memory_of(group)
+        if any(other.level <= first.level for other in others):
+            return
+        if space := common_space([group, first]):
+            self._merge([group, first], space, first.level)
+        elif first.space and not others and _is_worth_repeating(group, first):
+            self._merge([group, first], first.space, first.level)
 
-    def connect_through_memory(self, results: Sequence[View]) -> None:
-        homes = {
-            node.operands[0]: Load.of(node.view)
-            for node in self.nodes
-            if isinstance(node, Store) and not node.op and node.shape == node.operands[0].shape
-            if len(self.writers[node.view.buffer]) == 1 and self.group.get(node.operands[0]) is self.group[node]
-        }
+    def _waiting_for_memory_of(self, group: Group) -> list[Group]:
+        """The groups that read or overwrite a buffer that this one writes."""
+        waiting: list[Node] = []
+        for node in group.nodes:
+            for view in node.writes:
+                waiting += self.users[view.buffer]
+                waiting += (writer for writer in self.writers[view.buffer] if not isinstance(writer, Store))
+        return [self.group_of[node] for node in waiting]
+
+    # 3. Connect through memory
+
+    def connect_through_memory(self) -> None:
+        """Replace each operand that another group computes by a load, or by a copy that is computed from loads."""
+        stored = self._already_stored()
         for group in sorted(self.groups(), key=lambda group: group.level):
-            wanted: dict[Group, list[Node]] = defaultdict(list)
-            for operand in dict.fromkeys(x for node in group.nodes for x in _computed(node)):
-                if self.group[operand] is not group:
-                    wanted[self.group[operand]].append(operand)
-            known: dict[Node, Node] = {}
-            for maker, values in wanted.items():
-                maker.nodes.sort(key=self.position.__getitem__)
-                passed = values_to_pass(maker.nodes, values, homes, group.space and group.space.shape)
-                for value in sorted(passed, key=lambda x: self.position.get(x, -1)):
-                    if not isinstance(value, Load):
-                        known[value] = homes[value] = homes.get(value) or self._store(value)
-            for node in sorted(group.nodes, key=self.position.__getitem__):
-                made: list[Node] = []
-                node.operands = [
-                    x if self.group.get(x) is group else computed_again(x, known, made) for x in node.operands
-                ]
-                for index, copy in enumerate(made):
-                    self._insert(copy, group, self.position[node] - 1 / (2 + index))
-        alive = set(live(sorted(self.group, key=self.position.__getitem__), results))
-        for group in self.groups():
-            group.nodes = [node for node in group.nodes if node in alive]
-        self.group = {node: group for node, group in self.group.items() if node in alive}
-        for writers in self.writers.values():
-            writers[:] = [writer for writer in writers if writer in alive]
+            replacements: dict[Node, Node] = {}
+            for value in self._to_load(group, stored):
+                if value not in stored:
+                    stored[value] = self._store(value)
+                replacements[value] = stored[value]
+            for node in self._in_program_order(group.nodes):
+                self._replace_operands(node, replacements)
+
+    def _already_stored(self) -> dict[Node, Load]:
+        """The values that their own group stores whole, each with the load that gives it back."""
+        stored: dict[Node, Load] = {}
+        for store in self.nodes:
+            if isinstance(store, Store) and not store.op and len(self.writers[store.view.buffer]) == 1:
+                (value,) = store.operands
+                if value.shape == store.shape and self.group_of.get(value) is self.group_of[store]:
+                    stored[value] = Load.of(store.view)
+        return stored
+
+    def _to_load(self, group: Group, stored: dict[Node, Load]) -> list[Node]:
+        """The values of other groups that this one should load. It computes its other operands from those."""
+        wanted: dict[Group, list[Node]] = defaultdict(list)
+        for operand in dict.fromkeys(x for node in group.nodes for x in _computed_operands(node)):
+            if self.group_of[operand] is not group:
+                wanted[self.group_of[operand]].append(operand)
+        loaded: list[Node] = []
+        for producer, values in wanted.items():
+            passed = values_to_pass(self._in_program_order(producer.nodes), values, stored, group.space)
+            loaded += self._in_program_order([value for value in passed if not isinstance(value, Load)])
+        return loaded
 
     def _store(self, value: Node) -> Load:
-        store = Store(
-            value.shape, value.dtype, [value], View.new(value.shape, value.dtype, value.order), source=value.source
-        )
-        self._insert(store, self.group[value], self.position[value] + 1e-6)
-        self.writers[store.view.buffer].append(store)
-        return Load.of(store.view)
+        """Make the group that computes a value store it, and return the load that gives it back."""
+        view = View.new(value.shape, value.dtype, value.order)
+        store = Store(value.shape, value.dtype, [value], view, source=value.source)
+        self._insert(store, self.group_of[value], self.position[value] + JUST_AFTER)
+        self.writers[view.buffer].append(store)
+        return Load.of(view)
+
+    def _replace_operands(self, node: Node, replacements: dict[Node, Node]) -> None:
+        group = self.group_of[node]
+        copies: list[Node] = []
+        operands = list(node.operands)
+        for index, operand in enumerate(operands):
+            if self.group_of.get(operand) is not group:
+                operands[index] = computed_again(operand, replacements, copies)
+        node.operands = operands
+        for index, copy in enumerate(copies):
+            self._insert(copy, group, self.position[node] - 1 / (2 + index))  # in their order, just before the node
 
     def _insert(self, node: Node, group: Group, position: float) -> None:
         group.nodes.append(node)
-        self.group[node] = group
+        self.group_of[node] = group
         self.position[node] = position
 
+    def drop_dead_nodes(self, results: Sequence[View]) -> None:
+        """Forget the nodes whose users all compute them again."""
+        alive = set(live(self._in_program_order(list(self.group_of)), results))
+        for group in self.groups():
+            group.nodes = [node for node in group.nodes if node in alive]
+        self.group_of = {node: group for node, group in self.group_of.items() if node in alive}
+        for writers in self.writers.values():
+            writers[:] = [writer for writer in writers if writer in alive]
+
+    # 4. Order
+
     def ordered(self) -> list[Group]:
-        """As near to the program's own order as they can be, which keeps lifetimes short."""
-        groups = self.groups()
-        for group in groups:
-            group.nodes.sort(key=self.position.__getitem__)
-        sorter = TopologicalSorter({g: [w for node in g.nodes for w in self._writers_before(node)] for g in groups})
-        sorter.prepare()
-        ready: list[tuple[float, int, Group]] = []
-        order: list[Group] = []
-        serial = count()
-        while sorter.is_active():
-            for group in sorter.get_ready():
-                heapq.heappush(ready, (self.position[group.nodes[0]], next(serial), group))
-            order.append(heapq.heappop(ready)[-1])
-            sorter.done(order[-1])
-        return order
+        """The groups, each after those that it needs, and the nodes of each in the program's order."""
+        needs: dict[Group, list[Group]] = {}
+        for group in self.groups():
+            group.nodes = self._in_program_order(group.nodes)
+            needs[group] = [other for node in group.nodes for other in self._must_finish_before(node)]
+        return in_order(needs, lambda group: self.position[group.nodes[0]])
+
+    def _in_program_order(self, nodes: list[Node]) -> list[Node]:
+        return sorted(nodes, key=self.position.__getitem__)
 
 
-def _united(groups: list[Group]) -> Space | None:
-    space = groups[0].space
-    for group in groups[1:]:
-        space = space and group.space and space.united(group.space)
-    if sum(len(group.nodes) for group in groups) <= MAX_FUSED_NODES:
-        return space
-    return None
+def _computed_operands(node: Node) -> list[Node]:
+    """The operands that belong to some group. Loads and constants belong to none, since any kernel can have them."""
+    return [operand for operand in node.operands if not isinstance(operand, Load | Constant)]
+
+
+def _last_host_stages(nodes: Sequence[Node]) -> dict[Node, HostStage]:
+    """For each node, the last thing that Python does before it, if there is one."""
+    found: dict[Node, HostStage] = {}
+    last = None
+    for node in nodes:
+        if last:
+            found[node] = last
+        if isinstance(node, HostStage):
+            last = node
+    return found
 
 
 def _is_worth_repeating(group: Group, user: Group) -> bool:
-    """Whether a larger kernel should compute these values each time that it needs them."""
-    innermost = next((order[-1] - len(order) for node in user.nodes if (order := node.order)), -1)
-    once_a_row = group.space is not None and group.space.shape[innermost:][:1] in ((), (1,))
-    simple = all(isinstance(node, Compute) and (once_a_row or not node.op.has(Costly)) for node in group.nodes)
-    return simple and len(group.nodes) <= MAX_REPEATED
+    """Whether a kernel over a larger space should compute a group's values each time that it needs them.
+
+    They must be few, and either cheap or the same all along the user's innermost loop, out of which LLVM moves them.
+    """
+    if group.space is None or len(group.nodes) > MAX_REPEATED:
+        return False
+    innermost = _innermost_axis(user)
+    shape = group.space.shape
+    is_invariant = innermost < -len(shape) or shape[innermost] == 1
+    return all(isinstance(node, Compute) and (is_invariant or not node.op.has(Costly)) for node in group.nodes)
+
+
+def _innermost_axis(group: Group) -> int:
+    """The axis along which the group's values lie next to each other, counted from the end."""
+    for node in group.nodes:
+        if node.order:
+            return node.order[-1] - len(node.order)
+    return -1

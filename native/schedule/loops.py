@@ -1,63 +1,71 @@
-"""The loop nest of a fused kernel, and the table of numbers that tells it the sizes of one run."""
+"""Turns a group of fused nodes into loops.
 
-from collections.abc import Callable, Sequence
+For `x / sum(x * w, -1)`, with `x` of `[b, m, n]` and `w` of `[n]`, the kernel has three accesses and two loops:
+
+    loop     size     in a row    stride of x    of w    of out
+    0        b * m    no          n              0       n
+    1        n        yes         1              1       1
+
+The axes `b` and `m` are one loop, since every access goes through them as if they were. Loop 1 goes a vector at a time.
+The quotient needs the whole sum, so each row is gone over twice: sweep 0 multiplies and sums, and sweep 1 divides.
+"""
+
+from collections import defaultdict
 from functools import cached_property
 from math import inf, prod
 from typing import NamedTuple
 
 from ...dialects.core.dtypes import FLOAT64, widened
 from ...dialects.core.traits import Costly
-from ...dialects.shapes.dims import Dim, bounds, divide_exactly
+from ...dialects.shapes.dims import TYPICAL_SIZE, Dim, bounds, divide_exactly
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
-from ..graph.views import TYPICAL_SIZE, Buffer, View, typical
-from .fusion import Group, Space
+from ..graph.views import Buffer, View, typical
+from .groups import Group, Space
 
 SHORT = 4  # an axis this short fills too few lanes, so another takes its place
-CHEAP = 6  # nodes that a later stage of a row computes again, rather than have them spilled
-# The table has the loops' sizes, and then a row for each access: these entries, and a stride for each loop.
+MAX_REPEATED_NODES = 6  # that a later sweep computes again, rather than have their result spilled
+# The kernel's table has the loops' sizes, and then a row for each access: these entries, and a stride for each loop.
 EXTENT, STEP, IS_PLAIN, STRIDES = range(4)
 
 Access = Load | Gather | Store
 
 
-class Loop(NamedTuple):
+class KernelLoop(NamedTuple):
     size: Dim
     strides: tuple[Dim, ...]  # one for each access
-    in_row: bool
+    in_row: bool  # whether reductions run along it
 
 
 class FusedKernel(Node):
-    """Loops over rows, and inside them loops along a row. One of all these loops goes a vector at a time."""
+    """A stage that runs several nodes in one nest of loops: over rows, and inside those along a row."""
 
     def __init__(self, group: Group, cpu: Cpu):
         assert group.space
         super().__init__(group.space.shape, group.nodes[-1].dtype, [])
         self.nodes = group.nodes
         self.space = group.space
-        self.name = ""  # of its function, which other nests may share
-        everything = (each for node in self.nodes for each in (*node.operands, node))
-        self.accesses: list[Access] = list(dict.fromkeys(node for node in everything if isinstance(node, Access)))
-        views = [access.view.broadcast(self.space.shape) for access in self.accesses]
-        self.loops: list[Loop] = []
-        for axis in sorted(self._axes_in_memory_order(), key=lambda axis: axis in self.space.axes):
-            loop = Loop(self.space.shape[axis], tuple(view.strides[axis] for view in views), axis in self.space.axes)
-            if loop.size != 1:
-                joins = self.loops and _continues(self.loops[-1], loop)
-                self.loops.append(loop._replace(size=self.loops.pop().size * loop.size) if joins else loop)
-        self.vector = max(range(len(self.loops)), key=self._fitness, default=None)
-        length = 0 if self.vector is None else self.loops[self.vector].size
-        self.lanes = cpu.lanes * self._registers(length, cpu)
-        self.whole_vectors = divide_exactly(length, self.lanes) is not None
-        # A row is gone over in stages, since what follows a reduction can start only when that is complete.
-        self.stage: dict[Node, int] = {}
+        self.name = ""  # of its function, which other kernels may share
+        with_operands = (each for node in self.nodes for each in (*node.operands, node))
+        self.accesses: list[Access] = list(dict.fromkeys(node for node in with_operands if isinstance(node, Access)))
+        self.loops = self._make_loops()
+
+        # One loop goes a vector at a time. `vector` is its index, or None if there are no loops.
+        self.vector = max(range(len(self.loops)), key=self._fitness_for_vectors, default=None)
+        self.lanes = cpu.lanes * self._registers_in_a_vector(cpu)
+        self.whole_vectors = self._vector_loop_is_multiple_of(self.lanes)
+
+        # What uses a reduction can start only when that is complete, and so is in a later sweep of the row.
+        self.sweep: dict[Node, int] = {}
         for node in self.nodes:
-            self.stage[node] = max(self.stage.get(x, 0) + isinstance(x, Reduce) for x in node.operands)
+            self.sweep[node] = max(self.sweep.get(x, 0) + isinstance(x, Reduce) for x in node.operands)
+
+        # A value that a later sweep needs is computed again if that is cheap, or else spilled to the scratch.
         self.spilled: list[Node] = []
-        for user in self.nodes:
-            for node in user.operands:
-                if self.stage.get(node, inf) < self.stage[user] and not self._is_at_hand(node):
-                    self.spilled.append(node)
+        for node in self.nodes:
+            for operand in self._from_earlier_sweeps(node):
+                if not self._is_cheap_to_repeat(operand):
+                    self.spilled.append(operand)
         self.scratch_per_vector = sum(widened(node.dtype).itemsize for node in self.spilled) * self.lanes
 
     @property
@@ -68,59 +76,104 @@ class FusedKernel(Node):
     def writes(self) -> list[View]:
         return [view for node in self.nodes for view in node.writes]
 
+    def is_per_row(self, node: Node) -> bool:
+        """Whether a node has one value for a whole row."""
+        return all(axis < -len(node.shape) or node.shape[axis] == 1 for axis in self.space.axes)
+
+    def step_of(self, loop: int) -> int:
+        """How many elements one step of a loop takes."""
+        return self.lanes if loop == self.vector else 1
+
+    def row_of(self, access: Access) -> int:
+        """Where the entries of an access start in the table."""
+        return len(self.loops) + self.accesses.index(access) * (STRIDES + len(self.loops))
+
+    # Loops
+
+    def _make_loops(self) -> list[KernelLoop]:
+        """The loops, outermost first. Axes of size 1 have none, and neighbours that act as one axis share one."""
+        space = self.space
+        views = [access.view.broadcast(space.shape) for access in self.accesses]
+        loops: list[KernelLoop] = []
+        for axis in sorted(self._axes_in_memory_order(), key=lambda axis: axis in space.axes):
+            loop = KernelLoop(space.shape[axis], tuple(view.strides[axis] for view in views), axis in space.axes)
+            if loop.size == 1:
+                continue
+            if loops and _continues(loops[-1], loop):
+                loops[-1] = loop._replace(size=loops[-1].size * loop.size)
+            else:
+                loops.append(loop)
+        return loops
+
     def _axes_in_memory_order(self) -> list[int]:
-        """Counted from the end."""
+        """The axes, counted from the end, as the first full-sized access that is not row-major has them."""
         rank = len(self.space.shape)
         for access in self.accesses:
-            if (order := access.view.order) and Space.of(access).shape == self.space.shape:
-                return [axis - len(order) for axis in order if axis - len(order) >= -rank]
+            order = access.view.order
+            if order and Space.of(access).shape == self.space.shape:
+                from_end = [axis - len(order) for axis in order]
+                return [axis for axis in from_end if axis >= -rank]
         return list(range(-rank, 0))
 
-    def made_again(self, node: Node) -> list[Node]:
-        """What a later stage computes or loads to have this value."""
-        if node in self.spilled or self.is_per_row(node) or isinstance(node, Constant):
-            return []
-        return list(dict.fromkeys([*(each for operand in node.operands for each in self.made_again(operand)), node]))
+    # Vectors
 
-    def _is_at_hand(self, node: Node) -> bool:
-        """Whether a few cheap ops on one load give it. The row then takes less of the cache than with a spill."""
-        again = set[Node]()
-        pending = [node]
-        while pending and len(again) <= CHEAP:
-            if (
-                (each := pending.pop()) not in self.spilled
-                and not self.is_per_row(each)
-                and not isinstance(each, Constant)
-            ):
-                again.add(each)
-                pending += each.operands
-        computed = [each for each in again if not isinstance(each, Load)]
-        is_cheap = all(isinstance(each, Compute) and not each.op.has(Costly) for each in computed)
-        return is_cheap and len(again) <= CHEAP and len(again) - len(computed) <= 1
+    def _fitness_for_vectors(self, index: int) -> tuple[bool, int, int]:
+        """The best vector loop is long enough, then needs the fewest gathers, and then is innermost."""
+        loop = self.loops[index]
+        _, longest = bounds(loop.size)
+        return longest > SHORT, -sum(map(_gather_cost, loop.strides)), index
 
-    def _registers(self, length: Dim, cpu: Cpu) -> int:
-        """How many make up one vector. Several give the CPU other work while it waits on a long chain of results."""
-        if not any(
-            isinstance(node, Reduce) or (isinstance(node, Compute) and node.op.has(Costly)) for node in self.nodes
-        ):
+    def _vector_loop_is_multiple_of(self, lanes: int) -> bool:
+        return self.vector is None or divide_exactly(self.loops[self.vector].size, lanes) is not None
+
+    def _registers_in_a_vector(self, cpu: Cpu) -> int:
+        """How many registers make one vector. Several give the CPU other work while it waits on a chain of results."""
+        if not any(isinstance(node, Reduce) or _is_costly(node) for node in self.nodes):
             return 1
-        most = cpu.registers // 8 // (2 if any(node.dtype == FLOAT64 for node in self.nodes) else 1)
-        is_long_row = self.vector is not None and self.loops[self.vector].in_row and typical(length) > TYPICAL_SIZE
-        fitting = (n for n in (4, 2) if n <= most and divide_exactly(length, n * cpu.lanes) is not None)
-        return next(fitting, min(most, 2) if is_long_row else 1)
+        most = cpu.registers // 8
+        if any(node.dtype == FLOAT64 for node in self.nodes):
+            most //= 2
+        for count in (4, 2):
+            if count <= most and self._vector_loop_is_multiple_of(count * cpu.lanes):
+                return count
+        if self.vector is not None:
+            loop = self.loops[self.vector]
+            if loop.in_row and typical(loop.size) > TYPICAL_SIZE:  # a long row repays a part-filled last vector
+                return min(most, 2)
+        return 1
 
-    def _fitness(self, index: int) -> tuple[bool, int, int]:
-        """As the vector loop: long enough, and with the fewest gathers."""
-        size, strides, _ = self.loops[index]
-        scattered = sum(1 if stride == 2 else 2 for stride in strides if stride_range(stride)[1] > 1)
-        return bounds(size)[1] > SHORT, -scattered, index
+    # Sweeps
 
-    def is_per_row(self, node: Node) -> bool:
-        return all(axis < -len(node.shape) or node.shape[axis] == 1 for axis in self.space.axes)
+    def _from_earlier_sweeps(self, node: Node) -> list[Node]:
+        """The operands of a node that an earlier sweep computed."""
+        return [x for x in node.operands if x in self.sweep and self.sweep[x] < self.sweep[node]]
+
+    def _outlasts_its_sweep(self, node: Node) -> bool:
+        return node in self.spilled or self.is_per_row(node) or isinstance(node, Constant)
+
+    def _repeated_for(self, node: Node) -> set[Node]:
+        """The nodes that a later sweep computes or loads again to have this value."""
+        repeated: set[Node] = set()
+        pending = [node]
+        while pending:
+            each = pending.pop()
+            if each not in repeated and not self._outlasts_its_sweep(each):
+                repeated.add(each)
+                pending += each.operands
+        return repeated
+
+    def _is_cheap_to_repeat(self, node: Node) -> bool:
+        """Whether a few cheap ops on one load give it. The row then takes less of the cache than with a spill."""
+        repeated = self._repeated_for(node)
+        loads = {each for each in repeated if isinstance(each, Load)}
+        are_cheap = all(isinstance(each, Compute) and not _is_costly(each) for each in repeated - loads)
+        return are_cheap and len(repeated) <= MAX_REPEATED_NODES and len(loads) <= 1
+
+    # What the runtime may do with it
 
     @property
     def rows_can_be_shared(self) -> bool:
-        """Whether parts of a row can go to different threads: its reductions are only ever accumulated."""
+        """Whether parts of a row can go to different threads, because its reductions are only ever accumulated."""
         for node in self.nodes:
             reductions = [operand for operand in node.operands if isinstance(operand, Reduce)]
             if isinstance(node, Store) and reductions and node.op is reductions[0].op:
@@ -131,119 +184,66 @@ class FusedKernel(Node):
 
     @cached_property
     def overwrites(self) -> dict[Buffer, list[Buffer]]:
-        """For each output, the inputs whose memory it could take: it writes each element after their last read."""
-        last_read: dict[Buffer, int] = {}
-        views: dict[Buffer, set[View]] = {}
-        order = sorted(self.nodes, key=self.stage.__getitem__)
-        for time, node in enumerate(order):
-            again = (
-                each for x in node.operands if self.stage.get(x, inf) < self.stage[node] for each in self.made_again(x)
-            )
-            for view in (*node.reads, *(each.view for each in again if isinstance(each, Load))):
-                last_read[view.buffer] = len(order) if isinstance(node, Gather) else time
-                views.setdefault(view.buffer, set()).add(view)
-        return {
-            store.view.buffer: [
-                buffer
-                for buffer, read in last_read.items()
-                if read <= time
-                and buffer.dtype == store.dtype
-                and views[buffer] == {store.view._replace(buffer=buffer)}
-            ]
-            for time, store in enumerate(order)
-            if isinstance(store, Store)
-            and not store.op
-            and prod(store.view.shape) == store.view.buffer.size
-            and self.loops
-            if Space.of(store).shape == self.space.shape
-        }
+        """For each output, the inputs whose memory it could take.
 
-    def row_of(self, access: Access) -> int:
-        return len(self.loops) + self.accesses.index(access) * (STRIDES + len(self.loops))
+        Such an input is read only as the output is written, element for element, and never after that store.
+        """
+        in_time_order = sorted(self.nodes, key=self.sweep.__getitem__)
+        last_read: dict[Buffer, float] = {}
+        views_read: dict[Buffer, set[View]] = defaultdict(set)
+        for time, node in enumerate(in_time_order):
+            for view in self._read_for(node):
+                # A gather may read any element at any time.
+                is_gathered = isinstance(node, Gather) or last_read.get(view.buffer) == inf
+                last_read[view.buffer] = inf if is_gathered else time
+                views_read[view.buffer].add(view)
+        overwrites: dict[Buffer, list[Buffer]] = {}
+        for time, node in enumerate(in_time_order):
+            if isinstance(node, Store) and self._fills_its_buffer(node):
+                overwrites[node.view.buffer] = [
+                    buffer
+                    for buffer, views in views_read.items()
+                    if last_read[buffer] <= time
+                    and buffer.dtype == node.dtype
+                    and views == {node.view._replace(buffer=buffer)}
+                ]
+        return overwrites
+
+    def _read_for(self, node: Node) -> list[View]:
+        """The memory that is read when a node runs, with that for the operands which are computed again."""
+        repeated = {each for operand in self._from_earlier_sweeps(node) for each in self._repeated_for(operand)}
+        return [*node.reads, *(load.view for load in self.accesses if load in repeated)]
+
+    def _fills_its_buffer(self, store: Store) -> bool:
+        """Whether each step of the loops writes one element, and together they write all."""
+        if store.op or not self.loops:
+            return False
+        return prod(store.view.shape) == store.view.buffer.size and Space.of(store).shape == self.space.shape
 
 
-def _continues(outer: Loop, inner: Loop) -> bool:
+def stride_range(stride: Dim) -> tuple[float, float]:
+    """The strides that the code for a vector loop can take. It is special for those that are always 0 or 1."""
+    low, high = bounds(stride)
+    if 0 <= low <= high <= 1:
+        return low, high
+    return -inf, inf
+
+
+def _gather_cost(stride: Dim) -> int:
+    """How dear it is to load a vector with this stride. Every other element takes two loads and a shuffle."""
+    if stride == 2:
+        return 1
+    _, longest = stride_range(stride)
+    if longest > 1:
+        return 2
+    return 0
+
+
+def _continues(outer: KernelLoop, inner: KernelLoop) -> bool:
+    """Whether a step of `outer` goes on from where `inner` ends, for every access."""
     pairs = zip(outer.strides, inner.strides, strict=True)
     return outer.in_row == inner.in_row and all(big == small * inner.size for big, small in pairs)
 
 
-class Box(NamedTuple):
-    """A nest at known sizes, or one thread's part of it."""
-
-    sizes: list[int]
-    strides: list[list[int]]  # by access, then by loop
-    offsets: list[int]
-
-    @staticmethod
-    def of(nest: FusedKernel, size_of: Callable[[Dim], int]) -> "Box":
-        sizes = [size_of(loop.size) for loop in nest.loops]
-        by_loop = [list(map(size_of, loop.strides)) for loop in nest.loops]
-        if nest.vector is not None:
-            _lengthen(nest, nest.vector, sizes, by_loop)
-        strides = list(map(list, zip(*by_loop, strict=True))) or [[]] * len(nest.accesses)
-        return Box(sizes, strides, [size_of(access.view.offset) for access in nest.accesses])
-
-    def parts(self, nest: FusedKernel, count: int) -> tuple[int, list["Box"]]:
-        """The loop that is cut, and up to `count` boxes."""
-        units = [nest.lanes if index == nest.vector else 1 for index in range(len(self.sizes))]
-        steps = [
-            -(-size // unit) if not loop.in_row or nest.rows_can_be_shared else 1
-            for size, unit, loop in zip(self.sizes, units, nest.loops, strict=True)
-        ]
-        cut = even_axis(steps, count)
-        count = min(count, steps[cut])
-        ends = [steps[cut] * part // count * units[cut] for part in range(count)] + [self.sizes[cut]]
-
-        def part(first: int, end: int) -> Box:
-            offsets = [offset + first * steps[cut] for offset, steps in zip(self.offsets, self.strides, strict=True)]
-            return Box([*self.sizes[:cut], end - first, *self.sizes[cut + 1 :]], self.strides, offsets)
-
-        return cut, list(map(part, ends, ends[1:]))
-
-    def separates(self, cut: int, access: int) -> bool:
-        """Whether different steps of a loop never touch the same element."""
-        stride = self.strides[access][cut]
-        span = max(1, stride * self.sizes[cut])
-        others = (index for index in range(len(self.sizes)) if index != cut and self.strides[access][index] % span)
-        return stride > sum((self.sizes[index] - 1) * self.strides[access][index] for index in others)
-
-    def stays_within(self, access: int, size: int, extent: int, step: int) -> bool:
-        """Whether an access, with any index below `extent`, touches only a buffer of `size` elements."""
-        low = high = self.offsets[access]
-        for count, stride in zip((*self.sizes, extent), (*self.strides[access], step), strict=True):
-            if stride < 0:
-                low += (count - 1) * stride
-            else:
-                high += (count - 1) * stride
-        return 0 <= low <= high < size or 0 in (*self.sizes, extent)
-
-    def vectors_in_row(self, nest: FusedKernel) -> int:
-        steps = (-(-size // nest.lanes) if index == nest.vector else size for index, size in enumerate(self.sizes))
-        return prod(count for count, loop in zip(steps, nest.loops, strict=True) if loop.in_row)
-
-
-def _lengthen(nest: FusedKernel, vector: int, sizes: list[int], strides: list[list[int]]) -> None:
-    """Give the vector loop the work of the loops around it, where these sizes turn out to allow that."""
-    loop = nest.loops[vector]
-    for outer in reversed(range(vector)):
-        if nest.loops[outer].in_row != loop.in_row:
-            return
-        if sizes[vector] == 1:
-            ranges = [(dim, dim) if isinstance(dim, int) else stride_range(dim) for dim in loop.strides]
-            if all(low <= stride <= high for stride, (low, high) in zip(strides[outer], ranges, strict=True)):
-                strides[vector] = strides[outer]
-        if strides[outer] == [stride * sizes[vector] for stride in strides[vector]]:
-            sizes[outer], sizes[vector] = 1, sizes[outer] * sizes[vector]
-
-
-def even_axis(lengths: Sequence[int], count: int) -> int:
-    """The first axis that `count` threads can share evenly enough, so that each has its own stretch of memory."""
-    return max(range(len(lengths)), key=lambda i: min(lengths[i] / -(-lengths[i] // count), 0.85 * count))
-
-
-def stride_range(stride: Dim) -> tuple[float, float]:
-    """The strides that the code for a vector loop can take."""
-    low, high = bounds(stride)
-    if 0 <= low <= high <= 1:
-        return (low, high)
-    return (-inf, inf)
+def _is_costly(node: Node) -> bool:
+    return isinstance(node, Compute) and node.op.has(Costly)

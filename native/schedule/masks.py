@@ -1,8 +1,15 @@
-"""Proves that the scores to the right of a diagonal play no part, as under a causal mask.
+"""Proves that the scores to the right of a diagonal play no part in attention, as under a causal mask.
 
-It takes a comparison of a row's position with a column's, and gives it the value that it has far to the right. It then
-follows what is known through the region: `s + -inf` is `-inf`, whose `exp` is 0, and `0 * g` is 0. If each maximum
-then meets `-inf`, and each sum and product 0, those columns can be skipped. Unknown values are taken to be finite.
+It finds a comparison of a row's position with a column's, and gives it the value that it has far to the right. It then
+follows what is known. For `softmax(s + where(column <= row, 0, -inf)) @ v`, to the right of the diagonal:
+
+    column <= row       false
+    s + where(...)      -inf        which the maximum ignores
+    exp(... - max)      0           which the sum ignores
+    ... / sum           0           which the product with `v` ignores
+
+Each maximum meets `-inf`, and each sum and product 0, so those columns can be skipped. Unknown values are taken to be
+finite. Where one is not, the skipped term is a NaN, so skipping can remove a NaN and can change nothing else.
 """
 
 from collections.abc import Iterator
@@ -19,7 +26,9 @@ from ...dialects.core.schema import Call
 from ...dialects.shapes.dims import Dim, Shape
 from ...interp.kernels.registry import run_kernel
 from ..graph.nodes import Compute, Constant, Load, Node, Reduce, Store
-from .attention import Region
+from .attention import Attention
+
+Known = float | None  # None is any finite number
 
 
 class Linear(NamedTuple):
@@ -29,91 +38,111 @@ class Linear(NamedTuple):
     across: Dim
     constant: Dim
 
-    def plus(self, other: "Linear", factor: int) -> "Linear":
-        return Linear(*(mine + factor * theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: "Linear") -> "Linear":
+        return Linear(self.down + other.down, self.across + other.across, self.constant + other.constant)
+
+    def minus(self, other: "Linear") -> "Linear":
+        return Linear(self.down - other.down, self.across - other.across, self.constant - other.constant)
 
 
-def hidden_from(region: Region) -> "Dim | None":
-    """A `shift` such that the columns from `row + shift` on can be skipped."""
-    for comparison in _comparisons(region):
-        left, right = (_linear(operand, region.shape) for operand in comparison.operands)
+def first_hidden_diagonal(attention: Attention) -> "Dim | None":
+    """A `shift` such that the columns from `row + shift` on can be skipped, or None if none is proven."""
+    for comparison in _comparisons(attention):
+        left, right = (_as_linear(operand, attention.shape) for operand in comparison.operands)
         if left is None or right is None:
             continue
-        down, across, slack = right.plus(left, -1)
-        slack -= int(comparison.op is pd.less_than)  # it holds where `down * row + across * column + slack >= 0`
-        if (down, across) in ((-1, 1), (1, -1)) and _vanishes(region, comparison, across == 1):
-            return -slack if across == 1 else slack + 1
+        # The comparison holds where `down * row + across * column + slack >= 0`.
+        down, across, slack = right.minus(left)
+        if comparison.op is pd.less_than:
+            slack -= 1
+        if (down, across) == (-1, 1) and _is_ignored(attention, comparison, outcome=True):
+            return -slack
+        if (down, across) == (1, -1) and _is_ignored(attention, comparison, outcome=False):
+            return slack + 1
     return None
 
 
-def _comparisons(region: Region) -> Iterator[Compute]:
-    found = list(region.members)
+def _comparisons(attention: Attention) -> Iterator[Compute]:
+    """The `<` and `<=` among the members, and among the matrices that they are computed from."""
+    found = list(attention.members)
     seen = set(found)
-    for node in found:
+    for node in found:  # which grows on the way
         if isinstance(node, Compute) and node.op in (pd.less_than, pd.less_equal):
             yield node
         for operand in node.operands:
-            if operand not in seen and operand.shape[-2:] == region.shape[-2:]:
+            if operand not in seen and operand.shape[-2:] == attention.shape[-2:]:
                 seen.add(operand)
                 found.append(operand)
 
 
-def _linear(node: Node, shape: Shape) -> Linear | None:
+def _as_linear(node: Node, shape: Shape) -> Linear | None:
+    """A value as a function of the row and the column, if it is a sum of positions and sizes."""
     if node.dtype != INT64:
         return None
     if isinstance(node, Constant):
         return Linear(0, 0, int(node.value))
-    if isinstance(node, Load) and node.view.buffer.is_positions:
-        *batch, down, across = node.view.broadcast(shape).strides
-        if not all(stride == 0 for stride in batch):
-            return None
-        return Linear(down, across, node.view.offset)
-    if isinstance(node, Load) and (sizes := node.view.buffer.contents) is not None and sizes.size == 1:
-        return Linear(0, 0, sizes.item())
+    if isinstance(node, Load):
+        return _view_as_linear(node, shape)
     if isinstance(node, Compute) and node.op in (pd.add, pd.subtract):
-        left, right = (_linear(operand, shape) for operand in node.operands)
-        return left and right and left.plus(right, 1 if node.op is pd.add else -1)
+        left, right = (_as_linear(operand, shape) for operand in node.operands)
+        if left is None or right is None:
+            return None
+        return left.plus(right) if node.op is pd.add else left.minus(right)
     return None
 
 
-def _vanishes(region: Region, comparison: Compute, outcome: bool) -> bool:
+def _view_as_linear(load: Load, shape: Shape) -> Linear | None:
+    buffer = load.view.buffer
+    if buffer.is_positions:
+        *batch, down, across = load.view.broadcast(shape).strides
+        if all(stride == 0 for stride in batch):
+            return Linear(down, across, load.view.offset)
+    elif buffer.contents is not None and buffer.contents.size == 1:
+        return Linear(0, 0, buffer.contents.item())
+    return None
+
+
+def _is_ignored(attention: Attention, comparison: Compute, *, outcome: bool) -> bool:
+    """Whether a score adds nothing to any reduction or exit, where the comparison has that outcome."""
+
     @cache
-    def value(node: Node) -> float | None:
+    def value(node: Node) -> Known:
         if isinstance(node, Constant):
             return float(node.value)
-        if isinstance(node, Load) and node.view.buffer in region.scores:
-            return value(region.scores[node.view.buffer][1])
+        if isinstance(node, Load) and node.view.buffer in attention.scores:
+            return value(attention.scores[node.view.buffer].writer)
         if isinstance(node, Store):
             return value(node.operands[0])
-        if not isinstance(node, Compute) or node.shape[-2:] != region.shape[-2:]:
+        if not isinstance(node, Compute) or node.shape[-2:] != attention.shape[-2:]:
             return None
-        if (node.op, node.operands) == (comparison.op, comparison.operands):
+        if node.op is comparison.op and node.operands == comparison.operands:
             return float(outcome)
-        return _outcome(node, [value(operand) for operand in node.operands])
+        return _evaluated(node, [value(operand) for operand in node.operands])
 
-    reductions = (node for node in region.members if isinstance(node, Reduce))
-    if any(value(node.operands[0]) != (0 if node.op is pd.sum else -inf) for node in reductions):
-        return False
-    return all(value(region.scores[exit.x.view.buffer][1]) == 0 for exit in region.exits.values())
+    for member in attention.members:
+        if isinstance(member, Reduce):
+            identity = 0 if member.op is pd.sum else -inf
+            if value(member.operands[0]) != identity:
+                return False
+    return all(value(attention.scores[exit.x.view.buffer].writer) == 0 for exit in attention.exits.values())
 
 
-def _outcome(node: Compute, operands: list[float | None]) -> float | None:
-    """None is any finite number."""
-    first = operands[0]
-    last = operands[-1]
+def _evaluated(node: Compute, operands: list[Known]) -> Known:
+    """What is known of a node's value, from what is known of its operands."""
     if node.op is pd.where:
-        if first is None:
-            if operands[1] == last:
-                return last
+        condition, if_true, if_false = operands
+        if condition is None and if_true != if_false:
             return None
-        return operands[1] if first else last
+        return if_true if condition else if_false
     if None not in operands and node.op not in (pd.uniform, pd.floor_divide):
         arrays = [np.array(number).astype(x.dtype) for number, x in zip(operands, node.operands, strict=True)]
-        args = dict(zip(node.op.names, [*arrays, node.dtype], strict=False))
+        args = dict(zip(node.op.names, [*arrays, node.dtype], strict=False))  # a cast takes the dtype too
         with np.errstate(all="ignore"):
-            return float(run_kernel(Call(node.op, args), [ResultType((), node.dtype)])[0])
-    if (node.op is pd.add and -inf in operands) or (node.op is pd.subtract and first == -inf):
+            (result,) = run_kernel(Call(node.op, args), [ResultType((), node.dtype)])
+        return float(result)
+    left = operands[0]
+    if (node.op is pd.add and -inf in operands) or (node.op is pd.subtract and left == -inf):
         return -inf
-    if (node.op is pd.multiply and 0 in operands) or (node.op is pd.divide and first == 0):
+    if (node.op is pd.multiply and 0 in operands) or (node.op is pd.divide and left == 0):
         return 0
     return None

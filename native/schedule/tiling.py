@@ -1,6 +1,7 @@
-"""Attention a band of rows at a time, so that its memory is linear in the sequence, and its scores stay in the cache.
+"""Rewrites attention as loops over bands of rows, so that its memory is linear in the sequence.
 
-A band holds whole rows, so the softmax needs no rescaling. Products that can run together share one loop:
+A band holds whole rows, so the softmax needs no rescaling, and its scores stay in the cache. The backward pass computes
+them again. Exits that can run together share one loop:
 
     forward    S = Q[band] K'    P = softmax(S)                     O[band] = P V
     backward   S = Q[band] K'    dP = dO[band] V'    P, dS = ...    dQ[band] = dS K
@@ -8,180 +9,194 @@ A band holds whole rows, so the softmax needs no rescaling. Products that can ru
                                                                     dV += P' dO[band]
 """
 
-import heapq
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from graphlib import TopologicalSorter
 
-from ...dialects.shapes.dims import Shape, largest, smallest, symbol
+from ...dialects.shapes.dims import Dim, Shape, largest, smallest, symbol
 from ..graph.nodes import Block, Compute, Constant, Cursor, HostStage, Load, Node, Product, Store, Tiled
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
-from .attention import NotAttention, Region, Uses, softmax_inputs
-from .fusion import live
-from .masks import hidden_from
+from .attention import Attention, NotAttention, softmax_inputs
+from .dependencies import Uses, in_order, live
+from .masks import first_hidden_diagonal
 
+# The runtime gives these two their values for each band.
 FIRST_ROW = symbol("band.first")
 ROWS = symbol("band.rows")
 
 
 def tile_attention(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
+    """The live nodes, with `Tiled` loops in place of each attention that is found."""
     nodes = live(nodes, results)
-    for start in list(softmax_inputs(nodes)):
+    for softmax_input in list(softmax_inputs(nodes)):
         with suppress(NotAttention):
             uses = Uses(nodes)
-            nodes = live(_tiled(Region(start, uses, results), nodes, uses), results)
+            attention = Attention(softmax_input, uses, results)
+            nodes = live(_with_loops(attention, nodes, uses), results)
     return nodes
 
 
-def _tiled(region: Region, nodes: Sequence[Node], uses: Uses) -> list[Node]:
-    """The nodes, with a loop for each generation of exits. An exit that needs another's result is of a later one."""
-    waits: dict[Node, int] = {}
-    generations: dict[int, list[Node]] = {}
-    for node in nodes:
-        waits[node] = max((waits[other] + (other in region.exits) for other in uses.before[node]), default=0)
-        if node in region.exits:
-            generations.setdefault(waits[node], []).append(node)
+def _with_loops(attention: Attention, nodes: Sequence[Node], uses: Uses) -> list[Node]:
+    """The nodes, with loops in place of the exits. The members are left with no users."""
     position: dict[Node, int] = {node: index for index, node in enumerate(nodes)}
-    before = {node: list(others) for node, others in uses.before.items() if node not in region.exits}
-    for exits in generations.values():
-        if any(isinstance(node, HostStage) for node in nodes[position[exits[0]] : position[exits[-1]]]):
+    needs = dict(uses.needs)
+    for exits in _generations(attention, nodes, uses):
+        first = position[exits[0]]
+        last = position[exits[-1]]
+        if any(isinstance(node, HostStage) for node in nodes[first:last]):
             raise NotAttention
-        loop = _LoopBuilder(region, [region.exits[exit] for exit in exits])
-        for node in (*loop.prologue, loop.node):
-            position[node] = position[exits[-1]]
-            before[node] = [x for x in node.operands if x in position]
-            before[node] += (
-                writer for view in node.reads for writer in uses.writers[view.buffer] if writer not in exits
-            )
-        before[loop.node] += loop.prologue
-        before |= {exit: [loop.node] for exit in exits}  # which now only stands for its result
-    return [node for node in _in_order(before, position) if node not in region.exits]
+        builder = _LoopBuilder(attention)
+        loop = builder.loop_for([attention.exits[exit] for exit in exits])
+        for node in (*builder.prologue, loop):
+            position[node] = last
+            writers = (writer for view in node.reads for writer in uses.writers[view.buffer])
+            needs[node] = [operand for operand in node.operands if operand in position]
+            needs[node] += (writer for writer in writers if writer not in exits)
+        needs[loop] += builder.prologue
+        for exit in exits:
+            needs[exit] = [loop]  # so that whatever needed the exit follows the loop
+    return [node for node in in_order(needs, position.__getitem__) if node not in attention.exits]
 
 
-def _in_order(before: dict[Node, list[Node]], position: dict[Node, int]) -> list[Node]:
-    sorter = TopologicalSorter(before)
-    serial = {node: index for index, node in enumerate(position)}
-    sorter.prepare()
-    ready: list[tuple[int, int, Node]] = []
-    order: list[Node] = []
-    while sorter.is_active():
-        for node in sorter.get_ready():
-            heapq.heappush(ready, (position[node], serial[node], node))
-        order.append(heapq.heappop(ready)[-1])
-        sorter.done(order[-1])
-    return order
+def _generations(attention: Attention, nodes: Sequence[Node], uses: Uses) -> list[list[Node]]:
+    """The exits, in sets that can share a loop. An exit that needs another's result is in a later set than that."""
+    exits_before: dict[Node, int] = {}  # the most that lie on one path to the node
+    generations: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        paths = (exits_before[other] + (other in attention.exits) for other in uses.needs[node])
+        exits_before[node] = max(paths, default=0)
+        if node in attention.exits:
+            generations[exits_before[node]].append(node)
+    return list(generations.values())
 
 
 class _LoopBuilder:
     """Copies what some exits need into a block that works on one band of one matrix."""
 
-    def __init__(self, region: Region, exits: Sequence[Product]):
-        self.region = region
-        self.batch = region.shape[:-2]
-        self.columns = region.shape[-1]
-        if (shift := hidden_from(region)) is not None:
-            self.columns = smallest(self.columns, largest(FIRST_ROW + ROWS - 1 + shift, 1))
+    def __init__(self, attention: Attention):
+        self.attention = attention
+        self.batch = attention.shape[:-2]
+        self.columns = attention.shape[-1]  # of a band
+        shift = first_hidden_diagonal(attention)
+        if shift is not None:
+            last_row = FIRST_ROW + ROWS - 1
+            self.columns = smallest(self.columns, largest(last_row + shift, 1))
         self.prologue: list[Node] = []  # which runs before the loop
         self.body: list[Node] = []
         self.inputs: list[View] = []
-        self.copies: dict[Node, Node] = {}
-        self.bands: dict[Buffer, View] = {}
-        self.cursors: dict[View, Buffer] = {}
-        written = [self._exit(exit) for exit in exits]
-        self.node = Tiled(
-            region.shape,
+        self.copies: dict[Node, Node] = {}  # in the body, of nodes outside it
+        self.bands: dict[Buffer, View] = {}  # in the body, of the buffers of scores
+        self.moving: dict[View, Buffer] = {}  # for the places at which a batch's matrices start, the current matrix
+
+    def loop_for(self, exits: Sequence[Product]) -> Tiled:
+        written = [self._add_exit(exit) for exit in exits]
+        return Tiled(
+            self.attention.shape,
             exits[0].dtype,
             [],
             blocks=[Block(self.body, written)],
             inputs=self.inputs,
             outputs=[exit.out.view for exit in exits],
-            cursors=[Cursor(buffer, places) for places, buffer in self.cursors.items()],
+            cursors=[Cursor(buffer, places) for places, buffer in self.moving.items()],
             first_row=FIRST_ROW,
             rows=ROWS,
             is_independent=all(exit.out.view.shape[:-2] == self.batch for exit in exits),
         )
 
-    def _matrix(self, view: View, shape: Shape | None = None) -> View:
-        """The current matrix of a batch."""
-        view = view.broadcast(self.batch + (shape or view.shape[-2:]))
-        places = View(view.buffer, self.batch, view.strides[:-2])
-        moving = self.cursors.setdefault(places, replace(view.buffer, fill=None, contents=None))
-        return View(moving, view.shape[-2:], view.strides[-2:], view.offset)
-
-    def _input(self, view: View, shape: Shape | None = None) -> View:
-        self.inputs.append(view)
-        return self._matrix(view, shape)
-
-    def _multiply(self, like: Node, x: View, y: View, out: View, *, accumulates: bool = False) -> None:
-        self.body.append(
-            Product(
-                out.shape,
-                like.dtype,
-                [],
-                Operand.of(x),
-                Operand.of(y),
-                Operand.of(out),
-                accumulates,
-                source=like.source,
-            )
-        )
-
-    def _exit(self, exit: Product) -> View:
-        scores = self._band(exit.x.view.buffer)
-        y = self._input(exit.y.view)
-        out = self._matrix(exit.out.view)
-        is_turned = exit.x.view != self.region.scores[exit.x.view.buffer][0]
-        accumulates = is_turned or exit.out.view.shape[:-2] != self.batch
+    def _add_exit(self, exit: Product) -> View:
+        """Add one band's share of an exit to the body, and return the view that it writes."""
+        scores = self._band_of(exit.x.view.buffer)
+        y = self._input_matrix(exit.y.view)
+        out = self._current_matrix(exit.out.view)
+        is_transposed = exit.x.view != self.attention.scores[exit.x.view.buffer].view
+        if is_transposed:  # out += band' @ y[band]
+            scores = scores.mT
+            y = y.narrowed(0, FIRST_ROW, ROWS)
+            out = out.narrowed(0, 0, self.columns)
+        else:  # out[band] = band @ y
+            y = y.narrowed(0, 0, self.columns)
+            out = out.narrowed(0, FIRST_ROW, ROWS)
+        accumulates = is_transposed or exit.out.view.shape[:-2] != self.batch
         if accumulates:
             zeros = Constant(exit.out.view.shape, exit.dtype, [], 0)
             self.prologue.append(Store(zeros.shape, exit.dtype, [zeros], exit.out.view, source=exit.source))
             self.inputs.append(exit.out.view)
-        if is_turned:
-            scores = scores.mT
-            y = y.narrowed(0, FIRST_ROW, ROWS)
-            out = out.narrowed(0, 0, self.columns)
-        else:
-            y = y.narrowed(0, 0, self.columns)
-            out = out.narrowed(0, FIRST_ROW, ROWS)
-        self._multiply(exit, scores, y, out, accumulates=accumulates)
+        self._add_product(exit, scores, y, out, accumulates=accumulates)
         return out
 
-    def _band(self, scores: Buffer) -> View:
-        if scores not in self.bands:
-            band = self.bands[scores] = View.new((ROWS, self.columns), scores.dtype)
-            _, writer = self.region.scores[scores]
-            if isinstance(writer, Product):
-                x = self._input(writer.x.view)
-                y = self._input(writer.y.view)
-                self._multiply(writer, x.narrowed(0, FIRST_ROW, ROWS), y.narrowed(1, 0, self.columns), band)
-            else:
-                value = self._copy(writer.operands[0])
-                self.body.append(Store(band.shape, value.dtype, [value], band, source=writer.source))
-        return self.bands[scores]
+    def _band_of(self, scores: Buffer) -> View:
+        """The current band of some scores. The first call adds to the body what computes it."""
+        if scores in self.bands:
+            return self.bands[scores]
+        band = View.new((ROWS, self.columns), scores.dtype)
+        self.bands[scores] = band
+        writer = self.attention.scores[scores].writer
+        if isinstance(writer, Product):
+            x = self._input_matrix(writer.x.view).narrowed(0, FIRST_ROW, ROWS)
+            y = self._input_matrix(writer.y.view).narrowed(1, 0, self.columns)
+            self._add_product(writer, x, y, band)
+        else:
+            value = self._in_band(writer.operands[0])
+            self.body.append(Store(band.shape, value.dtype, [value], band, source=writer.source))
+        return band
 
-    def _copy(self, node: Node) -> Node:
+    def _add_product(self, original: Node, x: View, y: View, out: View, *, accumulates: bool = False) -> None:
+        operands = Operand.of(x), Operand.of(y), Operand.of(out)
+        self.body.append(Product(out.shape, original.dtype, [], *operands, accumulates, source=original.source))
+
+    def _in_band(self, node: Node) -> Node:
+        """The node of the body that gives the current band of a value."""
         if node not in self.copies:
-            self.copies[node] = self._new_copy(node)
+            self.copies[node] = self._copy(node)
         return self.copies[node]
 
-    def _new_copy(self, node: Node) -> Node:
-        has_rows, has_columns = (size != 1 for size in (1, 1, *node.shape)[-2:])
-        shape = ROWS if has_rows else 1, self.columns if has_columns else 1
+    def _copy(self, node: Node) -> Node:
+        rows, columns = (1, 1, *node.shape)[-2:]
+        shape = _unless_one(rows, ROWS), _unless_one(columns, self.columns)
         if isinstance(node, Constant):
             return replace(node, shape=shape)
-        if isinstance(node, Load) and node.view.buffer in self.region.scores:
-            return Load.of(self._band(node.view.buffer))
+        if isinstance(node, Load) and node.view.buffer in self.attention.scores:
+            return Load.of(self._band_of(node.view.buffer))
         # A mask that is computed from positions is computed again in each band, and so needs no memory either.
-        if node in self.region.members or (isinstance(node, Compute) and has_rows and has_columns):
-            self.body.append(copy := replace(node, shape=shape, operands=list(map(self._copy, node.operands))))
+        is_computed_matrix = isinstance(node, Compute) and rows != 1 and columns != 1
+        if node in self.attention.members or is_computed_matrix:
+            copy = replace(node, shape=shape, operands=[self._in_band(operand) for operand in node.operands])
+            self.body.append(copy)
             return copy
-        if not isinstance(node, Load):
-            self.prologue.append(
-                store := Store(node.shape, node.dtype, [node], View.new(node.shape, node.dtype), source=node.source)
-            )
-            node = Load.of(store.view)
-        whole = self.region.shape[-2] if has_rows else 1, self.region.shape[-1] if has_columns else 1
-        matrix = self._input(node.view, whole).narrowed(0, FIRST_ROW if has_rows else 0, shape[0])
-        return Load.of(matrix.narrowed(1, 0, shape[1]))
+        all_rows, all_columns = self.attention.shape[-2:]
+        matrix = self._input_matrix(
+            self._in_memory(node), (_unless_one(rows, all_rows), _unless_one(columns, all_columns))
+        )
+        if rows != 1:
+            matrix = matrix.narrowed(0, FIRST_ROW, ROWS)
+        if columns != 1:
+            matrix = matrix.narrowed(1, 0, self.columns)
+        return Load.of(matrix)
+
+    def _in_memory(self, node: Node) -> View:
+        """Where a value from outside the attention lies. One that is computed is stored before the loop."""
+        if isinstance(node, Load):
+            return node.view
+        view = View.new(node.shape, node.dtype)
+        self.prologue.append(Store(node.shape, node.dtype, [node], view, source=node.source))
+        return view
+
+    def _input_matrix(self, view: View, shape: Shape | None = None) -> View:
+        """The current matrix of a batch that the loop reads."""
+        self.inputs.append(view)
+        return self._current_matrix(view, shape)
+
+    def _current_matrix(self, view: View, shape: Shape | None = None) -> View:
+        """One matrix of a batch, broadcast to `shape` if that is given, in a buffer that moves with the loop."""
+        view = view.broadcast(self.batch + (shape or view.shape[-2:]))
+        places = View(view.buffer, self.batch, view.strides[:-2])
+        if places not in self.moving:
+            self.moving[places] = replace(view.buffer, fill=None, contents=None)
+        return View(self.moving[places], view.shape[-2:], view.strides[-2:], view.offset)
+
+
+def _unless_one(size: Dim, other: Dim) -> Dim:
+    """`other`, unless `size` is an axis that broadcasts."""
+    return 1 if size == 1 else other

@@ -1,10 +1,11 @@
 """Holds every recorded case, in five stages, against Paddle's values. README.md describes the cases."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import pytest
 from compare import listed
+from native_support import natively
 from recorded import Case
 from support import op_names
 
@@ -65,7 +66,7 @@ def split(case):
 def native(case):
     fast = pdx.compile(case.lowered)
     assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)
-    return fast
+    return partial(natively, fast)
 
 
 @lru_cache(maxsize=1)  # the stages of a case follow one another

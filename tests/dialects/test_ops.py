@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from case import all_cases, case_names, cotangents, floating, run
 from compare import assert_close
+from native_support import natively
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects import pd
@@ -191,6 +192,7 @@ def test_native(row):
     assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)
     for (sizes, *_, arguments), results in zip(programs.samples, programs.expected, strict=True):
         assert_same(run(fast, *arguments), results, sizes)
+    assert fast.fallbacks == 0
 
 
 @pytest.mark.slow
@@ -201,7 +203,8 @@ def test_native_in_a_narrower_dtype(row):
     programs = Programs(row.case, dtype=dtype)
     arguments = row.case.arrays(dtype=dtype)
     arguments += cotangents(run(programs.forward, *arguments)) if programs.differentiable else []
-    actual, expected = run(pdx.compile(programs.low), *arguments), run(programs.low, *arguments)
+    actual = natively(pdx.compile(programs.low), *arguments)
+    expected = run(programs.low, *arguments)
     assert_close(actual, expected, 0, 16 * EPSILON[dtype], least_scale=1, what=dtype)
 
 

@@ -10,6 +10,7 @@ from compare import assert_close
 
 import xdsl_paddle as pdx
 from xdsl_paddle.native import cpu
+from xdsl_paddle.native.cpu import arm64, x86
 
 
 def assert_same(actual, expected, tolerance=1e-9):
@@ -35,7 +36,7 @@ def assert_all_as_interpreted(program, calls, **options):
 def natively(fast, *arrays):
     """The results, which the interpreter has not been asked for."""
     results = run(fast, *arrays)
-    assert "_executable" not in vars(fast)
+    assert fast.fallbacks == 0
     return results
 
 
@@ -59,7 +60,18 @@ def plan_of(fast, *arrays):
     return fast._native._planners[0](tuple(fast.checker(arrays, fast.parameters)[1].items()))
 
 
-def use_cpu(monkeypatch, *, wide):
-    """The vectors and tiles of AVX-512, or of AVX2. Where the CPU has narrower ones, LLVM splits them."""
-    other = cpu.host()._replace(is_wide=wide)
+FAMILIES = {
+    "sse": x86.describe("", ""),
+    "avx2": x86.describe("", "+avx"),
+    "avx512": x86.describe("", "+avx512f"),
+    "neon": arm64.describe("", ""),
+}
+
+
+def use_cpu(monkeypatch, family):
+    """The vectors, tiles and blocks of a family, in this CPU's instructions. LLVM splits a vector that is too wide."""
+    host = cpu.host()
+    own = {field: getattr(host, field) for field in ("name", "features", "converts_float16", "spin_hint")}
+    other = FAMILIES[family]._replace(**own)
     monkeypatch.setattr(cpu, "host", lambda: other)
+    return other

@@ -34,7 +34,7 @@ SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 @pytest.mark.parametrize("seed", seeds(30, quick=3))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
-    use_cpu(monkeypatch, wide=seed % 2 == 1)
+    use_cpu(monkeypatch, ("avx2", "avx512", "neon", "sse")[seed % 4])
     random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
     low = lowered(random.program)
     fast, forward, backward = (pdx.compile(each, threads=1 + seed % 3) for each in (low, *pdx.split(low)))
@@ -98,6 +98,19 @@ def test_a_bad_index_is_named(function, columns, index):
     fast = pdx.compile(traced(function, [None, None], INDICES))
     with pytest.raises(pdx.Error, match=f"index {index} is out of range for an axis of size {columns}|is negative"):
         fast(np.ones((2, columns)), np.array([[0, 0], [index, 0]]))
+    assert fast.fallbacks == 1
+
+
+def test_an_empty_gather_needs_no_interpreter():
+    fast = pdx.compile(traced(lambda x, i: ops.index_select(x, i, 1), [None, 4], pdx.InputSpec([None], "int64")))
+    assert fast(np.ones((0, 4)), np.array([1, -2])).shape == (0, 2) and fast.fallbacks == 0
+
+
+def test_a_slice_that_is_empty_at_a_typical_size():
+    def squash_tail(x):
+        return ops.set_value_with_tensor(x, ops.tanh(x[-3:100]), [-3], [100], [1], [0])
+
+    assert_all_as_interpreted(pdx.vjp(traced(squash_tail, ["n"])), [random_arrays((n,), (n,)) for n in (5, 2, 0, 101)])
 
 
 def test_an_absurd_allocation_is_an_error():
@@ -345,5 +358,5 @@ def test_a_library_op_runs_on_numpy_between_kernels():
 def test_the_parts_of_the_back_end_import_one_way():
     parts = ["graph", "schedule", "codegen", "kernels", "runtime"]
     for place, part in enumerate(parts):
-        for path in (ROOT / "native" / part).glob("*.py"):
-            assert set(re.findall(r"from \.\.(\w+)", path.read_text())).isdisjoint(parts[place:]), path
+        for path in (ROOT / "native" / part).rglob("*.py"):
+            assert set(re.findall(r"from \.{2,}(\w+)", path.read_text())).isdisjoint(parts[place:]), path

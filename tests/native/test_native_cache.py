@@ -36,7 +36,7 @@ def test_a_second_compilation_comes_from_a_private_file(folder, compilations):
 def test_the_key_holds_the_program_and_the_cpu(folder, compilations, monkeypatch):
     pdx.compile(PROGRAM)
     assert pdx.compile(traced(lambda x: ops.relu(x - 3).sum(1), [None, None]))(X).tolist() == [0, 3]
-    other = cpu.host()._replace(is_wide=not cpu.host().is_wide)
+    other = cpu.host()._replace(l2_bytes=cpu.host().l2_bytes * 2)
     monkeypatch.setattr(cpu, "host", lambda: other)
     assert pdx.compile(PROGRAM)(X).tolist() == [0, 6] and len(compilations) == 3
 
@@ -68,11 +68,13 @@ def test_the_oldest_entries_make_room(folder, monkeypatch):
     assert len(list(folder.iterdir())) == 1 and not old.exists()
 
 
-@pytest.mark.parametrize("why", ["turned off", "others may write there", "it is a file"])
+@pytest.mark.parametrize("why", ["turned off", "others may write there", "it is a file", "owners are not known"])
 def test_it_compiles_without_the_cache(folder, monkeypatch, why):
     if why == "turned off":
         monkeypatch.setenv(cache.VARIABLE, "OFF")
         assert cache.folder() is None
+    elif why == "owners are not known":
+        monkeypatch.delattr("os.getuid")
     elif why == "it is a file":
         folder.touch()
     else:

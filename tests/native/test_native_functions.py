@@ -35,7 +35,7 @@ def cpu(request, monkeypatch):
         if platform.machine() != "x86_64":
             pytest.skip("only x86 has CPUs without FMA")
         cpus.host()  # which starts LLVM
-        monkeypatch.setattr(cpus, "host", lambda: cpus.Cpu("x86-64-v2", ""))
+        monkeypatch.setattr(cpus, "host", lambda: cpus.x86.describe("x86-64-v2", ""))
 
 
 def compiled(function, dtype, *shapes):

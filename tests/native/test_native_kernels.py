@@ -3,30 +3,29 @@
 import numpy as np
 import pytest
 from case import run
-from compare import assert_close
-from native_support import assert_all_as_interpreted, assert_same, fenced, natively, plan_of, stages, use_cpu
+from native_support import assert_all_as_interpreted, assert_same, natively, plan_of, stages, use_cpu
 from support import lowered, random_arrays, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.native.kernels import products, winograd
+from xdsl_paddle.native.kernels.matmul import blocking
 from xdsl_paddle.native.runtime import control
 
 INDEX = pdx.InputSpec([None], "int64")
 SETTINGS = [
-    pytest.param((False, "float32", 1), id="narrow"),
-    pytest.param((True, "float32", 3), id="wide, in threads", marks=pytest.mark.slow),
-    pytest.param((False, "float64", 2), id="float64, in threads", marks=pytest.mark.slow),
+    pytest.param(("avx2", "float32", 1), id="avx2"),
+    pytest.param(("avx512", "float32", 3), id="avx512, in threads", marks=pytest.mark.slow),
+    pytest.param(("neon", "float64", 2), id="neon, float64, in threads", marks=pytest.mark.slow),
 ]
 
 
 @pytest.fixture(params=SETTINGS)
 def check(request, monkeypatch, eager_threads):
     """Holds a function and its gradient against the interpreter, at each list of shapes. Blocks are made small."""
-    wide, dtype, threads = request.param
-    use_cpu(monkeypatch, wide=wide)
-    monkeypatch.setattr(products, "MAX_DEPTH_BYTES", 256)
-    monkeypatch.setattr(products, "Y_BLOCK", 2**11)
+    family, dtype, threads = request.param
+    use_cpu(monkeypatch, family)
+    monkeypatch.setattr(blocking, "L1_SHARE", 1 / 128)
+    monkeypatch.setattr(blocking, "L2_SHARE", 1 / 32)
     monkeypatch.setattr(control, "BAND_BYTES", 1)
 
     def check(function, specs, shape_lists):
@@ -242,25 +241,3 @@ def test_a_float64_is_rounded_to_a_half_once():
         np.testing.assert_array_equal(
             pdx.compile(traced(lambda x: x.astype("float16"), [None]))(x), x.astype("float16")
         )
-
-
-@pytest.mark.parametrize("wide", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("paddings", [[1, 1], pytest.param([0, 1, 2, 0], marks=pytest.mark.slow)])
-def test_winograd_is_close_to_a_convolution_in_float64(wide, paddings, monkeypatch, eager_threads):
-    use_cpu(monkeypatch, wide=wide)
-    monkeypatch.setattr(winograd._Plan, "pays", lambda plan: plan.images > 0)
-    monkeypatch.setattr(winograd, "CACHED_BYTES", 0)
-    monkeypatch.setattr(winograd, "MIN_TILES", 12)
-    specs = [None, 19, None, None], [24, 19, 3, 3]
-    single, double = (
-        lowered(traced(lambda x, w: ops.conv2d(x, w, paddings=paddings), *specs, dtype=dtype))
-        for dtype in ("float32", "float64")
-    )
-    fast, rng = pdx.compile(single, threads=3), np.random.default_rng(0)
-    for place, (n, h, w) in enumerate([*IMAGES, (1, 2, 1), (2, 4, 16), (1, 13, 5)]):
-        out = n, 24, h - 2 + sum(paddings[:2]), w - 2 + sum(paddings[-2:])
-        arrays = [rng.standard_normal(shape, "float32") for shape in ((n, 19, h, w), specs[1], out)]
-        expected = [x.astype("float32") for x in double(*(x.astype("float64") for x in arrays))]
-        actual = natively(fast, *(fenced(x, place % 2 == 0) for x in arrays))
-        assert_close(actual, expected, 0, 4e-6, least_scale=1)
-    assert len(plan_of(fast, *arrays).planned.steps) >= 12  # four launches for each of three products

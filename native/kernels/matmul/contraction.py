@@ -1,33 +1,41 @@
 """The code of a contraction: `out[b, i, j] = sum(x[b, i, k] * y[b, k, j])`, where each index is any number of loops.
 
 The blocking is that of Goto and van de Geijn, with the roles of the operands exchanged. A block of `y` is packed into
-panels that stay in the second-level cache. Six rows of `x` stay in the first, and meet each panel in turn. The
-micro-kernel holds a tile of six rows by one panel in registers.
+panels that stay in the second-level cache. A few rows of `x` stay in the first, and meet each panel in turn. The
+micro-kernel holds a tile of those rows by one panel in registers.
 """
 
+from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from ...dialects.core.dtypes import FLOATS, INT64, DType
-from ..codegen.floats import multiply_add
-from ..codegen.function import Function, KernelFunction, Pointer
-from ..codegen.memory import Variable
-from ..codegen.values import Value, larger, select, smaller
-from ..cpu import Cpu
-from .packing import SPELLING_WORDS, OffsetTable, Packer, stage_elements, write_spell
+from ....dialects.core.dtypes import FLOATS, INT64, DType
+from ...codegen.floats import multiply_add
+from ...codegen.function import FunctionBuilder, KernelBuilder, Pointer
+from ...codegen.memory import Variable
+from ...codegen.values import Value, larger, select, smaller
+from ...cpu import Cpu
+from ..launch import Routine
+from .packing import OFFSET_TABLE_WORDS, Image, OffsetTable, Packer, staging_elements, write_fill_offsets
 
 T = TypeVar("T")
-TILE_ROWS = 6
 UNROLLED = 4
 TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
 CROWDED_PITCH = 1024  # bytes; rows that are a multiple of it apart compete for the same sets of a cache
 MIN_COLUMNS_TO_PACK = 256  # columns
-AXES = 9  # the batch and the two axes of the matrices, for x, y and out
-IMAGE_WORDS = 5
-PACK, PACK_ONLY, PACKED = range(3)  # what is to be done about y
+OFFSET_TABLES = 7  # at the start of the scratch: one for the batch, and two each for x, y and out
+OFFSET_TABLES_BYTES = OFFSET_TABLES * OFFSET_TABLE_WORDS * INT64.itemsize
+
+
+class Mode(IntEnum):
+    """What a launch does about y."""
+
+    PACK = 0  # packs each block in the scratch, and multiplies
+    PACK_ONLY = 1  # packs all of it in the fourth operand
+    PACKED = 2  # multiplies by what is there
 
 
 class Table(NamedTuple, Generic[T]):
-    """After these come the images of x and y, the place of each axis in the table, and the axes."""
+    """After these come an `Image` for x and one for y, the `Axes`, and the loops of each axis."""
 
     first_matrix: T
     end_matrix: T
@@ -45,103 +53,122 @@ class Table(NamedTuple, Generic[T]):
     mode: T
 
 
+class Axes(NamedTuple, Generic[T]):
+    """Where the loops of each axis are in the table."""
+
+    x_batch: T
+    x_rows: T
+    x_depth: T
+    y_batch: T
+    y_depth: T
+    y_columns: T
+    out_batch: T
+    out_rows: T
+    out_columns: T
+
+
 class Tiling(NamedTuple):
+    """The shape of the tile of results that the micro-kernel holds in registers."""
+
+    rows: int
+    vectors: int  # in a row
     lanes: int
-    vectors: int  # in a row of a tile
 
     @staticmethod
     def of(cpu: Cpu, dtype: DType) -> "Tiling":
-        return Tiling(cpu.lanes * 4 // dtype.itemsize, cpu.registers // 8)
+        return Tiling(cpu.tile_rows, cpu.tile_vectors, cpu.lanes_of(dtype))
 
     @property
     def panel(self) -> int:
+        """How many columns a tile has."""
         return self.lanes * self.vectors
 
 
 def fixed_scratch(tiling: Tiling, dtype: DType) -> int:
-    """The bytes before the packed blocks."""
-    return 7 * SPELLING_WORDS * 8 + stage_elements(tiling.panel) * dtype.itemsize
+    """The bytes of the scratch that come before the packed blocks."""
+    return OFFSET_TABLES_BYTES + staging_elements(tiling.panel) * dtype.itemsize
+
+
+def contraction(dtype: DType) -> Routine:
+    return Routine(write_contraction, (dtype,))
 
 
 def write_contraction(cpu: Cpu, dtype: DType) -> str:
+    """The loops over blocks: matrices, rows, depth and columns, from the outside in."""
     tiling = Tiling.of(cpu, dtype)
-    f = KernelFunction([dtype] * 4)
-    x, y, out, kept = f.operands
-    table = Table(*f.entries(count := len(Table._fields)))
-    x_image = f.table.at(count)
-    y_image = f.table.at(count + IMAGE_WORDS)
-    axes = [f.table.at(f.entry(count + 2 * IMAGE_WORDS + axis)) for axis in range(AXES)]
+    f = KernelBuilder([dtype] * 4)
+    all_x, all_y, all_out, kept = f.operands
+    table, x_image, _, starts = f.records(Table, Image, Image, Axes)
+    x_image_words = f.table.at(len(Table._fields))
+    y_image_words = x_image_words.at(len(Image._fields))
+    axes = Axes._make(map(f.table.at, starts))
     matrix, x_rows, x_depth, y_depth, y_columns, out_rows, out_columns = (
-        OffsetTable(f.scratch.of(INT64).at(index * SPELLING_WORDS)) for index in range(7)
+        OffsetTable(f.scratch.of(INT64).at(index * OFFSET_TABLE_WORDS)) for index in range(OFFSET_TABLES)
     )
-    stage = f.scratch.at(7 * SPELLING_WORDS * 8).of(dtype)
-    blocks = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
-    spell = write_spell(f)
-    pack = Packer(f, dtype, tiling.lanes, tiling.panel).pack
+    staging = f.scratch.at(OFFSET_TABLES_BYTES).of(dtype)
+    y_block = f.scratch.at(fixed_scratch(tiling, dtype)).of(dtype)
+    x_block = y_block.at(table.x_start)
+    fill_offsets = write_fill_offsets(f)
+    pack = Packer(f, cpu, dtype, tiling.panel).pack
     multiply = _write_block(f, cpu, dtype)
-
     is_wide = table.end_column - table.first_column >= MIN_COLUMNS_TO_PACK
 
-    def matrix_of(operand: Pointer, axis: Pointer, index: Value) -> Pointer:
-        f.call(spell, matrix.words, axis, index, 1)
+    def matrix_of(operand: Pointer, batch: Pointer, index: Value) -> Pointer:
+        f.call(fill_offsets, matrix.words, batch, index, 1)
         return operand.at(matrix.offsets[0])
 
+    def block_of_x(x: Pointer) -> tuple[Pointer, Value]:
+        """The current block and the pitch of its rows. It is packed unless it can be read as it lies."""
+        crowds_the_cache = (x_rows.step * dtype.itemsize % CROWDED_PITCH == 0) & is_wide
+        as_it_lies = x_rows.is_regular & x_depth.is_dense & (x_image.is_padded == 0) & ~crowds_the_cache
+        with f.when(~as_it_lies & (table.mode != Mode.PACK_ONLY)):
+            f.call(pack, x_block, x, x_rows.words, x_depth.words, x_image_words, staging, table.x_pitch, tiling.panel)
+        start = _chosen(f, as_it_lies, x.at(x_rows.offsets[0] + x_depth.offsets[0]), x_block)
+        return start, select(as_it_lies, x_rows.step, table.x_pitch)
+
     with f.loop(table.first_matrix, table.end_matrix) as index:
-        x, y, out = (matrix_of(operand, axes[3 * i], index) for i, operand in enumerate((x, y, out)))
+        x = matrix_of(all_x, axes.x_batch, index)
+        y = matrix_of(all_y, axes.y_batch, index)
+        out = matrix_of(all_out, axes.out_batch, index)
         with f.loop(table.first_row, table.end_row, table.block_rows) as row:
             rows = smaller(table.end_row - row, table.block_rows)
-            f.call(spell, x_rows.words, axes[1], row, rows)
-            f.call(spell, out_rows.words, axes[7], row, rows)
+            f.call(fill_offsets, x_rows.words, axes.x_rows, row, rows)
+            f.call(fill_offsets, out_rows.words, axes.out_rows, row, rows)
             kept_offset = f.variable(0)
             with f.loop(0, larger(table.depth, 1), table.block_depth) as start:  # with no terms, zeros are stored
                 depth = smaller(table.depth - start, table.block_depth)
-                f.call(spell, x_depth.words, axes[2], start, depth)
-                f.call(spell, y_depth.words, axes[4], start, depth)
-                crowds_the_cache = (x_rows.step * dtype.itemsize % CROWDED_PITCH == 0) & is_wide
-                as_it_lies = x_rows.is_regular & x_depth.is_dense & (x_image[0] == 0) & ~crowds_the_cache
-                left = blocks.at(table.x_start)
-                with f.when(~as_it_lies & (table.mode != PACK_ONLY)):
-                    f.call(pack, left, x, x_rows.words, x_depth.words, x_image, stage, table.x_pitch, tiling.panel)
-                left = _chosen(f, as_it_lies, x.at(x_rows.offsets[0] + x_depth.offsets[0]), left)
-                pitch = select(as_it_lies, x_rows.step, table.x_pitch)
+                f.call(fill_offsets, x_depth.words, axes.x_depth, start, depth)
+                f.call(fill_offsets, y_depth.words, axes.y_depth, start, depth)
+                left, pitch = block_of_x(x)
                 panel_step = ((depth + tiling.lanes - 1) & -tiling.lanes) * tiling.panel + tiling.panel
                 adds = ((start > 0) | (table.accumulates != 0)).astype(INT64)
                 with f.loop(table.first_column, table.end_column, table.block_columns) as column:
                     columns = smaller(table.end_column - column, table.block_columns)
-                    right = _chosen(f, table.mode == PACK, blocks, kept.at(kept_offset.get()))
+                    right = _chosen(f, table.mode == Mode.PACK, y_block, kept.at(kept_offset.get()))
                     kept_offset.set(kept_offset.get() + (columns + tiling.panel - 1) / tiling.panel * panel_step)
-                    with f.when(table.mode != PACKED):
-                        f.call(spell, y_columns.words, axes[5], column, columns)
-                        f.call(pack, right, y, y_depth.words, y_columns.words, y_image, stage, tiling.panel, panel_step)
-                    with f.when(table.mode != PACK_ONLY):
-                        f.call(spell, out_columns.words, axes[8], column, columns)
-                        f.call(
-                            multiply,
-                            left,
-                            right,
-                            out,
-                            out_rows.words,
-                            out_columns.words,
-                            pitch,
-                            panel_step,
-                            depth,
-                            adds,
-                        )
+                    with f.when(table.mode != Mode.PACKED):
+                        f.call(fill_offsets, y_columns.words, axes.y_columns, column, columns)
+                        offsets = y_depth.words, y_columns.words
+                        f.call(pack, right, y, *offsets, y_image_words, staging, tiling.panel, panel_step)
+                    with f.when(table.mode != Mode.PACK_ONLY):
+                        f.call(fill_offsets, out_columns.words, axes.out_columns, column, columns)
+                        offsets = out_rows.words, out_columns.words
+                        f.call(multiply, left, right, out, *offsets, pitch, panel_step, depth, adds)
     return f.source()
 
 
-def _chosen(f: Function, condition: Value, a: Pointer, b: Pointer) -> Pointer:
+def _chosen(f: FunctionBuilder, condition: Value, a: Pointer, b: Pointer) -> Pointer:
     return Pointer(f.builder, f.builder.select(condition.raw, a.raw, b.raw), a.dtype)
 
 
-def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
+def _write_block(parent: FunctionBuilder, cpu: Cpu, dtype: DType) -> FunctionBuilder:
     """Every tile of a block. One whose columns are not whole dense vectors in `out` goes by way of the stack."""
     tiling = Tiling.of(cpu, dtype)
     lanes = tiling.lanes
     panel = tiling.panel
     tiles = [
-        _write_tile(parent, dtype, tiling, height, width)
-        for height in range(1, TILE_ROWS + 1)
+        _write_tile(parent, cpu, dtype, height, width)
+        for height in range(1, tiling.rows + 1)
         for width in range(1, tiling.vectors + 1)
     ]
     scatter = _write_scatter(parent, cpu, dtype)
@@ -151,13 +178,13 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     rows = OffsetTable(row_words)
     columns = OffsetTable(column_words)
     addresses = f.local(INT64, len(tiles))
-    spare = f.local(dtype, TILE_ROWS * panel)
+    spare = f.local(dtype, tiling.rows * panel)
     spare_rows = f.local(INT64, 8)
     for index, tile in enumerate(tiles):
         addresses[index] = f.address(tile.raw)
     spare_rows.vector(0, 8).store(f.number(range(0, 8 * panel, panel)))
-    with f.loop(0, rows.count, TILE_ROWS) as row:
-        height = smaller(rows.count - row, TILE_ROWS)
+    with f.loop(0, rows.count, tiling.rows) as row:
+        height = smaller(rows.count - row, tiling.rows)
         left = x.at(row * pitch)
         offsets = rows.offsets.at(row)
         with f.loop(0, columns.count, panel) as column:
@@ -166,8 +193,8 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
             tile = addresses[(height - 1) * tiling.vectors + (width - 1) / lanes]
             right = y.at(column / panel * panel_step)
             dense = f.variable(columns.is_dense)
-            # Each of the first six tiles fetches one of the next six rows of x.
-            later_row = left.at((TILE_ROWS + smaller(column / panel, TILE_ROWS - 1)) * pitch)
+            # Each of the first few tiles fetches one of the rows of x that come next.
+            later_row = left.at((tiling.rows + smaller(column / panel, tiling.rows - 1)) * pitch)
             with f.when(~dense.get()):
                 astray = places.vector(0, panel).load() != f.number(range(panel)) + places[0]
                 dense.set(~(astray & f.first_lanes(width, panel)).any())
@@ -184,7 +211,7 @@ def _write_block(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     return f.finish()
 
 
-def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
+def _write_scatter(parent: FunctionBuilder, cpu: Cpu, dtype: DType) -> FunctionBuilder:
     """Moves one vector of each row of a tile to its place: whole, or a run of lanes at a time, or lane by lane."""
     f = parent.helper("scatter", [dtype, dtype, INT64, INT64], 4)
     tiling = Tiling.of(cpu, dtype)
@@ -216,15 +243,16 @@ def _write_scatter(parent: Function, cpu: Cpu, dtype: DType) -> Function:
     return f.finish()
 
 
-def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, width: int) -> Function:
+def _write_tile(parent: FunctionBuilder, cpu: Cpu, dtype: DType, height: int, width: int) -> FunctionBuilder:
     """The micro-kernel. At each step, one number of each row multiplies `width` vectors of the panel."""
     f = parent.helper(f"tile{height}x{width}", [dtype, dtype, dtype, INT64, dtype], 3)
+    tiling = Tiling.of(cpu, dtype)
     lanes = tiling.lanes
     x, y, out, offsets, later_row = f.pointers
     pitch, depth, adds = f.numbers
     targets = [out.at(offsets[row]) for row in range(height)]
     for target in targets:
-        for line in range(0, tiling.panel, 64 // dtype.itemsize):
+        for line in range(0, tiling.panel, cpu.per_line(dtype)):
             target.at(line).prefetch()
             target.at(line + TILES_AHEAD * tiling.panel).prefetch()
     totals = [[Variable(f.number(0, dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
@@ -235,12 +263,14 @@ def _write_tile(parent: Function, dtype: DType, tiling: Tiling, height: int, wid
         for row, row_totals in zip(rows, totals, strict=True):
             factor = row[k].spread(lanes)
             for vector, total in zip(vectors, row_totals, strict=True):
-                total.set(
-                    multiply_add(factor, vector, total.get()) if dtype in FLOATS else factor * vector + total.get()
-                )
+                if dtype in FLOATS:
+                    total.set(multiply_add(factor, vector, total.get()))
+                else:
+                    total.set(factor * vector + total.get())
 
-    whole = depth & -UNROLLED if height == TILE_ROWS else 0
-    if height == TILE_ROWS:
+    whole = 0
+    if height == tiling.rows:  # the others are at an edge, and are not worth unrolling
+        whole = depth & -UNROLLED
         with f.loop(0, whole, UNROLLED) as k:
             later_row.at(k).prefetch(level=2)
             for more in range(UNROLLED):

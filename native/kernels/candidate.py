@@ -1,0 +1,43 @@
+"""What every kind of kernel provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Generic, NamedTuple, TypeVar
+
+from ..cpu import Cpu
+from ..graph.nodes import Node
+from ..graph.views import Buffer
+from .launch import Launch, LaunchContext, Routine
+
+N = TypeVar("N", bound=Node)
+
+
+class LoopLaunches(NamedTuple):
+    """The launches of a stage that is in the body of a loop."""
+
+    before_loop: list[Launch]
+    each_trip: list[Launch]
+
+
+class Candidate(ABC, Generic[N]):
+    """One way to run stages of the class `N`. Candidates differ in speed and in rounding, and in nothing else."""
+
+    def applies(self, stage: N, cpu: Cpu) -> bool:
+        """Whether it can run this stage, at every size. This is asked when a program compiles."""
+        return True
+
+    @abstractmethod
+    def cost(self, stage: N, context: LaunchContext) -> int:
+        """Roughly how many cycles it takes on one thread, at the sizes of one call."""
+
+    @abstractmethod
+    def routines(self, stage: N) -> list[Routine]:
+        """All the shared code that it may launch. That is compiled with the program, so a new size compiles nothing."""
+
+    @abstractmethod
+    def launches(self, stage: N, context: LaunchContext) -> list[Launch]:
+        """The calls of that code which compute the stage, in order."""
+
+    def launches_in_loop(self, stage: N, context: LaunchContext, fixed: Collection[Buffer]) -> LoopLaunches:
+        """The same in a loop that does not change the `fixed` buffers, so that work on them can be done once."""
+        return LoopLaunches([], self.launches(stage, context))
