@@ -1,6 +1,6 @@
 """A program that is called in a trace. Its ops are replayed there, and its weights and updates become the trace's."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,13 +11,14 @@ from xdsl.ir import SSAValue
 from ..dialects import pd
 from ..dialects.core.dtypes import Array
 from ..dialects.core.handler import current
-from ..dialects.core.params import lift
+from ..dialects.core.params import SEED, Seed, lift
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, printable
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
 from ..lowering.transforms.calls import call_function
 from ..lowering.transforms.derivatives import expanding_inside_ops
+from .weights import Schedule, Weights
 
 _TRACE: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 
@@ -30,6 +31,7 @@ class Trace:
     arrays: dict[str, Array] = field(default_factory=dict[str, Array])
     updates: dict[str, Tensor] = field(default_factory=dict[str, Tensor])
     weights: dict[str, tuple[Argument, Tensor]] = field(default_factory=dict[str, tuple[Argument, Tensor]])
+    schedule: Schedule | None = None
 
     @contextmanager
     def active(self) -> Generator[None]:
@@ -63,7 +65,7 @@ class Trace:
 
 
 def call_in_trace(
-    func: FuncOp, signature: Signature, arguments: Sequence[object], arrays: Mapping[str, Array]
+    func: FuncOp, signature: Signature, arguments: Sequence[object], weights: Weights, seed: Seed | None
 ) -> list[Tensor]:
     """The program's results, less the updates."""
     if len(arguments) != len(signature.inputs):
@@ -74,9 +76,11 @@ def call_in_trace(
     if signature.weights:
         if trace is None or current().facts.is_inside_op:
             raise Error("a program with weights can be called in a traced function, but not in an op or a rule")
+        arrays = weights.current()
+        trace.schedule = trace.schedule or weights.schedule
         inputs += [trace.weight(weight, arrays.get(weight.name)) for weight in signature.weights]
     with expanding_inside_ops():
-        results = call_function(func, inputs)
+        results = call_function(func, inputs, None if seed is None else SEED.coerce(seed, None))
     for position, name in signature.updates.items():
         assert trace is not None
         trace.update(name, results[position])

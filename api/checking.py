@@ -76,9 +76,9 @@ def check(
             shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
             reference = Runner("program", program.module, shared)
             return search(reference, Runner("against", against.module, shared | against.parameters))
-        program._need_weights()
+        program.need_weights()
         return _against_function(program, Runner("program", program.module, program.parameters), against, search)
-    program._need_weights()
+    program.need_weights()
     use = RuleUse(rule_list(rules))
     program = with_gradients(program, wrt, use.rules)
     target = as_target(target)

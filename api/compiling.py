@@ -1,23 +1,25 @@
 """`compile`."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import pd
 from ..dialects.core.dtypes import Array
+from ..dialects.core.params import Seed
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
 from ..interp.arguments import ArgumentChecker
+from ..lowering.transforms.seeds import draws_numbers
 from ..native.graph.steps import NeedsInterpreter
-from .program import Program
+from .program import Program, chosen_seed
 from .transforms import in_primitives, no_garbage_collection
 
 if TYPE_CHECKING:
@@ -39,7 +41,8 @@ class CompiledProgram(Program):
         self._source = in_primitives(program) if has_own_ops else program
         self.weights = program.weights
         self._threads = threads
-        self.fallbacks = 0  # the calls that were handed to the interpreter, which are those with invalid input
+        self._draws = draws_numbers(self._source.module)
+        self._fallbacks = 0
         host = cpu.host()
 
         def build() -> tuple[Signature, compiler.Compilation]:
@@ -63,6 +66,12 @@ class CompiledProgram(Program):
         return CompiledProgram, (Program(self.module).with_weights(self.weights), self._threads)
 
     @property
+    def fallbacks(self) -> int:
+        """How many calls were handed to the interpreter, which are those with invalid input."""
+        variants = cast(Iterable[CompiledProgram], self._by_absent_cotangents.values())
+        return self._fallbacks + sum(variant.fallbacks for variant in variants)
+
+    @property
     def kernels(self) -> str:
         """A listing of the fused kernels, matrix products and NumPy calls, in the order in which they run."""
         from ..native.runtime.listing import listing
@@ -79,16 +88,16 @@ class CompiledProgram(Program):
         """The names of the primitives that call their NumPy kernel somewhere in this program."""
         return self._compilation.numpy_ops
 
-    def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
+    def __call__(self, /, *args: object, seed: Seed | None = None, **named: object) -> Any:
         """Arrays that are laid out as those of an earlier call were need no checks, and go straight to its plan."""
-        parameters = self.weights.arrays
-        if named or type(seed) is not int or len(parameters) != len(self._weight_order):
+        parameters = self.weights.current()
+        if named or not (seed is None or type(seed) is int) or len(parameters) != len(self._weight_order):
             return super().__call__(*args, seed=seed, **named)
         arrays: list[Any] = [*args, *map(parameters.get, self._weight_order)]
         layouts = tuple([(x.shape, x.strides, x.dtype) if type(x) is np.ndarray else None for x in arrays])
         if run := self._shortcuts.get(layouts):
             try:
-                results = run([*arrays, _as_word(seed)])
+                results = run([*arrays, _as_word(chosen_seed(seed) if self._draws else 0)])
                 if len(results) == 1:
                     return results[0]
                 return tuple(results)
@@ -109,7 +118,7 @@ class CompiledProgram(Program):
                 self._shortcuts[layouts] = self._native.at_sizes(sizes)
 
     @entry_point
-    def profile(self, /, *args: object, seed: int = 0, **named: object) -> "Profile":
+    def profile(self, /, *args: object, seed: int | None = None, **named: object) -> "Profile":
         """The time and the memory of each kernel, in a call with these arguments. An untimed call comes first."""
         from ..native.runtime.profile import Stopwatch
 
@@ -117,14 +126,17 @@ class CompiledProgram(Program):
         arrays, sizes = self.checker(self.checker.in_order(args, named), self.parameters)
         stopwatch = Stopwatch()
         with suppress(NeedsInterpreter):
-            self._native([*arrays, _as_word(seed)], sizes, stopwatch)
+            self._native([*arrays, _as_word(chosen_seed(seed))], sizes, stopwatch)
         return stopwatch.profile()
+
+    def _run_alike(self, module: ModuleOp) -> Program:
+        return CompiledProgram(Program(module), self._threads)
 
     def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         try:
             return self._native([*arrays, _as_word(seed)], sizes)
         except NeedsInterpreter:
-            self.fallbacks += 1
+            self._fallbacks += 1
         return super().run(arrays, sizes, seed)  # which fails too, and says where and why
 
 

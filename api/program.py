@@ -1,11 +1,12 @@
 """A module with its weights, callable on NumPy arrays."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex, cast
 from warnings import warn
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +15,8 @@ from ..dialects import pd
 from ..dialects.core.dtypes import Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
+from ..dialects.core.params import Seed
+from ..dialects.core.streams import fresh_seed
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import Error, need, printable, suggest
@@ -26,6 +29,7 @@ from ..interp.arguments import ArgumentChecker, detached
 from ..interp.eager import Eager
 from ..interp.interpreter import Executable
 from ..lowering.reports.cost import Cost, cost
+from ..lowering.transforms.absent import drop_absent
 from .calling import call_in_trace
 from .weights import Weights
 
@@ -45,7 +49,7 @@ class Program:
 
     @property
     def parameters(self) -> dict[str, Array]:
-        return self.weights.arrays
+        return self.weights.current()
 
     @parameters.setter
     def parameters(self, arrays: dict[str, Array]) -> None:
@@ -85,30 +89,46 @@ class Program:
         return cost(main_function(self.module), {} if sizes is None else sizes)
 
     @entry_point
-    def __call__(self, /, *args: object, seed: int = 0, **named: object) -> Any:
-        """Run the program, on arguments by position or by name.
+    def __call__(self, /, *args: object, seed: Seed | None = None, **named: object) -> Any:
+        """Run the program, on arguments by position or by name. A cotangent may be None.
 
-        `seed` chooses the random numbers, so pass a new one for each training step. On the tensors of a trace, its
-        ops, weights and updates become part of that trace.
+        The same `seed` gives the same random numbers; with none, each call draws new ones. On the tensors of a trace,
+        its ops, weights and updates become part of that trace.
         """
-        if any(type(value) in (Tensor, Expr) for value in (*args, *named.values())):
-            need(seed == 0, "in a trace, a program draws from the seed of the traced program's call")
-            func = main_function(self.module)
-            arguments = self.checker.in_order(args, named)
-            results = call_in_trace(func, self.signature, arguments, self.parameters)
-            if len(results) == 1:
-                return results[0]
-            return tuple(results)
-        need(hasattr(seed, "__index__"), "seed must be an integer")
-        self._need_weights()
-        try:
-            arrays, sizes = self.checker(self.checker.in_order(args, named), self.parameters)
-            results = self.run(arrays, sizes, int(seed))
-        except MemoryError as error:
-            raise Error(f"out of memory: {error}".removesuffix(": ")) from None
+        arguments = self.checker.in_order(args, named)
+        program = self._without(arguments)
+        if any(type(value) in (Tensor, Expr) for value in (*arguments, seed)):
+            results = call_in_trace(main_function(program.module), self.signature, arguments, self.weights, seed)
+        else:
+            self.need_weights()
+            try:
+                arrays, sizes = self.checker(arguments, self.parameters)
+                results = program.run(arrays, sizes, chosen_seed(seed))
+            except MemoryError as error:
+                raise Error(f"out of memory: {error}".removesuffix(": ")) from None
         if len(results) == 1:
             return results[0]
         return tuple(results)
+
+    def _without(self, arguments: Sequence[object]) -> "Program":
+        """Return the program that leaves out what only absent cotangents would reach."""
+        given = zip(self.checker.inputs, arguments, strict=False)
+        absent = tuple(place for place, (each, value) in enumerate(given) if value is None and each.role == "cotangent")
+        if not absent:
+            return self
+        if absent not in self._by_absent_cotangents:
+            module = self.module.clone()
+            drop_absent(main_function(module), absent)
+            self._by_absent_cotangents[absent] = self._run_alike(module)
+        return self._by_absent_cotangents[absent]
+
+    @cached_property
+    def _by_absent_cotangents(self) -> dict[tuple[int, ...], "Program"]:
+        return {}
+
+    def _run_alike(self, module: ModuleOp) -> "Program":
+        """Return a program of another module, whose `run` uses the same back end."""
+        return Program(module)
 
     def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         return detached(self.executable(arrays, Eager(seed)), arrays, self.signature.saved)
@@ -117,7 +137,7 @@ class Program:
     def _weight_names(self) -> frozenset[str]:
         return frozenset(weight.name for weight in self.signature.weights)
 
-    def _need_weights(self) -> None:
+    def need_weights(self) -> None:
         given = self.parameters.keys()
         names = self._weight_names
         if given == names:
@@ -143,11 +163,13 @@ class Program:
             self.weights.missing_file,
             aliases={prefix + alias: prefix + name for alias, name in self.weights.aliases.items()},
         )
+        if schedule := self.weights.schedule:
+            program.weights.schedule = replace(schedule, name=prefix + schedule.name)
         return program
 
     def checked_weights(self) -> dict[str, Array]:
         """The arrays of the weights, as a call would take them."""
-        self._need_weights()
+        self.need_weights()
         weights = self.signature.weights
         arrays, _ = ArgumentChecker(Signature(weights, dtypes=self.signature.dtypes))((), self.parameters)
         return {weight.name: array for weight, array in zip(weights, arrays, strict=True)}
@@ -163,7 +185,7 @@ class Program:
         return self.with_weights(self.weights.copy())
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        return self.with_weights(deepcopy(self.weights, memo))
+        return self.with_weights(replace(self.weights, arrays=deepcopy(self.parameters, memo)))
 
     def with_weights(self, weights: Weights) -> Self:
         """Nothing else in a program ever changes, so copies share it."""
@@ -175,7 +197,8 @@ class Program:
         """A program is pickled as its text, with the user's own ops that it holds."""
         schemas = {op.SCHEMA for op in self.module.walk() if isinstance(op, PdOperation)}
         ops = {schema.forward if isinstance(schema, GradOp) else schema for schema in schemas}
-        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], self.weights)
+        weights = replace(self.weights, arrays=self.parameters, schedule=None)  # a scheduler stays in its process
+        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], weights)
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
@@ -192,6 +215,14 @@ class Program:
         inputs = ", ".join(map(str, self.signature.inputs))
         outputs = len(func.function_type.outputs)
         return f"<Program ({inputs}) -> {outputs} results, {len(func.body.ops) - 1} ops>"
+
+
+def chosen_seed(seed: object) -> int:
+    """Return the seed of a call: the one that was given, or else a fresh one."""
+    if seed is None:
+        return fresh_seed()
+    need(isinstance(seed, SupportsIndex), "seed must be an integer")
+    return operator.index(cast(SupportsIndex, seed))
 
 
 def _unpickled(text: str, ops: list[Op[object]], weights: Weights) -> Program:

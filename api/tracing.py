@@ -47,7 +47,9 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))
         tracer.finish([*map(lift, results), *gathered.updates.values()])
-    return Program(tracer.module, gathered.arrays)
+    program = Program(tracer.module, gathered.arrays)
+    program.weights.schedule = gathered.schedule
+    return program
 
 
 def _need_arity(function: Callable[..., object], count: int) -> None:

@@ -1,8 +1,10 @@
 """A program's arrays, by Paddle's names and by those of the layer that they came from."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Self
+
+import numpy as np
 
 from ..dialects.core.dtypes import Array
 
@@ -43,6 +45,15 @@ class Aliased(dict[str, Array]):
     update, setdefault = MutableMapping.update, MutableMapping.setdefault  # pyright: ignore[reportAssignmentType]
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """A weight that follows a function, as a learning rate follows its scheduler."""
+
+    name: str
+    read: Callable[[], float]
+    last: float | None = None  # what `read` gave when the weight was last set
+
+
 @dataclass
 class Weights:
     """The halves of a split share one of these, as do a program and its compiled form."""
@@ -51,12 +62,21 @@ class Weights:
     missing_file: str | None = None  # where they should have been
     known: set[str] = field(default_factory=set[str])  # the weights of the programs that these came from
     aliases: dict[str, str] = field(default_factory=dict[str, str])
+    schedule: Schedule | None = None
 
     def __post_init__(self) -> None:
         self.bind(self.arrays)
 
     def bind(self, arrays: dict[str, Array]) -> None:
         self.arrays = Aliased(arrays, self.aliases) if self.aliases else arrays
+
+    def current(self) -> dict[str, Array]:
+        """Return the arrays, with a scheduled weight brought up to date. An assigned value holds until it changes."""
+        schedule = self.schedule
+        if schedule and schedule.name in self.arrays and (value := schedule.read()) != schedule.last:
+            self.arrays[schedule.name] = np.full_like(self.arrays[schedule.name], value)
+            self.schedule = replace(schedule, last=value)
+        return self.arrays
 
     def copy(self) -> "Weights":
         """The arrays are shared, and the mapping is not."""

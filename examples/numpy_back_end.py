@@ -32,11 +32,15 @@ def matmul(x, y, transpose_x=False, transpose_y=False):
 
 
 # A parameter that is at its default is left out of the call.
+def uniform(shape, seed, dtype="float32", call_seed=0):
+    return np.random.default_rng([abs(int(seed)), int(call_seed) % 2**64]).random(tuple(shape), dtype)
+
+
 KERNELS = {
     "pd.full": lambda shape, value, dtype="float32": np.full(shape, value, dtype),
     "pd.assign_value": lambda shape, dtype, values: np.array(values, dtype).reshape(shape),
     "pd.arange": lambda start, end, dtype="int64": np.arange(np.asarray(end).item(), dtype=dtype),
-    "pd.uniform": lambda shape, seed, dtype="float32": np.random.default_rng(abs(seed)).random(tuple(shape), dtype),
+    "pd.uniform": uniform,
     "pd.shape": lambda input, dtype="int64": np.array(input.shape, dtype),
     "pd.reshape": lambda x, shape: x.reshape(shape),
     "pd.transpose": lambda x, perm: x.transpose(perm),

@@ -17,11 +17,12 @@ from ..dialects.core.schema import Call, flatten
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, printable
 from ..dialects.ir.analysis import Analysis
-from ..dialects.ir.locations import origin
+from ..dialects.ir.locations import Origin, origin
 from ..dialects.ir.replay import BlockBody
 from ..dialects.ir.signature import Argument, Signature
 from ..dialects.shapes.dims import depends_on_data, is_symbol
 from ..lowering.analysis.dataflow import downstream, needed, operands
+from ..lowering.analysis.phases import Phases
 from ..lowering.transforms.remat import saved_tensors
 
 FORWARD = "#d6e6fa"
@@ -84,7 +85,7 @@ def _attributes(call: Call) -> list[str]:
     return lines
 
 
-def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[Tensor], set[Tensor]]:
+def _passes(analysis: Analysis, origins: dict[Tensor, Origin | None]) -> tuple[set[Tensor], set[Tensor]]:
     """The values of the backward pass, and those that are saved for it."""
     signature = analysis.signature
     steps = analysis.steps
@@ -93,12 +94,12 @@ def _passes(analysis: Analysis, origins: dict[Tensor, str | None]) -> tuple[set[
     starts = analysis.with_role("cotangent")
     for call, made in steps:
         # Programs from Paddle mark no gradients, and those from `grad` have no outputs, so grad ops count too.
-        op_name = (origins[made[0]] or call.op.name).partition("#")[0]
+        op_name = (origins[made[0]] or call.op).name
         if op_name.endswith("_grad") or (outputs and made[0] not in forward):
             starts += made
     backward = downstream(steps, starts)
     if signature.gradients and backward.isdisjoint(outputs):
-        saved = set(saved_tensors(analysis))
+        saved = set(saved_tensors(analysis, Phases(analysis)))
         return backward - {tensor for _, made in needed(steps, saved) for tensor in made}, saved
     early = {tensor for call, made in steps if made[0] not in backward for tensor in (*operands(call), *made)}
     late = {tensor for call, made in steps if made[0] in backward for tensor in operands(call)}
@@ -141,7 +142,7 @@ class _Picture:
         self.names = {tensor: each.name for each, tensor in zip(self.signature.arguments, analysis.inputs, strict=True)}
         self.places = {tensor: index for index, (_, made) in enumerate(self.steps) for tensor in made}
         self.ids |= {tensor: f"{prefix}op{index}" for tensor, index in self.places.items()}
-        self.groups: dict[str | None, list[str]] = defaultdict(list)
+        self.groups: dict[Origin | None, list[str]] = defaultdict(list)
         self.edges: list[str] = []
 
     def text(self) -> str:
@@ -159,8 +160,9 @@ class _Picture:
             self.node(self.ids[made[0]], [title, *_attributes(call)], made, "box", self.origins[made[0]])
         self.add_outputs()
         lines = self.groups.pop(None, [])
-        for index, (name, nodes) in enumerate(self.groups.items()):
-            title = _quoted(str(name).partition("#")[0].removeprefix("pd."))
+        for index, (group, nodes) in enumerate(self.groups.items()):
+            assert group is not None
+            title = _quoted(group.name.removeprefix("pd."))
             header = f'subgraph cluster{self.prefix}{index} {{ label={title}; style="rounded,dashed"; color="#909090";'
             lines += [header, *(f"  {node}" for node in nodes), "}"]
         for call, made in self.steps:
@@ -206,7 +208,7 @@ class _Picture:
         self.node(id, [name], [tensor], "cds", self.origins[made[0]])
         return id
 
-    def node(self, id: str, label: list[str], values: list[Tensor], shape: str, group: str | None = None) -> None:
+    def node(self, id: str, label: list[str], values: list[Tensor], shape: str, group: Origin | None = None) -> None:
         colour = BACKWARD if values[0] in self.backward else FORWARD
         if self.saved.isdisjoint(values):
             mark = ""

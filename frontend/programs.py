@@ -12,7 +12,7 @@ from paddle.pir import Value
 
 from ..api.program import Program
 from ..api.tracing import InputSpec
-from ..api.weights import Weights
+from ..api.weights import Schedule, Weights
 from ..dialects.core.dtypes import BFLOAT16, as_dtype
 from ..dialects.errors import need
 from ..dialects.ir.signature import read_dims
@@ -97,6 +97,8 @@ def from_static(
         if variable is not None and (tensor := variable.get_tensor())._is_initialized():
             array = np.array(tensor)
             program.parameters[weight.name] = array.view(BFLOAT16) if weight.dtype == BFLOAT16 else array
+    if scheduler := getattr(static, "lr_scheduler", None):  # Paddle's executor reads it before each run
+        program.weights.schedule = Schedule(static.lr_name, scheduler.__call__)
     if missing := [weight.name for weight in program.signature.weights if weight.name not in program.parameters]:
         warn(
             f"the scope has no value for {missing[0]}; run the startup program first, or set `parameters`", stacklevel=3

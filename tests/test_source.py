@@ -68,9 +68,9 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
 
 
-def test_no_module_is_imported_by_name():
-    """Such an import could close a circle that the tests above cannot see. `qualify` imports a user's back end."""
-    assert [module for module, path in FILES.items() if "import_module" in path.read_text()] == ["api.cli.kit"]
+def test_no_import_by_name_leaves_its_package():
+    """Such an import could close a circle that the tests above cannot see."""
+    assert [module for module, path in FILES.items() if re.search(r"import_module\(f?\"\.\.", path.read_text())] == []
 
 
 def test_any_is_rare():

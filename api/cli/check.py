@@ -50,7 +50,7 @@ def check(
     program = load_model(model, **options)
     other = load_other(against, options)
     for each in (program, other or program):
-        each._need_weights()
+        each.need_weights()
     with error_prefix(f"{model} against {against}" if against else model):
         report = checking.check(program, other, wrt=wrt or None, keep=keep, target=target, budget=budget, seed=seed)
     print_verdict(report, output, as_json=as_json)

@@ -11,7 +11,7 @@ from ...dialects.errors import error_prefix, need
 from ...formats.arrays import in_call_order, read_arrays, write_arrays
 from ...interp.eager import Eager
 from .. import compiling
-from ..program import Program
+from ..program import Program, chosen_seed
 from ..progress import progress_bar
 from .common import ModelOptions, as_plain_text, load_model, model_options, op_counts, spare_inputs
 
@@ -20,14 +20,14 @@ from .common import ModelOptions, as_plain_text, load_model, model_options, op_c
 @model_options
 @click.argument("inputs", type=Path)
 @click.option("-o", "--output", type=Path, metavar="OUT.npz", help="Save the results as out0, out1 and so on.")
-@click.option("--seed", default=0, help="The seed of random ops.")
+@click.option("--seed", type=int, help="The seed of random ops. Default: a new one.")
 @click.option("--native", is_flag=True, help="Compile it for this CPU, and run that.")
 @click.option("--threads", type=int, help="For --native. Default: OMP_NUM_THREADS, or else one for each core.")
 def run(
     model: str,
     inputs: Path,
     output: Path | None,
-    seed: int,
+    seed: int | None,
     native: bool,
     threads: int | None,
     **options: Unpack[ModelOptions],
@@ -44,7 +44,7 @@ def run(
             if not isinstance(results, tuple):
                 results = [results]
         else:
-            results = program.executable(arrays, Eager(seed), lambda *_: bar.update())
+            results = program.executable(arrays, Eager(chosen_seed(seed)), lambda *_: bar.update())
     if output:
         write_arrays(output, {f"out{index}": result for index, result in enumerate(results)})
     for index, result in enumerate(results):
@@ -79,7 +79,7 @@ def kernels(model: str, llvm: bool, profile: Path | None, threads: int | None, *
 
 def _arguments(program: Program, inputs: Path) -> list[Array]:
     """The arrays of a file, and then the weights."""
-    program._need_weights()
+    program.need_weights()
     named = read_arrays(inputs)
     with error_prefix(inputs):
         return program.checker(in_call_order(named, program.signature.inputs), program.parameters)[0]

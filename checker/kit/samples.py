@@ -95,6 +95,7 @@ _BY_OP: dict[Op[object], list[Sample]] = {
     pd.assign_value: [Sample(lambda x: pd.assign_value([2, 3], x.dtype, [1, 0, 0, 1, 1, 0]), [""], ANY)],
     pd.arange: [Sample(lambda x: pd.arange(x.shape[0]), ["a"], "f"), Sample(lambda: pd.arange(100), [], "f")],
     pd.shape: [Sample(pd.shape, MATRIX, "f")],
+    pd.seed_of_call: [Sample(lambda x: pd.seed_of_call(x.dtype), MATRIX, "i")],
     pd.uniform: [Sample(lambda x: pd.uniform(x.shape, dtype=x.dtype), MATRIX, "f")],
     pd.reshape: [
         Sample(lambda x: x.reshape([-1, 2]), ["a 4"], ANY),

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects import pd
 from ...dialects.core.dtypes import FLOATS, Array, describe
 from ...dialects.core.traits import Accumulates, Exact, Generates, MovesData, Random
 from ...dialects.errors import Error
@@ -101,7 +102,7 @@ def vector_for(reference: Runner, inputs: Sequence[Array]) -> Vector:
     op = returned(reference.func).prev_op
     assert isinstance(op, PdOperation)
     expected = reference(inputs)
-    if op.has_trait(Random) and op.SCHEMA.primitive:  # any numbers from 0 to 1 will do
+    if op.SCHEMA is pd.uniform:  # any numbers from 0 to 1 will do
         return Vector(list(inputs), [np.full_like(expected[0], 0.5)], [np.full(expected[0].shape, 0.5)])
     is_exact = any(map(op.has_trait, (Exact, MovesData, Generates)))
     if op.has_trait(Accumulates) or not op.SCHEMA.primitive:

@@ -1,5 +1,6 @@
 """Seeds for the random ops that were given none. Ops are pure, so two with one seed would draw the same numbers."""
 
+import os
 from contextvars import ContextVar, Token
 from hashlib import blake2b
 from typing import Self
@@ -11,6 +12,19 @@ from .traits import Random
 
 BODY_SEED = "body_seed"  # the parameter in which a user's op keeps the `parent` of its streams
 _CURRENT: ContextVar["Streams | None"] = ContextVar("streams", default=None)
+# The seed of a call that was given none is an int64 below this. An op whose own seed the user chose reads such a seed
+# as 0, and so draws the same numbers at each of those calls, as it does in Paddle.
+FRESH_SEEDS_END = -(2**63) + 2**48
+
+
+def fresh_seed() -> int:
+    """Draw the seed of a call from the system, so that forked workers differ too."""
+    return FRESH_SEEDS_END - 1 - int.from_bytes(os.urandom(6))
+
+
+def is_chosen_by_user(op_seed: object) -> bool:
+    """The seeds that we hand out are negative, or tensors."""
+    return type(op_seed) is int and op_seed > 0
 
 
 def _hashed(*parts: object) -> int:
@@ -82,7 +96,7 @@ def is_unseeded(seed: Seed) -> bool:
 
 def seed_parameter(call: Call) -> str | None:
     """The name of the argument that decides what the call draws, if it draws."""
-    if call.op.has(Random):
+    if call.op.has(Random) and "seed" in call.args:
         return "seed"
     if is_unseeded(call.args.get(BODY_SEED, 0)):
         return None
@@ -90,11 +104,11 @@ def seed_parameter(call: Call) -> str | None:
 
 
 def is_random(call: Call) -> bool:
-    return seed_parameter(call) is not None
+    return call.op.has(Random) or seed_parameter(call) is not None
 
 
 def seeded(call: Call) -> Call:
     """The call, with a seed of its own if it is random and has none."""
-    if call.op.has(Random) and is_unseeded(call.args["seed"]) and (streams := current_streams()):
+    if seed_parameter(call) == "seed" and is_unseeded(call.args["seed"]) and (streams := current_streams()):
         return Call(call.op, call.args | {"seed": streams.next()})
     return call

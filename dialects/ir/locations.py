@@ -3,10 +3,13 @@
 import re
 from bisect import bisect_right
 from functools import lru_cache
+from typing import NamedTuple
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Operation
 from xdsl.parser import Parser
+
+_NO_CHILD = NoneAttr()
 
 
 @lru_cache(maxsize=1)
@@ -29,8 +32,24 @@ def line_prefix(operation: Operation) -> str:
     return f"line {operation.location.line.data}: "
 
 
-def origin(operation: Operation) -> str | None:
-    """The op that a primitive came from, as `name#number`, if it was decomposed in this process."""
+class Origin(NamedTuple):
+    """The operation that a primitive was decomposed from: its op's name, and a number that tells it from others."""
+
+    name: str
+    number: int
+
+    def location(self) -> NameLoc:
+        return NameLoc(StringAttr(f"{self.name}#{self.number}"), _NO_CHILD)
+
+
+def origin(operation: Operation) -> Origin | None:
+    """Return where a primitive came from, if it was decomposed in this process."""
     if not isinstance(operation.location, NameLoc):
         return None
-    return operation.location.desc.data
+    name, _, number = operation.location.desc.data.partition("#")
+    return Origin(name, int(number) if number.isdecimal() else 0)
+
+
+def source_name(operation: Operation) -> str:
+    """Return the name of the op that the user wrote: the origin's, or else the operation's own."""
+    return (origin(operation) or operation).name

@@ -1,8 +1,8 @@
 """The IRDL class of an op, made from its schema, and the passage between a call and an operation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from xdsl import irdl
 from xdsl.dialects.builtin import DenseArrayBase, LocationAttr, TensorType, i32
@@ -88,6 +88,18 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         regions = [given[name] for name in self.BODIES]
         Operation.__init__(self, operands=values, result_types=types, properties=properties, regions=regions)
 
+    @classmethod
+    def create(cls, *, properties: Mapping[str, Attribute] = {}, **parts: Any) -> Self:
+        """xDSL's parser calls this for the generic form, in which older files have no segments for the seeds."""
+        segments = properties.get(SEGMENTS)
+        if isinstance(segments, DenseArrayBase) and len(segments) < len(cls.SLOTS):
+            counts = [int(count) for count in segments.get_values()]
+            seeds = [place for place, param in enumerate(cls.SLOTS.values()) if param.kind is SEED]
+            for place in seeds[len(counts) - len(cls.SLOTS) :]:
+                counts.insert(place, 0)
+            properties = {**properties, SEGMENTS: DenseArrayBase.from_list(i32, counts)}
+        return super().create(properties=properties, **parts)
+
     def __post_init__(self) -> None:
         """No attribute has a default in the IR, so each new operation is spared xDSL's search for one."""
 
@@ -148,19 +160,6 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         for name in self.BODIES:
             args[name] = BlockBody(name, args[name])
         return self.SCHEMA.bind(**args)
-
-    def verify(self, verify_nested_ops: bool = True) -> None:
-        # In the generic form of format version 1, a seed has no segment, since it was always an attribute.
-        segments = self.properties.get(SEGMENTS)
-        if isinstance(segments, DenseArrayBase):
-            kinds = [param.kind for param in self.SLOTS.values()]
-        else:
-            kinds = []
-        if isinstance(segments, DenseArrayBase) and SEED in kinds and len(segments) == len(kinds) - 1:
-            counts = [int(count) for count in segments.get_values()]
-            counts.insert(kinds.index(SEED), 0)
-            self.properties[SEGMENTS] = DenseArrayBase.from_list(i32, counts)
-        super().verify(verify_nested_ops)
 
     def verify_(self) -> None:
         """Infer the result types from the operand types alone. A `?` is compatible with any size."""

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
 from xdsl.ir import Dialect
 
@@ -13,46 +16,51 @@ from ..core.traits import Library
 from ..ir.bodies import ConditionOp, YieldOp
 from ..ir.operation import PdOperation, class_name, op_class
 from . import complex_numbers, fourier
-from .activation import *
-from .alignment import *
-from .arithmetic import *
-from .assertions import *
-from .assignment import *
-from .casts import *
-from .contraction import *
 from .control import CONTROL_OPS
-from .convolution import *
-from .detection import *
-from .diagonals import *
-from .factorizations import *
-from .fourier import *
-from .fused import *
-from .image import *
-from .indexing import *
-from .interpolation import *
-from .linalg import *
-from .logic import *
-from .loss import *
-from .movement import *
-from .normalization import *
-from .optimizers import *
-from .order_statistics import *
-from .ordering import *
-from .pooling import *
-from .ranges import *
-from .recurrent import *
-from .reduction import *
-from .regions_of_interest import *
-from .sampling import *
-from .scans import *
-from .segments import *
-from .slicing import *
-from .sources import *
-from .special import *
-from .trigonometry import *
-from .unary import *
-from .views import *
-from .windows import *
+
+if TYPE_CHECKING:  # at run time, the ops come from the registry
+    from .activation import *
+    from .alignment import *
+    from .arithmetic import *
+    from .assertions import *
+    from .assignment import *
+    from .casts import *
+    from .contraction import *
+    from .convolution import *
+    from .detection import *
+    from .diagonals import *
+    from .factorizations import *
+    from .fourier import *
+    from .fused import *
+    from .image import *
+    from .indexing import *
+    from .interpolation import *
+    from .linalg import *
+    from .logic import *
+    from .loss import *
+    from .movement import *
+    from .normalization import *
+    from .optimizers import *
+    from .order_statistics import *
+    from .ordering import *
+    from .pooling import *
+    from .ranges import *
+    from .recurrent import *
+    from .reduction import *
+    from .regions_of_interest import *
+    from .sampling import *
+    from .scans import *
+    from .segments import *
+    from .slicing import *
+    from .sources import *
+    from .special import *
+    from .trigonometry import *
+    from .unary import *
+    from .views import *
+    from .windows import *
+
+for _family in iter_modules(__path__):
+    import_module(f".{_family.name}", __name__)
 
 OPS: dict[str, Op[object]] = {op.name: op for op in vars(registry.ops).values()}
 LIBRARY_OPS = frozenset(name for name in OPS if OPS[name].has(Library))
@@ -67,7 +75,7 @@ COMPLEX_FUNCTIONS = {
     )
 }
 complex_numbers.extend_linear_ops(OPS.values())
-globals().update(vars(registry.ops))  # an op wins over a helper of the same name
+globals().update(vars(registry.ops))
 
 
 def with_grad_ops(ops: Iterable[Op[object] | ControlOp]) -> dict[str, Schema]:

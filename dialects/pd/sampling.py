@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
+from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, widened
 from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Reference, Scalar, Seed, Sizes
@@ -23,11 +23,17 @@ from .unary import floor, log, log1p, sqrt
 
 @primitive(Costly, Random, NoGradient)
 def uniform(
-    shape: Sizes, min: Scalar = 0.0, max: Scalar = 1.0, dtype: DType = FLOAT32, seed: Seed = 0
+    shape: Sizes,
+    min: Scalar = 0.0,
+    max: Scalar = 1.0,
+    dtype: DType = FLOAT32,
+    seed: Seed = 0,
+    call_seed: Seed | None = None,
 ) -> Tensor | ResultType:
     """Random numbers from `min` up to but not including `max`. The same seed gives the same numbers.
 
-    A seed of 0 gets a negative one of its own as the program is built. Core form: float32 or float64, from 0 to 1.
+    A seed of 0 gets a negative one of its own as the program is built. `call_seed` stands in for the seed that the
+    program is called with. Core form: float32 or float64, from 0 to 1.
     """
     need(dtype in FLOATS, f"it makes floating-point values, not {dtype}")
     work = widened(dtype)
@@ -35,8 +41,15 @@ def uniform(
         return ResultType(current().facts.sizes(shape), dtype)
     low = scalar(min, work)
     high = scalar(max, work)
-    draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed)).astype(dtype)
+    draws = (low + (high - low) * uniform(shape, dtype=work, seed=seed, call_seed=call_seed)).astype(dtype)
     return where(draws == high.astype(dtype), low.astype(dtype), draws)  # rounding can reach the bound
+
+
+@primitive(Random, NoGradient)
+def seed_of_call(dtype: DType = INT64) -> ResultType:
+    """The seed that the program is called with, wrapped to `dtype`. `split` saves it if the backward half draws."""
+    need(dtype in (INT32, INT64), f"a seed is int32 or int64, not {dtype}")
+    return ResultType((), dtype)
 
 
 @op(Random, NoGradient)

@@ -22,8 +22,10 @@ from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature, need_only_pd_ops
 from ...dialects.pd.control import IF, SCAN, trip_count
 from ...dialects.pd.ranges import positions
+from ...dialects.pd.sources import scalar
 from ...dialects.shapes.facts import Facts
 from ...lowering.decompose.expansions.functions import integer_power
+from ...lowering.decompose.expansions.movement import seed_of_call
 from ...lowering.decompose.legalize import WITHOUT_LIBRARY, Legalizer, need_legal
 from ...lowering.decompose.target import Target
 
@@ -61,9 +63,13 @@ class Exporter(Legalizer):
         wider = call.mapped(lambda x: x.astype(self.kernel_dtype(call, x, types[0])))
         if any(old is not new for old, new in zip(call.tensors(), wider.tensors(), strict=True)):
             return [result.astype(typed.dtype) for result, typed in zip(self.run(wider), types, strict=True)]
+        if call.op is pd.seed_of_call:
+            return [seed_of_call(types[0].dtype)]
         if call.op is not pd.uniform:
             return super().legal(call, types)
         seed = call.args["seed"]
+        if (call_seed := call.args["call_seed"]) is not None:
+            return [hashed_draws(types[0], seed, scalar(call_seed, INT64) % PRIME)]
         if type(seed) is int and seed >= 0:
             return super().legal(call, types)
         if self.salt is not None:
@@ -114,7 +120,7 @@ def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
     with Tracer(Signature.read(func), partial(exporter, target=target)) as tracer:
         emitter = cast(Exporter, tracer.emitter)
         if any(op.has_trait(Random) and op.parent_op() is not func for op in func.walk()):
-            emitter.salt = (pd.uniform([], seed=-1) * 2**24).astype(INT64)
+            emitter.salt = seed_of_call(INT64)
         tracer.finish(replay(func.body.block, tracer.inputs))
     need_legal(tracer.func, target, emitter.chains)
     return tracer.func

@@ -9,10 +9,11 @@ from xdsl.parser import Parser
 from ...dialects import pd
 from ...dialects.core.dtypes import BOOL, INT64
 from ...dialects.core.handler import ResultType
+from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import static
 from ...interp.kernels import sources as kernels
-from .scalars import UINT8, Scalar, constant
+from .scalars import UINT8, Scalar, constant, select
 from .sizes import size
 from .state import converts
 from .tensors import at, cast, compute, filled, from_elements, position, type_of, wrap
@@ -49,7 +50,7 @@ def _arange(out: ResultType) -> Tensor:
 
 
 @converts(pd.uniform)
-def _uniform(out: ResultType, seed: int | Tensor) -> Tensor:
+def _uniform(out: ResultType, seed: int | Tensor, call_seed: int | Tensor | None) -> Tensor:
     """The interpreter's numbers, for a call with the seed 0."""
     digits = np.finfo(out.dtype).nmant + 1
 
@@ -57,14 +58,28 @@ def _uniform(out: ResultType, seed: int | Tensor) -> Tensor:
         place = constant(0)
         for axis, dim in enumerate(out.shape):
             place = place * size(dim) + position(axis) if axis else position(0)
-        if isinstance(seed, Tensor):
-            key = _mixed(_mixed(at(seed, []).astype(INT64)))
+        if isinstance(seed, Tensor) or isinstance(call_seed, Tensor):
+            of_call = _word(call_seed)
+            if is_chosen_by_user(seed):
+                of_call = select(of_call < FRESH_SEEDS_END, 0, of_call)
+            key = _mixed(_mixed(_word(seed)) + of_call * kernels.GOLDEN_GAMMA)
         else:
-            key = kernels.stream_key(seed, 0)
+            key = kernels.stream_key(seed, call_seed or 0)
         bits = _mixed((place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + key)
         return (bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits
 
     return compute(out.shape, out.dtype, draw)
+
+
+@converts(pd.seed_of_call)
+def _seed_of_call(out: ResultType) -> Tensor:
+    return _full(out, 0)
+
+
+def _word(seed: int | Tensor | None) -> Scalar:
+    if isinstance(seed, Tensor):
+        return at(seed, []).astype(INT64)
+    return constant(seed or 0, INT64)
 
 
 def _mixed(bits: Scalar) -> Scalar:

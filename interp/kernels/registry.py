@@ -12,8 +12,8 @@ from ...dialects.core.traits import MovesData, ReadsShapeOnly
 
 Ints: TypeAlias = tuple[int, ...]
 
-# A kernel may also ask for `out`, the type of the first result, and for the `call_seed`.
-KERNELS = OpTable(OpFunction, extras=["out", "call_seed"])
+# A kernel may also ask for `out`, the type of the first result, and for `run_seed`, the seed of the whole run.
+KERNELS = OpTable(OpFunction, extras=["out", "run_seed"])
 kernel = KERNELS.register
 
 
@@ -31,6 +31,6 @@ def run_kernel(call: Call, types: list[ResultType], seed: int = 0) -> list[Array
     args = call.args
     if not call.op.has(MovesData) and not call.op.has(ReadsShapeOnly):
         args = {name: widen_arrays(value) for name, value in args.items() if name in function.uses}
-    returned = function(args, out=types[0], call_seed=seed)
+    returned = function(args, out=types[0], run_seed=seed)
     results = returned if isinstance(returned, tuple) else [returned]
     return [np.asarray(result, typed.dtype) for result, typed in zip(results, types, strict=True)]

@@ -8,6 +8,7 @@ import numpy as np
 from ...dialects import pd
 from ...dialects.core.dtypes import INT64, Array, DType
 from ...dialects.core.handler import ResultType
+from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.shapes.dims import static
 from .registry import Ints, kernel
 
@@ -48,12 +49,20 @@ def mix(bits: Any) -> Any:
 
 
 def stream_key(op_seed: int, call_seed: int) -> int:
-    return mix((mix(op_seed % 2**64) + call_seed * GOLDEN_GAMMA) % 2**64)
+    if is_chosen_by_user(op_seed) and 2**63 <= call_seed % 2**64 < FRESH_SEEDS_END % 2**64:
+        call_seed = 0
+    return mix((mix(int(op_seed) % 2**64) + call_seed * GOLDEN_GAMMA) % 2**64)
 
 
 @kernel(pd.uniform)
-def uniform(shape: Ints, dtype: DType, seed: int, call_seed: int) -> Array:
+def uniform(shape: Ints, dtype: DType, seed: int, call_seed: int | None, run_seed: int) -> Array:
     """Element `i` depends on the key and `i` alone, so any back end can give the same numbers."""
+    key = stream_key(seed, run_seed if call_seed is None else int(call_seed))
     digits = np.finfo(dtype).nmant + 1
-    bits = mix(np.arange(1, prod(shape) + 1, dtype=np.uint64) * GOLDEN_GAMMA + stream_key(int(seed), call_seed))
+    bits = mix(np.arange(1, prod(shape) + 1, dtype=np.uint64) * GOLDEN_GAMMA + key)
     return ((bits >> (64 - digits)).astype(dtype) * 2.0**-digits).reshape(shape)
+
+
+@kernel(pd.seed_of_call)
+def seed_of_call(run_seed: int, dtype: DType) -> Array:
+    return np.array(run_seed % 2**64, np.uint64).astype(dtype)

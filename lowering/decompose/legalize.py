@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import pd
@@ -16,6 +15,7 @@ from ...dialects.core.traits import HasBodies
 from ...dialects.errors import Error
 from ...dialects.ir.emitter import Emitter
 from ...dialects.ir.foreign import Foreign
+from ...dialects.ir.locations import Origin
 from ...dialects.ir.operation import PdOperation
 from ...dialects.shapes.facts import Facts
 from ..rules.rulebook import Rulebook
@@ -29,7 +29,6 @@ MAX_EXPANSION_DEPTH = 2
 WITHOUT_LIBRARY = (
     "write it in primitives with pdx.rule and decompose with that rule, or run the program with pdx.compile"
 )
-_NO_CHILD = NoneAttr()
 
 
 class Legalizer(Emitter):
@@ -58,7 +57,7 @@ class Legalizer(Emitter):
         super().reach(operation)
         # The location tells which op each new operation came from.
         if isinstance(operation, PdOperation) and not operation.SCHEMA.primitive:
-            self.location = NameLoc(StringAttr(f"{operation.name}#{self.reached}"), _NO_CHILD)
+            self.location = Origin(operation.name, self.reached).location()
         self.reached += 1
 
     def emit(self, call: Call) -> list[Tensor]:

@@ -18,7 +18,7 @@ def explain_reductions(func: FuncOp) -> list[str]:
         if call.op is pd.reduce_as:
             shape: Shape = call.args["x"].shape
             target: Shape = tuple(map(analysis.facts.resolve, call.args["target"]))
-            source = (origin(op) or "the program").partition("#")[0]
+            source = found.name if (found := origin(op)) else "the program"
             lines.append(f"reduce_as of {list(shape)} to {list(target)}, from {source}")
             pairs = [(shape[axis - len(target)], target[axis]) for axis in undecided_axes(shape, target)]
             lines += [f"  {small} may be 1 where {large} is not" for large, small in pairs]

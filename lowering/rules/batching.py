@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...dialects import pd
 from ...dialects.core.handler import ResultType, current
-from ...dialects.core.params import Ints, Seed
+from ...dialects.core.params import Ints
 from ...dialects.core.schema import Call, flatten
 from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.tensor import Tensor
@@ -163,7 +163,7 @@ def _windows(call: Call, out: ResultType, batch: Dim) -> Tensor:
 
 
 @batches(pd.uniform)
-def _uniform(out: ResultType, seed: Seed | Operand, batch: Dim) -> Tensor:
-    if isinstance(seed, Operand) and seed.is_batched:
+def _uniform(call: Call, out: ResultType, batch: Dim) -> list[Tensor]:
+    if any(isinstance(seed, Operand) and seed.is_batched for seed in call.args.values()):
         return NotImplemented
-    return pd.uniform([batch, *out.shape], dtype=out.dtype, seed=seed.tensor if isinstance(seed, Operand) else seed)
+    return _again(call, lambda seed: seed.tensor, shape=(batch, *out.shape))

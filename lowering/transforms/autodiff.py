@@ -53,6 +53,7 @@ def differentiate(
     with FunctionEditor(func) as editor:
         signature = editor.signature
         names = targets_of(signature.arguments, wrt)
+        warn_if_cut_off(func, signature, names)
         primals = {argument.name: x for argument, x in zip(signature.arguments, editor.inputs, strict=True)}
         with HigherOrderTape(editor.emitter, Rulebook(rules)) as tape:
             outputs = editor.emitter.rewrite(editor.inputs)
@@ -60,7 +61,6 @@ def differentiate(
         signature.gradients = dict(enumerate(names, len(outputs)))
         signature.saved = ()
         losses = {i: out for i, out in enumerate(outputs) if out.dtype in FLOATS and i not in signature.updates}
-        warn_if_cut_off(tape.steps, [primals[name] for name in names], losses.values())
         if scalar_loss:
             out = outputs[loss_position({i: x for i, x in enumerate(outputs) if i not in signature.updates}, loss)]
             seeds = [(out, pd.full(out.shape, 1, out.dtype))]

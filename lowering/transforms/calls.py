@@ -1,60 +1,39 @@
 """Calling a function on tensors: its body is replayed, under the conditions that a call from Python would check."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 
 from ...dialects import pd
-from ...dialects.core.handler import ForwardingHandler, Handler, current
+from ...dialects.core.handler import current
 from ...dialects.core.params import Seed
-from ...dialects.core.schema import Call
-from ...dialects.core.streams import BODY_SEED, current_streams, is_unseeded, seed_parameter
+from ...dialects.core.streams import current_streams
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import HasBodies, Random
 from ...dialects.errors import error_prefix, need
-from ...dialects.ir.emitter import map_bodies
-from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
 from ...dialects.pd.sources import size_tensor
 from ...dialects.shapes.dims import Dim, is_symbol, substitute
 from ...dialects.shapes.facts import Requirement
 from .call_check import breaks
+from .seeds import Reseeding, WithCallSeed, draws_numbers
 
 
-def call_function(func: FuncOp, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """`inputs` has a tensor for each argument, the weights included."""
+def call_function(func: FuncOp, inputs: Sequence[Tensor], seed: Seed | None = None) -> list[Tensor]:
+    """Replay a function on `inputs`, which has a tensor for each argument, the weights included.
+
+    With a `seed` it draws what a call from Python would with that seed. Otherwise it draws numbers of its own.
+    """
     inputs = checked_inputs(Signature.read(func), inputs)
     streams = current_streams()
-    if streams is None or not draws_numbers(func):
+    handler: AbstractContextManager[object] = nullcontext()
+    if seed is not None:
+        handler = WithCallSeed(current(), seed)
+    elif streams is not None and draws_numbers(func):
+        handler = Reseeding(current(), streams.offset_for(str(func)))
+    with handler:
         return replay(func.body.block, inputs)
-    with _Reseeding(current(), streams.offset_for(str(func))):
-        return replay(func.body.block, inputs)
-
-
-def draws_numbers(op: Operation) -> bool:
-    inner = (each for each in op.walk() if isinstance(each, PdOperation))
-    return any(each.SCHEMA.has(Random) or BODY_SEED in each.arguments() for each in inner)
-
-
-class _Reseeding(ForwardingHandler):
-    """Moves the seeds that were handed out, so that two calls of one function draw different numbers."""
-
-    def __init__(self, inner: Handler, offset: Seed):
-        super().__init__(inner)
-        self.offset = offset
-
-    def emit(self, call: Call) -> list[Tensor]:
-        with self.inner:
-            if call.op.has(HasBodies):
-                call = map_bodies(call, lambda: _Reseeding(current(), self.offset))
-            elif (name := seed_parameter(call)) and not is_unseeded(self.offset):
-                seed = call.args[name]
-                is_chosen_by_user = isinstance(seed, int) and seed > 0
-                if not is_chosen_by_user:
-                    call = Call(call.op, call.args | {name: seed + self.offset})
-        return super().emit(call)
 
 
 def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tensor]:

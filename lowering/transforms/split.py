@@ -35,11 +35,13 @@ from ..analysis.dataflow import dims_of, needed
 from ..analysis.phases import Phases
 from ..simplify.simplify import Simplifier
 from .remat import saved_tensors
+from .seeds import pin_seed
 
 
 def split(func: FuncOp, *, save_all: bool = False) -> ModuleOp:
     """Make `func` into `(*inputs) -> (*outputs, *saved)`, and return `(*saved, *cotangents) -> (*gradients)`."""
     need_only_pd_ops(func, "split")
+    pin_seed(func)
     analysis = Analysis(func)
     phases = Phases(analysis)
     backward = _Backward(analysis, phases, saved_tensors(analysis, phases, save_all=save_all))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import INT64
+from ...dialects.core.dtypes import BOOL, INT64, DType
 from ...dialects.core.handler import ResultType
 from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.schema import Call
+from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
@@ -38,12 +39,23 @@ def _arange(out: Tensor) -> Node:
 
 
 @lowers(pd.uniform)
-def _uniform(builder: GraphBuilder, out: Tensor, seed: int | Node) -> Node:
+def _uniform(builder: GraphBuilder, out: Tensor, seed: int | Node, call_seed: int | Node | None) -> Node:
+    of_call = Load.of(builder.seed) if call_seed is None else _as_node(call_seed)
+    if is_chosen_by_user(seed):
+        is_fresh = builder.compute(pd.less_than, (), BOOL, of_call, _as_node(FRESH_SEEDS_END))
+        of_call = builder.compute(pd.where, (), INT64, is_fresh, _as_node(0), of_call)
+    return builder.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), _as_node(seed), of_call)
+
+
+@lowers(pd.seed_of_call)
+def _seed_of_call(builder: GraphBuilder, dtype: DType) -> Node:
+    return builder.compute(pd.cast, (), dtype, Load.of(builder.seed))
+
+
+def _as_node(seed: int | Node) -> Node:
     if isinstance(seed, Node):
-        own_seed = seed
-    else:
-        own_seed = Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
-    return builder.compute(pd.uniform, out.shape, out.dtype, positions(out.shape), own_seed, Load.of(builder.seed))
+        return seed
+    return Constant((), INT64, [], np.uint64(seed % 2**64).view(INT64))
 
 
 @lowers(pd.share_data)

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import NameLoc
 from xdsl.ir import Operation
 
 from ...dialects import pd
@@ -19,6 +18,7 @@ from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies
 from ...dialects.errors import Error, need
 from ...dialects.ir.analysis import Symbolic
+from ...dialects.ir.locations import source_name
 from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, apply_function, evaluate, is_symbol, static, symbols
 from ...dialects.shapes.facts import Facts
 
@@ -57,11 +57,7 @@ class Recorder(Symbolic):
         self.source = ""
 
     def reach(self, operation: Operation) -> None:
-        named = isinstance(location := operation.location, NameLoc)
-        if named:
-            self.source = location.desc.data.partition("#")[0]
-        else:
-            self.source = operation.name
+        self.source = source_name(operation)
 
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
         results = [self.tensor(result_type) for result_type in types]

@@ -5,6 +5,8 @@ from case import Case, given, integer, probability, real
 CASES = [
     Case("uniform", shape=[2, 3], seed=7),
     Case("uniform", given([2, 0])),
+    Case("uniform", shape=[3], seed=7, call_seed=5),
+    Case("seed_of_call"),
     Case("uniform", shape=[4], min=real(high=0), max=real(1, low=0), dtype="float64"),
     Case("gaussian", shape=[given(3), 2], mean=1.0, std=2.0, seed=3, dtype="float16"),
     Case("randint", shape=[5], low=-3, high=4, dtype="int32"),

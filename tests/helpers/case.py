@@ -136,9 +136,9 @@ def _dtype(tensor, floating):
     return floating if tensor.dtype == "float64" else tensor.dtype
 
 
-def run(program, *arrays, **options):
+def run(program, *arrays, seed=0, **options):
     """The results as a list, even if there is one."""
-    results = program(*arrays, **options)
+    results = program(*arrays, seed=seed, **options)
     return list(results) if isinstance(results, tuple) else [results]
 
 

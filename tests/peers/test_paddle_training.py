@@ -235,3 +235,21 @@ def test_a_prefix_goes_before_a_layers_own_names_too():
     layer = paddle.nn.Linear(3, 2)
     program = pdx.from_paddle(layer, [pdx.InputSpec([None, 3])]).with_prefix("teacher.")
     assert np.array_equal(program.parameters["teacher.weight"], layer.weight.numpy())
+
+
+def test_a_static_program_follows_its_scheduler():
+    with (
+        paddle.pir_utils.IrGuard(),
+        paddle.static.program_guard(main := paddle.static.Program(), start := paddle.static.Program()),
+    ):
+        loss = (paddle.nn.Linear(3, 1)(paddle.static.data("x", [-1, 3])) - 1).square().mean()
+        schedule = paddle.optimizer.lr.LinearWarmup(0.1, 4, 0.0, 0.1)
+        paddle.optimizer.SGD(schedule).minimize(loss)
+        executor, x = paddle.static.Executor(), np.ones((2, 3), "float32")
+        executor.run(start)
+        program = pdx.compile(pdx.from_paddle(main))
+        for _ in range(6):
+            results = program(x)
+            program.parameters.update({name: results[place] for place, name in program.updates.items()})
+            assert_close(results[0], executor.run(main, feed={"x": x}, fetch_list=[loss])[0], 1e-4)
+            schedule.step()

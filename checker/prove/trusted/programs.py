@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp, NameLoc
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -14,6 +14,7 @@ from ....dialects.core.params import SHAPE_OF, SIZES, Param
 from ....dialects.core.schema import Call, Schema
 from ....dialects.core.traits import Primitive
 from ....dialects.ir.analysis import Analysis
+from ....dialects.ir.locations import source_name
 from ....dialects.ir.operation import PdOperation
 from ....dialects.ir.signature import Argument, Signature, main_function, returned
 from ....dialects.shapes.dims import is_symbol
@@ -57,11 +58,7 @@ class DecodedFunction:
             with Handler(analysis.facts):
                 _need_core_form(call)
             operands = {name: x for name, x in operation.arguments().items() if isinstance(x, SSAValue | list)}
-            location = operation.location
-            if isinstance(location, NameLoc):
-                origin = location.desc.data.partition("#")[0]
-            else:
-                origin = operation.name
+            origin = source_name(operation)
             self.instructions.append(Instruction(call.op, origin, call.args | operands, operation.results))
 
 

@@ -123,3 +123,9 @@ def _spread(x: Tensor, axis: int, move: Slide, count: Dim, element: int) -> Tens
     part = pd.unsqueeze(narrow(x, axis, element * count, count), axis + 1)
     spaced = _padded(part, axis + 1, 0, move.stride - 1).reshape(replaced(x.shape, axis, count * move.stride))
     return _padded(spaced, axis, element * move.dilation, move.reach - 1 - element * move.dilation)
+
+
+@expands(pd.seed_of_call)
+def seed_of_call(dtype: DType) -> Tensor:
+    """One draw of 24 bits. The halves of a `split` agree with each other, but not with the whole program."""
+    return (pd.uniform([], seed=-1) * 2**24).astype(dtype)
