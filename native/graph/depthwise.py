@@ -74,7 +74,8 @@ def add_filter_gradient(builder: GraphBuilder, factors: Factors, out: View) -> b
     ):
         return False
     filter = out.reshaped(_filter_shape(windows))
-    assert filter
+    if filter is None:
+        return False
     x = planes(builder, windows.image)
     y = planes(builder, reshaped_view(builder, cotangent, (images, channels, *windows.counts)))
     builder.add(Depthwise(y.shape, columns.dtype, [], x, filter, y, windows.slides, gives_filter=True))

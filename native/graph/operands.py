@@ -59,6 +59,17 @@ class Operand(NamedTuple):
 
         return self._changed(padded, (1,) * extra + self.ranks)
 
+    def in_channel_groups(self, groups: int, size: Dim) -> "Operand":
+        """`[N, groups * size, ...]` as `[N, groups, size, ...]`. Each of its axes must be one of the view's."""
+
+        def split(view: View) -> View:
+            images, _, *rest = view.shape
+            image_step, channel_step, *other_steps = view.strides
+            strides = image_step, size * channel_step, channel_step, *other_steps
+            return view._replace(shape=(images, groups, size, *rest), strides=strides)
+
+        return self._changed(split, (1, *self.ranks))
+
     def grouped(self, shape: Shape) -> "Operand | None":
         """The same elements in the same order as `shape`, if splitting and grouping the view's axes gives that.
 

@@ -115,10 +115,11 @@ def _taps(slide: Slide, phase: int) -> range:
 
 
 def _add_phases(builder: GraphBuilder, source: View, filter: View, result: Windows) -> None:
-    """The positions that have one remainder by the stride are a convolution of stride 1, with some of the taps.
+    """Add a transposed convolution as one product for each remainder by the stride.
 
+    The positions that have one remainder are a convolution of stride 1, with some of the taps.
     With 3 taps, stride 2 and padding 1, `out[2u] = w[1] g[u]` and `out[2u + 1] = w[2] g[u] + w[0] g[u + 1]`.
-    `filter` is `[groups, inputs, outputs, kh, kw]`.
+    Each product is `[groups, inputs, (outputs, kh, kw)] @ [N, groups, (outputs, kh, kw), (rows, columns)]`.
     """
     out, slides, _ = result
     groups, inputs, outputs = filter.shape[:3]
@@ -138,9 +139,10 @@ def _add_phases(builder: GraphBuilder, source: View, filter: View, result: Windo
             )
             first = (phase + slide.before - taps[0] * slide.dilation) // slide.stride
             moves.append(Slide(len(taps), 1, -taps.step * slide.dilation // slide.stride, before=-first, after=1))
-        images, _, *counts = target.shape
-        depth = outputs * area_of(moves)
-        columns = Windows(source, moves, counts).operand().grouped((images, groups, depth, prod(counts)))
-        written = Operand.of(target).grouped((images, groups, inputs, prod(counts)))
-        assert columns and written
-        add_product(builder, Operand(weights, (1, 1, 3)), columns, written)
+        columns = Windows(source, moves, target.shape[2:]).operand()
+        add_product(
+            builder,
+            Operand(weights, (1, 1, 3)),
+            columns.in_channel_groups(groups, outputs)._replace(ranks=(1, 1, 3, 2)),
+            Operand.of(target).in_channel_groups(groups, inputs)._replace(ranks=(1, 1, 1, 2)),
+        )

@@ -14,13 +14,19 @@ class RandomNetwork:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         self.dtype = self.pick("float32", "float64", "float64")
-        self.dims = [self.pick("n", "n", 1, 2), CHANNELS, self.pick("h", "h", 1, 2, 7), self.pick("w", "w", 1, 5, 9)]
-        kinds = [self.convolution, self.transposed, self.pooling, self.slicing, self.assignment, self.other]
+        self.dims = [self.size("n", 1, 2), CHANNELS, self.size("h", 1, 2, 7), self.size("w", 1, 5, 9)]
+        kinds = [self.convolution, self.transposed, self.pooling, self.slicing, self.assignment]
+        kinds += [self.other] * 2
         self.weight_shapes = []
         self.layers = [self.pick(*kinds)() for _ in range(self.pick(1, 2, 2, 3))]
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
+
+    def size(self, name, *static):
+        if self.rng.random() < 0.04:
+            return 0
+        return self.pick(name, self.pick(*static))
 
     def pair(self, *choices):
         return [self.pick(*choices), self.pick(*choices)]
@@ -35,7 +41,16 @@ class RandomNetwork:
         weight = self.weight(CHANNELS, CHANNELS // groups, *self.pair(1, 2, 3))
         attributes = {"strides": self.pair(1, 1, 2, 3, 4), "dilations": self.pair(1, 1, 2), "groups": groups}
         attributes["paddings"] = self.pick(self.pair(0, 1, 2), self.pair(0, 1, 3) + self.pair(0, 1))
-        return lambda x, weights: op(x, weights[weight], **attributes)
+
+        def channels_last(x, weights):
+            return op(x.transpose([0, 2, 3, 1]), weights[weight], data_format="NHWC", **attributes).transpose(
+                [0, 3, 1, 2]
+            )
+
+        def channels_first(x, weights):
+            return op(x, weights[weight], **attributes)
+
+        return self.pick(channels_first, channels_first, channels_last)
 
     def convolution(self):
         return self._window_layer(ops.conv2d)
@@ -84,6 +99,14 @@ class RandomNetwork:
             lambda x: ops.tanh(x) * x.sum(axis, keepdim=True),
             lambda x: ops.concat([x, ops.exp(-x * x)], axis),
             lambda x: ops.cumsum(x, axis),
+            lambda x: ops.argsort(x, axis)[0],
+            lambda x: ops.roll(ops.flip(x, [axis]), [1], [2]),
+            lambda x: ops.layer_norm(x, begin_norm_axis=1)[0],
+            lambda x: ops.cond(x.sum() > 0, lambda: ops.tanh(x), lambda: x * x),
+            lambda x: x * ops.masked_select(x, x > 0).sum(),
+            lambda x: ops.fold(
+                ops.unfold(x, [2, 2], paddings=[1, 0, 0, 1]), x.shape[2:], [2, 2], paddings=[1, 0, 0, 1]
+            ),
             lambda x: ops.index_select(x, ops.arange(0, CHANNELS, 1) * 3 % 2, 1),
             lambda x: ops.index_select(x, ops.arange(0, x.shape[axis], 1) // 2, axis),
             lambda x: ops.softmax(ops.matmul(x, x, transpose_y=True)) @ x,

@@ -34,8 +34,8 @@ SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 @pytest.mark.parametrize("seed", seeds(30, quick=3))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
-    use_cpu(monkeypatch, ("avx2", "avx512", "neon", "sse")[seed % 4])
-    random = RandomProgram(seed, "float32" if seed % 5 == 0 else "float64")
+    use_cpu(monkeypatch, ("avx2", "avx512", "avx2", "neon", "sse")[seed % 5])
+    random = RandomProgram(seed, "float32" if seed % 7 == 0 else "float64")
     low = lowered(random.program)
     fast, forward, backward = (pdx.compile(each, threads=1 + seed % 3) for each in (low, *pdx.split(low)))
     plain = pdx.compile(random.program)

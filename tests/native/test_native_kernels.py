@@ -110,6 +110,13 @@ def test_a_transposed_convolution(check, filter, groups):
     check(function, [[None, 4, None, None], filter], [[(n, 4, h, w), filter] for n, h, w in [*IMAGES, (1, 1, 1)]])
 
 
+def test_a_transposed_convolution_with_fewer_rows_than_its_stride():
+    program = traced(
+        lambda x, w: ops.conv2d_transpose(x, w, [3, 1], [2, 2], dilations=[1, 2]), [1, 1, 2, None], [1, 3, 3, 2]
+    )
+    assert_all_as_interpreted(program, [random_arrays((1, 1, 2, 7), (1, 3, 3, 2))])
+
+
 def test_a_block_of_a_network_with_channels_last(check):
     def function(x, w, d):
         x = ops.relu(ops.conv2d(x, w, paddings=[1, 1], data_format="NHWC"))

@@ -29,7 +29,7 @@ def network_and_calls(seed):
 
 @pytest.mark.parametrize("seed", seeds(8, quick=2))
 def test_a_random_network_and_its_gradient(seed, eager_threads, monkeypatch):
-    use_cpu(monkeypatch, ("avx2", "neon", "avx2", "avx512")[seed % 4])
+    use_cpu(monkeypatch, ("avx2", "avx2", "neon", "avx512")[seed % 4])
     program, calls = network_and_calls(seed)
     gradient = pdx.decompose(pdx.vjp(program))
     fast = pdx.compile(gradient, threads=1 + seed % 3)
