@@ -20,11 +20,10 @@ from ..checker.kit.outside import guarded
 from ..checker.kit.vectors import Vector, vectors
 from ..dialects.core.dtypes import Array, describe
 from ..dialects.errors import Error, need
-from ..dialects.pd import LIBRARY_OPS
 from ..formats.arrays import read_arrays, write_arrays
 from ..formats.files import read_text, reading, write_file
-from ..formats.onnx.write.legalize import OnnxExporter
-from ..formats.paddle.write.legalize import PaddleExporter
+from ..formats.format import Format
+from ..formats.text import MLIR
 from .loading import load
 from .program import Program
 from .progress import progress_bar
@@ -32,7 +31,6 @@ from .saving import save
 
 INDEX = "index.json"
 KINDS = ("in", "out", "tol")  # in the order of a vector's fields
-LACKING = {".json": LIBRARY_OPS - PaddleExporter.LIBRARY_OPS, ".onnx": LIBRARY_OPS - OnnxExporter.LIBRARY_OPS}
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Score:
 
 
 def write_vectors(
-    programs: Sequence[tuple[str, ModuleOp]], folder: Path, suffixes: Sequence[str], budget: int, seed: int
+    programs: Sequence[tuple[str, ModuleOp]], folder: Path, formats: Sequence[Format], budget: int, seed: int
 ) -> list[Case]:
     """A program for which no valid input is found is left out."""
     need(
@@ -71,11 +69,11 @@ def write_vectors(
             if runs := list(vectors(module, budget, seed)):
                 name = f"{op.removeprefix('pd.')}-{counts[op]}"
                 counts[op] += 1
-                for suffix in (".mlir", *suffixes):
-                    if op in LACKING.get(suffix, ()):
-                        warn(f"{op} cannot be written as {suffix}, so those files are left out", stacklevel=2)
+                for format in (MLIR, *formats):
+                    if op in format.lacks:
+                        warn(f"{op} cannot be written as {format.suffix}, so those files are left out", stacklevel=2)
                     else:
-                        save(Program(module), folder / f"{name}{suffix}")
+                        save(Program(module), folder / f"{name}{format.suffix}")
                 write_arrays(folder / f"{name}.npz", dict(_named_arrays(runs)))
                 cases.append(Case(name, op, len(runs)))
             bar.update()

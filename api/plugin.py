@@ -1,9 +1,11 @@
 """What stock `xdsl-opt` finds through the `xdsl.universe` entry point."""
 
 import os
+import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass
-from typing import IO
+from functools import partial
+from typing import IO, ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, NameLoc, NoneAttr, StringAttr
@@ -12,10 +14,14 @@ from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
 from ..dialects import pd
-from ..dialects.errors import Error, diagnostics
+from ..dialects.errors import Error, diagnostics, need
 from ..formats.files import read_stream, reading
+from ..formats.format import Format, ReadOptions
 from ..formats.linalg.passes import ConvertToLinalgPass
 from ..formats.paths import as_path
+from ..formats.registry import FORMATS, format_of
+from ..formats.text import read_module
+from ..formats.weights_file import save_weights
 from ..lowering.passes import (
     AutodiffPass,
     DecomposePass,
@@ -23,57 +29,66 @@ from ..lowering.passes import (
     PrintShapesPass,
     SplitPass,
 )
-from .loading import load, read_module
-from .onnx_files import onnx_text, save_onnx
+from .loading import load
 from .program import Program
-from .saving import export_module
+from .saving import legal_module, save
+from .transforms import no_garbage_collection
 
 
 @dataclass(frozen=True)
-class PaddleTarget(Target):
-    """Writes a program for `paddle.jit.load`, and to `weights` those of `model` or of the `.json` that was read."""
+class FormatTarget(Target):
+    """Prints the program in another format, or with `file` saves it there with its weights.
 
-    name = "json"
-    weights: str | None = None
-    model: str | None = None
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        with diagnostics():
-            output.write(export_module(module, self.weights, self.model or _source(module)))
-
-
-@dataclass(frozen=True)
-class OnnxTarget(Target):
-    """Writes an ONNX model to `file` or to an output named `.onnx`, and otherwise prints it as protobuf's text.
-
-    The weights are those of `model`, or of the `.json` that was read.
+    IR holds no weights, so they come from `model`, or from the `.json` that was read. `weights` names a `.pdiparams`
+    to write them to.
     """
 
-    name = "onnx"
+    FORMAT: ClassVar[Format]
     file: str | None = None
     model: str | None = None
+    weights: str | None = None
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        with diagnostics():
+        format = self.FORMAT
+        assert format.text is not None
+        with diagnostics(), no_garbage_collection():
+            file = self.file or _binary_output(format)
+            if file:
+                need(format_of(as_path(file)) is format, f"{file}: the name must end in {format.suffix}")
+                return save(self._with_weights(module), file)
             program = Program(module)
-            if program.signature.weights:
-                if not (model := self.model or _source(module)):
-                    raise Error(
-                        """MLIR holds no weights, so name the program that has them: -t 'onnx{model="m.mlir"}'"""
-                    )
-                program = load(model).derive(module)
-            if file := self.file or _named_output():
-                save_onnx(program, as_path(file))
-            else:
-                output.write(onnx_text(program))
+            arrays = {}
+            if self.weights or format.holds_weights:
+                arrays = self._with_weights(module).checked_weights()
+            elif program.signature.weights and format.needs_weights:
+                advice = f"""-t '{format.name}{{weights="OUT.pdiparams"}}'"""
+                print(f"warning: no weights were written; for those, use {advice}", file=sys.stderr)
+            text = format.text(legal_module(program, format), arrays)
+            if self.weights and arrays:
+                save_weights(as_path(self.weights), arrays)
+            output.write(text)
+
+    def _with_weights(self, module: ModuleOp) -> Program:
+        program = Program(module)
+        if not program.signature.weights:
+            return program
+        model = self.model or _source(module)
+        if not model:
+            advice = f"""-t '{self.FORMAT.name}{{model="m.mlir"}}'"""
+            raise Error(f"MLIR holds no weights, so name the program that has them: {advice}")
+        return load(model).derive(module)
 
 
-def _named_output() -> str | None:
-    """A target is given a stream of text, which cannot carry ONNX's bytes. So this looks for the `-o x.onnx` itself."""
+def target_for(format: Format) -> type[FormatTarget]:
+    return type(f"{format.name.title()}Target", (FormatTarget,), {"name": format.name, "FORMAT": format})
+
+
+def _binary_output(format: Format) -> str | None:
+    """Find `-o x.onnx` on the command line. A target is given only a stream of text, which cannot carry such a file."""
     parser = ArgumentParser(add_help=False)
     parser.add_argument("-o", "--output-file")
     name = parser.parse_known_args()[0].output_file
-    if name and name.endswith(".onnx"):
+    if format.holds_weights and name and name.endswith(format.suffix):
         return name
     return None
 
@@ -93,7 +108,7 @@ class PaddleFrontend(Frontend):
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         with diagnostics(), reading(input_name):
-            module = read_module(read_stream(input), None, self.training, (), is_json=True)
+            module = read_module(read_stream(input), ReadOptions(training=self.training), is_json=True)
         if os.path.isfile(input_name):  # where the target will look for the weights
             module.location = NameLoc(StringAttr(input_name), NoneAttr())
         return module
@@ -105,6 +120,6 @@ UNIVERSE = Universe(
         each.name: (lambda each=each: each)
         for each in (InlinePass, AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
     },
-    all_targets={PaddleTarget.name: lambda: PaddleTarget, OnnxTarget.name: lambda: OnnxTarget},
+    all_targets={format.name: partial(target_for, format) for format in FORMATS if format.text},
     all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},
 )

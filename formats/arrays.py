@@ -51,21 +51,21 @@ def _read_array(file: IO[bytes], entry: zipfile.ZipInfo) -> Array:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """The arrays go by position if a name is not fit for a file, which is what it becomes when it is unzipped."""
-    if not all(name.isprintable() and re.fullmatch(r"[^/\\:]{1,200}", name) for name in arrays):
-        arrays = {f"arr_{index}": array for index, array in enumerate(arrays.values())}
-
-    def write(file: IO[bytes]) -> None:
-        # `np.savez` would take an array named "file" for its own parameter.
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, np.asarray(array), allow_pickle=False)
-
     need(path.suffix.lower() == ".npz", f"{path}: the name must end in .npz")
     for name, array in arrays.items():  # a broadcast view takes no memory, and could fill the disk
         need(array.nbytes <= MAX_ARRAY_BYTES, f"{path}: {name} would take more than {MAX_ARRAY_BYTES >> 30} GiB")
-    write_file(path, write)
+    write_file(path, lambda file: write_npz(file, arrays))
+
+
+def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    """Write arrays by name, or by position if some name is unfit for a file, which it becomes when unzipped."""
+    if not all(name.isprintable() and re.fullmatch(r"[^/\\:]{1,200}", name) for name in arrays):
+        arrays = {f"arr_{index}": array for index, array in enumerate(arrays.values())}
+    # `np.savez` would take an array named "file" for its own parameter.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def in_call_order(arrays: Mapping[str, Array], inputs: Sequence[Argument]) -> list[Array]:

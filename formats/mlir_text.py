@@ -15,6 +15,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..dialects import pd
 from ..dialects.core.dtypes import tensor_type
+from ..dialects.core.handler import MAX_AXES
 from ..dialects.core.op import Op
 from ..dialects.errors import Error, need
 from ..dialects.ir.analysis import Analysis
@@ -35,6 +36,7 @@ _HAZARDS = re.compile(
     | (?<![\w%@.$]) (?P<integer>[su]?i\d{4})
     | (?<![\w%@.$]) (?P<dense>dense\b
         (?:<(?P<elements>[^<>]*+)> \s*+:\s*+ tensor<(?P<sizes>(?:\d{1,9}x){0,32}+)(?P<element>[a-z]\w*+)>)?)
+    | (?P<axes>< \s*+ (?:(?:\d++|\?) \s*+ x \s*+){33})
     | (?P<alias>[#!][\w.$-]++) (?:\s|//.*)*+ = (?!\s*loc\()
     """,
     re.VERBOSE,
@@ -43,6 +45,7 @@ _PROBLEMS = {
     "string": "a string is not closed or has a bad escape; the file may be cut short",
     "dense": f"a dense constant may have {MAX_CONSTANT_ELEMENTS} elements, and no float in hex; "
     "use pd.full, or a weight",
+    "axes": f"a tensor has at most {MAX_AXES} axes",
     "integer": "such wide integers are not supported",
     "alias": "aliases are not supported",
 }

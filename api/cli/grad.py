@@ -6,7 +6,10 @@ import click
 
 from ...dialects.errors import error_prefix
 from ...dialects.ir.signature import main_function
-from ...formats.onnx.write.legalize import onnx_target
+from ...formats.format import Format
+from ...formats.paths import as_path
+from ...formats.registry import format_to_write, written_suffixes
+from ...formats.text import MLIR
 from ...lowering.decompose.target import Target
 from ...lowering.reports.explain import explain_reductions
 from ..program import Program
@@ -28,7 +31,7 @@ from .common import (
 
 @click.command()
 @model_options
-@click.option("-o", "--output", metavar="OUT", help="A .mlir, .json or .onnx file. Default: print the program.")
+@click.option("-o", "--output", metavar="OUT", help=f"A {written_suffixes()} file. Default: print the program.")
 @wrt_option
 @keep_option
 @target_option
@@ -46,6 +49,7 @@ def grad(
 ) -> None:
     """Differentiate and decompose a model."""
     spare_inputs(output, model)
+    format = format_to_write(as_path(output)) if output else MLIR
     chosen = Target.load(target) if target else None
     with progress_bar("load, differentiate, decompose", 3, "step") as bar:
         program = load_model(model, **options)
@@ -54,7 +58,7 @@ def grad(
             both = vjp(program, wrt or None)
             bar.update()
             low = decompose(
-                both, keep, target=chosen or _default_target(both, output), assume_no_broadcast=assume_no_broadcast
+                both, keep, target=chosen or _default_target(both, format), assume_no_broadcast=assume_no_broadcast
             )
     if output:
         save(low, output)
@@ -74,7 +78,7 @@ def grad(
     click.echo(as_plain_text(lines), err=not output)
 
 
-def _default_target(program: Program, output: str | None) -> Target | None:
-    if output and output.endswith(".onnx"):
-        return onnx_target(program.signature)
-    return None
+def _default_target(program: Program, format: Format) -> Target | None:
+    if format.target is None:
+        return None
+    return format.target(program.signature)

@@ -15,11 +15,14 @@ from ...checker.kit.one_op import one_op_programs
 from ...checker.kit.targets import programs_for_op
 from ...dialects.errors import Error, error_prefix, need
 from ...dialects.ir.signature import main_function
+from ...formats.registry import FORMATS
 from ...lowering.decompose.target import as_target
 from .. import kit
 from ..checking import with_gradients
 from ..transforms import decompose
 from .common import DIFFERENCE, ModelOptions, as_plain_text, load_model, model_options, target_option, wrt_option
+
+EXPORTS = {format.name: format for format in FORMATS if format.write and format.target}
 
 
 @click.command()
@@ -27,9 +30,7 @@ from .common import DIFFERENCE, ModelOptions, as_plain_text, load_model, model_o
 @target_option
 @wrt_option
 @click.option("-o", "--output", type=Path, required=True, metavar="FOLDER", help="Where to write them.")
-@click.option(
-    "--also", type=click.Choice(["json", "onnx"]), multiple=True, help="Write each program in this format too."
-)
+@click.option("--also", type=click.Choice(list(EXPORTS)), multiple=True, help="Write each program in this format too.")
 @click.option(
     "--budget", type=click.IntRange(1), default=12, show_default=True, help="The most classes of shapes for a program."
 )
@@ -59,7 +60,7 @@ def vectors(
             low = decompose(with_gradients(program, wrt or None), target=chosen)
         programs = sorted(one_op_programs(main_function(low.module)), key=lambda pair: pair[0])
         wanted = [name for name, _ in programs]
-    cases = kit.write_vectors(programs, output, [f".{name}" for name in also], budget, seed)
+    cases = kit.write_vectors(programs, output, [EXPORTS[name] for name in also], budget, seed)
     covered = {case.op for case in cases}
     click.echo(
         f"wrote {sum(case.runs for case in cases)} runs of {len(cases)} programs, for {len(covered)} ops, to {output}"

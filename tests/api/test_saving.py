@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xdsl_paddle as pdx
-from xdsl_paddle.api import loading
+from xdsl_paddle.formats import weights_file
 
 TEXT = """func.func @main(%%w: tensor<f32> {pd.role = "parameter"}) -> tensor<f32> {
   %%c = pd.full shape = [], value = %d.0, dtype = f32 : tensor<f32>
@@ -90,8 +90,10 @@ def test_a_save_from_a_signal_handler_does_not_wait_for_its_own_thread(monkeypat
 
 def test_a_load_notices_a_save_between_its_two_files(monkeypatch):
     pdx.save(version(1), "m.json")
-    read_weights = loading.read_weights
-    monkeypatch.setattr(loading, "read_weights", lambda *args: pdx.save(version(2), "m.json") or read_weights(*args))
+    read_weights = weights_file.read_weights
+    monkeypatch.setattr(
+        weights_file, "read_weights", lambda *args: pdx.save(version(2), "m.json") or read_weights(*args)
+    )
     with pytest.raises(pdx.Error, match="saved anew while it was read"):
         pdx.load("m.json")
 

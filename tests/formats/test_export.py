@@ -1,5 +1,6 @@
 """Exported programs give the interpreter's values: through our own loader, and in Paddle where that is installed."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -15,11 +16,12 @@ from compare import assert_close, listed
 from other_systems import on_paddle
 from random_programs import RandomProgram
 from support import MLP, lowered, random_arrays, seeds, traced
+from xdsl.context import Context
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
-from xdsl_paddle.api.saving import export_module
+from xdsl_paddle.api.plugin import UNIVERSE
 from xdsl_paddle.formats.paddle.write.program import export_json
 
 INF, NAN = np.inf, np.nan
@@ -314,15 +316,31 @@ def test_the_command_writes_the_program_and_its_weights():
     assert Path("grad.pdiparams").read_bytes() == WEIGHTS
 
 
+def export_module(module, weights=None, model=None):
+    UNIVERSE.all_targets["json"]()(weights=weights, model=model and str(model)).emit(
+        Context(), module, text := io.StringIO()
+    )
+    return text.getvalue()
+
+
 def test_a_bare_module_gets_the_weights_of_the_model_that_is_named():
     module = pdx.vjp(pdx.load(MLP)).module
     assert export_module(module) == export_module(module, "grad.pdiparams", MLP)
     pdx.save(retrained(), "other.mlir")
-    with pytest.raises(pdx.Error, match="another program's weights"):
+    with pytest.raises(SystemExit, match="another program's weights"):
         export_module(module, "grad.pdiparams", "other.mlir")
-    with pytest.raises(pdx.Error, match="name the program that has them"):
+    with pytest.raises(SystemExit, match="name the program that has them"):
         export_module(module, "grad.pdiparams")
     assert Path("grad.pdiparams").read_bytes() == WEIGHTS
+
+
+def test_linalg_is_saved_with_its_weights():
+    program = pdx.vjp(pdx.load(MLP))
+    pdx.save(program, "step.linalg.mlir")
+    text = Path("step.linalg.mlir").read_text()
+    assert "linalg.generic" in text and '"pd.' not in text
+    assert dict(np.load("step.linalg.mlir.npz")).keys() == program.parameters.keys()
+    assert_close(np.load("step.linalg.mlir.npz")["linear_0.w_0"], program.parameters["linear_0.w_0"])
 
 
 def test_exporting_does_not_import_paddle():

@@ -1,6 +1,6 @@
 """Seeded mutations of good files. Whatever a reader is given, only `pdx.Error` may come out, and a short one.
 
-For a longer search, on any programs: python tests/test_fuzz.py COUNT FILE...
+For a longer search, on any programs: python tests/formats/test_fuzz.py COUNT FILE...
 """
 
 import io

@@ -21,7 +21,7 @@ from xdsl_paddle.checker.kit.vectors import vectors
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 import run_on_onnx  # noqa: E402
 
-from xdsl_paddle.formats.onnx.write import model as exporter  # noqa: E402
+from xdsl_paddle.formats.onnx.write import files as exporter  # noqa: E402
 
 CASES = [
     *find_cases([CONFORMANCE / "models", CONFORMANCE / "edges", CONFORMANCE / "control_flow"]),

@@ -1,16 +1,13 @@
 """A function as an ONNX model of standard ops."""
 
 import re
-from collections.abc import Mapping
 from itertools import count
-from typing import BinaryIO
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 from xdsl.dialects.func import FuncOp
 
-from ....dialects.core.dtypes import INT64, Array
+from ....dialects.core.dtypes import INT64
 from ....dialects.errors import need
 from ....dialects.ir.analysis import Analysis
 from ....dialects.ir.signature import Signature, as_written, unique
@@ -22,8 +19,6 @@ from .nodes import write_block
 
 OPSET = 18
 IR_VERSION = 8
-MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit, in bytes
-ALIGNMENT = 4096  # of the tensors in an external file, so that a runtime can map them
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"
 
 
@@ -74,33 +69,3 @@ def _fail_unless(graph: Graph, allowed: str) -> None:
     index = graph.node("Cast", graph.node("Not", allowed), to=element_type(INT64))
     graph.node("Gather", graph.constant([0]), index)
     graph.nodes[-1].name = SIZE_CHECK
-
-
-def fits_in_one_file(model: onnx.ModelProto, weights: Mapping[str, Array]) -> bool:
-    overhead = sum(len(name.encode()) + 512 for name in weights)
-    return model.ByteSize() + overhead + sum(array.nbytes for array in weights.values()) <= MAX_MODEL_BYTES
-
-
-def add_weights(model: onnx.ModelProto, weights: Mapping[str, Array]) -> None:
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-
-
-def add_external_weights(model: onnx.ModelProto, weights: Mapping[str, Array], file_name: str) -> None:
-    """Refer to the file that `write_external_weights` writes."""
-    offset = 0
-    for name, array in weights.items():
-        tensor = model.graph.initializer.add(name=name, dims=array.shape, data_type=element_type(array.dtype))
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": file_name, "offset": offset, "length": array.nbytes}.items():
-            tensor.external_data.add(key=key, value=str(value))
-        offset += array.nbytes + _padding(array)
-
-
-def write_external_weights(file: BinaryIO, weights: Mapping[str, Array]) -> None:
-    for array in weights.values():
-        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        file.write(bytes(_padding(array)))
-
-
-def _padding(array: Array) -> int:
-    return -array.nbytes % ALIGNMENT
