@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ..checker.kit.outside import Outside, Widened, first_wrong_op, first_wrong_result
@@ -15,11 +14,13 @@ from ..checker.search.report import Report
 from ..checker.search.rule_use import RuleUse
 from ..checker.search.runner import Runner
 from ..checker.search.trials import Run
-from ..dialects.core.dtypes import FLOATS, Array, read_type
+from ..checker.search.values import drawn_weights
+from ..dialects.core.dtypes import FLOATS, read_type
+from ..dialects.core.grad_op import GradOp
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
+from ..dialects.ir.operation import PdOperation
 from ..dialects.ir.signature import main_function
-from ..dialects.shapes.dims import static
 from ..lowering.decompose.decompose import decompose
 from ..lowering.decompose.target import Target, TargetLike, as_target
 from ..lowering.rules.rule import Rule
@@ -36,6 +37,7 @@ def check(
     program: Program,
     against: Program | Callable[..., object] | None = None,
     *,
+    backend: Callable[..., object] | None = None,
     wrt: Names | None = None,
     rules: Sequence[Rule] = (),
     keep: Names = (),
@@ -49,13 +51,19 @@ def check(
     differences. A program that already holds gradients is not differentiated again, unless `wrt` is given. At most
     `budget` classes of shapes run.
 
-    With `against`, it compares that with `program` instead. It is a program, or a function of the same arrays, or a
-    back end: a function whose first parameter is named `program`, and which is given a program and then its inputs.
-    Between two programs, a weight that one lacks is the other's, or else is drawn at random.
+    With `against`, a program or a function of the same arrays, it compares that with `program` instead. Between two
+    programs, a weight that one lacks is the other's, or else is drawn at random.
+
+    With `backend`, it compares `backend(program, *inputs)` with `program`, and then finds the first op that the back
+    end gets wrong. A function for `against` whose first parameter is named `program` is taken for a back end too.
     """
+    need(backend is None or callable(backend), f"backend takes a function, not {type(backend).__name__}")
+    need(backend is None or against is None, "give against or backend, not both")
+    is_backend = backend is not None or _takes_a_program(against)
+    if backend is not None:
+        against = backend
     need(against is None or callable(against), f"against takes a Program or a function, not {type(against).__name__}")
-    for each in (program, against if isinstance(against, Program) else program):
-        need(isinstance(each, Program), f"check takes a Program, not {type(each).__name__}")
+    need(isinstance(program, Program), f"check takes a Program, not {type(program).__name__}")
     need(isinstance(budget, int) and budget > 0, "budget must be a positive integer")
     need(isinstance(seed, int) and seed >= 0, "seed must be an integer that is not negative")
 
@@ -73,11 +81,12 @@ def check(
         if target is not None:
             program = transforms.decompose(program, target=target)
         if isinstance(against, Program):
-            shared = _drawn_weights([program, against], seed) | against.parameters | program.parameters
+            given = against.parameters | program.parameters
+            shared = drawn_weights([*program.signature.weights, *against.signature.weights], given, seed) | given
             reference = Runner("program", program.module, shared)
             return search(reference, Runner("against", against.module, shared | against.parameters))
         program.need_weights()
-        return _against_function(program, Runner("program", program.module, program.parameters), against, search)
+        return _against_function(program, against, search, is_backend=is_backend)
     program.need_weights()
     use = RuleUse(rule_list(rules))
     program = with_gradients(program, wrt, use.rules)
@@ -93,18 +102,22 @@ def check(
     return replace(search(reference, Widened("decomposition", low, reference), trail), unused_rules=unused)
 
 
-def _against_function(
-    program: Program, reference: Runner, function: Callable[..., object], search: Callable[[Runner, Runner], Report]
-) -> Report:
-    is_back_end = False
+def _takes_a_program(function: object) -> bool:
     with suppress(ValueError, TypeError):  # a built-in function may have no signature
-        is_back_end = list(inspect.signature(function).parameters)[:1] == ["program"]
-    other = Outside(reference, partial(function, program) if is_back_end else function)
+        return callable(function) and list(inspect.signature(function).parameters)[:1] == ["program"]
+    return False
+
+
+def _against_function(
+    program: Program, function: Callable[..., object], search: Callable[[Runner, Runner], Report], *, is_backend: bool
+) -> Report:
+    reference = Runner("program", program.module, program.parameters)
+    other = Outside(reference, partial(function, program) if is_backend else function)
     report = search(reference, other)
     if report.counterexample is None:
         return report
     inputs = list(report.counterexample.inputs.values())
-    if is_back_end:
+    if is_backend:
         op = first_wrong_op(reference, lambda module, arrays: function(Program(module), *arrays), inputs)
     else:
         op = first_wrong_result(reference, other, inputs)
@@ -126,22 +139,14 @@ def with_gradients(program: Program, wrt: Names | None, rules: Sequence[Rule] = 
     return program
 
 
-def _drawn_weights(programs: Sequence[Program], seed: int) -> dict[str, Array]:
-    """For the weights that no program has. Buffers are positive, since they may be variances."""
-    rng = np.random.default_rng(seed)
-    given = {name for program in programs for name in program.parameters}
-    drawn: dict[str, Array] = {}
-    for weight in (weight for program in programs for weight in program.signature.weights):
-        if weight.name not in given:
-            low, high = (-1, 1) if weight.role == "parameter" else (0.1, 0.9)
-            drawn[weight.name] = rng.uniform(low, high, static(*weight.shape)).astype(weight.dtype)
-    return drawn
+def holds_gradients(program: Program) -> bool:
+    """Tell whether a program has results that are marked as gradients, or has grad ops."""
+    ops = (op.SCHEMA for op in program.module.walk() if isinstance(op, PdOperation))
+    return bool(program.signature.gradients) or any(isinstance(op, GradOp) for op in ops)
 
 
 def _is_forward(program: Program) -> bool:
-    """Whether it has something to differentiate, and no gradients yet."""
-    func = main_function(program.module)
-    signature = program.signature
-    has_gradients = signature.gradients or any(op.name.endswith("_grad") for op in func.body.ops)
-    takes = any(argument.dtype in FLOATS and argument.role != "buffer" for argument in signature.arguments)
-    return not has_gradients and takes and any(read_type(type)[1] in FLOATS for type in func.function_type.outputs)
+    """Tell whether it has something to differentiate, and no gradients yet."""
+    takes = any(argument.dtype in FLOATS and argument.role != "buffer" for argument in program.signature.arguments)
+    gives = any(read_type(type)[1] in FLOATS for type in main_function(program.module).function_type.outputs)
+    return takes and gives and not holds_gradients(program)

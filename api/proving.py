@@ -13,8 +13,10 @@ from ..checker.search.runner import Runner
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
+from ..dialects.pd import OPS
 from ..lowering.decompose.target import PRIMITIVE, Target
 from ..lowering.rules.rule import Rule
+from .checking import holds_gradients
 from .program import Program
 from .progress import progress_bar
 from .transforms import Names, decompose, rule_list, vjp
@@ -42,30 +44,38 @@ def prove(
     need(against is None or (wrt is None and not rules), "against compares two programs as they are: no wrt or rules")
     need(find_spec("z3"), 'prove needs z3: pip install "xdsl-paddle[prove]"')
     from ..checker.prove.attempts import Attempts
+    from ..checker.prove.trusted.composition import Detaching
     from ..checker.prove.trusted.meaning import MEANINGS
     from ..checker.prove.trusted.programs import is_core
 
     use = RuleUse(rule_list(rules))
     forward_rules = any(not isinstance(rule.op, GradOp) for rule in use.rules)
 
-    def lowered(module: ModuleOp, rules: Sequence[Rule] = ()) -> ModuleOp:
-        """A program of primitives is taken exactly as it stands."""
-        if is_core(module) and not rules:
+    def lowered(module: ModuleOp) -> ModuleOp:
+        """Decompose with the rules. A program of primitives is taken exactly as it stands."""
+        if is_core(module) and not use.rules:
             return module
         # A special function stays whole, unless a rule might rewrite an op in its series.
-        if rules and forward_rules:
+        if forward_rules:
             target = PRIMITIVE
         else:
             target = Target(MEANINGS.keys() | PRIMITIVE.ops)
-        return decompose(Program(module), target=target, rules=rules).module
+        return decompose(Program(module), target=target, rules=use.rules).module
+
+    def defined(module: ModuleOp) -> ModuleOp:
+        """Give what a program means. An op that has no gradient keeps none, though its body may have one."""
+        if is_core(module):
+            return module
+        stopping = [Detaching(op) for op in OPS.values() if not op.differentiable and not op.primitive]
+        return decompose(Program(module), target=Target(MEANINGS.keys() | PRIMITIVE.ops), rules=stopping).module
 
     with progress_bar("prove", None, "case") as bar:
-        attempts = Attempts(timeout, lowered, lambda module: lowered(module, use.rules), bar.update)
+        attempts = Attempts(timeout, defined, lowered, bar.update)
         if against is not None:
             pair = _runner("program", program), _runner("against", against)
             need_same_signature(*pair)
             return attempts.equality(*pair)
-        if wrt is None and _holds_gradients(program):
+        if wrt is None and holds_gradients(program):
             proof = attempts.given_gradient(_runner("grad ops", program))
         else:
             gradient = _runner("grad ops", vjp(program, wrt, rules=use.rules))
@@ -75,7 +85,3 @@ def prove(
 
 def _runner(name: str, program: Program) -> Runner:
     return Runner(name, program.module, program.parameters)
-
-
-def _holds_gradients(program: Program) -> bool:
-    return bool(program.signature.gradients) or any(op.name.endswith("_grad") for op in program.module.walk())

@@ -51,7 +51,9 @@ class Vector(NamedTuple):
 
 def as_arrays(results: object) -> list[Array]:
     """A single result may come bare."""
-    return [np.asarray(each) for each in (results if isinstance(results, list | tuple) else [results])]
+    if isinstance(results, list | tuple):
+        return list(map(np.asarray, results))
+    return [np.asarray(results)]
 
 
 def vectors(module: ModuleOp, budget: int, seed: int) -> Iterator[Vector]:

@@ -1,27 +1,30 @@
 """Tries a proof of the whole program, then a counterexample, and then a proof by composition."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, NameLoc
 from xdsl.dialects.func import FuncOp
 
+from ...dialects.core.dtypes import Array
 from ...dialects.core.grad_op import GradOp
 from ...dialects.errors import Error
+from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import Signature, main_function
 from ...lowering.transforms.autodiff import differentiate
 from ..search.check import forward_part
 from ..search.runner import Runner
+from ..search.validity import has_valid_input
 from .proof import Proof
 from .refuting import Hint, hint_at, refute
 from .trusted import claims
-from .trusted.composition import Part, decomposed_into_parts, same_gradients
+from .trusted.composition import Part, decomposed_into_parts, same_gradients, stops_gradients
 from .trusted.programs import DecodedFunction
 from .trusted.terms import Term, Undecided
 from .trusted.values import Need
@@ -75,7 +78,10 @@ class _Notes(claims.Listener):
 
 
 class Attempts:
-    """`lower` decomposes with the user's rules, and `define` without: its result is what a program means."""
+    """The attempts at one proof, which share its time.
+
+    `lower` decomposes with the user's rules, and `define` without: its result is what a program means.
+    """
 
     def __init__(self, timeout: float, define: Lower, lower: Lower, tick: Callable[[], object]):
         self.start = time.monotonic()
@@ -85,45 +91,43 @@ class Attempts:
         self.tick = tick
         self.hints: list[Hint] = []
         self.of_parts: dict[tuple[str, ...], Proof] = {}
+        self.ran_out_of_time = False  # whether the last attempt that failed did so for that reason
 
     def _until(self, share: float) -> float:
         return self.start + share * self.timeout
 
-    def _share_used(self) -> float:
-        return (time.monotonic() - self.start) / self.timeout
+    def _after(self, share: float) -> float:
+        """Give the share of the time that is used once this much more has passed."""
+        return (time.monotonic() - self.start) / self.timeout + share
 
     def _tried(self, claim: str, prove: Callable[..., None], first: ModuleOp, second: ModuleOp, share: float) -> Proof:
         functions = [main_function(module) for module in (first, second)]
+        moving: Collection[str] = ()
         if claim is GRADIENT:
             moving = Signature.read(functions[1]).gradients.values()
-        else:
-            moving = ()
         notes = _Notes(Signature.read(functions[0]), moving, self.tick)
         try:
             prove(*map(DecodedFunction, functions), listener=notes, deadline=self._until(share))
         except (Undecided, RecursionError) as error:
             self.hints += notes.hints
+            self.ran_out_of_time = isinstance(error, OutOfTime)
             if isinstance(error, RecursionError):
-                reason = "its terms nest too deeply"
-            else:
-                reason = str(error)
-            return Proof(
-                "unknown", claim, reason=f"{reason}, in {self.timeout:g} s" if isinstance(error, OutOfTime) else reason
-            )
-        return Proof(
-            "proved",
-            claim,
-            tuple(dict.fromkeys([*notes.conditions, *notes.refusals])),
-            tuple(dict.fromkeys(notes.kinks)),
-        )
+                return Proof("unknown", claim, reason="its terms nest too deeply")
+            if self.ran_out_of_time:
+                return Proof("unknown", claim, reason=f"{error}, in {self.timeout:g} s")
+            return Proof("unknown", claim, reason=str(error))
+        return Proof("proved", claim, _distinct([*notes.conditions, *notes.refusals]), _distinct(notes.kinks))
 
     def _or_refuted(self, proof: Proof, reference: Runner, other: Runner, share: float = 1) -> Proof:
+        """Look for a counterexample, unless the program was proved in one piece."""
         missing = [w for each in (reference, other) for w in each.signature.weights if w.name not in each.parameters]
-        if missing or (proof and not proof.parts):
+        if missing or (proof and not proof.trusted):
             return proof
-        # The kinks and conditions of single ops can be such that no input to the whole avoids them.
-        hints, most = ([], TRIALS_OF_A_COMPOSITION) if proof else (self.hints, None)
-        found = refute(reference, other, hints, self._until(share), most, as_equals=proof.claim is EQUALITY)
+        as_equals = proof.claim is EQUALITY
+        if proof:  # the kinks of single ops can be such that no input to the whole avoids them
+            found = refute(reference, other, [], self._until(share), TRIALS_OF_A_COMPOSITION, as_equals=as_equals)
+        else:
+            found = refute(reference, other, self.hints, self._until(share), None, as_equals=as_equals)
         if found is None:
             return proof
         return Proof("refuted", proof.claim, counterexample=found)
@@ -137,10 +141,10 @@ class Attempts:
         shared = [weight.name for weight in first.signature.weights if is_shared(weight.name)]
         prove = partial(claims.prove_equal, shared=shared)
         proof = self._tried(EQUALITY, prove, self.define(first.module), self.define(second.module), SHARE_OF_PROOFS)
-        return self._or_refuted(proof, first, second)
+        return _unless_vacuous(self._or_refuted(proof, first, second), first.module, first.parameters)
 
     def given_gradient(self, gradient: Runner) -> Proof:
-        """Of a program that holds its gradients already. Its own outputs are the forward program."""
+        """Prove a program that holds its gradients already. Its own outputs are the forward program."""
         low = Runner("decomposition", self.lower(gradient.module), gradient.parameters)
         try:
             forward = forward_part(gradient)
@@ -150,50 +154,60 @@ class Attempts:
             reason = "it does not say which gradients are of which outputs; give the forward program, or `against`"
             return Proof("unknown", GRADIENT, reason=reason)
         proof = self._tried(GRADIENT, claims.prove_gradient, self.define(forward.module), low.module, SHARE_OF_PROOFS)
-        return self._or_refuted(proof, gradient, low)
+        proof = _with_constants(self._or_refuted(proof, gradient, low), forward.module)
+        return _unless_vacuous(proof, forward.module, gradient.parameters)
 
     def gradient(self, forward: ModuleOp, gradient: Runner, *, forward_rules: bool) -> Proof:
-        """`gradient` is what the reverse walk made of `forward`."""
+        """Prove `gradient`, which is what the reverse walk made of `forward`."""
+        proof = self._whole_or_composed(forward, gradient, forward_rules)
+        return _unless_vacuous(_with_constants(proof, forward), forward, gradient.parameters)
+
+    def _whole_or_composed(self, forward: ModuleOp, gradient: Runner, forward_rules: bool) -> Proof:
         low = Runner("decomposition", self.lower(gradient.module), gradient.parameters)
         whole = partial(self._tried, GRADIENT, claims.prove_gradient, self.define(forward), low.module)
         names = [
             op.name for op in gradient.module.walk() if isinstance(op, PdOperation) and isinstance(op.SCHEMA, GradOp)
         ]
-        if len(names) <= MAX_GRAD_OPS_AT_ONCE:
-            proof = whole(SHARE_OF_THE_WHOLE)
-            proof = self._or_refuted(proof, gradient, low, self._share_used() + SHARE_OF_A_FIRST_SEARCH)
-            if proof.status != "unknown":
-                return proof
+        if len(names) > MAX_GRAD_OPS_AT_ONCE:
+            return self._or_refuted(self._composed(gradient.func, forward_rules), gradient, low)
+        first = self._or_refuted(whole(SHARE_OF_THE_WHOLE), gradient, low, self._after(SHARE_OF_A_FIRST_SEARCH))
+        if first.status != "unknown":
+            return first
+        needs_more_time = self.ran_out_of_time
         proof = self._composed(gradient.func, forward_rules, is_tried=len(names) == 1)
-        if not proof and len(names) == 1 and not (proof := whole(SHARE_OF_PROOFS)):
-            proof = replace(proof, reason=f"{names[0]}: {proof.reason}")
+        if not proof and len(names) == 1:
+            proof = whole(SHARE_OF_PROOFS) if needs_more_time else first
+            if not proof:
+                proof = replace(proof, reason=f"{names[0]}: {proof.reason}")
         return self._or_refuted(proof, gradient, low)
 
     def _composed(self, gradient: FuncOp, forward_rules: bool, *, is_tried: bool = False) -> Proof:
-        """`is_tried` says that it has one grad op, which has just resisted a proof."""
+        """Prove each distinct op by itself. `is_tried` says that there is one, which has just resisted a proof."""
         try:
-            parts, held, comparing = decomposed_into_parts(gradient, forward_too=forward_rules)
+            parts, comparing = decomposed_into_parts(gradient, forward_too=forward_rules)
         except Undecided as error:
             return Proof("unknown", GRADIENT, reason=str(error))
-        conditions = [f"the result of {op} counts as a constant" for op in held]
+        conditions: list[str] = []
         kinks = [f"ties and thresholds within {op}" for op in comparing]
-        count = 0
         for part in parts:
             key = (str(part.module), *part.wrt)
             earlier = len(self.hints)
             if key not in self.of_parts:
                 self.of_parts[key] = self._part(part, forward_rules, is_tried=is_tried)
-                count += self.of_parts[key].parts or 1
             if not (proof := self.of_parts[key]):
                 self.hints[earlier:] = [Hint(hint.sizes) for hint in self.hints[earlier:]]  # its inputs are not ours
-                return Proof("unknown", GRADIENT, reason=f"{part.op}{'_grad' if part.wrt else ''}: {proof.reason}")
-            conditions += (text if proof.trusted else f"in the op's own terms, {text}" for text in proof.conditions)
+                return Proof("unknown", GRADIENT, reason=f"{part.name}: {proof.reason}")
+            if proof.trusted:  # it was opened, and its own parts have worded these
+                conditions += proof.conditions
+            else:
+                conditions += (f"in the op's own terms, {text}" for text in proof.conditions)
             kinks += proof.kinks
         conditions.append("every value that is computed with is finite")
-        return Proof("proved", GRADIENT, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(kinks)), COMPOSED, count)
+        count = sum(1 for proof in self.of_parts.values() if proof and not proof.trusted)
+        return Proof("proved", GRADIENT, _distinct(conditions), _distinct(kinks), COMPOSED, count)
 
     def _part(self, part: Part, forward_rules: bool, *, is_tried: bool) -> Proof:
-        """An op that resists is opened, if its gradient is just what the reverse walk makes of its body."""
+        """Prove one op. One that resists is opened, if its gradient is just what the reverse walk makes of its body."""
         meaning = self.define(part.module)
         if not part.wrt:
             prove = partial(claims.prove_equal, shared=())
@@ -206,9 +220,32 @@ class Attempts:
             if is_tried:
                 return Proof("unknown", GRADIENT, reason="it has a rule")
             return whole(SHARE_OF_PROOFS)
-        if not is_tried and (proof := whole(min(self._share_used() + SHARE_OF_A_PART, SHARE_OF_PROOFS))):
+        if not is_tried and (proof := whole(min(self._after(SHARE_OF_A_PART), SHARE_OF_PROOFS))):
             return proof
         return self._composed(main_function(body), forward_rules)
+
+
+def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
+
+
+def _with_constants(proof: Proof, forward: ModuleOp) -> Proof:
+    """Add to the conditions that the program's own ops without a gradient are held constant."""
+    if not proof:
+        return proof
+    analysis = Analysis(main_function(forward))
+    steps = zip(analysis.operations, analysis.steps, strict=True)
+    written = (step for operation, step in steps if not isinstance(operation.location, NameLoc))
+    held = (f"the result of {call.op} counts as a constant" for call, made in written if stops_gradients(call, made))
+    return replace(proof, conditions=_distinct([*held, *proof.conditions]))
+
+
+def _unless_vacuous(proof: Proof, program: ModuleOp, parameters: Mapping[str, Array]) -> Proof:
+    """Let a proof stand only if some input is in the domain. One by composition needs every op to be in its own."""
+    if not proof or has_valid_input(program, parameters, for_every_op=bool(proof.trusted)):
+        return proof
+    reason = "no input was found at which the program is defined, so a proof might claim nothing"
+    return Proof("unknown", proof.claim, reason=reason)
 
 
 def _differentiated(module: ModuleOp, wrt: Sequence[str]) -> ModuleOp:

@@ -35,7 +35,7 @@ class Proof:
         if self.status == "unknown":
             return f"unknown: {self.reason}\nneither a proof nor a counterexample was found; `check` can still test it"
         lines = [f"proved: {self.claim}"]
-        if self.parts:
+        if self.trusted:
             lines.append(f"by composition, from {self.parts} distinct ops")
         for title, items in (
             ("provided that", self.conditions),

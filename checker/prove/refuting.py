@@ -92,7 +92,9 @@ class _WithinTheClaim(Search):
             return trial, None
         # Random values are not at a kink, so there the reference may show what is too small for differences.
         is_random = trial.regime in SMOOTH and not self.is_shrinking
-        return trial, (difference or measured) if measured or is_random else None
+        if measured or is_random:
+            return trial, difference or measured
+        return trial, None
 
     def hinted(self, hint: Hint) -> Iterator[Trial]:
         free = {name: hint.sizes.get(name, 2) for name in self.space.free}
@@ -104,9 +106,8 @@ class _WithinTheClaim(Search):
                 inputs = [np.array(x) for x in drawn.inputs]
                 for name, index, value in hint.elements:
                     with suppress(IndexError, ValueError, OverflowError):  # it is only a hint
-                        inputs[names.index(name)][index] = (
-                            value > 0 if inputs[names.index(name)].dtype == bool else value
-                        )
+                        x = inputs[names.index(name)]
+                        x[index] = value > 0 if x.dtype == bool else value
                 yield (trial := Trial(free, "hinted", inputs))
                 with suppress(Error, IndexError):
                     if hint.cotangent:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from ...dialects.errors import printable
+from .trusted.algebra import with_positive_lead
 from .trusted.terms import Atom, Kind, Monomial, Rational, Term
 from .trusted.values import Need
 
@@ -16,7 +17,7 @@ class TooLong(Exception):
 
 
 def elements_in(term: Term) -> list[Atom]:
-    """At any depth, inside sums too."""
+    """List the elements of inputs that a term reads at any depth, inside sums too."""
     found: dict[Atom, None] = {}
     pending = list(term.atoms)
     while pending:
@@ -31,7 +32,7 @@ def _inputs_in(*terms: Term) -> list[str]:
 
 
 class _Writer:
-    """An input that a formula reads at one place, each index standing for all, is written without its indices."""
+    """Writes formulas. An input that is read at one place, each index standing for all, goes without its indices."""
 
     def __init__(self, *terms: Term):
         self.letters: dict[Atom, str] = {}
@@ -56,8 +57,12 @@ class _Writer:
             size = f"{float(abs(factor)):.9g}"
         above = [self.power(atom, power) for atom, power in monomial if power >= 0]
         below = [self.power(atom, -power) for atom, power in monomial if power < 0]
-        text = "*".join(above if above and size == "1" else [size, *above])
-        return ("-" if factor < 0 else "") + "/".join([text, *below])
+        if size != "1" or not above:
+            above.insert(0, size)
+        text = "/".join(["*".join(above), *below])
+        if factor < 0:
+            return f"-{text}"
+        return text
 
     def power(self, atom: Atom, power: Rational) -> str:
         if power == 0:
@@ -98,11 +103,12 @@ class _Writer:
                 return f"i{self.term(atom.args[1])}({self.term(atom.args[0])})"
             case Kind.MATRIX:
                 raise TooLong
-        arguments = f"({', '.join(map(self.term, atom.args))})" if atom.args else ""
-        return atom.kind.name.lower() + arguments
+        if not atom.args:
+            return atom.kind.name.lower()
+        return f"{atom.kind.name.lower()}({', '.join(map(self.term, atom.args))})"
 
     def relation(self, difference: Term, sign: str) -> str:
-        """With the negative monomials moved to the right."""
+        """Write `difference sign 0`, with the negative monomials moved to the right."""
         left = Term({monomial: factor for monomial, factor in difference if factor > 0})
         return f"{self.term(left)} {sign} {self.term(left - difference)}"
 
@@ -127,7 +133,7 @@ def _reads_all(element: Atom) -> bool:
 
 
 def _condition_text(need: Need) -> str:
-    """Such as `x1 != 0 (pd.divide)`. It is for all indices."""
+    """Word a condition, such as `x1 != 0 (pd.divide)`. It is for all indices."""
     guards = need.guards
     source = " and ".join(map(printable, _inputs_in(need.claim, *guards))) or "the sizes"
     if need.says and need.claim != 0:
@@ -154,7 +160,7 @@ def _condition_text(need: Need) -> str:
 
 
 class Conditions:
-    """One that arises in only some cases of the sizes is said with what tells those from the other cases."""
+    """The texts of a proof's conditions. One that arises in only some cases of the sizes says in which."""
 
     def __init__(self) -> None:
         self.cases: dict[tuple[str, str], list[list[str]]] = {}  # by the op and the text
@@ -177,7 +183,10 @@ class Conditions:
                 if all(test in case for case in cases) and not all(test in case for case in others):
                     telling.append(test)
                     others = [case for case in others if test in case]
-            yield f"{text} when {' and '.join(telling)}" if telling else text
+            if telling:
+                yield f"{text} when {' and '.join(telling)}"
+            else:
+                yield text
 
 
 def _case_text(condition: Term) -> str:
@@ -188,10 +197,10 @@ def _case_text(condition: Term) -> str:
 
 
 def kink_text(need: Need, moving: Collection[str]) -> str | None:
-    """Such as `x0 == 0 (pd.relu)`. None for a comparison of what is not differentiated by."""
+    """Word a kink, such as `x0 == 0 (pd.relu)`. None for a comparison of what is not differentiated by."""
     if set(_inputs_in(need.claim)).isdisjoint(moving):
         return None
-    difference = need.claim if need.claim.leading[1] > 0 else -need.claim
+    difference = with_positive_lead(need.claim)
     try:
         if not any(atom.kind is Kind.CHOICE for atom in difference.parts):
             return f"{_Writer(difference).relation(difference, '==')} ({need.op})"

@@ -1,6 +1,6 @@
 """Sets up the runners, runs the search, and says what it found."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,12 +10,15 @@ from ...dialects.core.dtypes import Array, describe, read_type
 from ...dialects.errors import Error, need
 from ...dialects.ir.functions import drop_cotangents, keep_results
 from ...dialects.ir.signature import main_function
+from .branches import BranchSearch
 from .comparison import Difference, mismatches
 from .report import Counterexample, Report
 from .runner import Runner, epsilon
 from .shapes import class_of
 from .trials import Run, Search, Trial
+from .values import SMOOTH
 
+MAX_ORDINARY = 12
 Trail = Mapping[SSAValue, SSAValue]  # for each value of the reference, the one that stands for it in the other
 
 
@@ -27,48 +30,78 @@ def check_runners(
     seed: int,
     progress: Callable[[list[Run]], Iterable[Run]],
 ) -> Report:
-    """Without a `trail`, the two are separate programs, and neither is the decomposition of the other."""
+    """Search for an input at which two runners differ. Without a `trail`, neither is a decomposition of the other."""
     need_same_signature(reference, other)
     search = Search(reference, other, forward_part(reference), seed, as_equals=trail is None)
     classes, exhaustive = search.space.classes(budget, search.rng)
     valid: set[tuple[int, ...]] = set()
-    failure = None
-    with np.errstate(all="ignore"):
+    ordinary: list[Trial] = []  # those of plain values with no empty axis, in which a fault has nowhere to hide
+    unreached: list[str] = []
+
+    def verdicts() -> Iterator[tuple[Trial, Difference | None] | None]:
         for sizes, regime in progress(search.plan(classes)):
-            if verdict := search.run(sizes, regime):
-                valid.add(class_of(sizes))
-                trial, difference = verdict
-                if difference is not None:
-                    failure = trial, difference
-                    break
+            yield search.run(sizes, regime)
+        for trial in _into_other_branches(search, ordinary, unreached):
+            yield search.first_verdict([trial])
+
+    failure = None
+    counterexample = None
+    with np.errstate(all="ignore"):
+        for trial, difference in filter(None, verdicts()):
+            valid.add(class_of(trial.sizes))
+            if difference is not None:
+                failure = trial, difference
+                break
+            if trial.regime in SMOOTH and 0 not in trial.sizes.values() and len(ordinary) < MAX_ORDINARY:
+                ordinary.append(trial)
         need(search.runs, f"no valid input was found, so nothing was checked. The last refusal: {search.refusal}")
         need(bool(failure) or search.gave_numbers != {False}, "no valid input was found: every result was always NaN")
         counts = len(valid), search.runs, search.rejected, search.differenced
         if failure:
             counterexample = counterexample_of(search, *search.shrink(*failure), trail)
-        else:
-            counterexample = None
-    names = (reference.name, other.name, *(["finite differences"] if search.differenced else []))
-    return Report(names, exhaustive, *counts, budget, seed, counterexample)
+    names = [reference.name, other.name]
+    if search.differenced:
+        names.append("finite differences")
+    return Report(tuple(names), exhaustive, *counts, budget, seed, counterexample, unreached=tuple(unreached))
+
+
+def _into_other_branches(search: Search, earlier: Sequence[Trial], unreached: list[str]) -> Iterator[Trial]:
+    """Yield inputs for the bodies that the `earlier` trials did not enter. Add to `unreached` those that none does."""
+    other = search.other
+    programs = {"the program": search.in_primitives}
+    if other.module is not search.reference.module and any(
+        op.regions for op in main_function(other.module).body.walk()
+    ):
+        programs["the second program" if search.as_equals else "the decomposition"] = other.decomposed()
+    for where, program in programs.items():
+        branches = BranchSearch(search, program)
+        yield from branches.finds(earlier)
+        unreached += (f"{name} in {where}" for name in branches.unreached.values())
+        if unreached and not search.as_equals:  # the decomposition would only repeat them
+            return
 
 
 def counterexample_of(search: Search, trial: Trial, found: Difference, trail: Trail | None) -> Counterexample:
     reference = search.reference
     other = search.other
-    gradients = search.reference.signature.gradients
-    if found.result in gradients:
-        meaning = f" (the gradient of {gradients[found.result]})"
+    result = f"out{found.result}"
+    if found.result in reference.signature.gradients:
+        result += f" (the gradient of {reference.signature.gradients[found.result]})"
+    if found.by_differences:
+        first_witness = "finite differences"
+        parting = None
     else:
-        meaning = ""
+        first_witness = reference.name
+        parting = _first_parting(reference, other, trail, trial.inputs)
     return Counterexample(
         dict(zip((argument.name for argument in search.arguments), trial.inputs, strict=True)),
-        ("finite differences" if found.by_differences else reference.name, other.name),
-        f"out{found.result}{meaning}",
+        (first_witness, other.name),
+        result,
         found.index,
         np.array(found.expected),
         None if found.actual is None else np.array(found.actual),
         found.error,
-        None if found.by_differences else _first_parting(reference, other, trail, trial.inputs),
+        parting,
     )
 
 

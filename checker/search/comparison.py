@@ -39,14 +39,17 @@ def mismatches(expected: Array, actual: Array, allowance: Array | float = 0.0) -
 
 
 def _all_finite(arrays: Sequence[Array], *, masked: bool) -> bool:
-    """Where an input is masked with -inf, a result may be too."""
+    """Tell whether all elements are finite. If an input is `masked` with -inf, that value counts as finite too."""
     return all((np.isfinite(array) | (masked and array == -np.inf)).all() for array in arrays)
 
 
 def compare(
     reference: Runner, other: Runner, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
 ) -> Difference | None:
-    """Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite."""
+    """Find the first element in which `other` differs from the `expected` results of the reference.
+
+    Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite.
+    """
     masked = any(np.isinf(x).any() for x in inputs)
     try:
         actual = other(inputs)
@@ -72,8 +75,9 @@ def compare(
     for result, (want, got) in enumerate(zip(expected, actual, strict=True)):
         if (want.shape, want.dtype) != (got.shape, got.dtype):
             return Difference(result, None, want, got)
-        judged = True if in_domain else np.isfinite(want) & np.isfinite(got)
-        wrong = mismatches(want, got) & judged
+        wrong = mismatches(want, got)
+        if not in_domain:
+            wrong &= np.isfinite(want) & np.isfinite(got)
         # Shaking is slow, so it goes on only while a difference is unexplained.
         for shakes in range(1, SHAKES + 1):
             if want.dtype in FLOATS and wrong.any():
@@ -86,7 +90,7 @@ def compare(
 
 
 def _allowance(expected: Array, theirs: Array, ours: Array) -> Array:
-    """From how far rounding moves each element in the reference and in the other."""
+    """Give each element its tolerance, from how far rounding moves it in the reference and in the other."""
     # A program's own rounding excuses it only so far: beyond that, it is an unstable formula.
     scale = np.max(np.abs(expected.astype(float)), initial=1, where=np.isfinite(expected))
     noise = theirs + np.minimum(ours, epsilon(expected) ** 0.5 * scale)

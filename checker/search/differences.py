@@ -62,7 +62,10 @@ def compare_with_differences(forward: Runner, gradient: Runner, inputs: Sequence
                 places = np.arange(step.size)
                 while len(places) > 1:
                     first, second = np.array_split(places, 2)
-                    places = first if slopes({result: _only(step, first)})[2] else second
+                    if slopes({result: _only(step, first)})[2]:
+                        places = first
+                    else:
+                        places = second
                 measured, claimed, differs = slopes({result: _only(np.ones_like(step), places)})
                 if differs:
                     index = tuple(map(int, np.unravel_index(places[0], step.shape)))

@@ -33,11 +33,17 @@ class Counterexample:
         first, second = self.witnesses
         place = f" at {list(self.index)}" if self.index else ""
         inputs = [(printable(name), array) for name, array in self.inputs.items()]
-        rows = [*inputs, (first, self.expected), (second, self.actual)]
+        rows = [(name, _shown(x)) for name, x in (*inputs, (first, self.expected))]
+        if self.actual is None:
+            rows.append((second, f"fails: {self.error}"))
+        else:
+            rows.append((second, _shown(self.actual)))
         width = max(len(name) for name, _ in rows)
-        lines = [f"  {name:{width}}  {f'fails: {self.error}' if x is None else _shown(x)}" for name, x in rows]
+        lines = [f"  {name:{width}}  {text}" for name, text in rows]
         lines.insert(-2, f"{printable(self.result)} differs{place}:")
-        return "\n".join(["with the inputs", *lines, *([f"they first part at {self.op}"] if self.op else [])])
+        if self.op:
+            lines.append(f"they first part at {self.op}")
+        return "\n".join(["with the inputs", *lines])
 
 
 def _shown(array: Array) -> str:
@@ -59,6 +65,7 @@ class Report:
     seed: int
     counterexample: Counterexample | None = None
     unused_rules: tuple[str, ...] = ()  # those that were given, and of which the report says nothing
+    unreached: tuple[str, ...] = ()  # the bodies of branches and loops that no input entered, and likewise
 
     @property
     def ok(self) -> bool:
@@ -68,7 +75,9 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join([self._verdict(), *(f"never used: the rule {name}" for name in self.unused_rules)])
+        unused = (f"never used: the rule {name}" for name in self.unused_rules)
+        unreached = (f"never reached, and so not checked: {name}" for name in self.unreached)
+        return "\n".join([self._verdict(), *unused, *unreached])
 
     def _verdict(self) -> str:
         ran = f"{self.runs} inputs in {self.shapes} classes of shapes"
@@ -78,13 +87,12 @@ class Report:
             extent = "exhaustive"
         else:
             extent = f"a covering sample, under a budget of {self.budget} classes"
+        ran += f" ({extent})"
         if self.differenced:
-            differences = f"; {self.differenced} with finite differences"
-        else:
-            differences = ""
+            ran += f"; {self.differenced} with finite differences"
         return (
             f"ok: {' and '.join(self.witnesses[:2])} agree\n"
-            f"ran {ran} ({extent}){differences}; the reference refused {self.rejected} more; seed {self.seed}"
+            f"ran {ran}; the reference refused {self.rejected} more; seed {self.seed}"
         )
 
     def to_json(self) -> dict[str, object]:
@@ -94,7 +102,9 @@ class Report:
 
 def as_plain_data(value: object) -> Any:
     if isinstance(value, np.ndarray):
-        values = value.astype(float) if value.dtype.kind == "V" else value
+        values = value
+        if value.dtype.kind == "V":  # bfloat16
+            values = value.astype(float)
         return {"dtype": str(value.dtype), "shape": list(value.shape), "values": as_plain_data(values.tolist())}
     if isinstance(value, dict):
         return {key: as_plain_data(item) for key, item in value.items()}

@@ -16,6 +16,7 @@ from ...dialects.pd.casts import share_data
 from ...interp.arguments import ArgumentChecker
 from ...interp.eager import Eager
 from ...interp.interpreter import Executable, Watcher
+from ...lowering.decompose.decompose import decompose
 
 LIBRARY_ULPS = 32
 
@@ -34,6 +35,11 @@ class Runner:
         self, inputs: Sequence[Array], handler: Eager | None = None, watch: Watcher | None = None
     ) -> list[Array]:
         return list(self.executable(self.checker(inputs, self.parameters)[0], handler or Eager(), watch))
+
+    def decomposed(self) -> "Runner":
+        module = self.module.clone()
+        decompose(main_function(module))
+        return Runner(self.name, module, self.parameters)
 
 
 class RoundingNoise(Eager):

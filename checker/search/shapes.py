@@ -60,16 +60,15 @@ class ShapeSpace:
 
         try:
             hard = on_labels(self.requirements)
-            if 0 not in pattern and len(names) == len(self.free):
-                soft = on_labels(self.not_empty)
-            else:
-                soft = []
+            attempts = [hard]
+            if 0 not in pattern and len(names) == len(self.free) and (soft := on_labels(self.not_empty)):
+                attempts.insert(0, hard + soft)
         except Error:  # sizes that do not broadcast
             return None
         bare = set(labels.values()) - {0, 1}
         if any(r.refuted or (r.relation != "<=" and r.left != r.right and {r.left, r.right} <= bare) for r in hard):
             return None
-        for requirements in (hard + soft, hard) if soft else (hard,):
+        for requirements in attempts:
             if (found := self._search(sorted(map(str, bare)), requirements, least)) is not None:
                 sizes = {name: evaluate(label, found) for name, label in labels.items()}
                 # On labels, `bcast` takes it for granted that they broadcast.
@@ -108,14 +107,12 @@ class ShapeSpace:
                 found = {pattern: found[pattern] for pattern in _covering(list(found), budget, rng)}
                 exhaustive = False
         patterns = sorted(found, key=_specialness)
+        classes = [found[pattern] for pattern in patterns]
         # The most general class runs again at larger sizes, since the smallest can hide a mix-up of axes or windows.
         if patterns and self.free:
             larger = self.realise(patterns[0], least=7)
-        else:
-            larger = None
-        classes = [found[pattern] for pattern in patterns]
-        if larger and larger != classes[0] and prod(larger.values()) < 1e5:
-            classes.insert(1, larger)
+            if larger and larger != classes[0] and prod(larger.values()) < 1e5:
+                classes.insert(1, larger)
         return classes, exhaustive
 
     def lengthened(self, sizes: DimValues, length: int) -> Iterator[DimValues]:

@@ -20,7 +20,7 @@ SHARE = 0.4  # of the elements of an input that are replaced
 
 
 class SpecialValues:
-    """`forward` is the program in primitives. The constants are those of the `programs`."""
+    """Plants values in inputs. `forward` is the program in primitives. The constants are those of the `programs`."""
 
     def __init__(self, forward: Analysis, programs: Sequence[Operation]):
         numbers = {number for program in programs for op in program.walk() for number in _numbers(op)}
@@ -35,6 +35,8 @@ class SpecialValues:
         if regime == "masked" and name in self.masked and array.size > 1:
             chosen[..., 0] = False  # a row that is all masked has no softmax
             return np.where(chosen, -np.inf, array).astype(array.dtype)
+        if regime == "levels" and array.dtype in FLOATS:
+            return self._levelled(rng, array)
         if regime not in ("constants", "near constants") or array.dtype == BOOL:
             return array
         if array.dtype in FLOATS:
@@ -48,8 +50,17 @@ class SpecialValues:
         if not whole or attempt >= PLANTED_ATTEMPTS:
             return array
         self._turn += 1
-        value = whole[self._turn % len(whole)] + (rng.choice([-1, 1]) if regime == "near constants" else 0)
+        value = whole[self._turn % len(whole)]
+        if regime == "near constants":
+            value += rng.choice([-1, 1])
         return np.where(chosen, value, array).astype(array.dtype)
+
+    def _levelled(self, rng: Rng, array: Array) -> Array:
+        """Move all elements to one side of a constant, or make square matrices positive definite."""
+        if array.ndim > 1 and array.shape[-1] == array.shape[-2] and rng.random() < 0.3:
+            return (array + array.shape[-1] * np.eye(array.shape[-1])).astype(array.dtype)
+        level = rng.choice([*self.constants, -1, 1]) * rng.choice([1, 1, 2])
+        return np.asarray(level + array * rng.choice([-1, 1]) * rng.choice([1, 1, 0.01]), array.dtype)
 
 
 def _numbers(op: Operation) -> list[float]:

@@ -1,7 +1,7 @@
 """The search: draw inputs for each class of shapes, judge them, and shrink the first that fails."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle, islice, product
 from math import inf, prod
@@ -11,13 +11,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...dialects.core.dtypes import FLOATS, Array
-from ...dialects.errors import Error
+from ...dialects.errors import Error, need
 from ...dialects.ir.analysis import Analysis
+from ...dialects.ir.bodies import ConditionOp
 from ...dialects.ir.signature import main_function
 from ...dialects.shapes.dims import evaluate, symbols
-from ...lowering.decompose.decompose import decompose
 from .comparison import Difference, compare
 from .differences import NotSmooth, compare_with_differences
+from .probe import MAX_TRIPS, Probe
 from .runner import Runner
 from .shapes import DimValues, ShapeSpace
 from .special import SpecialValues
@@ -40,15 +41,16 @@ class Trial(NamedTuple):
 
 class Search:
     def __init__(self, reference: Runner, other: Runner, forward: Runner | None, seed: int, *, as_equals: bool):
-        """`forward` gives the outputs alone, if the witnesses are gradient programs."""
+        """Compare two runners. If they are gradient programs, `forward` gives their outputs alone."""
         self.reference = reference
         self.other = other
         self.forward = forward
         self.as_equals = as_equals
         self.rng = np.random.default_rng(seed)
         self.arguments = reference.signature.inputs
-        primitives = main_function((forward or reference).module.clone())
-        decompose(primitives)
+        self.in_primitives = (forward or reference).decomposed()
+        primitives = self.in_primitives.func
+        self.has_while = any(isinstance(op, ConditionOp) for op in primitives.walk())
         inner = Analysis(primitives)
         limits = index_limits(inner.inputs, inner.steps)
         self.limits = dict(zip((argument.name for argument in inner.signature.arguments), limits, strict=True))
@@ -62,12 +64,12 @@ class Search:
         self.refusal = "no sizes were found that meet the program's requirements"
 
     def plan(self, classes: list[DimValues]) -> list[Run]:
-        """The general classes meet every kind of value, and the others take turns at them."""
+        """List the runs. The general classes meet every kind of value, and the others take turns at them."""
         filled = [sizes for sizes in classes if 0 not in sizes.values()]
         weights = sum(np.size(array) for array in self.reference.parameters.values())
         large = filled and weights + sum(map(prod, self.shapes(filled[0]).values())) > LARGE
         thorough = list(islice(cycle(filled[:4]), 1 if large else 4))
-        regimes = [regime for regime in REGIMES if regime != "masked" or self.special.masked]
+        regimes = [regime for regime in REGIMES if regime != "levels" and (regime != "masked" or self.special.masked)]
         turns = cycle(regimes[1:])
         # An empty output cannot show that a value is outside the domain, as a negative variance is.
         runs = [(sizes, "positive" if 0 in sizes.values() else "random") for sizes in classes]
@@ -83,21 +85,21 @@ class Search:
         return runs
 
     def _with_long_axes(self, general: DimValues) -> list[DimValues]:
-        """Some faults begin only past a block size or a bound."""
+        """Make one axis long at a time, since some faults begin only past a block size or a bound."""
         found: dict[tuple[str, ...], DimValues] = {}
         for length in LONG_AXES:
             for sizes in self.space.lengthened(general, length):
-                if self._elements(sizes) < LARGE:
+                if self.elements(sizes) < LARGE:
                     found.setdefault(tuple(name for name in sizes if sizes[name] != general[name]), sizes)
         return list(found.values())[:MAX_LONG_AXES]
 
-    def _elements(self, free: DimValues) -> int:
-        """In all the tensors of a run whose sizes do not depend on data."""
+    def elements(self, free: DimValues) -> int:
+        """Count the elements in all the tensors of a run whose sizes do not depend on data."""
         sizes = self.space.complete(free) or {}
         return sum(evaluate(x.size, sizes) for x in self.tensors if symbols(*x.shape) <= sizes.keys())
 
     def shapes(self, free: DimValues) -> dict[int, tuple[int, ...]]:
-        """Of the inputs that are not cotangents."""
+        """Give the shapes of the inputs that are not cotangents, by position."""
         sizes = self.space.complete(free) or {}
         chosen = ((i, a) for i, a in enumerate(self.arguments) if a.role != "cotangent" or not self.forward)
         return {index: tuple(evaluate(dim, sizes) for dim in argument.shape) for index, argument in chosen}
@@ -130,7 +132,7 @@ class Search:
             yield Trial(free, regime, [inputs[index] for index in shapes])
 
     def with_cotangents(self, inputs: list[Array], regime: str = "random") -> list[Array]:
-        """Those that `inputs` has already are kept, as far as they fit the outputs."""
+        """Add cotangents to the inputs. Those that it has already are kept, as far as they fit the outputs."""
         if self.forward is None:
             return inputs
         count = len(self.forward.signature.inputs)
@@ -145,8 +147,17 @@ class Search:
                 cotangents.append(draw_cotangent(self.rng, y.shape, y.dtype, regime))
         return inputs[:count] + cotangents
 
+    def need_loops_to_end(self, inputs: list[Array]) -> None:
+        """Refuse an input such as 1e20 for `while x > 0: x -= 1`."""
+        if self.has_while:
+            probe = Probe()
+            probe.observe(self.in_primitives, inputs[: len(self.in_primitives.signature.inputs)])
+            need(probe.trips <= MAX_TRIPS, f"its loops take more than {MAX_TRIPS} trips")
+
     def judge(self, trial: Trial) -> tuple[Trial, Difference | None]:
         """The trial with cotangents that fit, and what differs on it. Raises if the reference refuses it."""
+        if trial.regime not in SMOOTH:
+            self.need_loops_to_end(trial.inputs)
         inputs = self.with_cotangents(trial.inputs, trial.regime)
         expected = self.reference(inputs)
         if 0 not in trial.sizes.values() and any(x.size for x in expected):
@@ -159,7 +170,11 @@ class Search:
         return trial._replace(inputs=inputs), difference
 
     def run(self, free: DimValues, regime: str) -> tuple[Trial, Difference | None] | None:
-        for trial in self.draw(free, regime):
+        return self.first_verdict(self.draw(free, regime))
+
+    def first_verdict(self, trials: Iterable[Trial]) -> tuple[Trial, Difference | None] | None:
+        """Judge the first of the trials that the reference accepts."""
+        for trial in trials:
             try:
                 verdict = self.judge(trial)
             except Error as error:
@@ -216,7 +231,9 @@ def _cropped(array: Array, shape: Sequence[int], offset: int) -> Array:
 def _make_plain(current: Callable[[], list[Array]], index: int, adopt: Callable[[list[Array]], bool]) -> None:
     """Tries the whole input at once, and then each element of a small one."""
     shape = current()[index].shape
-    places: list[EllipsisType | tuple[int, ...]] = [..., *(np.ndindex(shape) if 1 < prod(shape) <= 16 else ())]
+    places: list[EllipsisType | tuple[int, ...]] = [...]
+    if 1 < prod(shape) <= 16:
+        places += np.ndindex(shape)
     for place in places:
         for value in plainer(np.asarray(current()[index][place])):
             changed = current()[index].copy()

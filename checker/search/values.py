@@ -1,6 +1,6 @@
 """Values that break rules, and integers that are valid for their use."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +10,8 @@ from ...dialects.core.params import INDICES
 from ...dialects.core.schema import Step
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import ReadsShapeOnly
-from ...dialects.shapes.dims import Dim, depends_on_data
+from ...dialects.ir.signature import Argument
+from ...dialects.shapes.dims import Dim, depends_on_data, static
 
 Rng = np.random.Generator
 Draw = Callable[[Rng, tuple[int, ...], DType], Array]
@@ -34,12 +35,12 @@ def _with_zeros(draw: Draw) -> Draw:
 
 
 def _scaled(factor: Callable[[float], float]) -> Draw:
-    """`factor` takes the largest value of the dtype."""
+    """Scale signed values by `factor` of the largest value of the dtype."""
     return lambda rng, shape, dtype: _signed(rng, shape, dtype) * factor(float(ml_dtypes.finfo(dtype).max))
 
 
 def _small(rng: Rng, shape: tuple[int, ...], dtype: DType) -> Array:
-    """Of one magnitude, about that of the epsilons that are added to divisors or that clamp them."""
+    """Draw values of one magnitude, about that of the epsilons that are added to divisors or that clamp them."""
     digits = rng.integers(2, 4) if dtype == FLOAT16 else rng.integers(4, 10)
     return (_signed if rng.random() < 0.5 else _positive)(rng, shape, dtype) * 10.0**-digits
 
@@ -61,6 +62,7 @@ REGIMES: dict[str, Draw] = {
     "one tiny": _scaled(lambda largest: max(largest**-0.4, 1e-40)),
     "constants": _positive,  # and among those, the programs' own constants
     "near constants": _signed,  # and the neighbours of those
+    "levels": _positive,  # and each input moved as a whole to a level of its own
     "masked": _signed,  # and -inf in the inputs that a mask would be added to
     "zero cotangents": _signed,
     "large cotangents": _signed,
@@ -73,20 +75,31 @@ EXACT = (*SMOOTH, "ties", "zeros", "whole", "natural", "signed zeros", "constant
 
 
 def draw_floats(rng: Rng, regime: str, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[DType]) -> list[Array]:
-    """Only one input is extreme at a time, since products of several would overflow however they were computed."""
+    """Draw each input. Only one is extreme, since products of several would overflow however they were computed."""
     extreme = rng.integers(max(len(shapes), 1))
-    return [
-        np.asarray(REGIMES["positive" if regime in EXTREME and index != extreme else regime](rng, shape, dtype), dtype)
-        for index, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))
-    ]
+    arrays: list[Array] = []
+    for index, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
+        draw = REGIMES[regime]
+        if regime in EXTREME and index != extreme:
+            draw = _positive
+        arrays.append(np.asarray(draw(rng, shape, dtype), dtype))
+    return arrays
 
 
 def draw_cotangent(rng: Rng, shape: tuple[int, ...], dtype: DType, regime: str) -> Array:
-    """In most regimes never near 0, so that no element's gradient hides."""
+    """Draw a cotangent. In most regimes it is never near 0, so that no element's gradient hides."""
     values = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
     far = float(ml_dtypes.finfo(dtype).max) ** 0.25
     factors = {"zero cotangents": rng.random(shape) < 0.5, "large cotangents": far, "small cotangents": 1 / far}
     return np.asarray(values * factors.get(regime, 1), dtype)
+
+
+def drawn_weights(weights: Iterable[Argument], given: Collection[str], seed: int) -> dict[str, Array]:
+    """Draw the weights that are not `given`. Buffers are positive, since they may be variances."""
+    rng = np.random.default_rng(seed)
+    ranges = {"parameter": (-1, 1), "buffer": (0.1, 0.9)}
+    missing = (weight for weight in weights if weight.name not in given)
+    return {w.name: np.asarray(rng.uniform(*ranges[w.role], static(*w.shape)), w.dtype) for w in missing}
 
 
 def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[Dim]]:
@@ -107,7 +120,7 @@ def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[D
 
 
 def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | None, attempt: int) -> Array:
-    """Booleans or integers. Each attempt after the first is tamer, for when the program refuses the one before."""
+    """Draw booleans or integers. Each attempt after the first is tamer, for when the program refuses the one before."""
     if dtype == BOOL:
         return np.asarray(rng.random(shape) < 0.5)
     high = 4 if limit is None else max(1, min(limit, np.iinfo(dtype).max))
@@ -122,7 +135,9 @@ def draw_others(rng: Rng, shape: tuple[int, ...], dtype: DType, limit: int | Non
 
 def plainer(array: Array) -> Iterator[Array | int]:
     """Values to try in place of an array or an element, the plainest first."""
-    yield from (1, 0, 2, -1) if array.dtype.kind not in "bu" else (1, 0)
+    yield from (1, 0)
+    if array.dtype.kind not in "bu":
+        yield from (2, -1)
     if array.dtype in FLOATS:
         wide = array.astype(float)
         unit = 10.0 ** np.floor(np.log10(np.where(wide == 0, 1, np.abs(wide))))

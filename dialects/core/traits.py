@@ -30,6 +30,10 @@ class MovesData(KeepsHalves):
     """It copies elements and computes none, so it is exact in any dtype and cheap to repeat."""
 
 
+class ProductOrGather(OpTrait):
+    """It is a matrix product or a gather, or only wraps one. A loop can take a weight's gradient through it at once."""
+
+
 class Exact(OpTrait):
     """It computes, but never rounds."""
 

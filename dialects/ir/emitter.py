@@ -158,9 +158,7 @@ class Emitter(Symbolic):
             inner.in_loop = "carried" in call.args
             return inner
 
-        captured = call.args["captured"]
-        functions = {name: with_captured(body, captured) for name, body in bodies_of(call).items()}
-        return Call(call.op, call.args | close_over(functions, own_arguments(call), emitter_for, _pinned(call)))
+        return _with_bodies(call, bodies_of(call), emitter_for)
 
     def is_outer(self, tensor: Tensor) -> bool:
         return self.outer is not None and tensor.facts is not self.facts
@@ -243,7 +241,6 @@ def close_over(
     functions: Mapping[str, BodyFunction],
     own: Sequence[ResultType],
     emitter_for: Callable[[Block, Facts], Emitter] = Emitter,
-    keeping: Sequence[Tensor] = (),
 ) -> Arguments:
     """Blocks for functions that take tensors of the types `own`, by name, and as "captured" the outer tensors they use.
 
@@ -258,7 +255,7 @@ def close_over(
             emitters[name] = emitter
             emitter.finish(function([emitter.define(*pair) for pair in zip(own, block.args, strict=True)]))
     used = (x for emitter in emitters.values() for x, inner in emitter.captures.items() if inner.value.first_use)
-    captured = [*keeping, *(x for x in dict.fromkeys(used) if x not in set(keeping))]
+    captured = list(dict.fromkeys(used))
     for emitter in emitters.values():
         block = emitter.block
         provisional = block.args[len(own) :]
@@ -275,21 +272,28 @@ def map_bodies(call: Call, handler: Callable[[], Handler]) -> Call:
     """The call, with each body replayed through a handler that `handler` makes around the current one."""
 
     def through(body: BodyFunction) -> BodyFunction:
-        def run(own: Sequence[Tensor]) -> list[Tensor]:
+        def run(inputs: Sequence[Tensor]) -> list[Tensor]:
             with handler():
-                return body([*own, *call.args["captured"]])
+                return body(inputs)
 
         return run
 
-    functions = {name: through(body) for name, body in bodies_of(call).items()}
-    return Call(call.op, call.args | close_over(functions, own_arguments(call), keeping=_pinned(call)))
+    return _with_bodies(call, {name: through(body) for name, body in bodies_of(call).items()})
 
 
-def _pinned(call: Call) -> list[Tensor]:
-    """The captured operands that must keep their places: the `wrt` of a grad op counts them."""
-    if isinstance(call.op, GradOp):
-        return call.args["captured"]
-    return []
+def _with_bodies(
+    call: Call, bodies: Mapping[str, BodyFunction], emitter_for: Callable[[Block, Facts], Emitter] = Emitter
+) -> Call:
+    """Give a call new blocks, made of functions that take their own arguments and then the captured operands."""
+    captured = call.args["captured"]
+    own = own_arguments(call)
+    if not isinstance(call.op, GradOp):
+        functions = {name: with_captured(body, captured) for name, body in bodies.items()}
+        return Call(call.op, call.args | close_over(functions, own, emitter_for))
+    # A grad op differentiates by its captured operands, so its bodies must go on reading them as arguments. If a fold
+    # looked through one, or an op on one moved out of the loop, that gradient would be lost.
+    closed = close_over(bodies, [*own, *map(ResultType.of, captured)], emitter_for)
+    return Call(call.op, call.args | closed | {"captured": [*captured, *closed["captured"]]})
 
 
 def _is_dead(operation: Operation) -> bool:

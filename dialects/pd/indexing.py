@@ -11,7 +11,7 @@ from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Indices, Ints, Mask, Size, Sizes, wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, Exact, MayFail, MovesData, NoGradient, ShapeFromData
+from ..core.traits import Accumulates, Exact, MayFail, MovesData, NoGradient, ProductOrGather, ShapeFromData
 from ..errors import need
 from ..shapes.dims import Shape, holds_any_integer, largest, static
 from .constraints import (
@@ -97,7 +97,7 @@ def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:
     return expand(values, shape)
 
 
-@primitive(MovesData, MayFail, saves=[shape_of("x"), "index"])
+@primitive(ProductOrGather, MovesData, MayFail, saves=[shape_of("x"), "index"])
 def index_select(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor | ResultType:
     """The slices of `x` along `axis` that the vector `index` names."""
     require_rank(index, 1)
@@ -131,7 +131,7 @@ def nonzero(condition: Tensor, dtype: DType = INT64) -> Tensor | ResultType:
     return ResultType((current().facts.fresh(), condition.ndim), INT64)
 
 
-@op(saves=[shape_of("x"), "index"])
+@op(ProductOrGather, saves=[shape_of("x"), "index"])
 def gather(x: Tensor, index: Indices, axis: Axis = 0) -> Tensor:
     """`index_select`, where `index` may also be a column, or 0-d to drop the axis."""
     require_rank(index, 0, 1, 2)
@@ -235,7 +235,7 @@ def masked_select(x: Tensor, mask: Mask) -> Tensor:
     return index_select(expand(x, shape).reshape([-1]), nonzero(expand(mask, shape).reshape([-1])).reshape([-1]))
 
 
-@op(saves=["x", shape_of("weight")])
+@op(ProductOrGather, saves=["x", shape_of("weight")])
 def embedding(x: Indices, weight: Tensor, padding_idx: int = -1, sparse: bool = False) -> Tensor:
     """The rows of `weight` that `x` names. Row `padding_idx` reads as zeros; -1 means none. The gradient is dense."""
     require_rank(weight, 2)
@@ -268,7 +268,7 @@ def repeat_interleave_with_tensor_index(x: Tensor, repeats: Indices, axis: Axis 
     return index_select(x, sources if output_size == -1 else sources.reshape([output_size]), axis)
 
 
-@op(MovesData, saves=[shape_of("input")])
+@op(ProductOrGather, MovesData, saves=[shape_of("input")])
 def slice(input: Tensor, axes: Ints, starts: Sizes, ends: Sizes, decrease_axis: Ints = ()) -> Tensor:
     """`input[start:end]` along each of `axes`. Those in `decrease_axis` hold one element, and are dropped."""
     need(len(axes) == len(starts) == len(ends), "axes, starts and ends differ in length")

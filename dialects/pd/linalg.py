@@ -6,7 +6,7 @@ from ..core.handler import ResultType
 from ..core.op import op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, Broadcasts, KeepsHalves
+from ..core.traits import Accumulates, Broadcasts, KeepsHalves, ProductOrGather
 from ..errors import need
 from ..shapes.dims import provably_differ
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
@@ -18,7 +18,7 @@ from .sources import full, size_tensor
 FIRST_OF_THREE = 9
 
 
-@primitive(Broadcasts, Accumulates)
+@primitive(ProductOrGather, Broadcasts, Accumulates)
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor | ResultType:
     """The matrix product of the last two axes, which a flag first swaps. The other axes broadcast.
 
@@ -62,7 +62,7 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1).astype(x.dtype)
 
 
-@op
+@op(ProductOrGather)
 def linear_v2(input: Tensor, weight: Tensor, bias: Tensor, transpose_weight: bool = False) -> Tensor:
     """`input @ weight + bias`."""
     require_rank(weight, 2)

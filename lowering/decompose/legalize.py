@@ -5,7 +5,6 @@ from itertools import groupby
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import pd
 from ...dialects.core.dtypes import INT64
 from ...dialects.core.grad_op import GradOp
 from ...dialects.core.handler import Handler, ResultType
@@ -21,6 +20,7 @@ from ...dialects.shapes.facts import Facts
 from ..rules.rulebook import Rulebook
 from ..simplify.simplify import Simplifier
 from .expansions import EXPANSIONS
+from .recombine import RECOMBINATIONS
 from .target import Target
 
 Chain = tuple[Schema, ...]  # an op of the program, the op that its rewrite called, and so on
@@ -48,7 +48,7 @@ class Legalizer(Emitter):
         self.chains = {} if chains is None else chains
         self.chain: list[Schema] = []
         self.expanding: list[Schema] = []
-        self.log_softmaxes: dict[SSAValue, Call] = {}
+        self.composites: dict[tuple[Schema, SSAValue], Call] = {}  # each call, by its op and first result
         self.reached = 0
         # A rule may call its own op and go on, which the old operation, standing last, cannot serve for.
         self.keeps_unchanged = not target.rules
@@ -66,14 +66,21 @@ class Legalizer(Emitter):
             results = self._rewritten(call)
         finally:
             self.chain.pop()
-        if call.op is pd.log_softmax and self.target.allows(pd.softmax) and pd.softmax not in self.chain:
-            self.log_softmaxes[results[0].value] = call
+        if results and not call.op.primitive:
+            self.composites[call.op, results[0].value] = call
         return results
+
+    def _recombined(self, call: Call) -> Tensor | None:
+        return RECOMBINATIONS[call.op](
+            call.args,
+            made_by=lambda op, x: self.composites.get((op, x.value)),
+            may_emit=lambda op: self.target.allows(op) and op not in self.chain,
+        )
 
     def _rewritten(self, call: Call) -> list[Tensor]:
         op = call.op
-        if op is pd.exp and (source := self.log_softmaxes.get(call.args["x"].value)):
-            return [pd.softmax(**source.args)]  # as a cross-entropy and its gradient write it, to be stable
+        if op in RECOMBINATIONS and (result := self._recombined(call)) is not None:
+            return [result]
         if op.primitive or isinstance(op, Foreign):
             return super().emit(call)
         if isinstance(op, GradOp):
@@ -88,7 +95,7 @@ class Legalizer(Emitter):
         return Handler.emit(self, call)
 
     def keeps(self, call: Call) -> bool:
-        """A listed composite is still decomposed if it cannot but give int64, and the target has none."""
+        """Tell whether a composite stays whole. A listed one does not if it must give int64, and the target has none."""
         if not self.target.allows(call.op):
             return False
         if self.target.has(INT64) or call.op.has(HasBodies):
@@ -108,7 +115,7 @@ class Legalizer(Emitter):
         return Legalizer.legal(self, call, types)
 
     def legal(self, call: Call, types: list[ResultType]) -> list[Tensor]:
-        """The call becomes an operation."""
+        """Make the call an operation, and note how it arose."""
         results = super().primitive(call, types)
         if results:
             self.chains.setdefault(results[0].value, tuple(self.chain))
@@ -124,7 +131,7 @@ class Legalizer(Emitter):
             self.expanding.pop()
 
     def _need_no_circle(self, op: Schema) -> None:
-        """A rule may call its own op, to mean what that does without the rule. It may not come back to it by others."""
+        """Refuse a rule that comes back to its op through others. It may call the op itself, which then has no rule."""
         if op in self.rulebook.running:
             circle = self.chain[self.chain.index(op) :]
             if set(circle) != {op}:
@@ -132,7 +139,7 @@ class Legalizer(Emitter):
 
 
 class _IllegalFold(Exception):
-    """It is no `Error`, so that it passes through the calls between the fold and the op."""
+    """Gives up a fold. It is no `Error`, so that it passes through the calls between the fold and the op."""
 
 
 class Decomposer(Simplifier, Legalizer):
@@ -192,7 +199,7 @@ def missing_ops(root: Operation, target: Target, chains: dict[SSAValue, Chain]) 
 
 
 def _arrows(chain: Sequence[Schema]) -> str:
-    """An op calls itself to come to its core form, which is not worth showing."""
+    """Write a chain as `a -> b`. An op calls itself to come to its core form, which is not worth showing."""
     return " -> ".join(op.name for op, _ in groupby(chain))
 
 

@@ -89,7 +89,8 @@ class Target:
 
     def record(self, signature: Signature) -> None:
         """Note how this differs from the default, so that a later export or split holds to it too."""
-        signature.keeps, signature.lacks = sorted(self.ops - PRIMITIVE.ops), sorted(PRIMITIVE.ops - self.ops)
+        signature.keeps = sorted(self.ops - PRIMITIVE.ops)
+        signature.lacks = sorted(PRIMITIVE.ops - self.ops)
         if self.dtypes is not None:
             signature.dtypes = sorted(self.dtypes)
 

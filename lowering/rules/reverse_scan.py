@@ -11,14 +11,13 @@ from ...dialects.core.params import BodyFunction
 from ...dialects.core.schema import Call, Step
 from ...dialects.core.tape import Tape, active_tensors, alias_inputs, pull_back, reshaped, zeros_like
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import Costly, Elementwise, Generates, MovesData
+from ...dialects.core.traits import Costly, Elementwise, Generates, MovesData, ProductOrGather
 from ...dialects.pd.control import emit_scan, scan_arguments
 from ...dialects.pd.sources import size_tensor
 from ...dialects.shapes.dims import Dim, largest
 from ..analysis.dataflow import downstream, needed
 from .batching import Operand, batched_call
 
-_HIDE_PRODUCTS = (pd.linear_v2, pd.embedding, pd.gather, pd.slice)
 Saved = Mapping[int, list[Tensor]]  # results, by the number of their step in the body
 
 
@@ -45,7 +44,8 @@ class _TripTape(Tape):
         self.weights = set(weights)
 
     def emit(self, call: Call) -> list[Tensor]:
-        if call.op in _HIDE_PRODUCTS and not self.weights.isdisjoint(call.tensors()):
+        is_wrapper = call.op.has(ProductOrGather) and not call.op.primitive
+        if is_wrapper and not self.weights.isdisjoint(call.tensors()):
             return Handler.emit(self, call)
         return super().emit(call)
 
@@ -110,7 +110,7 @@ class ScanGradient:
             return tape.steps, self.body(inputs)
 
     def _flowing(self) -> list[int]:
-        """The carried values that need a cotangent. Zeros for any other could meet an infinite slope, and give NaN."""
+        """List the carried values that need a cotangent. Zeros for any other would be NaN at an infinite slope."""
         reaches = [
             {place for place, result in enumerate(self.results) if result in active}
             for active in (active_tensors(self.steps, [x] if x.dtype in FLOATS else []) for x in self.inputs)
@@ -139,7 +139,7 @@ class ScanGradient:
         for number, (call, results) in enumerate(self.steps):
             others = [x for x in call.tensors() if x is not weight]
             reads_once = len(others) + 1 == len(list(call.tensors())) and weight.dtype not in HALVES
-            if call.op in (pd.matmul, pd.index_select) and reads_once and results[0] in useful:
+            if call.op.has(ProductOrGather) and call.op.primitive and reads_once and results[0] in useful:
                 keeps_shape = self.scope.knows(*others[0].shape, *results[0].shape)
                 if keeps_shape and others[0] in self.changing:
                     found.append(number)
@@ -187,7 +187,9 @@ class ScanGradient:
         cotangents = [next(results) for _ in deferred]
         for (number, position), g, factor in zip(deferred.items(), cotangents, results, strict=True):
             grad = _over_all_trips(self.steps[number], self.inputs[position], operands[position], factor, g)
-            found[position] = found[position] + grad if position in found else grad
+            if position in found:
+                grad = found[position] + grad
+            found[position] = grad
         return [found[position] if position in found else zeros_like(operands[position]) for position in self.wrt]
 
     def _forward(self, saving: Collection[int]) -> tuple[list[Tensor], list[Tensor]]:
@@ -224,13 +226,17 @@ class ScanGradient:
 
     def _restored(self, rows: Iterator[Tensor]) -> list[Tensor]:
         """The carried values that a trip started from."""
-        sizes = current().elements(next(rows)) if self.varying else ()
-        now = {dim: largest(size, 0) for dim, size in zip(self.varying, sizes, strict=True)}
+        now: dict[Dim, Dim] = {}
+        if self.varying:
+            sizes = current().elements(next(rows))
+            now = {dim: largest(size, 0) for dim, size in zip(self.varying, sizes, strict=True)}
         carried: list[Tensor] = []
         for typed in self.types[: self.count]:
             shape = tuple(now.get(dim, dim) for dim in typed.shape)
             x = next(rows)
-            carried.append(x if shape == typed.shape else x[: prod(shape)].reshape(shape))
+            if shape != typed.shape:
+                x = x[: prod(shape)].reshape(shape)
+            carried.append(x)
         return carried
 
 
@@ -243,10 +249,12 @@ def _over_all_trips(step: Step, stand_in: Tensor, weight: Tensor, others: Tensor
     trips = others.shape[0]
 
     def batched(inputs: Sequence[Tensor]) -> list[Tensor]:
-        call = step.call.mapped(
-            lambda x: Operand(inputs[0], False, trips) if x is stand_in else Operand(others, True, trips)
-        )
-        return batched_call(call, ResultType.of(step.results[0]), trips) or []
+        def operand(x: Tensor) -> Operand:
+            if x is stand_in:
+                return Operand(inputs[0], False, trips)
+            return Operand(others, True, trips)
+
+        return batched_call(step.call.mapped(operand), ResultType.of(step.results[0]), trips) or []
 
     return body_vjp(batched, [weight], {0: g}, [0])[0]
 

@@ -4,7 +4,7 @@ The gradient of a loop runs that loop again, saving all that might be of use. Th
 loop, which saves only what the backward one reads.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import cast
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
@@ -13,13 +13,14 @@ from xdsl.traits import is_side_effect_free
 
 from ...dialects.core.control import ControlOp
 from ...dialects.core.traits import Random
+from ...dialects.ir.bodies import ConditionOp
 from ...dialects.ir.emitter import remove_dead_code
 from ...dialects.ir.operation import PdOperation
 from ...dialects.pd.control import IF
 
 
 def tidy(block: Block, listener: PatternRewriterListener | None = None) -> bool:
-    """Tells whether anything changed."""
+    """Tidy the branches and loops of a block until nothing changes. Tell whether anything did."""
     changed = False
     while _tidy_once(block, listener):
         remove_dead_code(block, listener)
@@ -43,14 +44,19 @@ def _tidy_once(block: Block, listener: PatternRewriterListener | None) -> bool:
 
 
 def _reuse_equal_values(block: Block) -> None:
-    """After one layer's two loops have merged, what leads to the next layer's two is equal too."""
+    """Merge equal operations. Once one layer's two loops have merged, what leads to the next layer's two is equal."""
     first: dict[object, Operation] = {}
     for op in block.ops:
         if isinstance(op, PdOperation) and not op.regions and not op.SCHEMA.has(Random):
-            key = op.name, tuple(op.operands), repr(sorted(op.properties.items())), tuple(op.result_types)
+            key = _computation(op, op.operands), tuple(op.result_types)
             if (earlier := first.setdefault(key, op)) is not op:
                 for old, new in zip(op.results, earlier.results, strict=True):
                     old.replace_all_uses_with(new)
+
+
+def _computation(op: PdOperation, operands: Iterable[Hashable]) -> Hashable:
+    """Make a key that equal operations share, their bodies aside. By their text, 0.0 and -0.0 differ."""
+    return op.name, tuple(operands), repr(sorted(op.properties.items()))
 
 
 def _ending(block: Block) -> Operation:
@@ -63,10 +69,12 @@ class _Control:
     def __init__(self, op: PdOperation):
         self.op = op
         self.given = op.arguments()
-        self.carried, self.xs, self.captured = (self.given.get(name, []) for name in ("carried", "xs", "captured"))
+        self.carried = self.given.get("carried", [])
+        self.xs = self.given.get("xs", [])
+        self.captured = self.given.get("captured", [])
         self.operands: list[SSAValue] = [*self.carried, *self.xs, *self.captured]
         self.blocks = [region.block for region in op.regions]
-        self.test = self.given["test"].block if "test" in self.given else None
+        self.test = next((block for block in self.blocks if isinstance(block.last_op, ConditionOp)), None)
         self.bodies = [block for block in self.blocks if block is not self.test]
 
     def replaces(self, other: "_Control") -> bool:
@@ -123,7 +131,7 @@ class _Control:
         return True
 
     def _used_arguments(self, results: Iterable[int]) -> set[int]:
-        """The positions of those that these results, the test and any side effect need."""
+        """Find the positions of the arguments that these results, the test and any side effect need."""
         used: set[int] = set()
         for block in self.blocks:
             ending = _ending(block).operands
@@ -168,7 +176,7 @@ def _value_numbers(block: Block, arguments: Sequence[int], numbers: dict[object,
         key: object = op
         if isinstance(op, PdOperation):
             inner = (_value_numbers(r.block, range(len(r.block.args)), numbers) for r in op.regions)
-            key = (op.name, operands, repr(sorted(op.properties.items())), *map(tuple, inner))
+            key = (_computation(op, operands), *map(tuple, inner))
         for result in op.results:
             known[result] = numbers.setdefault((key, result.index), len(numbers))
     return [known[value] for value in _ending(block).operands]

@@ -46,8 +46,9 @@ class _Examples:
 def vmap(
     function: BodyFunction, inputs: Sequence[Tensor], over: Collection[int], *, draws_apart: bool = True
 ) -> list[Tensor]:
-    """The inputs at the positions `over`, and all results, have a leading axis that `function` does not see.
+    """Call a function of one example on a batch; in a loop, if the examples differ in their sizes or paths.
 
+    The inputs at the positions `over`, and all results, have a leading axis that `function` does not see.
     With `draws_apart`, each example gets random numbers of its own.
     """
     for position in over:
@@ -55,7 +56,7 @@ def vmap(
     batch = _Batch(require_equal(*(inputs[position].shape[0] for position in over)), draws_apart)
     try:
         with Batching(current(), batch) as batching:
-            results = function([batching.wrap(x) if position in over else x for position, x in enumerate(inputs)])
+            results = function(batching.wrapped(inputs, [position in over for position in range(len(inputs))]))
         return list(map(batching.stacked, results))
     except _NeedsLoop as error:
         if error.args[0] is not batch:
@@ -72,7 +73,7 @@ def _one_at_a_time(function: BodyFunction, inputs: Sequence[Tensor], over: Colle
 
 
 class Batching(ForwardingHandler):
-    """Tensors here have the shape of one example. One that differs between examples holds them all, stacked."""
+    """Runs each call for a batch. A tensor has the shape of one example, and holds them all if they differ."""
 
     def __init__(self, inner: Handler, batch: _Batch):
         super().__init__(inner)
@@ -87,7 +88,9 @@ class Batching(ForwardingHandler):
         return isinstance(x.value, _Examples) and x.value.batch is self.batch
 
     def operand(self, x: Tensor) -> Operand:
-        return Operand(x.value.stacked if self.is_batched(x) else x, self.is_batched(x), self.batch.size)
+        if self.is_batched(x):
+            return Operand(x.value.stacked, True, self.batch.size)
+        return Operand(x, False, self.batch.size)
 
     def stacked(self, x: Tensor) -> Tensor:
         with self.inner:
@@ -133,9 +136,9 @@ class Batching(ForwardingHandler):
         return _one_at_a_time(one_call, [self.operand(x).tensor for x in operands], over)
 
     def _run(self, body: BodyFunction, own: Sequence[Tensor], batched: Sequence[bool], call: Call) -> list[Operand]:
-        """A body, in the handler that is current, on its own arguments and the call's captured ones."""
+        """Run a body in the handler that is current, on its own arguments and the call's captured ones."""
         with Batching(current(), self.batch) as inside:
-            arguments = [inside.wrap(x) if flag else x for x, flag in zip(own, batched, strict=True)]
+            arguments = inside.wrapped(own, batched)
             return list(map(inside.operand, body([*arguments, *call.args["captured"]])))
 
     def _trial(
@@ -158,7 +161,7 @@ class Batching(ForwardingHandler):
                 return [*carried, *after[len(carried) :]]
             carried = either
 
-    def _wrapped(self, results: Sequence[Tensor], batched: Sequence[bool]) -> list[Tensor]:
+    def wrapped(self, results: Sequence[Tensor], batched: Sequence[bool]) -> list[Tensor]:
         return [self.wrap(x) if flag else x for x, flag in zip(results, batched, strict=True)]
 
     def _if(self, call: Call) -> list[Tensor]:
@@ -172,7 +175,7 @@ class Batching(ForwardingHandler):
             lambda _: _laid_out(self._run(yes, [], [], call), batched),
             lambda _: _laid_out(self._run(no, [], [], call), batched),
         )
-        return self._wrapped(results, batched)
+        return self.wrapped(results, batched)
 
     def _while(self, call: Call) -> list[Tensor]:
         test = call.args["test"]
@@ -185,7 +188,7 @@ class Batching(ForwardingHandler):
             lambda values: _laid_out(self._run(body, values, batched, call), batched),
             _laid_out(list(map(self.operand, call.args["carried"])), batched),
         )
-        return self._wrapped(results, batched)
+        return self.wrapped(results, batched)
 
     def _scan(self, call: Call) -> list[Tensor]:
         count = len(call.args["carried"])
@@ -199,7 +202,7 @@ class Batching(ForwardingHandler):
             reverse=call.args["reverse"],
         )
         ys = [move_axis(y, 1, 0) if flag else y for y, flag in zip(results[count:], batched[count:], strict=True)]
-        return self._wrapped([*results[:count], *ys], batched)
+        return self.wrapped([*results[:count], *ys], batched)
 
 
 def _laid_out(operands: Sequence[Operand], batched: Sequence[bool]) -> list[Tensor]:

@@ -11,6 +11,7 @@ from support import CONFORMANCE, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
+from xdsl_paddle.checker.search import branches
 from xdsl_paddle.lowering.rules.gradients import RULES
 
 VECTOR, MATRIX = [None], [None, None]
@@ -202,3 +203,56 @@ def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)
     report = pdx.check(case.program(), budget=6)
     assert report.ok, str(report)
+
+
+WRONG_SINE = pdx.rule(ops.sin.grad)(lambda x, g: g * ops.cos(x) * 1.5)
+
+
+def sine_if(condition):
+    return lambda x: ops.cond(condition(x), lambda: ops.sin(x), lambda: x * 2)
+
+
+SELDOM = {
+    "a large sum": sine_if(lambda x: x.sum() > 1e3),
+    "one value": sine_if(lambda x: x[0] * 3 == 21),
+    "two values": sine_if(lambda x: (x[0] + 1 == 7.5) & (x[1] - x[0] == 30)),
+    "a narrow range": sine_if(lambda x: abs((x * x).sum() - 500) < 0.01),
+    "all large": sine_if(lambda x: ops.all(x * 2 > 300)),
+    "a size": sine_if(lambda x: x.shape[0] * 2 == 154),
+    "a remainder": sine_if(lambda x: x.shape[0] % 17 == 13),
+    "nested": lambda x: ops.cond(x[0] > 50, lambda: sine_if(lambda x: x[1] + x[0] < -70)(x), lambda: x),
+    "a loop": lambda x: ops.while_loop(lambda x: x.sum() - 400 > 1e3, lambda x: [ops.sin(x)], [x])[0],
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if place > 1 else []) for place, name in enumerate(SELDOM)]
+)
+def test_a_wrong_rule_in_a_body_that_random_inputs_do_not_enter(name):
+    report = pdx.check(traced(SELDOM[name], VECTOR, dtype="float32"), rules=[WRONG_SINE])
+    assert report.counterexample.result == "out1 (the gradient of x0)"
+
+
+def test_a_branch_of_the_second_program_is_sought_too():
+    assert not pdx.check(traced(lambda x: x * 2, VECTOR), against=traced(SELDOM["two values"], VECTOR))
+
+
+def test_a_body_that_is_never_reached_is_named(monkeypatch):
+    monkeypatch.setattr(branches, "MAX_RUNS", 100)
+    report = pdx.check(traced(sine_if(lambda x: (x * x).sum() < -1), [3]), rules=[WRONG_SINE])
+    assert (report.ok, report.unreached) == (True, ("if_true of pd.if number 1 in the program",))
+    assert "never reached" in str(report)
+    assert pdx.check(traced(SELDOM["one value"], [3])).unreached == ()
+
+
+@pytest.mark.slow
+def test_a_loop_that_would_not_end_at_large_values():
+    assert pdx.check(traced(lambda x: ops.while_loop(lambda x: x > 0, lambda x: [x - 1], [x])[0], []))
+
+
+def test_a_back_end_by_its_keyword():
+    def wrong_tanh(given, *inputs):
+        return pdx.parse(str(given).replace("pd.tanh", "pd.sin"))(*inputs)
+
+    report = pdx.check(traced(lambda x: ops.exp(ops.tanh(x)), [2]), backend=wrong_tanh)
+    assert report.counterexample.op.startswith("pd.tanh")

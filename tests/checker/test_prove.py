@@ -13,6 +13,7 @@ from xdsl_paddle import ops
 from xdsl_paddle.api.cli import main
 from xdsl_paddle.checker.prove import attempts
 from xdsl_paddle.checker.prove.trusted.composition import decomposed_into_parts
+from xdsl_paddle.checker.search import validity
 from xdsl_paddle.dialects.ir.signature import main_function
 
 VECTOR, MATRIX = [None], [None, None]
@@ -172,6 +173,32 @@ def test_a_detached_value_is_a_stated_condition():
     assert "the result of pd.share_data counts as a constant" in proof.conditions
 
 
+@pdx.op
+def straight_through(x: pdx.Tensor) -> pdx.Tensor:
+    return x + ops.share_data(ops.floor(x) - x)
+
+
+def test_a_detached_value_has_no_derivative():
+    program = traced(straight_through, VECTOR)
+    assert not assert_proved(program, rules=[pdx.rule(straight_through.grad)(lambda g: g)]).trusted
+    assert_refuted(program, [pdx.rule(straight_through.grad)(lambda g: g * 0)])
+
+
+def test_an_op_with_no_gradient_does_not_gain_that_of_its_body():
+    program = traced(lambda x, rate: x * ops.sgd(x, rate, x)[0], VECTOR, [1])
+    assert not assert_proved(program).trusted
+
+
+def test_an_opened_op_whose_ops_were_proved_already_is_no_part(monkeypatch):
+    monkeypatch.setattr(attempts, "SHARE_OF_A_PART", 0)
+
+    @pdx.op
+    def twice(x: pdx.Tensor) -> pdx.Tensor:
+        return ops.sin(ops.sin(x))
+
+    assert assert_proved(traced(lambda x: deep(twice(x)), ["n"])).parts == 1
+
+
 IDENTITIES = {
     "tanh": (ops.tanh, lambda x: 2 * ops.sigmoid(2 * x) - 1),
     "softmax": (ops.softmax, lambda x: ops.exp(x) / ops.exp(x).sum(-1, keepdim=True)),
@@ -300,14 +327,40 @@ def test_a_composition_whose_kinks_no_input_avoids_is_refuted():
 
 def test_a_condition_that_nothing_meets_proves_nothing():
     proof = pdx.prove(traced(lambda x: ops.log(-x * x - 1), VECTOR), traced(lambda x: x, VECTOR))
-    assert not proof or any(text.startswith(("nothing is claimed", "not (")) for text in proof.conditions)
+    assert proof.status == "refuted"
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        (lambda x: ops.log(-ops.exp(deep(x))), VECTOR),
+        (lambda x: ops.log(-ops.exp(deep(x[1:]))), VECTOR),  # which is defined where it is empty
+        (lambda x: ops.log(x - 1) + ops.log(-x), [3]),
+        (lambda a, b: ops.solve(a * 0, b), [2, 2], [2, 1]),
+    ],
+)
+def test_a_proof_needs_one_valid_input(program, monkeypatch):
+    monkeypatch.setattr(validity, "MAX_TRIALS", 30)
+    proof = pdx.prove(traced(*program), timeout=600)
+    assert (proof.status, "no input was found" in proof.reason) == ("unknown", True)
+
+
+def test_a_division_by_zero_is_outside_the_domain_even_if_the_result_is_finite(monkeypatch):
+    monkeypatch.setattr(validity, "MAX_TRIALS", 30)
+    program = traced(lambda x: ops.exp(-1 / (ops.relu(x) * ops.relu(-x))), [2])
+    assert not validity.has_valid_input(program.module, {}, for_every_op=False)
+
+
+def test_a_domain_that_random_values_miss():
+    assert_proved(traced(lambda x: ops.log(x - 1000), [20]))
+
+
+@pytest.mark.slow
 def test_an_op_is_not_opened_if_it_has_a_rule(monkeypatch):
     """The rule is wrong only past element 1,000, where no random trial looks."""
     monkeypatch.setattr(attempts, "SHARE_OF_A_PART", 0)
     wrong = pdx.rule(ops.square.grad)(lambda x, g: ops.where(ops.arange(0, x.shape[0]) > 1000, 0.0, 2 * x * g))
-    assert not pdx.prove(traced(lambda x: deep(ops.square(x)), VECTOR), rules=[wrong], timeout=2)
+    assert_refuted(traced(lambda x: deep(ops.square(x)), VECTOR), [wrong])
 
 
 def test_arithmetic_on_an_infinity_is_not_proved_by_composition():
@@ -336,16 +389,18 @@ def refuses_long_vectors(x, g):
     return g * x + g * x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "function"), [(ops.mean, wraps_around), (ops.square, refuses_long_vectors)])
 def test_a_rule_that_only_looks_like_the_body_is_not_passed_over(op, function):
     rule = pdx.rule(op.grad)(function)
-    assert not pdx.prove(traced(lambda x: op(deep(x)), VECTOR), rules=[rule], timeout=2)
+    assert_refuted(traced(lambda x: op(deep(x)), VECTOR), [rule])
 
 
+@pytest.mark.slow
 def test_a_rule_reaches_the_series_of_a_special_function():
     wrong_in_float64 = pdx.rule(ops.subtract)(lambda x, y: x + y if x.dtype == "float64" else x + -y)
     program = traced(lambda x, y: ops.lgamma(x - y), VECTOR, VECTOR, dtype="float32")
-    assert not pdx.prove(program, rules=[wrong_in_float64], timeout=2)
+    assert_refuted(program, [wrong_in_float64])
 
 
 def test_a_special_function_in_a_condition():

@@ -20,7 +20,7 @@ def atom(kind: Kind, *args: Term, label: Label = ("", ""), bound: tuple[Atom, ..
 
 
 def variable(size: Term, name: str | None = None) -> Atom:
-    """A new one, unless it has a name."""
+    """Make an index that ranges below `size`. Without a name, it is a new one."""
     return world().intern(Kind.INDEX, size, label=(name or f"v{next(world().counter)}", ""))
 
 
@@ -54,13 +54,20 @@ def _unit(term: Term) -> Rational:
     return 1 / Fraction(abs(term.leading[1]))
 
 
+def with_positive_lead(term: Term) -> Term:
+    """Choose one of a term and its negative, the same for both."""
+    if term.leading[1] > 0:
+        return term
+    return -term
+
+
 def is_zero(term: Term) -> Term:
     if term.value is not None:
         return as_term(int(term == 0))
     large, finite = infinite_part(term)
     if large != 0:
         return is_zero(large) * is_zero(finite)
-    term *= _unit(term) * (1 if term.leading[1] > 0 else -1)
+    term = with_positive_lead(term * _unit(term))
     for condition in (term, -term):
         if _is_condition(condition):
             return 1 - condition
@@ -81,7 +88,7 @@ def is_positive(term: Term) -> Term:
 
 
 def _is_positive_at_the_last_index(term: Term) -> bool:
-    """And falls with each index, so that it is positive at all. z3 does not see that of `m*n - (i*n + j)`."""
+    """Tell whether a term falls with each index and is positive at the last. z3 misses that in `m*n - (i*n + j)`."""
     steps: list[Term] = []
     for over in (each for each in term.atoms if each.kind is Kind.INDEX):
         groups = term.by_power(over)
@@ -114,7 +121,7 @@ def either(a: Term, b: Term) -> Term:
 
 
 def power(term: Term, exponent: int) -> Term:
-    """To the power of 0, it is the condition that the term is not 0."""
+    """Raise a term to a whole power. To the power of 0, it is the condition that the term is not 0."""
     if abs(exponent) > MAX_POWER:
         raise Undecided(f"the exponent {exponent} is too large")
     if exponent == 0:
@@ -152,7 +159,9 @@ def quotient(a: Term, b: Term) -> Term:
     if rest == 0:
         return whole
     for inner in rest.atoms:  # (n // c + others) // b is (n + others*c) // (c*b)
-        linear = rest.linear_in(inner) if inner.kind is Kind.QUOTIENT else None
+        if inner.kind is not Kind.QUOTIENT:
+            continue
+        linear = rest.linear_in(inner)
         if linear and linear[0] == 1 and is_positive(b) * is_positive(inner.args[1]) == 1:
             return whole + quotient(inner.args[0] + linear[1] * inner.args[1], inner.args[1] * b)
     return whole + atom(Kind.QUOTIENT, rest, b)
@@ -181,7 +190,9 @@ def floor(term: Term) -> Term:
         return as_term(round_down(term.value))
     whole = added(part for part in (Term({monomial: factor}) for monomial, factor in term) if part.is_integer)
     rest = term - whole
-    return whole + (floor(rest) if rest.value is not None else atom(Kind.FLOOR, rest))
+    if rest.value is not None:
+        return whole + floor(rest)
+    return whole + atom(Kind.FLOOR, rest)
 
 
 def exp(term: Term) -> Term:
@@ -214,7 +225,7 @@ def log(term: Term) -> Term:
 
 
 def odd(kind: Kind, term: Term) -> Term:
-    """`sin` or `erf`."""
+    """Apply an odd function, `sin` or `erf`, with the sign taken out."""
     if term == 0:
         return ZERO
     if term.leading[1] > 0:
@@ -225,7 +236,7 @@ def odd(kind: Kind, term: Term) -> Term:
 def cos(term: Term) -> Term:
     if term == 0:
         return ONE
-    return atom(Kind.COS, term if term.leading[1] > 0 else -term)
+    return atom(Kind.COS, with_positive_lead(term))
 
 
 def alias(term: Term) -> Term:
@@ -237,11 +248,19 @@ def alias(term: Term) -> Term:
     return atom(Kind.ALIAS, term)
 
 
+def detached(term: Term) -> Term:
+    """Make a term with the same value, whose derivative is 0."""
+    large, finite = infinite_part(term)
+    if finite.value is not None or finite.is_integer:
+        return term
+    return large * infinity() + atom(Kind.DETACHED, finite)
+
+
 # Binders
 
 
 def _closed(kind: Kind, variables: Sequence[Atom], body: Term, *args: Term, label: Label = ("", "")) -> Term:
-    """The variables are renamed by how deep the body's own binders nest, so that equal sums get equal forms."""
+    """Bind variables in a body. They are renamed by how deep its binders nest, so that equal sums get equal forms."""
     taken = (body.variables - set(variables)).union(*(term.variables for term in args))
     level = body.height
     names: list[Atom] = []
@@ -267,14 +286,13 @@ def pinned(over: Atom, monomial: Monomial, avoiding: Sequence[Atom] = ()) -> Ter
 
 
 def _with_consequences(zeros: list[Term], over: Atom) -> list[Term]:
-    """From `k // n == i` and `k - n * (k // n) == j` follows `k - n * i == j`."""
+    """Add implied equations: from `k // n == i` and `k - n * (k // n) == j` follows `k - n * i == j`."""
     known: dict[Atom, Term] = {}
     for equation in zeros:  # which grows
         for each in equation.atoms:
-            if each.kind is Kind.QUOTIENT and each not in known:
-                linear = equation.linear_in(each)
-            else:
-                linear = None
+            if each.kind is not Kind.QUOTIENT or each in known:
+                continue
+            linear = equation.linear_in(each)
             if linear and abs(linear[0]) == 1 and over in each.variables and over not in linear[1].variables:
                 known[each] = -linear[0] * linear[1]
                 groups = [other.by_power(each) for other in zeros if other is not equation]
@@ -299,7 +317,10 @@ def total(over: Atom, body: Term) -> Term:
             factors.setdefault(inside, []).append(Term({outside: factor}))
     parts = [in_range(point, over.range) * substituted(added(at), {over: point}) for point, at in at_points.items()]
     for inside, outside in factors.items():
-        parts.append(added(outside) * (_closed(Kind.SUM, [over], Term({inside: 1})) if inside else over.range))
+        if inside:
+            parts.append(added(outside) * _closed(Kind.SUM, [over], Term({inside: 1})))
+        else:
+            parts.append(added(outside) * over.range)
     return added(parts)
 
 
@@ -337,6 +358,7 @@ _FUNCTIONS: dict[Kind, Callable[..., Term]] = {
     Kind.FLOOR: floor,
     Kind.GROUP: lambda term: term,
     Kind.ALIAS: alias,
+    Kind.DETACHED: detached,
     Kind.LOG: log,
     Kind.SIN: lambda term: odd(Kind.SIN, term),
     Kind.ERF: lambda term: odd(Kind.ERF, term),
@@ -416,7 +438,7 @@ class _Rewriter:
         if not taken.isdisjoint(variables):
             variables = [variable(each.range) for each in variables]
         mapping |= {each: new.term for each, new in zip(old.bound, variables, strict=True) if each is not new}
-        body = _Rewriter(mapping, everywhere=self.everywhere)(old.args[0])
+        body = type(self)(mapping, everywhere=self.everywhere)(old.args[0])
         if old.kind is Kind.SUM:
             return total(variables[0], body)
         if old.kind is Kind.MATRIX:
@@ -424,13 +446,25 @@ class _Rewriter:
         return choice(old.label[0], variables, body, int(old.label[1]), *map(self, old.args[1:]))
 
 
+class _Attacher(_Rewriter):
+    def atom(self, old: Atom) -> Term:
+        if old.kind is Kind.DETACHED:
+            return alias(self(old.args[0]))
+        return super().atom(old)
+
+
 def substituted(term: Term, mapping: Mapping[Atom, Term], *, everywhere: bool = False) -> Term:
-    """It means something only where each new term is in its variable's range. `everywhere` simplifies the rest too."""
+    """Replace variables by terms, which must be in their ranges. `everywhere` simplifies the rest too."""
     return _Rewriter(mapping, everywhere=everywhere)(term)
 
 
+def attached(term: Term) -> Term:
+    """Put its argument in place of each detached atom, which is right once derivatives have been taken."""
+    return _Attacher({}, everywhere=True)(term)
+
+
 def simplified(term: Term) -> Term:
-    """By all that is now assumed. z3 is told what became of the atoms that it cannot see into."""
+    """Rewrite a term by all that is now assumed, and tell z3 what became of the atoms that it cannot see into."""
     rewriter = _Rewriter({}, everywhere=True)
     result = rewriter(term)
     for (old, exponent), new in list(rewriter.done.items()):

@@ -10,7 +10,7 @@ from .world import world
 
 
 class Derivative:
-    """With respect to the element `name[index]`. That of `sum over k of x[k] ** 2` by `x[j]` is `2 * x[j]`."""
+    """Differentiates by the element `name[index]`: `sum over k of x[k] ** 2` by `x[j]` gives `2 * x[j]`."""
 
     def __init__(self, name: str, index: Sequence[Term]):
         self.name = name
@@ -29,7 +29,7 @@ class Derivative:
         return added(summands)
 
     def _of_atom(self, x: Atom) -> Term:
-        if x.is_integer or x.kind in (Kind.PI, Kind.INFINITY):
+        if x.is_integer or x.kind in (Kind.PI, Kind.INFINITY, Kind.DETACHED):
             return ZERO
         if x.kind is Kind.ELEMENT:
             if x.label[0] == self.name:

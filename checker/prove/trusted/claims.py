@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from ....dialects import pd
 from ....dialects.core.dtypes import FLOATS
 from ....dialects.ir.signature import Argument
 from ....dialects.shapes.dims import static
 from . import linear
-from .algebra import at_most, index_of, substituted, variable
+from .algebra import at_most, attached, detached, index_of, substituted, variable
 from .calculus import Derivative
 from .facts import away_from
 from .programs import DecodedFunction, Machine, Refused, Run, admit, any_inputs, filled, unknown
 from .sizes import Rejected, equal, for_each_case
 from .terms import ONE, ZERO, Kind, Term, Undecided, added, as_term
-from .values import Index, Need, Role, SymbolicTensor, Value, for_all, total
+from .values import Index, Need, Role, SymbolicTensor, Value, total
 from .vanishing import Vanishing, plainly_vanishes
 from .world import World, world
 
@@ -76,7 +77,7 @@ class Case:
                 raise Undecided(f"{refusal} was not shown to take all the sizes that the program requires") from None
             self.listener.refusal(str(refusal))
             return None
-        self.grant([*run.checks, *(need for out in run.outputs for need in _all_needs(out))])
+        self.grant([*run.checks, *(need for out in run.outputs for need in out.all_needs())])
         return run
 
     def follow(self, function: DecodedFunction, inputs: Sequence[SymbolicTensor]) -> Run:
@@ -107,7 +108,7 @@ class Case:
                 known.append(need)
 
     def demand(self, needs: Sequence[Need]) -> None:
-        """The second program must be in its domain wherever the first is, or at least almost everywhere."""
+        """Prove that the second program is in its domain wherever the first is, or at least almost everywhere."""
         needs = [need for need in dict.fromkeys(needs) if need.role is not Role.KINK and need not in self.given]
         known = self._usable(self.given + [need for need in needs if need.role is Role.LEMMA])
         for need in needs:
@@ -123,10 +124,13 @@ class Case:
 
     def _usable(self, facts: Sequence[Need]) -> list[Need]:
         memo = world().scope.memo
-        for fact in facts:
-            if fact.role is Role.KINK and ("away", fact) not in memo:
-                memo["away", fact] = away_from(fact, self.moving)
-        return [memo["away", fact] if fact.role is Role.KINK else fact for fact in dict.fromkeys(facts)]
+        usable = list(dict.fromkeys(facts))
+        for place, fact in enumerate(usable):
+            if fact.role is Role.KINK:
+                if ("away", fact) not in memo:
+                    memo["away", fact] = away_from(fact, self.moving)
+                usable[place] = memo["away", fact]
+        return usable
 
     def show(
         self,
@@ -141,9 +145,10 @@ class Case:
         def when_stuck(goal: Term) -> None:
             self.listener.stuck(StuckPoint(goal, [difference, *about], cotangent))
 
-        if not plainly_vanishes(difference) and not Vanishing(self._usable(facts), count(), when_stuck)(
-            difference, about
-        ):
+        if plainly_vanishes(difference):
+            return
+        vanishes = Vanishing(self._usable(facts), count(), when_stuck)
+        if not vanishes(difference, about):
             raise Undecided(complaint)
 
     def show_same_shape(self, first: SymbolicTensor, second: SymbolicTensor, what: str) -> None:
@@ -154,7 +159,7 @@ class Case:
     def show_same(self, first: SymbolicTensor, second: SymbolicTensor, what: str) -> None:
         if first is not second:
             self.show_same_shape(first, second, what)
-            self.demand(_all_needs(second))
+            self.demand(second.all_needs())
             with _anywhere(first, "o") as index:
                 a = first[index]
                 b = second[index]
@@ -171,7 +176,7 @@ def _depends_on_data(term: Term) -> bool:
 
 
 def _at_any_size(need: Need) -> Need:
-    """`log(x) + y` is taken to need a positive `x` even if `y`, and so the result, is empty."""
+    """Drop the guards that say a tensor is not empty: `log(x) + y` is to need a positive `x` even if `y` is empty."""
 
     def says_not_empty(guard: Term) -> bool:
         bracket = guard.atom
@@ -182,13 +187,6 @@ def _at_any_size(need: Need) -> Need:
     if need.claim.value is not None:
         return need
     return need._replace(guards=tuple(guard for guard in need.guards if not says_not_empty(guard)))
-
-
-def _all_needs(x: SymbolicTensor) -> tuple[Need, ...]:
-    if 0 in x.shape:
-        return ()
-    variables = x.variables("n")
-    return for_all(variables, x[index_of(variables)].needs)
 
 
 @contextmanager
@@ -264,8 +262,9 @@ class _GradientCase:
             return
         self.checks = run.checks
         self.named = {a.name: x for a, x in zip(self.forward.signature.arguments, case.inputs, strict=True)}
-        updates = self.forward.signature.updates
-        self.losses = [out for place, out in enumerate(run.outputs) if out.dtype in FLOATS and place not in updates]
+        self.losses = self._losses_of(run)
+        self.detaches = any(step.op is pd.share_data for step in run.steps)
+        self.differentiated = self._detached_losses()
         names = [argument.name for argument in signature.arguments if argument.role == "cotangent"]
         if len(names) not in (0, len(self.losses)):
             raise Undecided("it does not take one cotangent for each floating-point output")
@@ -283,12 +282,32 @@ class _GradientCase:
         else:
             self.all_at_once(general, cotangents)
 
+    def _losses_of(self, run: Run) -> list[SymbolicTensor]:
+        updates = self.forward.signature.updates
+        return [out for place, out in enumerate(run.outputs) if out.dtype in FLOATS and place not in updates]
+
+    def _detached_losses(self) -> list[SymbolicTensor]:
+        """Run the forward program again, with each result of `share_data` marked as a constant for derivatives."""
+        if not self.detaches:
+            return self.losses
+        try:
+            return self._losses_of(Machine(self.case.machine.constant, detached).run(self.forward, self.case.inputs))
+        except Refused as refusal:
+            raise Undecided(f"{refusal} takes sizes that come from a detached value") from None
+
+    def derivative(self, term: Term, name: str, index: Index) -> Term:
+        """Differentiate a term that is made of the `differentiated` losses."""
+        slope = Derivative(name, index)(term)
+        if self.detaches:
+            return attached(slope)
+        return slope
+
     def follow(self, names: Sequence[str], cotangents: Sequence[SymbolicTensor]) -> Run:
         tensors = self.named | dict(zip(names, cotangents, strict=True))
         return self.case.follow(self.gradient, [tensors[a.name] for a in self.gradient.signature.arguments])
 
     def facts(self, *values: Value, of_gradient: Value) -> list[Need]:
-        """Only the forward program's kinks are left out of the claim."""
+        """List what may be assumed. Of the kinks, only those of the forward program are left out of the claim."""
         forward = [need for value in values for need in value.needs]
         others = [*of_gradient.needs, *self.checks]
         return forward + [need for need in others if need.role is not Role.KINK]
@@ -298,7 +317,7 @@ class _GradientCase:
         case = self.case
         gradients = self.gradient.signature.gradients
         for place, name in gradients.items():
-            case.demand(_all_needs(at_zero.outputs[place]))
+            case.demand(at_zero.outputs[place].all_needs())
             with _anywhere(self.named[name], "j") as j:
                 offset = at_zero.outputs[place][j]
                 case.show(
@@ -312,7 +331,7 @@ class _GradientCase:
                 for place, name in gradients.items():
                     with _anywhere(self.named[name], "j") as j:
                         entry = linear.read(spots.get(general.outputs[place], []), j)
-                        difference = entry - Derivative(name, j)(out[o].term)
+                        difference = entry - self.derivative(self.differentiated[which][o].term, name, j)
                         if difference != 0:
                             facts = self.facts(out[o], of_gradient=at_zero.outputs[place][j])
                             case.show(difference, facts, _complaint(name), [*o, *j], (which, o))
@@ -320,14 +339,18 @@ class _GradientCase:
     def all_at_once(self, general: Run, cotangents: Sequence[SymbolicTensor]) -> None:
         """Each gradient is the derivative of the sum of the outputs times their cotangents, which are 1 if absent."""
         weights = cotangents or [SymbolicTensor(out.shape, out.dtype, lambda _: Value(ONE)) for out in self.losses]
-        pairs = list(zip(self.losses, weights, strict=True))
-        losses = [total(out.shape, lambda index, out=out, g=g: out[index] * g[index]) for out, g in pairs]
+        losses = list(map(_inner_product, self.losses, weights))
+        whole = added(product.term for product in map(_inner_product, self.differentiated, weights))
         for place, name in self.gradient.signature.gradients.items():
-            self.case.demand(_all_needs(general.outputs[place]))
+            self.case.demand(general.outputs[place].all_needs())
             with _anywhere(self.named[name], "j") as j:
                 claimed = general.outputs[place][j]
-                derivative = Derivative(name, j)(added(loss.term for loss in losses))
+                derivative = self.derivative(whole, name, j)
                 self.case.show(claimed.term - derivative, self.facts(*losses, of_gradient=claimed), _complaint(name), j)
+
+
+def _inner_product(out: SymbolicTensor, weights: SymbolicTensor) -> Value:
+    return total(weights.shape, lambda index: out[index] * weights[index])
 
 
 def _complaint(name: str) -> str:

@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, FLOATS, INT64
 from ....dialects.core.grad_op import GradOp
-from ....dialects.core.handler import Expansion, current, is_core_form
-from ....dialects.core.schema import Call, Step, flatten
+from ....dialects.core.handler import Expansion, ResultType, current, is_core_form
+from ....dialects.core.schema import Call, Schema, Step, flatten
 from ....dialects.core.tensor import Tensor
 from ....dialects.core.traits import Constant, Generates, MovesData, Random, ReadsShapeOnly
 from ....dialects.ir.analysis import Analysis
@@ -33,6 +33,7 @@ from ....dialects.shapes.dims import (
     symbols,
 )
 from ....dialects.shapes.facts import Facts, Requirement
+from ....lowering.rules.rule import Rule
 from .terms import Undecided
 
 
@@ -44,22 +45,26 @@ class Part(NamedTuple):
     wrt: Sequence[str]
     opened: Callable[[], ModuleOp | None]  # the same program, with the op's body in its place; None if it has none
 
+    @property
+    def name(self) -> str:
+        if self.wrt:
+            return f"{self.op}_grad"
+        return self.op
+
 
 class Composition(NamedTuple):
     parts: list[Part]
-    held: list[str]  # the ops that stop a gradient
-    comparing: list[str]  # those that turn reals into conditions or indices, and so have kinks but no gradient
+    comparing: list[str]  # the ops that turn reals into conditions or indices, and so have kinks but no gradient
 
 
 def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition:
-    """`gradient` is what the reverse walk made. With `forward_too`, the ops that are not grad ops are parts as well."""
+    """Make a part of each distinct grad op that the reverse walk put in `gradient`, or with `forward_too`, each op."""
     for operation in list(gradient.body.ops)[:-1]:
         if not isinstance(operation, PdOperation) or operation.regions:
             raise Undecided(f"{operation.name} has no meaning in the prover")
     analysis = Analysis(gradient)
     _need_no_arithmetic_on_infinities(analysis.steps)
     parts: dict[tuple[str, ...], Part] = {}
-    held: dict[str, None] = {}
     comparing: dict[str, None] = {}
     for call, results in analysis.steps:
         op = call.op
@@ -69,15 +74,13 @@ def decomposed_into_parts(gradient: FuncOp, *, forward_too: bool) -> Composition
             used = [call.args[name] is not None for name in op.cotangents]
             part = _alone(Call(op.forward, primals), op.wanted(call, primals), used, analysis.facts)
         else:
-            if _stops_gradients(call, results):
-                held[op.name] = None
             if _compares(call, results):
                 comparing[op.name] = None
             if not forward_too:
                 continue
             part = _alone(call, [], [True], analysis.facts)
         parts.setdefault((str(part.module), *part.wrt), part)
-    return Composition(list(parts.values()), list(held), list(comparing))
+    return Composition(list(parts.values()), list(comparing))
 
 
 def same_gradients(body: FuncOp, op: FuncOp) -> bool:
@@ -104,9 +107,23 @@ def same_gradients(body: FuncOp, op: FuncOp) -> bool:
     return refuses_no_more and numbered(first) == numbered(second)
 
 
-def _stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:
+def stops_gradients(call: Call, results: Sequence[Tensor]) -> bool:
+    """Tell whether a call computes reals from reals, and yet has no gradient."""
     computes = not call.op.has(Generates) and not call.op.has(Random) and not call.op.differentiable
     return computes and all(any(x.dtype in FLOATS for x in side) for side in (call.tensors(), results))
+
+
+class Detaching(Rule):
+    """Keeps a composite that has no gradient from gaining one, that of its body, when it is decomposed."""
+
+    def __init__(self, op: Schema):
+        super().__init__(op, pd.share_data)
+
+    def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
+        results = current().run(call)
+        if stops_gradients(call, results):
+            return [pd.share_data(result) for result in results]
+        return results
 
 
 def _compares(call: Call, results: Sequence[Tensor]) -> bool:
@@ -130,11 +147,13 @@ def _need_no_arithmetic_on_infinities(steps: Sequence[Step]) -> None:
         if op.has(ReadsShapeOnly):
             continue
         if not any(x.dtype in FLOATS for x in results):
-            verdicts.update(results if takes_one or takes_a_verdict else ())
+            if takes_one or takes_a_verdict:
+                verdicts.update(results)
         elif op is pd.take_along_axis and takes_a_verdict:
             continue
         elif op.has(Constant) or op.has(MovesData) or op is pd.where:
-            not_finite.update(results if takes_one or not np.isfinite(numbers).all() else ())
+            if takes_one or not np.isfinite(numbers).all():
+                not_finite.update(results)
         elif takes_one:
             raise Undecided(f"{op.name} takes a value that is not finite, and is proved for reals only")
 
@@ -173,10 +192,9 @@ def _alone(call: Call, wanted: Sequence[str], used: Sequence[bool], facts: Facts
     }
     requirements = {r: why for r, why in requirements.items() if not r.proven and symbols(r.left, r.right) <= known}
     hidden = sorted(known - {str(dim) for argument in arguments.values() for dim in argument.shape})
+    carrier: list[Argument] = []  # shows the sizes that no operand does
     if hidden:
-        carrier = [Argument("other_sizes", tuple(map(symbol, hidden)), BOOL)]
-    else:
-        carrier = []
+        carrier.append(Argument("other_sizes", tuple(map(symbol, hidden)), BOOL))
 
     def rebuilt(value: object, inputs: Mapping[Tensor, Tensor]) -> object:
         if isinstance(value, list | tuple):

@@ -62,8 +62,10 @@ def absolute(x: Value) -> Value:
 
 
 def positive(x: Value) -> Value:
-    """Needs that, or knows it."""
-    return x.needing(Role.LEMMA if x.sign is Sign.POSITIVE else Role.DOMAIN, is_positive(x.term))
+    """Require that a value is positive. If its sign shows that already, it becomes a lemma."""
+    if x.sign is Sign.POSITIVE:
+        return x.needing(Role.LEMMA, is_positive(x.term))
+    return x.needing(Role.DOMAIN, is_positive(x.term))
 
 
 def inverse(x: Value) -> Value:
@@ -92,24 +94,35 @@ def tanh(x: Value) -> Value:
 
 
 def raised(x: Value, y: Value) -> Value:
-    """A negative base is in the domain only with a constant exponent that is whole."""
+    """Raise `x` to the power `y`. A negative base is in the domain only with a constant exponent that is whole."""
     exponent = y.term.value
     if exponent is not None and exponent.denominator == 1:
-        base = x if exponent >= 0 else inverse(x)
-        sign = x.sign if exponent % 2 else max(x.sign, Sign.NOT_NEGATIVE)
-        return computed(power(base.term, abs(int(exponent))) if exponent else ONE.term, base, y, sign=sign)
+        return _whole_power(x, y, int(exponent))
     if x.sign is Sign.POSITIVE:
         return exp(y * log(x))
     result = chosen(below(exact(0), x), lambda: exp(y * log(x)), lambda: equal(y, exact(0)))
     result = computed(result.term, result, x, y, sign=Sign.NOT_NEGATIVE)
+    if exponent is not None and exponent > 0:
+        return result.needing(Role.DOMAIN, at_most(ZERO, x.term))
     if exponent is not None:
-        return result.needing(Role.DOMAIN, at_most(ZERO, x.term) if exponent > 0 else is_positive(x.term))
+        return result.needing(Role.DOMAIN, is_positive(x.term))
     domain = either(is_positive(x.term), is_zero(x.term) * at_most(ZERO, y.term))
     return result.needing(Role.DOMAIN, domain, says="is a positive base, or 0 and an exponent that is not negative")
 
 
+def _whole_power(x: Value, y: Value, exponent: int) -> Value:
+    sign = x.sign
+    if exponent % 2 == 0:
+        sign = max(sign, Sign.NOT_NEGATIVE)
+    if exponent == 0:
+        return computed(ONE.term, x, y, sign=sign)
+    if exponent < 0:
+        x = inverse(x)
+    return computed(power(x.term, abs(exponent)), x, y, sign=sign)
+
+
 def atan2(x: Value, y: Value) -> Value:
-    """It jumps where `x` changes sign and `y` is not positive."""
+    """Give the angle of `(y, x)`. It jumps where `x` changes sign and `y` is not positive."""
     angle = computed(algebra.atom(Kind.ATAN2, x.term, y.term), x, y)
     at_cut = select(at_most(y.term, ZERO), lambda: equal(x, exact(0)), lambda: ONE)
     at_origin = select(is_zero(x.term), lambda: equal(y, exact(0)), lambda: ONE)
@@ -135,8 +148,6 @@ meaning(pd.tanh)(_unary(tanh))
 meaning(pd.sin)(_unary(lambda x: computed(algebra.odd(Kind.SIN, x.term), x)))
 meaning(pd.cos)(_unary(lambda x: computed(algebra.cos(x.term), x)))
 meaning(pd.erf)(_unary(lambda x: computed(algebra.odd(Kind.ERF, x.term), x)))
-# The identity, so that a detached value has its true derivative.
-meaning(pd.share_data)(_unary(in_one_piece))
 
 meaning(pd.add, linear=[["x", "y"]])(_binary(lambda x, y: x + y))
 meaning(pd.subtract, linear=[["x", "y"]])(_binary(lambda x, y: x + -y))
@@ -148,6 +159,11 @@ meaning(pd.atan2)(_binary(atan2))
 meaning(pd.equal)(_binary(equal))
 meaning(pd.less_than)(_binary(below))
 meaning(pd.less_equal)(_binary(lambda x, y: compared(at_most, x, y)))
+
+
+@meaning(pd.share_data)
+def share_data(x: SymbolicTensor, detach: Callable[[Term], Term]) -> Result:
+    return each(lambda value: Value(detach(value.term), value.needs, value.sign), x)
 
 
 @meaning(pd.elementwise_pow)

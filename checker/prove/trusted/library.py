@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ....dialects import pd
 from . import algebra
-from .algebra import at_most, either, index_of, is_positive, is_zero, power, variable
+from .algebra import at_most, either, is_positive, is_zero, power
 from .calculus import root_of_pi
 from .elementwise import stretched
 from .matrix_calculus import Matrix
@@ -12,25 +12,33 @@ from .meaning import Result, meaning
 from .movement import replaced
 from .sizes import broadcast_shapes, equal, require, require_shape, smaller
 from .terms import ONE, ZERO, Kind, Term, Undecided
-from .values import Index, Need, Role, Shape, SymbolicTensor, Value, computed, exact, for_all, masked, select, total
+from .values import (
+    Index,
+    Need,
+    Role,
+    Shape,
+    SymbolicTensor,
+    Value,
+    computed,
+    exact,
+    masked,
+    needs_everywhere,
+    select,
+    total,
+)
 
 
 def _matrix(x: SymbolicTensor, batch: Index) -> Matrix:
     return Matrix(x.shape[-2], x.shape[-1], lambda i, j: stretched(x, (*batch, i, j)).term)
 
 
-def _everywhere(shape: Shape, value: Callable[[Index], Value]) -> tuple[Need, ...]:
-    variables = list(map(variable, shape))
-    return for_all(variables, value(index_of(variables)).needs)
-
-
 def _is_finite(x: SymbolicTensor) -> tuple[Need, ...]:
-    """A function of a matrix reads all of it."""
-    return _everywhere(x.shape, lambda index: computed(ZERO, x[index]))
+    """Require that every element is finite, since a function of a matrix reads all of it."""
+    return needs_everywhere(x.shape, lambda index: computed(ZERO, x[index]))
 
 
 def _provided(shape: Shape, claim: Callable[[Index], Term], says: str) -> tuple[Need, ...]:
-    return _everywhere(shape, lambda index: exact(0).needing(Role.DOMAIN, claim(index), says=says))
+    return needs_everywhere(shape, lambda index: exact(0).needing(Role.DOMAIN, claim(index), says=says))
 
 
 def _side(x: SymbolicTensor) -> Term:
@@ -52,7 +60,7 @@ def _is_invertible(x: SymbolicTensor) -> tuple[Need, ...]:
 
 
 def _are_distinct(batch: Shape, count: Term, value: Callable[[Index, Term], Term], what: str) -> tuple[Need, ...]:
-    """Otherwise their vectors are not determined."""
+    """Require that the values differ, since otherwise their vectors are not determined."""
 
     def differ(index: Index) -> Term:
         *rest, k, m = index
@@ -103,7 +111,8 @@ def slogdet(x: SymbolicTensor) -> list[Result]:
     def logarithm(batch: Index) -> Value:
         return Value(algebra.log(_matrix(x, batch)("determinant")))
 
-    return [Result(x.shape[:-2], element, (*_is_finite(x), *_is_invertible(x))) for element in (sign, logarithm)]
+    checks = (*_is_finite(x), *_is_invertible(x))
+    return [Result(x.shape[:-2], sign, checks), Result(x.shape[:-2], logarithm)]
 
 
 def _elements_of(function: str, x: SymbolicTensor, *shape: Term) -> Result:
@@ -123,7 +132,9 @@ def cholesky(x: SymbolicTensor) -> Result:
     def has_positive_diagonal(index: Index) -> Value:
         return exact(0).needing(Role.LEMMA, is_positive(factor.element((*index, index[-1])).term))
 
-    return factor._replace(checks=(*_is_finite(x), *is_definite, *_everywhere(values.shape, has_positive_diagonal)))
+    return factor._replace(
+        checks=(*_is_finite(x), *is_definite, *needs_everywhere(values.shape, has_positive_diagonal))
+    )
 
 
 @meaning(pd.eigh)

@@ -17,13 +17,13 @@ class Result(NamedTuple):
 class Meaning(OpFunction):
     """What an op computes, as a term for each element. The parameters that it does not name must be at their defaults.
 
-    It may also ask for `dtype`, that of the result, and for `constant`, which reads a number. Each of `linear` lists
-    operands in which the op is linear, all at once, while the others stay fixed: `add` has one such group,
-    `["x", "y"]`, and `multiply` has two.
+    It may also ask for `dtype`, that of the result, for `constant`, which reads a number, and for `detach`, which holds
+    a term constant. Each of `linear` lists operands in which the op is linear, all at once, while the others stay
+    fixed: `add` has one such group, `["x", "y"]`, and `multiply` has two.
     """
 
     def __init__(self, op: Schema, function: Callable[..., object], linear: Sequence[Sequence[str]] = ()):
-        super().__init__(op, function, extras=["dtype", "constant"])
+        super().__init__(op, function, extras=["dtype", "constant", "detach"])
         self.linear = linear
 
 

@@ -1,6 +1,6 @@
 """A function of primitives, run on symbolic tensors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ....dialects.core.dtypes import BOOL, FLOATS, INT64, DType, read_type
 from ....dialects.core.handler import Handler, is_core_form
 from ....dialects.core.params import SHAPE_OF, SIZES, Param
-from ....dialects.core.schema import Call, Schema
+from ....dialects.core.schema import Call, Schema, flatten
 from ....dialects.core.traits import Primitive
 from ....dialects.ir.analysis import Analysis
 from ....dialects.ir.locations import source_name
@@ -19,10 +19,10 @@ from ....dialects.ir.operation import PdOperation
 from ....dialects.ir.signature import Argument, Signature, main_function, returned
 from ....dialects.shapes.dims import is_symbol
 from . import elementwise, indexing, library, movement, reductions, special  # noqa: F401  (they fill MEANINGS)
-from .algebra import at_most, atom, is_positive
+from .algebra import alias, at_most, atom, is_positive
 from .constants import Constants
 from .meaning import MEANINGS, Result
-from .sizes import Rejected, broadcast, equal, from_dim, holds, require, require_shape, settled
+from .sizes import Rejected, broadcast, equal, from_dim, holds, require, settled
 from .terms import ZERO, Kind, Term, Undecided, as_term
 from .values import Index, Need, Role, Shape, SymbolicTensor, Value, exact
 
@@ -39,7 +39,7 @@ class Refused(Exception):
 
 
 class DecodedFunction:
-    """Decoded once, for all cases of its sizes."""
+    """A function of primitives as a list of instructions, decoded once for all cases of its sizes."""
 
     def __init__(self, func: FuncOp):
         self.arguments = func.args
@@ -86,8 +86,7 @@ class SymbolicStep(NamedTuple):
     checks: list[Need]
 
     def operands(self) -> list[tuple[str, SymbolicTensor]]:
-        listed = ((name, value if type(value) is list else [value]) for name, value in self.args.items())
-        return [(name, x) for name, values in listed for x in values if isinstance(x, SymbolicTensor)]
+        return [(name, x) for name, value in self.args.items() for x in flatten([value]) if type(x) is SymbolicTensor]
 
 
 class Run(NamedTuple):
@@ -100,10 +99,15 @@ class Run(NamedTuple):
 
 
 class Machine:
-    """Runs functions in one case of the sizes. The same op on the same tensors gives the very same tensor."""
+    """Runs functions in one case of the sizes. The same op on the same tensors gives the very same tensor.
 
-    def __init__(self) -> None:
-        self.constant = Constants()
+    `detach` is what `share_data` does to a term. By default it keeps just the value, which is all that a run needs
+    unless its derivative is taken.
+    """
+
+    def __init__(self, constant: Constants | None = None, detach: Callable[[Term], Term] = alias):
+        self.constant = constant or Constants()
+        self.detach = detach
         self._steps: dict[Hashable, SymbolicStep] = {}
 
     def run(self, function: DecodedFunction, inputs: Sequence[SymbolicTensor]) -> Run:
@@ -113,11 +117,8 @@ class Machine:
             try:
                 steps.append(self._step(instruction, tensors))
                 for value, result in zip(instruction.results, steps[-1].results, strict=True):
-                    declared = read_type(value.type)[0]
-                    require_shape(
-                        result.shape,
-                        tuple(s if d is None else as_term(d) for s, d in zip(result.shape, declared, strict=True)),
-                    )
+                    for size, declared in zip(result.shape, read_type(value.type)[0], strict=True):
+                        require(declared is None or equal(size, as_term(declared)))
                     tensors[value] = result
             except Rejected:
                 raise Refused(instruction.origin) from None
@@ -129,13 +130,13 @@ class Machine:
         op = instruction.op
         checks = list[Need]()
         dtypes = [read_type(value.type)[1] for value in instruction.results]
-        available = {"dtype": dtypes[0], "constant": self.constant}
-        args = {
-            name: _argument(op.names[name], instruction.args[name], tensors, checks)
-            if name in op.names
-            else available[name]
-            for name in MEANINGS[op].uses
-        }
+        available = {"dtype": dtypes[0], "constant": self.constant, "detach": self.detach}
+        args: dict[str, Any] = {}
+        for name in MEANINGS[op].uses:
+            if name in op.names:
+                args[name] = _argument(op.names[name], instruction.args[name], tensors, checks)
+            else:
+                args[name] = available[name]
         key = (op, tuple(checks), *map(_key, args.values()))
         if key not in self._steps:
             results = apply(op, args)
@@ -163,7 +164,7 @@ def _key(value: object) -> Hashable:
 
 
 def _argument(param: Param, value: Any, tensors: dict[SSAValue, SymbolicTensor], checks: list[Need]) -> object:
-    """Sizes become terms, whether they are an attribute or the elements of an operand."""
+    """Look up an argument. Sizes become terms, whether they are an attribute or the elements of an operand."""
     if isinstance(value, list):
         return [tensors[each] for each in value]
     if param.kind not in (SIZES, SHAPE_OF):
@@ -188,7 +189,7 @@ def _blamed(need: Need, origin: str) -> Need:
 
 
 def _finished(result: Result, dtype: DType, origin: str) -> SymbolicTensor:
-    """Integers narrower than int64 must not wrap around."""
+    """Make a result a tensor, whose needs name `origin`. Integers narrower than int64 must not wrap around."""
 
     def element(index: Index) -> Value:
         value = result.element(index)
@@ -251,5 +252,7 @@ def _require(signature: Signature, symbols: dict[str, Term]) -> None:
         b = from_dim(right, symbols)
         if relation == "~":
             broadcast(a, b)
+        elif relation == "==":
+            require(equal(a, b))
         else:
-            require(equal(a, b) if relation == "==" else holds(at_most(a, b)))
+            require(holds(at_most(a, b)))

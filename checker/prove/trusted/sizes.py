@@ -92,11 +92,15 @@ def require_shape(shape: Shape, expected: Shape) -> None:
 
 
 def larger(a: Term, b: Term) -> Term:
-    return a if holds(at_most(b, a)) else b
+    if holds(at_most(b, a)):
+        return a
+    return b
 
 
 def smaller(a: Term, b: Term) -> Term:
-    return b if holds(at_most(b, a)) else a
+    if holds(at_most(b, a)):
+        return b
+    return a
 
 
 def broadcast(a: Term, b: Term) -> Term:

@@ -10,6 +10,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from itertools import count
+from math import prod
 
 import numpy as np
 import z3
@@ -33,7 +34,8 @@ class Solver:
 
     def push(self) -> None:
         self._pending.append("(push)")
-        self._names, self._axioms = self._names.new_child(), self._axioms.new_child()
+        self._names = self._names.new_child()
+        self._axioms = self._axioms.new_child()
 
     def pop(self) -> None:
         self._pending.append("(pop)")
@@ -60,14 +62,11 @@ class Solver:
         self.push()
         self.add("true", terms)
         names = list(map(self.name, terms))
+        values = None
         if self._send(self._check()) == "sat":
-            texts = [self._send(f"(eval {name} :completion true)") for name in names]
-        else:
-            texts = None
+            values = [_read_number(self._send(f"(eval {name} :completion true)")) for name in names]
         self.pop()
-        if texts is None:
-            return None
-        return list(map(_read_number, texts))
+        return values
 
     def _check(self) -> str:
         milliseconds = max(1, int(1000 * min(MAX_SECONDS, self._deadline - time.monotonic())))
@@ -86,7 +85,9 @@ class Solver:
         return f"(= {self.name(condition)} 1)"
 
     def test(self, bracket: Atom) -> str:
-        return f"({'=' if bracket.kind is Kind.IS_ZERO else '>'} {self.name(bracket.args[0])} 0)"
+        if bracket.kind is Kind.IS_ZERO:
+            return f"(= {self.name(bracket.args[0])} 0)"
+        return f"(> {self.name(bracket.args[0])} 0)"
 
     def name(self, term: Term) -> str:
         """The name of a definition, of the sort Int if the term is an integer."""
@@ -148,16 +149,19 @@ class Solver:
         return self._names[key]
 
     def _atom(self, atom: Atom) -> str:
-        sort = "Int" if atom.is_integer else "Real"
+        sort = _sort(atom.term)
         if atom.bound or not atom.args or atom.kind is Kind.INDEX:
             return self._declared(str(atom.serial), [], sort)
         if atom.kind in (Kind.GROUP, Kind.ALIAS):
             if atom.is_integer:
                 return self.name(atom.args[0])
             return self._real(atom.args[0])
-        takes_integers = atom.kind in (Kind.ELEMENT, Kind.QUOTIENT)
-        args = list(map(self.name if takes_integers else self._real, atom.args))
-        takes = ["Int" if takes_integers else "Real"] * len(args)
+        if atom.kind in (Kind.ELEMENT, Kind.QUOTIENT):
+            args = list(map(self.name, atom.args))
+            takes = ["Int"] * len(args)
+        else:
+            args = list(map(self._real, atom.args))
+            takes = ["Real"] * len(args)
         return f"({self._declared(f'{atom.kind} {atom.label} {len(args)}', takes, sort)} {' '.join(args)})"
 
     def _axiom(self, atom: Atom) -> str:
@@ -217,14 +221,18 @@ def _number(value: Rational, sort: str) -> str:
         text = str(int(size))
     else:
         text = f"(/ {size.numerator}.0 {size.denominator}.0)"
-    return f"(- {text})" if value < 0 else text
+    if value < 0:
+        return f"(- {text})"
+    return text
 
 
 def _read_number(text: str) -> float:
-    """Such as `3` or `(- (/ 1.0 4.0))`."""
+    """Read a number as z3 writes it, such as `3` or `(- (/ 1.0 4.0))`."""
     top, *bottom = (Fraction(part) for part in re.findall(r"[\d.]+", text))
-    size = top / bottom[0] if bottom else top
-    return float(-size if "-" in text else size)
+    size = float(top / prod(bottom))
+    if "-" in text:
+        return -size
+    return size
 
 
 def _is_positive(term: Term) -> bool:

@@ -31,6 +31,7 @@ class Kind(Enum):
     FLOOR = auto()
     GROUP = auto()  # a itself, as a divisor
     ALIAS = auto()  # a itself, not multiplied out until that is needed
+    DETACHED = auto()  # a itself, as a constant for derivatives
     EXP = auto()
     LOG = auto()  # log |a|, and 0 at 0
     SIN = auto()
@@ -116,8 +117,10 @@ class Term:
 
     def __mul__(self, other: "Term | Rational") -> "Term":
         other = as_term(other)
-        if self.value == 1 or other.value == 1:
-            return other if self.value == 1 else self
+        if self.value == 1:
+            return other
+        if other.value == 1:
+            return self
         if len(self.coefficients) * len(other.coefficients) > MAX_PRODUCTS:
             raise Undecided("its terms grow too large")
         return collected((_times(m, n), a * b) for m, a in self for n, b in other)

@@ -58,13 +58,12 @@ class Value:
     sign: Sign = Sign.ANY
 
     def needing(self, role: Role, claim: Term, says: str = "") -> "Value":
-        is_trivial = claim.value is not None if role is Role.KINK else claim == 1
-        if is_trivial:
+        if claim == 1 or (role is Role.KINK and claim.value is not None):
             return self
         return replace(self, needs=_joined(self.needs, (Need(role, claim, says=says),)))
 
     def after(self, *others: "Value") -> "Value":
-        """With the needs of what it was computed from."""
+        """Add the needs of what it was computed from."""
         return replace(self, needs=_joined(*(other.needs for other in others), self.needs))
 
     def __add__(self, other: "Value") -> "Value":
@@ -95,7 +94,9 @@ def exact(term: Term | Rational) -> Value:
     term = as_term(term)
     if term.value is None or term.value < 0:
         return Value(term)
-    return Value(term, sign=Sign.POSITIVE if term.value else Sign.NOT_NEGATIVE)
+    if term.value == 0:
+        return Value(term, sign=Sign.NOT_NEGATIVE)
+    return Value(term, sign=Sign.POSITIVE)
 
 
 def computed(term: Term, *operands: Value, sign: Sign = Sign.ANY) -> Value:
@@ -107,7 +108,7 @@ def computed(term: Term, *operands: Value, sign: Sign = Sign.ANY) -> Value:
 
 
 def select(condition: Term, chosen: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-    """What the branch that is not taken needs does not count."""
+    """Choose between two values. What the one that is not chosen needs does not count."""
     if condition.value is not None:
         if condition == 1:
             return chosen()
@@ -131,6 +132,14 @@ def for_all(variables: Sequence[Atom], needs: Sequence[Need]) -> tuple[Need, ...
     for over in reversed(variables):
         needs = [need.for_all(over) for need in needs]
     return _joined(tuple(needs))
+
+
+def needs_everywhere(shape: Shape, value: Callable[[Index], Value], name: str | None = None) -> tuple[Need, ...]:
+    """Collect what a value needs, for all indices of a shape. Under one `name`, equal needs get equal forms."""
+    if 0 in shape:
+        return ()
+    variables = [variable(size, name and f"{name}{axis}") for axis, size in enumerate(shape)]
+    return for_all(variables, value(index_of(variables)).needs)
 
 
 def total(shape: Shape, body: Callable[[Index], Value]) -> Value:
@@ -158,10 +167,13 @@ class SymbolicTensor:
             memo[self, index] = self.element(index)
         return memo[self, index]
 
+    def all_needs(self) -> tuple[Need, ...]:
+        return needs_everywhere(self.shape, self.__getitem__, "n")
+
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     def variables(self, name: str) -> list[Atom]:
-        """One for each axis."""
+        """Make an index variable for each axis."""
         return [variable(size, f"{name}{axis}") for axis, size in enumerate(self.shape)]

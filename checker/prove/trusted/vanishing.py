@@ -31,7 +31,7 @@ MAX_UNROLLED = 4
 
 
 class Vanishing:
-    """`budget` has an item for each case that may be looked at."""
+    """Proves that a term is 0, given some facts. `budget` has an item for each case that may be looked at."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Vanishing:
         self.indices: list[Atom] = []  # those that the goal had before it was split
 
     def __call__(self, term: Term, about: Sequence[Term] = ()) -> bool:
-        """Its variables must have been assumed to be in range. Facts are also chosen by the terms `about`."""
+        """Try the proof. The term's variables must be assumed in range. The terms `about` help to choose facts."""
         with world().supposing():
             if plainly_vanishes(term):
                 return True
@@ -115,7 +115,9 @@ class Vanishing:
                 learn(each, value)
                 return True
         for each in sums:
-            for other in _reordered(each) if each.height > 1 else ():
+            if each.height == 1:
+                continue
+            for other in _reordered(each):
                 if other.atom in sums and other.atom < each:
                     learn(each, other)
                     return True
@@ -126,7 +128,7 @@ class Vanishing:
         return False
 
     def _equal_sums(self, first: Atom, second: Atom) -> bool:
-        """Term by term, in the same order or in the opposite one."""
+        """Prove two sums equal term by term, in the same order or in the opposite one."""
         size = first.bound[0].range
         if _reals_in(first) != _reals_in(second) or not world().shows_zero(size - second.bound[0].range):
             return False
@@ -174,13 +176,15 @@ def _places(variables: Sequence[Atom], indices: Sequence[Atom]) -> Iterator[tupl
 
 
 def _bound_counts(term: Term) -> None:
-    """A count is at least each of its terms, so that of the largest elements is not 0."""
+    """Assume that each count is at least each of its terms, so that the count of the largest elements is not 0."""
     for sum_ in sorted(term.parts):
         choices = [each for each in _indices_in(sum_.parts) if each.kind is Kind.CHOICE]
         if sum_.kind is Kind.SUM and sum_.is_integer and choices:
             variables, body = _opened(sum_)
             is_count = all(each.is_bracket for each in body.atoms) and all(factor > 0 for _, factor in body)
-            for place in _places(variables, choices) if is_count else ():
+            if not is_count:
+                continue
+            for place in _places(variables, choices):
                 mapping = dict(zip(variables, place, strict=True))
                 inside = [in_range(at, over.range) for over, at in mapping.items()]
                 world().assume(at_most(substituted(body, mapping), sum_.term), inside)
@@ -217,7 +221,8 @@ def _is_unknown(atom: Atom) -> bool:
 
 def _simplest(term: Term) -> Term:
     for _ in range(MAX_PASSES):
-        term, before = simplified(term), term
+        before = term
+        term = simplified(term)
         if term == before:
             break
     return term
@@ -274,7 +279,7 @@ def _common_equation(term: Term) -> Atom | None:
 
 
 def _next_bracket(term: Term) -> Atom | None:
-    """If it can be, one with no other inside it."""
+    """Choose a condition to split on: if it can be, one with no other inside it."""
     brackets = [each for each in sorted(term.parts) if each.is_bracket]
     for divisor in _divisors(term):
         brackets += is_zero(_plain(divisor)).atoms
@@ -291,10 +296,9 @@ def _open_aliases(term: Term) -> bool:
 
 def _unroll(term: Term) -> bool:
     for each in sorted(term.parts):
-        if each.kind is Kind.SUM and _is_unknown(each):
-            count = each.bound[0].range.value
-        else:
-            count = None
+        if each.kind is not Kind.SUM or not _is_unknown(each):
+            continue
+        count = each.bound[0].range.value
         if count is not None and count <= MAX_UNROLLED:
             learn(each, added(_at(each, as_term(place)) for place in range(int(count))))
             return True

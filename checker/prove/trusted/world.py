@@ -90,7 +90,9 @@ class World:
         if condition != 1:
             premise = " ".join(map(self.solver.is_one, guards))
             self._assert(f"(=> (and true {premise}) {self.solver.is_one(condition)})", [condition, *guards])
-        for bracket in condition.atoms if not guards else ():
+        if guards:
+            return
+        for bracket in condition.atoms:
             if bracket.is_bracket and condition in (bracket.term, 1 - bracket.term):
                 self.scope.decided[bracket] = condition == bracket.term
 

@@ -14,7 +14,8 @@ from .registry import rule
 def if_grad(
     condition: Tensor, captured: list[Tensor], if_true: Body, if_false: Body, g: list[Tensor], of: Ints, wrt: Ints
 ) -> list[Tensor]:
-    cotangents, wanted = dict(zip(of, g, strict=True)), [position - 1 for position in wrt]  # the condition comes first
+    cotangents = dict(zip(of, g, strict=True))
+    wanted = [position - 1 for position in wrt]  # the condition comes first
     return emit_if(
         condition,
         lambda _: body_vjp(if_true, captured, cotangents, wanted),
@@ -40,7 +41,7 @@ def scan_grad(
 def while_grad(
     carried: list[Tensor], captured: list[Tensor], test: Body, body: Body, g: list[Tensor], of: Ints, wrt: Ints
 ) -> list[Tensor]:
-    """Once its trips are counted it is a scan, so nothing that is saved has to grow."""
+    """Count the trips, and differentiate a scan of that length, so that nothing which is saved has to grow."""
     *_, trips = emit_while(
         lambda values: test([*values[:-1], *captured]),
         lambda values: [*body([*values[:-1], *captured]), values[-1] + 1],
