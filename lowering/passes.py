@@ -95,7 +95,9 @@ class PrintShapesPass(ModulePass):
 
 def shape_text(tensor: Tensor) -> str:
     elements = tensor.elements
-    return f"{list(tensor.shape)}" + ("" if elements is None else f" = {elements.tolist()}")
+    if elements is None:
+        return f"{list(tensor.shape)}"
+    return f"{list(tensor.shape)} = {elements.tolist()}"
 
 
 def annotate_shapes(func: FuncOp) -> None:

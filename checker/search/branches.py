@@ -16,7 +16,7 @@ from ...dialects.errors import Error
 from ...dialects.ir.operation import PdOperation
 from .probe import FAR, Probe
 from .runner import Runner
-from .trials import LARGE, Search, Trial
+from .trials import LARGE, SOUGHT, Search, Trial
 
 FINDS = 3  # inputs for each body, since one may hide a fault, as a saturated `tanh` does
 MAX_RUNS = 600  # for one body
@@ -91,7 +91,7 @@ class BranchSearch:
                 self._record(probe)
                 if probe.is_finite or count < FINDS:
                     count += 1
-                    yield found._replace(regime="branches")
+                    yield found._replace(regime=SOUGHT)
 
     def _is_spent(self) -> bool:
         return self.runs >= self.limits[0] or self.ops_run >= self.limits[1]
@@ -167,7 +167,9 @@ class BranchSearch:
         length = float(self.rng.choice([-1, 1]))
         for _ in range(SECANT_STEPS):
             if enters(length):
-                break
+                if enters(length * OVERSHOOTS[0]):  # away from the threshold, where rounding would decide
+                    length *= OVERSHOOTS[0]
+                return scores[length], length
             if scores[length].levels > start.levels:  # too far: it has left an outer body, or is refused
                 length = (previous + length) / 2
                 continue
@@ -178,7 +180,7 @@ class BranchSearch:
             previous = length
             length += step
         best = min(scores, key=scores.__getitem__)
-        if best and scores[best].levels == start.levels:  # it may stand at a threshold that must be passed
+        if best:  # it may stand at a threshold that must be passed
             for length in (*(best * factor for factor in OVERSHOOTS), best + np.sign(best)):
                 if enters(length):
                     break

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.core.dtypes import FLOATS, HALVES, Array
 from ...dialects.errors import Error
-from .runner import RoundingNoise, Runner, epsilon
+from .runner import PathRecorder, RoundingNoise, Runner, epsilon
 
 SHAKES = 4
 MARGIN = 8  # on the rounding that shaking shows, and in units in the last place
@@ -44,11 +44,18 @@ def _all_finite(arrays: Sequence[Array], *, masked: bool) -> bool:
 
 
 def compare(
-    reference: Runner, other: Runner, inputs: Sequence[Array], expected: list[Array], *, as_equals: bool
+    reference: Runner,
+    other: Runner,
+    inputs: Sequence[Array],
+    expected: list[Array],
+    *,
+    as_equals: bool,
+    keeps_path: bool = False,
 ) -> Difference | None:
     """Find the first element in which `other` differs from the `expected` results of the reference.
 
     Where the reference is not finite it says nothing, unless the two stand `as_equals` and the other is finite.
+    With `keeps_path`, rounding is measured within the branches that are taken, though it might lead out of them.
     """
     masked = any(np.isinf(x).any() for x in inputs)
     try:
@@ -63,7 +70,10 @@ def compare(
     @cache
     def shaken(runner: Runner, salt: int) -> list[Array] | None:
         try:
-            return runner(inputs, RoundingNoise(salt))
+            recorder = PathRecorder()
+            if keeps_path:
+                runner(inputs, recorder)
+            return runner(inputs, RoundingNoise(salt, recorder.path))
         except Error:  # a shaken value crossed a threshold, and changed a shape
             return None
 
@@ -95,8 +105,7 @@ def _allowance(expected: Array, theirs: Array, ours: Array) -> Array:
     scale = np.max(np.abs(expected.astype(float)), initial=1, where=np.isfinite(expected))
     noise = theirs + np.minimum(ours, epsilon(expected) ** 0.5 * scale)
     # Rounding that shows in one element may by chance hide in its neighbour.
+    typical = 0
     if np.isfinite(noise).any():
         typical = np.mean(noise, where=np.isfinite(noise))
-    else:
-        typical = 0
     return MARGIN * (noise + typical)

@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.core.dtypes import FLOAT64, FLOATS, Array
+from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, Array
 from ...dialects.core.grad_op import GradOp
+from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Accumulates, Elementwise, Exact, Library
@@ -42,15 +43,40 @@ class Runner:
         return Runner(self.name, module, self.parameters)
 
 
+class PathRecorder(Eager):
+    """Notes each single boolean that is computed. In order, those decide the path through branches and loops."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.path: list[Array] = []
+
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
+        results = super().primitive(call, types)
+        if _is_decision(results[0]):
+            self.path.append(results[0].value)
+        return results
+
+
+def _is_decision(x: Tensor) -> bool:
+    return x.dtype == BOOL and x.size == 1
+
+
 class RoundingNoise(Eager):
     """Moves each rounded result by a few units in the last place, to show how much rounding matters.
 
-    The move is a function of the value, so values that tie still do.
+    The move is a function of the value, so values that tie still do. Given the `path` of a plain run, it keeps to that.
     """
 
-    def __init__(self, salt: int):
+    def __init__(self, salt: int, path: Sequence[Array] = ()):
         super().__init__()
         self.salt = salt
+        self.path = iter(path)
+
+    def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
+        results = super().primitive(call, types)
+        if _is_decision(results[0]) and (decided := next(self.path, None)) is not None:
+            return [self.wrap(np.full_like(results[0].value, decided.item()))]
+        return results
 
     def emit(self, call: Call) -> list[Tensor]:
         results = super().emit(call)

@@ -30,6 +30,7 @@ LARGE = 2**20  # elements, above which a program gets fewer runs
 LONG_AXES = (1100, 140)  # the first that keeps the tensors below LARGE is taken
 MAX_LONG_AXES = 4
 CONSTANT_RUNS = 4
+SOUGHT = "sought"  # in place of a regime, for an input that was steered into a branch
 Run: TypeAlias = tuple[DimValues, str]  # the sizes of the free dims, and a regime
 
 
@@ -162,7 +163,9 @@ class Search:
         expected = self.reference(inputs)
         if 0 not in trial.sizes.values() and any(x.size for x in expected):
             self.gave_numbers.add(not all(np.isnan(x).all() for x in expected))
-        difference = compare(self.reference, self.other, inputs, expected, as_equals=self.as_equals)
+        difference = compare(
+            self.reference, self.other, inputs, expected, as_equals=self.as_equals, keeps_path=trial.regime == SOUGHT
+        )
         if difference is None and self.forward and not self.as_equals and trial.regime in SMOOTH:
             with suppress(NotSmooth):
                 difference = compare_with_differences(self.forward, self.other, inputs)

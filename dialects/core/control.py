@@ -21,7 +21,7 @@ _TRAITS = (HasBodies, MayFail, KeepsHalves, IsolatedFromAbove, RecursiveMemoryEf
 
 
 class ControlOp(Schema):
-    """Each body takes its own arguments, and then all of the op's `captured` operands. It uses no other outer value."""
+    """An op with bodies. Each takes its own arguments, then the op's `captured` operands, and no other outer value."""
 
     def __init__(self, name: str, params: Sequence[Param]):
         super().__init__(name, params, ["out"], _TRAITS, returns_list=True)
@@ -92,7 +92,7 @@ class ControlGradOp(GradOp):
         return True
 
     def derive(self, call: Call, tape: Callable[[Handler], Tape] = Tape) -> list[Tensor]:
-        """On arrays: every trip is recorded, so the result owes nothing to the rule."""
+        """Differentiate on arrays, by recording every trip, so that the result owes nothing to the rule."""
         forward = self.forward_call(call).mapped(current().alias)
         with tape(current()) as recording:
             results = self.forward.unroll(forward)
@@ -108,7 +108,7 @@ def bodies_of(call: Call) -> dict[str, BodyFunction]:
 
 
 def own_arguments(call: Call) -> list[ResultType]:
-    """For a call of an op with bodies, or of its grad op."""
+    """Give the types of a body's own arguments, for a call of an op with bodies or of its grad op."""
     if isinstance(call.op, ControlGradOp):
         call = call.op.forward_call(call)
     assert isinstance(call.op, ControlOp)
@@ -126,7 +126,7 @@ def with_captured(body: BodyFunction, captured: Sequence[Tensor]) -> BodyFunctio
 
 
 class SymbolScope:
-    """Tells the dims that can be computed here from those that arise later, inside a body."""
+    """The size symbols that exist now. Later ones belong to a body, and have no value outside it."""
 
     def __init__(self) -> None:
         self.facts = current().facts
@@ -145,7 +145,7 @@ class SymbolScope:
 
 
 def need_alike(what: str, first: Sequence[ResultType], second: Sequence[ResultType]) -> None:
-    """Their sizes may differ."""
+    """Require that two lists of types agree in number, rank and dtype. Their sizes may differ."""
     if [(len(t.shape), t.dtype) for t in first] != [(len(t.shape), t.dtype) for t in second]:
         one, other = (", ".join(describe(t.shape, t.dtype) for t in types) for types in (first, second))
         raise Error(f"{what} must agree in number, rank and dtype, but are ({one}) and ({other})")

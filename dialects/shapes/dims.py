@@ -120,9 +120,8 @@ def _product(a: Expr, b: Dim) -> Dim:
     """Multiply out, unless that would be long: 20 factors such as `n + 1` would give a million terms."""
     if isinstance(b, int) or not (_would_swell(a, b) or _would_swell(b, a)):
         return _multiplied_out(a, b)
-    corners = [p * q if p and q else 0 for p in bounds(a) for q in bounds(b)]
     factors = sorted((*members(a, "product"), *members(b, "product")), key=str)
-    return _apply("product", factors, min(corners), max(corners))
+    return _apply("product", factors, *_product_range(bounds(a), bounds(b)))
 
 
 def _would_swell(a: Expr, b: Expr) -> bool:
@@ -142,17 +141,21 @@ def _term_text(monomial: Monomial, factor: int) -> str:
     parts = [atom.text for atom in monomial]
     if abs(factor) != 1 or not parts:
         parts.insert(0, str(abs(factor)))
-    return ("-" if factor < 0 else "") + "*".join(parts)
+    if factor < 0:
+        return "-" + "*".join(parts)
+    return "*".join(parts)
 
 
 def _term_range(monomial: Monomial, factor: int) -> tuple[float, float]:
-    low = factor
-    high = factor
+    limits = (factor, factor)
     for atom in monomial:
-        corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
-        low = min(corners)
-        high = max(corners)
-    return low, high
+        limits = _product_range(limits, (atom.low, atom.high))
+    return limits
+
+
+def _product_range(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
+    corners = [a * b if a and b else 0 for a in first for b in second]  # 0 times no bound is 0
+    return min(corners), max(corners)
 
 
 def _collect(pairs: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -239,7 +242,7 @@ def linear_atoms(dim: Dim) -> Iterator[tuple[Atom, int, Dim]]:
 
 @_remembered
 def provably_nonnegative(dim: Dim, depth: int = PROOF_DEPTH) -> bool:
-    """By the ranges of its terms, or else by cases.
+    """Try to prove that a dim is not negative: by the ranges of its terms, or else by cases.
 
     The terms of `n - min(n, 4)` range over all integers. But a minimum is at most any of its arguments, and with the
     first in its place the dim is 0.
@@ -279,7 +282,9 @@ def provably_differ(a: Dim, b: Dim) -> bool:
 def divide_exactly(a: Dim, b: Dim) -> "Dim | None":
     """`a / b` where that is a polynomial, by long division."""
     if isinstance(a, int) and isinstance(b, int):
-        return a // b if b and a % b == 0 else None
+        if b == 0 or a % b:
+            return None
+        return a // b
 
     def leading(dim: Dim) -> tuple[Monomial, int]:
         return max(terms(dim).items(), key=lambda term: (len(term[0]), [atom.text for atom in term[0]]))
@@ -308,11 +313,11 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
     if isinstance(b, Expr):
-        exact = divide_exactly(a, b)
-        low = 0 if bounds(a)[0] >= 0 and b.low >= 0 else -inf
-        if exact is not None:
+        if (exact := divide_exactly(a, b)) is not None:
             return exact
-        return _apply("floordiv", (a, b), low, inf)
+        if bounds(a)[0] >= 0 and b.low >= 0:
+            return _apply("floordiv", (a, b), 0, inf)
+        return _apply("floordiv", (a, b), -inf, inf)
     if b < 0:
         return floordiv(-a, -b)
     whole = _collect((monomial, factor // b) for monomial, factor in terms(a).items())
@@ -326,7 +331,9 @@ def floordiv(a: Dim, b: Dim) -> Dim:
         if atom.function == "floordiv" and factor == 1 and isinstance(inner := atom.args[1], int):
             return whole + floordiv(atom.args[0] + others * inner, inner * b)
     low, high = (bound if abs(bound) == inf else bound // b for bound in bounds(rest))
-    return whole + (int(low) if low == high else _apply("floordiv", (rest, b), low, high))
+    if low == high:
+        return whole + int(low)
+    return whole + _apply("floordiv", (rest, b), low, high)
 
 
 def _candidates(dim: Dim, function: str) -> list[Dim]:
@@ -369,8 +376,10 @@ def bcast(*dims: Dim) -> Dim:
     constants = [dim for dim in found if isinstance(dim, int)]
     if len(constants) > 1:
         raise Error(f"sizes {constants[0]} and {constants[1]} do not broadcast")
-    if len(found) <= 1:
-        return found[0] if found else 1
+    if not found:
+        return 1
+    if len(found) == 1:
+        return found[0]
     never_one = constants or [dim for dim in found if provably_differ(dim, 1)]
     if never_one:
         return never_one[0]

@@ -84,15 +84,20 @@ class Facts:
 
     def __init__(self, *, no_broadcast: bool = False, parent: "Facts | None" = None):
         self.parent = parent
-        self.root: Facts = parent.root if parent else self
-        # Each with the op or option that it comes from.
-        self.requirements: dict[Requirement, str] = parent.requirements if parent else {}
-        self.equalities: Equalities = parent.equalities if parent else Equalities()
+        if parent is None:
+            self.root: Facts = self
+            self.requirements: dict[Requirement, str] = {}  # each with the op or option that it comes from
+            self.equalities: Equalities = Equalities()
+            self.minted: list[Expr] = []
+        else:
+            self.root = parent.root
+            self.requirements = parent.requirements
+            self.equalities = parent.equalities
+            self.minted = parent.minted
         self.resolve = self.equalities.resolve
         self.no_broadcast = no_broadcast
         self.reason = ""
         self.left_to_run_time = 0  # how many requirements could be neither proven nor recorded
-        self.minted: list[Expr] = parent.minted if parent else []
         self._broadcasts: dict[tuple[Dim, Dim], Dim] = {}
 
     def scope(self) -> "Facts":
@@ -118,9 +123,10 @@ class Facts:
     def fresh(self, *, signed: bool = False) -> Expr:
         """A symbol for a size (`?1`) or for any integer (`$1`) that depends on data."""
         number = len(self.minted) + 1
-        self.minted.append(
-            symbol(f"${number}", -inf, from_data=True) if signed else symbol(f"?{number}", from_data=True)
-        )
+        if signed:
+            self.minted.append(symbol(f"${number}", -inf, from_data=True))
+        else:
+            self.minted.append(symbol(f"?{number}", from_data=True))
         return self.minted[-1]
 
     def can_require(self, *dims: Dim) -> bool:
@@ -174,7 +180,7 @@ class Facts:
         return provably_differ(dim, 1) or self.at_most(2, dim)
 
     def can_broadcast(self, a: Dim, b: Dim) -> bool:
-        """Whether that is proven: each size within `a` is known to broadcast with each size within `b`."""
+        """Tell whether each size within `a` is known to broadcast with each size within `b`."""
         sides = [(left, right) for left, relation, right in self.requirements if relation == "~"] + [(a,), (b,)]
         groups = [{each for side in pair for each in members(self.resolve(side), "bcast")} for pair in sides]
         pairs = ({p, q} - {1} for p in members(a, "bcast") for q in members(b, "bcast"))
@@ -182,11 +188,14 @@ class Facts:
 
     def stretch(self, source: Dim, target: Dim) -> None:
         """Require that `source` is 1 or `target`."""
-        if source != target and source != 1:
-            if provably_differ(target, 1):
-                self.require(source, "~", target)
-            else:
-                self.require(source if target == 1 else bcast(source, target), "==", target)
+        if source in (target, 1):
+            return
+        if target == 1:
+            self.require(source, "==", 1)
+        elif provably_differ(target, 1):
+            self.require(source, "~", target)
+        else:
+            self.require(bcast(source, target), "==", target)
 
     def at_most(self, a: Dim, b: Dim) -> bool:
         """Whether `a <= b` is proven, by itself or from one requirement."""

@@ -45,5 +45,10 @@ def dims_of(call: Call) -> list[Dim]:
     """The dims that a call needs, beside its tensors."""
     if call.op.has(ReadsShapeOnly):
         return [dim for tensor in call.tensors() for dim in tensor.shape]
-    values = (item for value in call.args.values() for item in (value if type(value) is tuple else (value,)))
-    return [dim for dim in values if type(dim) is Expr]
+    dims: list[Dim] = []
+    for value in call.args.values():
+        if type(value) is tuple:
+            dims += (item for item in value if type(item) is Expr)
+        elif type(value) is Expr:
+            dims.append(value)
+    return dims

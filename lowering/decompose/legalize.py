@@ -95,7 +95,7 @@ class Legalizer(Emitter):
         return Handler.emit(self, call)
 
     def keeps(self, call: Call) -> bool:
-        """Tell whether a composite stays whole. A listed one does not if it must give int64, and the target has none."""
+        """Tell whether a composite stays whole. One that must give int64 does not, if the target has none."""
         if not self.target.allows(call.op):
             return False
         if self.target.has(INT64) or call.op.has(HasBodies):

@@ -25,7 +25,7 @@ class Operand:
 
     @property
     def shape(self) -> Shape:
-        """Of one example."""
+        """The shape of one example."""
         if self.is_batched:
             return self.tensor.shape[1:]
         return self.tensor.shape
@@ -68,11 +68,10 @@ def _again(call: Call, change: Callable[[Operand], Tensor], **attributes: object
     """The same op, on other operands and attributes."""
     args = dict(call.args)
     for name, value in args.items():
-        if isinstance(value, Operand | list):
-            if isinstance(value, Operand):
-                args[name] = change(value)
-            else:
-                args[name] = list(map(change, value))
+        if isinstance(value, Operand):
+            args[name] = change(value)
+        elif isinstance(value, list):
+            args[name] = list(map(change, value))
     return current().run(Call(call.op, args | attributes))
 
 
@@ -109,7 +108,9 @@ def _reduce_as(x: Operand, target: Shape, batch: Dim) -> Tensor:
 
 @batches(pd.reshape)
 def _reshape(x: Operand, shape: Shape, out: ResultType, batch: Dim) -> Tensor:
-    return x.stacked.reshape([batch, *(out.shape if is_as_asked(out.shape, shape) else shape)])
+    if is_as_asked(out.shape, shape):
+        shape = out.shape
+    return x.stacked.reshape([batch, *shape])
 
 
 @batches(pd.transpose)

@@ -133,7 +133,9 @@ def _add(x: Tensor, y: Tensor) -> Tensor:
 def _subtract(x: Tensor, y: Tensor) -> Tensor:
     if (positive := _negated(y)) is not None:
         return x + positive
-    return x if _is(y, 0) else NotImplemented
+    if _is(y, 0):
+        return x
+    return NotImplemented
 
 
 @folds(pd.multiply)
@@ -149,7 +151,9 @@ def _multiply(x: Tensor, y: Tensor) -> Tensor:
 
 @folds(pd.divide, pd.floor_divide, pd.elementwise_pow)
 def _by_one(x: Tensor, y: Tensor) -> Tensor:
-    return x if _is(y, 1) else NotImplemented
+    if _is(y, 1):
+        return x
+    return NotImplemented
 
 
 @folds(pd.where)

@@ -26,11 +26,7 @@ from .loops import tidy
 
 class Simplifier(Emitter):
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
-        if call.op.primitive and len(types) == 1:
-            simpler = self.fold(call, types[0])
-        else:
-            simpler = None
-        if simpler is not None:
+        if call.op.primitive and len(types) == 1 and (simpler := self.fold(call, types[0])) is not None:
             return [simpler]
         if self.outer and self.is_same_on_every_trip(call):
             with self.outer:
@@ -94,10 +90,12 @@ def rewrite_block(
 
 
 class SimplifyBlock(RewritePattern):
-    """An op's dims follow from the ops before it, so a whole block is simplified at once, at its last `pd` op."""
+    """Simplifies a whole block at its last `pd` op, since an op's dims follow from the ops before it."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        later = None if isinstance(op.parent_op(), PdOperation) else op.next_op
+        if isinstance(op.parent_op(), PdOperation):  # a body goes with the block around it
+            return
+        later = op.next_op
         while later is not None and not isinstance(later, PdOperation):
             if later.next_op is None and later.has_trait(IsTerminator) and op.parent is not None:
                 with diagnostics():

@@ -35,7 +35,10 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
             wanted += operands(call)
             continue
         repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_cheap(call) and not save_all)
-        recipes |= dict.fromkeys(made, operands(call) if repeatable and not happens_once(call) else None)
+        if repeatable and not happens_once(call):
+            recipes |= dict.fromkeys(made, operands(call))
+        else:
+            recipes |= dict.fromkeys(made, None)
 
     def cost(tensor: Tensor) -> int:
         is_alive_anyway = tensor in outputs or tensor.source is None
@@ -51,10 +54,9 @@ def is_cheap(call: Call) -> bool:
 
 
 def happens_once(call: Call) -> bool:
-    """Random numbers are drawn once, and a size that depends on data is found once."""
+    """Tell whether a call must not be repeated: it draws random numbers, or finds a size that depends on data."""
     return is_random(call) or call.op.has(ShapeFromData) or holds_any_integer(*dims_of(call))
 
 
 def typical_bytes(tensor: Tensor) -> int:
-    sizes = (dim if isinstance(dim, int) else max(typical(dim), 1) for dim in tensor.shape)
-    return prod(sizes) * tensor.dtype.itemsize
+    return prod(max(typical(dim), 1) for dim in tensor.shape) * tensor.dtype.itemsize

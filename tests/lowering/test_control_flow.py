@@ -169,3 +169,13 @@ def test_the_body_of_a_scan_of_no_trips_need_not_fit_the_sizes():
     program = traced(lambda h, xs: ops.scan(lambda h, x: (h, h * xs[2]), h, xs)[1], ["d"], [None, "d"])
     for form in (program, pdx.decompose(program)):
         assert form(np.ones(3), np.ones((0, 3))).shape == (0, 3)
+
+
+def test_simplifying_the_body_of_a_grad_op_keeps_the_gradients_of_what_it_captures():
+    def loop(h, w, xs):
+        same = w * 1.0  # which folds to `w`
+        return ops.scan(lambda h, _: (h + w.sum() + 10 * same[0], None), h, xs)[0]
+
+    gradient = pdx.vjp(traced(loop, [], [2], [3]), "x1")
+    inputs = np.array(0.0), np.ones(2), np.ones(3), np.array(1.0)
+    assert in_two_steps(gradient, list(inputs), 1)[1].tolist() == [33, 3]
