@@ -59,7 +59,7 @@ class Operand(NamedTuple):
 
         return self._changed(padded, (1,) * extra + self.ranks)
 
-    def in_channel_groups(self, groups: int, size: Dim) -> "Operand":
+    def in_channel_groups(self, groups: Dim, size: Dim) -> "Operand":
         """`[N, groups * size, ...]` as `[N, groups, size, ...]`. Each of its axes must be one of the view's."""
 
         def split(view: View) -> View:
