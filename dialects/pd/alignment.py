@@ -17,11 +17,10 @@ from .movement import expand, move_axis, stack
 from .normalization import log_softmax
 from .ranges import positions
 from .reduction import logsumexp
-from .scans import cumsum, logcumsumexp
 from .slicing import narrow, pad
 from .sources import full
 
-IMPOSSIBLE = -1e30  # in place of log(0), whose differences would be NaN
+IMPOSSIBLE = -math.inf  # the logarithm of a probability of 0
 
 
 @op
@@ -65,7 +64,8 @@ def warpctc(
     (paths,) = emit_scan(step, [start], [scores, running])
     is_end = (positions(states) <= 2 * lengths) & (positions(states) >= 2 * lengths - 1)
     total = logsumexp(where(is_end, paths, IMPOSSIBLE), 1, keepdim=True)
-    loss = where(total < IMPOSSIBLE / 2, 0, -total)
+    repeats = ((symbols != blank) & ~may_skip).sum(1, keepdim=True)  # each needs a step for the blank before it
+    loss = where(lengths + repeats > times, 0, -total)
     if not norm_by_times:
         return loss
     return with_slope(loss, 1 / maximum(times, 1).astype(loss.dtype))
@@ -88,20 +88,28 @@ def warprnnt(
     batch, steps, places, _ = input.shape
     require_shape(label, [batch, places - 1])
     times, lengths = (each.astype(INT64).reshape([batch, 1]) for each in (input_lengths, label_lengths))
-    running = positions(steps, 0, 2) < times[:, None]
     has_label = positions(places - 1) < lengths
     chosen = expand(where(has_label, from_front_only(label), blank)[:, None, :, None], [batch, steps, places - 1, 1])
-    emits = where(running & has_label[:, None], take_along_axis(input, chosen, 3)[..., 0], 0)
+    emits = where(has_label[:, None], take_along_axis(input, chosen, 3)[..., 0], IMPOSSIBLE)
     if fastemit_lambda:
         emits = with_slope(emits, 1 + fastemit_lambda)
-    emitted = cumsum(pad(emits, [0, 0, 0, 0, 1, 0]), 2)
-    blanks = where(running & (positions(places) <= lengths)[:, None], input[..., blank], 0)
+    emits = pad(emits, [0, 0, 0, 0, 0, 1], IMPOSSIBLE)
+    blanks = where((positions(places) <= lengths)[:, None], input[..., blank], IMPOSSIBLE)
 
-    def step(values: Sequence[Tensor]) -> list[Tensor]:
-        """Any number of labels, and then the blank that moves on in time."""
-        before, so_far, waits, is_running = values
-        return [where(is_running, so_far + logcumsumexp(before - so_far, 1) + waits, before)]
+    # A blank moves on by a step and a label by a place, so after `moves` moves, a path at `place` is at this step.
+    moves = positions(steps + places - 1, 0, 3)
+    time = moves - positions(places)
+    time = where((time >= 0) & (time < times), time, steps)
 
-    start = where(positions(places) == 0, full([batch, 1], 0, input.dtype), -math.inf)
-    (paths,) = emit_scan(step, [start], [move_axis(x, 1, 0) for x in (emitted, blanks, running)])
+    def by_move(scores: Tensor) -> Tensor:
+        padded = pad(scores, [0, 0, 0, 1, 0, 0], IMPOSSIBLE)
+        return take_along_axis(move_axis(padded, 1, 0), time, 0)
+
+    def move(values: Sequence[Tensor]) -> list[Tensor]:
+        before, emit, wait, is_running = values
+        emitted = narrow(pad(before + emit, [0, 0, 1, 0], IMPOSSIBLE), 1, 0, places)
+        return [where(is_running, logsumexp(stack([emitted, before + wait]), 0), before)]
+
+    start = where(positions(places) == 0, full([batch, 1], 0, input.dtype), IMPOSSIBLE)
+    (paths,) = emit_scan(move, [start], [by_move(emits), by_move(blanks), moves < times + lengths])
     return -take_along_axis(paths, lengths, 1).reshape([batch])

@@ -180,10 +180,8 @@ def _square(x: Complex) -> Tensor:
 
 @_complex_form(unary.abs)
 def _modulus(x: Complex) -> Tensor:
-    """Its gradient at 0 is 0."""
-    a, b, unit = _in_own_unit(x)
-    square = a * a + b * b
-    return logic.where(square == 0, 0, unary.sqrt(logic.where(square == 0, 1, square)) * unit)
+    """The length of the pair of parts. Its gradient at 0 is 0."""
+    return reduction.frobenius_norm(movement.stack([x.real, x.imag]), 0)
 
 
 @_complex_form(unary.angle)

@@ -122,22 +122,20 @@ def qr(x: Tensor, mode: Literal["reduced", "complete", "r"] = "reduced") -> tupl
 
 
 @primitive_of_several(*LAPACK, results=["values", "vectors"], saves=["x", "values", "vectors"])
-def eigh(x: Tensor, UPLO: Literal["L", "U"] = "L") -> tuple[ResultType, ResultType] | tuple[Tensor, ...]:
+def eigh(x: Tensor, UPLO: Literal["L", "U"] = "L") -> tuple[ResultType, ResultType]:
     """The ascending eigenvalues of a symmetric matrix, given by one triangle, and its eigenvectors as columns.
 
-    Among equal eigenvalues the vectors are not determined, and their turning gets the gradient 0. Core form: "L".
+    Among equal eigenvalues the vectors are not determined. The gradient is NaN if it depends on how they turn.
     """
     batch, size = _squares(x)
-    if UPLO == "U":
-        return eigh(transposed(x))
-    return (ResultType((*batch, size), x.dtype), ResultType(x.shape, x.dtype))
+    return ResultType((*batch, size), x.dtype), ResultType(x.shape, x.dtype)
 
 
 @primitive_of_several(*LAPACK, results=["u", "s", "vh"], saves=["x", "u", "s", "vh"])
 def svd(x: Tensor, full_matrices: bool = False) -> tuple[ResultType, ResultType, ResultType]:
     """`x == u * s @ vh`, with descending singular values `s`. `full_matrices` makes `u` and `vh` square.
 
-    No gradient passes through the vectors that this adds, nor through the turning of those of equal or zero values.
+    No gradient passes through the vectors that this adds. It is NaN if it depends on how those of equal values turn.
     """
     batch, rows, columns = _matrices(x)
     count = smallest(rows, columns)
@@ -158,7 +156,9 @@ def svdvals(x: Tensor) -> Tensor:
 @op
 def eigvalsh(x: Tensor, uplo: Literal["L", "U"] = "L", is_test: bool = False) -> Tensor:
     """The eigenvalues that `eigh` gives."""
-    return eigh(x, uplo)[0]
+    if uplo == "U":
+        x = transposed(x)
+    return eigh(x)[0]
 
 
 @op

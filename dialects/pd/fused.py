@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..core.op import op
 from ..core.params import Indices, Seed
+from ..core.schema import widen
 from ..core.tensor import Tensor
 from ..core.traits import KeepsHalves, Random, ReturnsStatistics
 from ..errors import need
@@ -12,13 +13,14 @@ from ..shapes.dims import static
 from . import sampling, trigonometry
 from .activation import gelu, relu
 from .arithmetic import maximum
-from .constraints import require_float, require_rank
+from .constraints import require_at_most, require_equal, require_float, require_rank, require_shape, require_stretches
 from .indexing import embedding
 from .linalg import matmul
 from .logic import where
 from .movement import concat, move_axis, repeat_interleave, stack
 from .normalization import rms_norm, softmax, trailing_axes
 from .ranges import positions
+from .slicing import narrow
 from .sources import assign_value, size_tensor
 from .unary import rsqrt
 
@@ -42,6 +44,7 @@ def flash_attn(
     """
     for x in (q, k, v):
         require_rank(x, 4)
+    need(attn_mask is None or not causal, "attn_mask and causal do not go together, as Paddle would ignore one of them")
     heads, shared = static(q.shape[2], k.shape[2])
     need(shared and heads % shared == 0, "the query's heads must be a multiple of the key's")
     q, k, v = (x.transpose([0, 2, 1, 3]) for x in (q, k, v))
@@ -66,10 +69,11 @@ def flash_attn(
     return (weights @ v).transpose([0, 2, 1, 3])
 
 
-@op(ReturnsStatistics, results=["out", "invvar"])
+@op(KeepsHalves, ReturnsStatistics, results=["out", "invvar"])
 def fused_rms_norm_ext(x: Tensor, scale: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
-    """`rms_norm` along the last axis."""
-    return rms_norm(x, scale, (), epsilon)
+    """`rms_norm` along the last axis. As in Paddle, the result has the dtype of `scale`."""
+    out, invvar = rms_norm(widen(x), widen(scale), (), epsilon)
+    return out.astype(scale.dtype), invvar
 
 
 @op(results=["out", "total"])
@@ -86,14 +90,21 @@ def fused_rms_norm_quant(
     quant_max_bound: float = 0.0,
     quant_min_bound: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """`rms_norm` of `x + bias + residual` from `begin_norm_axis` on, plus `norm_bias`; and that sum. Not quantised."""
+    """`rms_norm` of `x + bias + residual` from `begin_norm_axis` on, plus `norm_bias`; and that sum. Not quantised.
+
+    As in Paddle, `bias` is read only if there is a `residual`.
+    """
     need(quant_scale <= 0, "quantised results are not supported")
     features = static(*x.shape[trailing_axes(x, begin_norm_axis)[0] :])
-    total = x if bias is None else x + bias.reshape(features)
     if residual is not None:
-        total = total + residual
-    out, _ = rms_norm(total, norm_weight, features, epsilon)
-    return out if norm_bias is None else out + norm_bias.astype(x.dtype).reshape(features), total
+        require_shape(residual, x.shape)
+        if bias is not None:
+            x = x + bias.reshape(features)
+        x = x + residual
+    out, _ = rms_norm(x, norm_weight, features, epsilon)
+    if norm_bias is not None:
+        out = out + norm_bias.astype(x.dtype).reshape(features)
+    return out, x
 
 
 @op(KeepsHalves)
@@ -106,7 +117,11 @@ def fused_gemm_epilogue(
     activation: Literal["none", "relu", "gelu"] = "none",
 ) -> Tensor:
     """A linear layer and its activation. The GELU is the approximation by tanh."""
-    out = matmul(x, y, trans_x, trans_y) + bias
+    require_rank(y, 2)
+    need(x.ndim == 2 or not trans_x, "trans_x needs a matrix, since Paddle's kernel does not transpose a batch")
+    out = matmul(x, y, trans_x, trans_y)
+    require_shape(bias, out.shape[-1:])
+    out = out + bias
     if activation == "gelu":
         return gelu(out, approximate=True)
     if activation == "relu":
@@ -129,34 +144,58 @@ def fused_rotary_position_embedding(
     """Those of `q`, `k` and `v` that are given, each `[batch, length, heads, size]`, turned by their positions.
 
     As in Paddle, `use_neox_rotary_style` pairs neighbouring features, and otherwise the two halves are paired. `sin`
-    and `cos` are tables with a row for each position.
+    and `cos` are tables with a row for each position. If they are narrower than a head, only its first features turn.
     """
     require_rank(q, 4)
     need((sin is None) == (cos is None), "sin and cos go together")
-    length = q.shape[0 if time_major else 1]
     (size,) = static(q.shape[3])
     need(size % 2 == 0, "the size of a head must be even")
-    if position_ids is None:
-        places = positions(length)[None]
-    else:
+    if position_ids is not None:
+        require_rank(position_ids, 2)
         places = position_ids
-    if sin is None or cos is None:
-        rates = [rotary_emb_base ** (-2 * pair / size) for pair in range(size // 2)]
-        if use_neox_rotary_style:
-            rates = [rate for rate in rates for _ in range(2)]
-        else:
-            rates = rates * 2
-        angles = places.astype(q.dtype)[..., None] * assign_value([size], q.dtype, rates)
-        tables = [trigonometry.sin(angles), trigonometry.cos(angles)]
+    elif time_major:
+        places = positions(q.shape[0])[None]
     else:
-        tables = [embedding(places, table.astype(q.dtype).reshape([-1, size])) for table in (sin, cos)]
-    sines, cosines = (move_axis(table, 0, 1)[:, :, None] if time_major else table[:, :, None] for table in tables)
+        places = positions(q.shape[1])[None]
+    if time_major:
+        places = move_axis(places, 0, 1)
+    if sin is None or cos is None:
+        need(use_neox_rotary_style, "as in Paddle, pairing the two halves needs sin and cos")
+        rates = [rotary_emb_base ** (-2 * (feature // 2) / size) for feature in range(size)]
+        angles = places.astype(q.dtype)[..., None] * assign_value([size], q.dtype, rates)
+        sines = trigonometry.sin(angles)
+        cosines = trigonometry.cos(angles)
+    else:
+        require_shape(cos, sin.shape)
+        sines = embedding(places, _as_table(sin.astype(q.dtype), size))
+        cosines = embedding(places, _as_table(cos.astype(q.dtype), size))
+    given = [x for x in (q, k, v) if x is not None]
+    return [_turned(x, sines[:, :, None], cosines[:, :, None], use_neox_rotary_style) for x in given]
 
-    def turned(x: Tensor) -> Tensor:
-        if use_neox_rotary_style:
-            across = stack([-x[..., 1::2], x[..., ::2]], -1).reshape(x.shape)
-        else:
-            across = concat([-x[..., size // 2 :], x[..., : size // 2]], -1)
-        return x * cosines + across * sines
 
-    return [turned(x) for x in (q, k, v) if x is not None]
+def _as_table(table: Tensor, size: int) -> Tensor:
+    """`[positions, width]`, from that or from `[1, positions, 1, width]`. The width is even, and at most `size`."""
+    require_rank(table, 2, 4)
+    width = table.shape[-1]
+    require_equal(width // 2 * 2, width)
+    require_at_most(width, size)
+    if table.ndim == 2:
+        return table
+    require_equal(1, table.shape[0], table.shape[2])
+    return table.reshape([table.shape[1], width])
+
+
+def _turned(x: Tensor, sines: Tensor, cosines: Tensor, pairs_neighbours: bool) -> Tensor:
+    """`x`, with as many of its leading features turned as there are `sines`."""
+    require_rank(x, 4)
+    require_stretches(sines.shape[:2], x.shape[:2])
+    width = sines.shape[3]
+    front = narrow(x, 3, 0, width)
+    if pairs_neighbours:
+        across = stack([-front[..., 1::2], front[..., ::2]], -1).reshape(front.shape)
+    else:
+        across = concat([-front[..., width // 2 :], front[..., : width // 2]], -1).reshape(front.shape)
+    turned = front * cosines + across * sines
+    if width == x.shape[3]:
+        return turned
+    return concat([turned, narrow(x, 3, width, x.shape[3] - width)], 3).reshape(x.shape)

@@ -79,14 +79,18 @@ def put_along_axis(
         if dtype in FLOATS:
             return total / count
         return total // count
-    if reduce == "multiply" or not include_self:
-        identity = {"add": 0, "amax": lowest(dtype)}.get(reduce, 1)
-        if include_self or reduce == "assign":
-            start = arr
-        else:
-            start = put_along_axis(arr, indices, identity, axis)
-        return put_along_axis(start, indices, values, axis, "mul" if reduce == "multiply" else reduce)
-    return ResultType(arr.shape, dtype)
+    if reduce == "multiply":
+        return put_along_axis(arr, indices, values, axis, "mul", include_self)
+    if include_self:
+        return ResultType(arr.shape, dtype)
+    if reduce == "assign":
+        return put_along_axis(arr, indices, values, axis)
+    identity = {"add": 0, "mul": 1, "amax": lowest(dtype)}[reduce]
+    out = put_along_axis(put_along_axis(arr, indices, identity, axis), indices, values, axis, reduce)
+    if reduce == "amax" and dtype in FLOATS:
+        # Values of -inf would share their gradient with the identity. Their mean is -inf too, and does not.
+        return where(out == identity, put_along_axis(arr, indices, values, axis, "mean", include_self=False), out)
+    return out
 
 
 def _cut_or_stretched(values: Tensor, shape: Shape) -> Tensor:

@@ -65,8 +65,11 @@ def bce_logs(input: Tensor) -> tuple[Tensor, Tensor]:
 def bce_loss(input: Tensor, label: Tensor) -> Tensor:
     """The binary cross-entropy of probabilities. At 0 and 1 the slope is Paddle's `(input - label) * 1e12`."""
     require_shape(label, input.shape)
-    log_yes, log_no = bce_logs(input)
-    return (label - 1) * log_no - label * log_yes
+    is_end = (input == 0) | (input == 1)
+    end = (input == 1).astype(input.dtype)
+    log_yes, log_no = bce_logs(where(is_end, end, input))
+    tangent = where(is_end, input - end, 0) * ((end - label) * 1e12)  # 0, with the slope at the ends
+    return (label - 1) * log_no - label * log_yes + tangent
 
 
 @op

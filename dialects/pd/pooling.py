@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..core.dtypes import INT32, lowest
+from ..core.dtypes import FLOAT64, INT32, lowest
 from ..core.grad_op import shape_of
 from ..core.handler import current
 from ..core.op import Op, op
@@ -230,9 +230,11 @@ def lp_pool2d(
     elements = cut(x, 0)
     if norm_type == 1:
         return in_format(elements.sum(2), data_format)
-    unit = magnitude(elements, (2,), 0)
-    total = _power(elements / unit, norm_type).sum(2)
-    return in_format(_power(total, 1 / norm_type) * unit.reshape(total.shape), data_format)
+    # In float64 for the range of the gradient, as in `vector_norm`.
+    unit = magnitude(elements, (2,), 0).astype(FLOAT64)
+    total = _power(elements.astype(FLOAT64) / unit, norm_type).sum(2)
+    out = _power(total, 1 / norm_type) * unit.reshape(total.shape)
+    return in_format(out.astype(x.dtype), data_format)
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..core.dtypes import BOOL, FLOATS, INT64, DType
+from ..core.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType
 from ..core.grad_op import shape_of
 from ..core.handler import ResultType, current
 from ..core.op import op, primitive
@@ -159,20 +159,39 @@ def logsumexp(x: Tensor, axis: Axes = (), keepdim: bool = False, reduce_all: boo
 
 
 def magnitude(x: Tensor, axes: Axes, at_least: float) -> Tensor:
-    """A unit to measure `x` in, so that its powers stay in range. Results do not depend on it."""
+    """The largest `abs(x)` along `axes`, as a unit in which the powers of `x` stay in range. It has no gradient."""
     top = max(abs(x), axes, keepdim=True)
-    return share_data(maximum(top, at_least) if at_least else where((top > 0) & (top < math.inf), top, 1))
+    if at_least:
+        return share_data(maximum(top, at_least))
+    return share_data(where((top > 0) & (top < math.inf), top, 1))
+
+
+def _degrees_of_freedom(x: Tensor, axes: Axes, unbiased: bool, correction: float) -> Tensor:
+    size = scalar(0, x.dtype) + count(x, axes)
+    if not unbiased:
+        return size
+    return maximum(size - correction, 0)
 
 
 @op
 def var(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0) -> Tensor:
     """The variance along `axis`. If `unbiased`, the divisor is less by `correction`."""
     require_float(x)
+    size = count(x, axis)
     centred = x - mean(x, axis, keepdim=True)
-    unit = magnitude(centred, axis, 1)
-    divisor = maximum(scalar(0, x.dtype) + count(x, axis) - (correction if unbiased else 0), 0)
-    result = sum((centred / unit) ** 2, axis, keepdim=True) / divisor * unit * unit
-    return result.reshape(reduced(x.shape, axis, keepdim))
+    # No term exceeds the result, so none overflows before it does.
+    biased = sum(centred * (centred / size), axis, keepdim=keepdim)
+    return biased * (size / _degrees_of_freedom(x, axis, unbiased, correction))
+
+
+@op
+def std(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0) -> Tensor:
+    """The square root of `var`, even where that is out of range. Its gradient is 0 where it is."""
+    require_float(x)
+    size = scalar(0, x.dtype) + count(x, axis)
+    centred = x - mean(x, axis, keepdim=True)
+    biased = frobenius_norm(centred / sqrt(size), axis, keepdim)
+    return biased * sqrt(size / _degrees_of_freedom(x, axis, unbiased, correction))
 
 
 def vector_norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
@@ -182,24 +201,51 @@ def vector_norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
         return sum((x != 0).astype(x.dtype), axes, keepdim=keepdim)
     if order == 1:
         return sum(abs(x), axes, keepdim=keepdim)
-    if abs(order) == math.inf:
-        extreme = share_data(max(abs(x), axes, keepdim=True) if order > 0 else min(abs(x), axes, keepdim=True))
-        # Paddle gives each tied element the whole gradient, so each adds a zero that carries it.
-        tied = where((abs(x) == extreme) & isfinite(x), abs(x), 0)
-        result = maximum(extreme, 0) + sum(tied - share_data(tied), axes, keepdim=True)
+    if order == math.inf:
+        result = _extreme_norm(x, max(abs(x), axes, keepdim=True), axes)
+    elif order == -math.inf:
+        result = _extreme_norm(x, min(abs(x), axes, keepdim=True), axes)
     else:
-        # The element that dominates is the smallest, if the order is negative.
-        unit = magnitude(x if order > 0 else min(where(x == 0, math.inf, abs(x)), axes, keepdim=True), axes, 0)
-        scaled = x / unit
-        if order % 2 == 0 and order > 0:
-            powers = scaled**order
-        else:
-            powers = where(x == 0, 0 if order > 0 else math.inf, abs(where(x == 0, 1, scaled)) ** order)
-        total = sum(powers, axes, keepdim=True)
-        vanishes = total == (0 if order > 0 else math.inf)
-        safe = where(vanishes, 1, total)
-        result = where(vanishes, 0, (sqrt(safe) if order == 2 else safe ** (1 / order)) * unit)
+        # The derivative of these steps multiplies the cotangent by the unit before it divides, which takes range.
+        unit = norm_unit(x, order, axes).astype(FLOAT64)
+        result = (root_of_powers(x.astype(FLOAT64) / unit, order, axes) * unit).astype(x.dtype)
     return result.reshape(reduced(x.shape, axes, keepdim))
+
+
+def _extreme_norm(x: Tensor, extreme: Tensor, axes: Axes) -> Tensor:
+    """`extreme`, with its whole gradient going to each element that ties for it, as in Paddle."""
+    extreme = share_data(extreme)
+    tied = where((abs(x) == extreme) & isfinite(x), abs(x), 0)
+    return maximum(extreme, 0) + sum(tied - share_data(tied), axes, keepdim=True)
+
+
+def norm_unit(x: Tensor, order: float, axes: Axes) -> Tensor:
+    """The magnitude of the element that dominates a norm: the largest, or for a negative order the smallest."""
+    if order < 0:
+        x = min(where(x == 0, math.inf, abs(x)), axes, keepdim=True)
+    return magnitude(x, axes, 0)
+
+
+def root_of_powers(x: Tensor, order: float, axes: Axes) -> Tensor:
+    """`sum(abs(x) ** order) ** (1 / order)` along `axes`, which are kept."""
+    power_of_zero = 0 if order > 0 else math.inf
+    if order > 0 and order % 2 == 0:
+        powers = x**order
+    else:
+        powers = where(x == 0, power_of_zero, abs(where(x == 0, 1, x)) ** order)
+    total = sum(powers, axes, keepdim=True)
+    vanishes = total == power_of_zero
+    total = where(vanishes, 1, total)
+    if order == 2:
+        return where(vanishes, 0, sqrt(total))
+    return where(vanishes, 0, total ** (1 / order))
+
+
+def norm_axes(x: Tensor, axis: int, asvector: bool) -> Axes:
+    """The axes that `p_norm` reduces."""
+    if asvector or not x.ndim:
+        return tuple(range(x.ndim))
+    return (wrap_axis(axis, x.ndim),)
 
 
 @op(saves=["x", "out"])
@@ -212,17 +258,15 @@ def p_norm(
     asvector: bool = False,
 ) -> Tensor:
     """The vector norm along `axis`, or of all of `x` if `asvector`. `epsilon` has no effect, as none is needed."""
-    if asvector or not x.ndim:
-        axes = tuple(range(x.ndim))
-    else:
-        axes = (wrap_axis(axis, x.ndim),)
-    return vector_norm(x, porder, axes, keepdim)
+    return vector_norm(x, porder, norm_axes(x, axis, asvector), keepdim)
 
 
 @op(saves=["x", "out"])
 def frobenius_norm(x: Tensor, axis: Axes = (), keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
     """The Euclidean norm along `axis`."""
-    return vector_norm(x, 2, tuple(range(x.ndim)) if reduce_all else axis, keep_dim)
+    if reduce_all:
+        axis = tuple(range(x.ndim))
+    return vector_norm(x, 2, axis, keep_dim)
 
 
 @op(saves=["x", "y", "out"])
@@ -241,10 +285,3 @@ def l1_norm(x: Tensor) -> Tensor:
 def nansum(x: Tensor, axis: Axes = (), dtype: DType | None = None, keepdim: bool = False) -> Tensor:
     """The sum of the elements that are not NaN."""
     return sum(where(x == x, x, 0), axis, dtype, keepdim)
-
-
-@op
-def std(x: Tensor, axis: Axes = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1.0) -> Tensor:
-    """The square root of `var`. Its gradient is 0 where it is."""
-    variance = var(x, axis, keepdim, unbiased, correction)
-    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))

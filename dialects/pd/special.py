@@ -128,10 +128,11 @@ def _bessel(x: Tensor, order: int, *, scaled: bool) -> Tensor:
     near = where(is_near, x, 0)
     far = where(is_near, BESSEL_SERIES_UP_TO, abs(x))
     powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(BESSEL_SERIES_TERMS)]
-    series = _polynomial(powers, near * near / 4) * (near / 2 if order else 1)
+    series = _polynomial(powers, near * near / 4)
     ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, BESSEL_ASYMPTOTIC_TERMS))
     hankel = _polynomial(list(accumulate(ratios, operator.mul, initial=1.0)), 1 / far) / sqrt(2 * math.pi * far)
     if order:
+        series = series * (near / 2)
         hankel = hankel * sign(x)
     if scaled:
         return where(is_near, series * exp(-abs(near)), hankel)
@@ -173,4 +174,6 @@ def erfinv(x: Tensor) -> Tensor:
     for _ in range(3):
         step = (erf(y) - target) * exp(y * y) * (math.sqrt(math.pi) / 2)
         y = y - step / (1 + y * step)
-    return where(is_end, where(x > 0, math.inf, -math.inf).astype(FLOAT64), y).astype(as_float(x).dtype)
+    end = where(is_end, x, 0).astype(FLOAT64)
+    pole = end / (1 - end * end)  # infinite at both ends, and so is its slope
+    return where(is_end, pole, y).astype(as_float(x).dtype)

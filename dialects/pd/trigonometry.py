@@ -9,7 +9,7 @@ from ..core.tensor import Tensor
 from ..core.traits import Broadcasts, Costly, Elementwise
 from .constraints import as_float, common_dtype, pointwise
 from .logic import where
-from .unary import exp, expm1, log, log1p, real_function, sqrt
+from .unary import exp, expm1, log, log1p, real_function, smooth_abs, sqrt
 
 # Beyond this, 1 is lost beside x * x even in float64, and x * x has not yet overflowed float32.
 _LARGE = 1e9
@@ -25,7 +25,7 @@ def sinh(x: Tensor) -> Tensor:
 @op
 def cosh(x: Tensor) -> Tensor:
     """The hyperbolic cosine."""
-    root = exp(abs(as_float(x)) * 0.5)
+    root = exp(smooth_abs(as_float(x)) * 0.5)
     return 0.5 * root * root + 0.5 / root / root
 
 
@@ -50,8 +50,12 @@ def acos(x: Tensor) -> Tensor:
 @op
 def asinh(x: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
-    size = abs(as_float(x))
-    result = where(size > _LARGE, log(size) + math.log(2), log1p(size + size * size / (1 + hypotenuse(size))))
+    x = as_float(x)
+    size = where(x < 0, -x, x)  # `abs` would have the slope 0 at 0
+    is_large = size > _LARGE
+    near = where(is_large, 0, size)
+    far = where(is_large, size, 1)
+    result = where(is_large, log(far) + math.log(2), log1p(near + near * near / (1 + sqrt(1 + near * near))))
     return where(x < 0, -result, result)
 
 
@@ -59,9 +63,10 @@ def asinh(x: Tensor) -> Tensor:
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine."""
     x = as_float(x)
-    below = sqrt(x - 1)
-    above = sqrt(x + 1)
-    return where(x > _LARGE, 2 * log(below + above) - math.log(2), log1p(x - 1 + below * above))
+    is_large = x > _LARGE
+    near = where(is_large, 2, x)
+    far = where(is_large, x, 1)
+    return where(is_large, log(far) + math.log(2), log1p(near - 1 + sqrt(near - 1) * sqrt(near + 1)))
 
 
 @op

@@ -5,6 +5,7 @@ import numpy as np
 from ...dialects import pd
 from ...dialects.core.dtypes import Array
 from ..kernels.library import solve, triangular_solve
+from ..kernels.reductions import transposed_if
 from .registry import adjoint
 
 
@@ -12,14 +13,6 @@ def _or_zeros(g: Array | None, like: Array) -> Array:
     if g is not None:
         return g
     return np.zeros_like(like)
-
-
-def _reciprocal(x: Array) -> Array:
-    return np.where(x == 0, 0, 1 / x)
-
-
-def _outer(x: Array, y: Array) -> Array:
-    return x[..., :, None] * y[..., None, :]
 
 
 @adjoint(pd.cholesky.grad)
@@ -62,7 +55,7 @@ def solve_adjoint(x: Array, out: Array, g: Array) -> tuple[Array, Array]:
 def triangular_solve_adjoint(x: Array, out: Array, g: Array, upper: bool, unitriangular: bool) -> tuple[Array, Array]:
     dy = triangular_solve(x.mT, g, not upper, unitriangular)
     read = np.tri(x.shape[-1], k=-int(unitriangular), dtype=bool)
-    return np.where(read.T if upper else read, -dy @ out.mT, 0), dy
+    return np.where(transposed_if(read, upper), -dy @ out.mT, 0), dy
 
 
 @adjoint(pd.det.grad)
@@ -100,36 +93,99 @@ def qr_adjoint(x: Array, q: Array, r: Array, q_grad: Array | None, r_grad: Array
     return dx
 
 
+def _turning(along: Array, values: Array, values_grad: Array | None, sizes: Array) -> Array:
+    """`(along - along.T)[i, j] / (values[j] - values[i])`, with `sizes` for the scale of each column of `along`.
+
+    Where rounding hides a quotient, it is 0 if the cotangents show that to be its limit, and otherwise NaN.
+    """
+    epsilon = np.finfo(along.dtype).eps
+    tolerance = epsilon**0.75
+    torque = along - along.mT
+    gaps = values[..., None, :] - values[..., None]
+    noise = tolerance * (sizes[..., None, :] + sizes[..., None])
+    hidden = abs(gaps) <= 8 * epsilon * np.maximum(abs(values[..., None, :]), abs(values[..., None]))
+    if values_grad is None:
+        free = abs(torque) <= noise
+        torque = np.where(free, 0, torque)
+    else:
+        largest, steepest = (abs(x).max(-1, initial=0)[..., None, None] for x in (values, values_grad))
+        free = np.maximum(abs(along), abs(along.mT)) <= noise
+        free &= abs(values_grad[..., None, :] - values_grad[..., None]) <= tolerance * steepest
+        hidden |= (abs(gaps) <= tolerance * largest) & (abs(torque) < noise) & (abs(gaps) * steepest < noise)
+    free |= np.eye(values.shape[-1], dtype=bool)
+    return np.select([~hidden, free], [torque / gaps, 0], np.nan)
+
+
+def _column_sizes(g: Array) -> Array:
+    return np.hypot.reduce(g, -2, initial=0) / max(g.shape[-2], 1) ** 0.5
+
+
 @adjoint(pd.eigh.grad)
-def eigh_adjoint(values: Array, vectors: Array, values_grad: Array | None, vectors_grad: Array | None) -> Array:
-    gaps = _reciprocal(values[..., None, :] - values[..., :, None])
+def eigh_adjoint(
+    values: Array, vectors: Array, values_grad: Array | None, vectors_grad: Array | None, UPLO: str
+) -> Array:
     scaled = vectors * _or_zeros(values_grad, values)[..., None, :]
-    whole = (scaled + vectors @ (gaps * (vectors.mT @ _or_zeros(vectors_grad, vectors)))) @ vectors.mT
-    return np.tril(whole) + np.tril(whole.mT, -1)
+    if vectors_grad is not None:
+        turning = _turning(vectors.mT @ vectors_grad, values, values_grad, _column_sizes(vectors_grad))
+        scaled = scaled + vectors @ turning / 2
+    whole = scaled @ vectors.mT
+    return transposed_if(np.tril(whole) + np.tril(whole.mT, -1), UPLO == "U")
 
 
 @adjoint(pd.svd.grad)
 def svd_adjoint(
     u: Array, s: Array, vh: Array, u_grad: Array | None, s_grad: Array | None, vh_grad: Array | None
 ) -> Array:
+    """Takes the pairs of `s` and `-s` as one spectrum, and then adds what leaves the span of `u` or `vh`."""
     k = s.shape[-1]
-    ones = np.ones_like(s)
     du = _or_zeros(u_grad, u)[..., :k]
-    dvh = _or_zeros(vh_grad, vh)[..., :k, :]
+    dv = _or_zeros(vh_grad, vh)[..., :k, :].mT
     u = u[..., :k]
-    vh = vh[..., :k, :]
+    v = vh[..., :k, :].mT
+    dx = (u * _or_zeros(s_grad, s)[..., None, :]) @ v.mT
+    if u_grad is None and vh_grad is None:
+        return dx
     left = u.mT @ du
-    right = vh @ dvh.mT
-    gaps = _reciprocal(_outer(ones, s * s) - _outer(s * s, ones))
-    inner = gaps * ((left - left.mT) * _outer(ones, s) + (right - right.mT) * _outer(s, ones))
-    inner += np.eye(k) * _outer(ones, _or_zeros(s_grad, s))
-    over_s = _reciprocal(s)[..., None, :]
-    outside = ((du - u @ left) * over_s) @ vh + (u * over_s) @ (dvh - right.mT @ vh)
-    return u @ inner @ vh + outside
+    right = v.mT @ dv
+    sizes = _column_sizes(du) + _column_sizes(dv)
+    along = np.block([[left + right, left - right], [left - right, left + right]])
+    slopes = None
+    if s_grad is not None:
+        slopes = np.concatenate([s_grad, -s_grad], -1)
+    turning = _turning(along, np.concatenate([s, -s], -1), slopes, np.concatenate([sizes, sizes], -1))
+    apart = np.where(np.eye(k, dtype=bool), 0, turning[..., k:, :k])
+    dx = dx + u @ (turning[..., :k, :k] + apart) @ v.mT / 2
+    if u.shape[-2] > k:
+        dx = dx + _leaving_span(du - u @ left, s, s_grad, sizes) @ v.mT
+    if v.shape[-2] > k:
+        dx = dx + u @ _leaving_span(dv - v @ right, s, s_grad, sizes).mT
+    return dx
+
+
+def _leaving_span(outside: Array, s: Array, s_grad: Array | None, sizes: Array) -> Array:
+    """`outside / s`, as `_turning` would have it toward vectors that have the value 0 and no cotangent."""
+    tolerance = np.finfo(s.dtype).eps ** 0.75
+    s = s[..., None, :]
+    noise = tolerance * sizes[..., None, :]
+    hidden = s == 0
+    free = abs(outside) <= noise
+    if s_grad is None:
+        outside = np.where(free, 0, outside)
+    else:
+        slopes = abs(s_grad[..., None, :])
+        steepest = slopes.max(-1, keepdims=True, initial=0)
+        hidden = hidden | ((s <= tolerance * s[..., :1]) & (abs(outside) < noise) & (s * steepest < noise))
+        free &= slopes <= tolerance * steepest
+    return np.select([~hidden, free], [outside / s, 0], np.nan)
 
 
 @adjoint(pd.fft.grad)
 def fft_adjoint(g: Array | None, imag_part_grad: Array | None, axis: int) -> tuple[Array, Array]:
-    z = np.asarray((0 if g is None else g) + 1j * (0 if imag_part_grad is None else imag_part_grad))
-    dz = np.fft.ifft(z, axis=axis, norm="forward") if z.size else z
-    return np.real(dz), np.imag(dz)
+    z = np.zeros((), np.complex64)
+    if g is not None:
+        z = z + g
+    if imag_part_grad is not None:
+        z = z + 1j * imag_part_grad
+    if z.size:
+        z = np.fft.ifft(z, axis=axis, norm="forward")
+    return np.real(z), np.imag(z)

@@ -1,10 +1,12 @@
 """Adjoints of sums, maxima, scans and matrix products."""
 
+from types import NotImplementedType
+
 import numpy as np
 
 from ...dialects import pd
 from ...dialects.core.dtypes import Array
-from ..kernels.reductions import accurate_sum
+from ..kernels.reductions import accurate_sum, transposed_if
 from ..kernels.registry import Ints
 from .registry import adjoint
 
@@ -15,15 +17,51 @@ def _total(x: Array, axis: int) -> Array:
     return accurate_sum(x, (axis,), keepdims=True)
 
 
+def _with_axes(g: Array, axes: Ints, keepdim: bool) -> Array:
+    """The cotangent of a reduction, with a size of 1 for each reduced axis."""
+    if keepdim:
+        return g
+    return np.expand_dims(g, axes)
+
+
 @adjoint(pd.sum.grad)
 def sum_adjoint(x: Ints, g: Array, axis: Ints, keepdim: bool) -> Array:
-    return np.broadcast_to(g if keepdim else np.expand_dims(g, axis), x)
+    return np.broadcast_to(_with_axes(g, axis, keepdim), x)
 
 
 @adjoint(pd.max.grad)
 def max_adjoint(x: Array, g: Array, axis: Ints, keepdim: bool) -> Array:
     is_top = x == x.max(axis, keepdims=True, initial=-np.inf)
-    return np.where(is_top, (g if keepdim else np.expand_dims(g, axis)) / is_top.sum(axis, keepdims=True), 0)
+    return np.where(is_top, _with_axes(g, axis, keepdim) / is_top.sum(axis, keepdims=True), 0)
+
+
+def _norm_adjoint(x: Array, g: Array, order: float, axes: Ints) -> Array:
+    """Each element's share of the sum of powers, to the power `1 - 1 / order`. The shares are taken in logarithms."""
+    logs = order * np.log(np.abs(x), dtype=np.float64)
+    logs = logs - logs.max(axes, keepdims=True, initial=-np.inf)
+    log_shares = logs - np.log(np.exp(logs).sum(axes, keepdims=True))
+    is_flat = x == 0
+    if order < 0:  # one zero makes the norm 0
+        is_flat = is_flat.any(axes, keepdims=True)
+    return np.where(is_flat, 0, np.sign(x) * np.exp(log_shares * (1 - 1 / order)) * g)
+
+
+@adjoint(pd.p_norm.grad)
+def p_norm_adjoint(
+    x: Array, g: Array, porder: float, axis: int, keepdim: bool, asvector: bool
+) -> Array | NotImplementedType:
+    if porder in (0, 1, np.inf, -np.inf):
+        return NotImplemented
+    if asvector or not x.ndim:
+        return _norm_adjoint(x, g, porder, tuple(range(x.ndim)))
+    return _norm_adjoint(x, _with_axes(g, (axis,), keepdim), porder, (axis,))
+
+
+@adjoint(pd.frobenius_norm.grad)
+def frobenius_norm_adjoint(x: Array, g: Array, axis: Ints, keep_dim: bool, reduce_all: bool) -> Array:
+    if reduce_all:
+        axis = tuple(range(x.ndim))
+    return _norm_adjoint(x, _with_axes(g, axis, keep_dim), 2, axis)
 
 
 def _carry_back(g: Array, factors: Array, axis: int) -> Array:
@@ -56,12 +94,10 @@ def logcumsumexp_adjoint(x: Array, g: Array, axis: int) -> Array:
 
 @adjoint(pd.matmul.grad)
 def matmul_adjoint(x: Array, y: Array, g: Array, transpose_x: bool, transpose_y: bool) -> tuple[Array, Array]:
-    left = x.mT if transpose_x else x
-    right = y.mT if transpose_y else y
     g = np.ascontiguousarray(g)
-    dleft = g @ right.mT
-    dright = left.mT @ g
-    return dleft.mT if transpose_x else dleft, dright.mT if transpose_y else dright
+    dx = g @ transposed_if(y, not transpose_y)
+    dy = transposed_if(x, not transpose_x) @ g
+    return transposed_if(dx, transpose_x), transposed_if(dy, transpose_y)
 
 
 for _op, _function in {

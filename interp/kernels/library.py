@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
+from typing import Literal
 
 import numpy as np
 
@@ -66,9 +67,9 @@ def lu(x: Array) -> tuple[Array, Array]:
 
 
 @kernel(pd.eigh)
-def eigh(x: Array) -> tuple[Array, ...]:
+def eigh(x: Array, UPLO: Literal["L", "U"]) -> tuple[Array, ...]:
     with _failing_as("the eigenvalues do not converge; the matrix may hold NaN"):
-        return tuple(np.linalg.eigh(x))
+        return tuple(np.linalg.eigh(x, UPLO))
 
 
 @kernel(pd.svd)
@@ -82,8 +83,9 @@ def svd(x: Array, full_matrices: bool) -> tuple[Array, ...]:
 def fft(real: Array, imag: Array, axis: int) -> tuple[Array, Array]:
     z = real.astype(np.result_type(real, np.complex64))
     z.imag = imag
-    spectrum = np.fft.fft(z, axis=axis) if z.size else z
-    return np.real(spectrum), np.imag(spectrum)
+    if z.size:
+        z = np.fft.fft(z, axis=axis)
+    return np.real(z), np.imag(z)
 
 
 @kernel(pd.suppress)
@@ -94,7 +96,8 @@ def suppress(boxes: Array, candidates: Array, threshold: float, eta: float, pixe
         low = boxes[at][:, :2]
         high = boxes[at][:, 2:]
         areas = np.where((high >= low).all(1), (high - low + one).prod(1), 0)
-        limit, worst = np.float32(threshold), np.zeros(len(areas), boxes.dtype)  # the overlap with any kept box
+        limit = np.float32(threshold)
+        worst = np.zeros(len(areas), boxes.dtype)  # the overlap with any kept box
         for box in np.flatnonzero(candidates[at]):
             kept[at][box] = worst[box] <= limit
             if kept[at][box]:

@@ -58,6 +58,10 @@ def logcumsumexp(x: Array, axis: int) -> Array:
     return np.logaddexp.accumulate(wide_copy(x), axis)
 
 
+def transposed_if(x: Array, flag: bool) -> Array:
+    return x.mT if flag else x
+
+
 @kernel(pd.matmul)
 def matmul(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array:
-    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+    return transposed_if(x, transpose_x) @ transposed_if(y, transpose_y)

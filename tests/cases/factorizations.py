@@ -14,7 +14,8 @@ def unit_lower(x):
 
 def packed_lu(x):
     _, lower, upper = scipy.linalg.lu(x)
-    packed, count = np.zeros_like(x), min(x.shape[-2:])
+    packed = np.zeros_like(x)
+    count = min(x.shape[-2:])
     packed[..., :count] += np.tril(lower, -1)
     packed[..., :count, :] += upper
     return packed
@@ -55,6 +56,7 @@ CASES = [
     Case("qr", real("n", "a", "b"), numpy=lambda x: tuple(np.linalg.qr(x))),
     Case("qr", real(2, 4), mode="complete", numpy=lambda x: tuple(np.linalg.qr(x, "complete"))),
     Case("eigh", real("n", "a", "a"), numpy=np.linalg.eigvalsh),
+    Case("eigh", real("a", "a"), UPLO="U", numpy=lambda x: tuple(np.linalg.eigh(x, "U"))),
     Case("eigvalsh", real("a", "a"), uplo="U", numpy=lambda x: np.linalg.eigvalsh(x, "U")),
     Case("svd", real("n", "a", "b")),
     Case("svd", real(2, 4)),

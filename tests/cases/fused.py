@@ -24,7 +24,9 @@ def turned_in_pairs(x):
 
 
 def turned_in_halves(q, k, v, sin, cos, ids, *_):
-    return q * cos[ids][:, :, None] + np.concatenate([-q[..., 2:], q[..., :2]], -1) * sin[ids][:, :, None]
+    """The first four features."""
+    sin, cos = (table.reshape(-1, 4)[ids][:, :, None] for table in (sin, cos))
+    return np.concatenate([q[..., :4] * cos + np.concatenate([-q[..., 2:4], q[..., :2]], -1) * sin, q[..., 4:]], -1)
 
 
 CASES = [
@@ -36,6 +38,7 @@ CASES = [
         *(real("n", 3), real(3), real("n", 3), real(3), real(3)),
         numpy=lambda x, b, r, w, shift: (rms(x + b + r) * w + shift, x + b + r),
     ),
+    Case("fused_rms_norm_quant", real("n", 3), real(3), None, real(3), numpy=lambda x, b, _, w: rms(x) * w),
     Case(
         "fused_gemm_epilogue",
         *(real("n", "a", "b"), real("c", "b"), real("c"), False, True, "relu"),
@@ -49,6 +52,11 @@ CASES = [
     Case(
         "fused_rotary_position_embedding",
         *(real("n", "a", 2, 4), None, None, real(5, 4), real(5, 4), index("n", "a", into=5), False),
+        numpy=turned_in_halves,
+    ),
+    Case(
+        "fused_rotary_position_embedding",
+        *(real("n", "a", 2, 6), None, None, real(1, 3, 1, 4), real(1, 3, 1, 4), index("n", "a", into=3), False),
         numpy=turned_in_halves,
     ),
 ]

@@ -52,9 +52,9 @@ def norm(order):
     return lambda x: ops.p_norm(x, order)
 
 
-def put(reduce):
+def put(reduce, include_self=True):
     """Puts the last three elements into the first two, at 1, 0 and 1."""
-    return lambda x: ops.put_along_axis(x[:2], TWICE, x[2:], 0, reduce)
+    return lambda x: ops.put_along_axis(x[:2], TWICE, x[2:], 0, reduce, include_self)
 
 
 def pool(**options):
@@ -135,6 +135,9 @@ def test_repeated_indices(route, row):
     norm=(norm(inf), [2, -2, 1], 2, [1, -1, 0]),
     clip=(lambda x: ops.clip(x, 0, 1), [0, 1], [0, 1], 1),
     hardswish=(ops.hardswish, [-3, 3], [0, 3], [0, 1]),
+    put_amax_of_the_lowest=(put("amax", False), [1, 2, -inf, -inf, -inf], -inf, [0, 0, 0.5, 1, 0.5]),
+    put_amin_of_the_highest=(put("amin", False), [1, 2, inf, inf, 3], [inf, 3], [0, 0, 0, 1, 1]),
+    bce_loss=(lambda x: ops.bce_loss(x, [1.0, 0.0, 0.0, 1.0]), [0, 1, 0, 1], [100, 100, 0, 0], [-1e12, 1e12, 0, 0]),
 )
 def test_ties(route, row):
     check(route, *row)
@@ -225,6 +228,17 @@ NORMS = {"layer_norm": layer_norm, "batch_norm": batch_norm, "group_norm": group
     put_mul=(put("mul"), [1, 1e-30, 1e-30, 1, 1], [1, 0], [1, 1e-30, 1e-30, 1, 0]),
     huge_norm=(norm(2), [3e30, 4e30], 5e30, [0.6, 0.8]),
     tiny_norm=(norm(2), [3e-30, 4e-30], 5e-30, [0.6, 0.8]),
+    norm_times_cotangent=(norm(2), [3e15, 4e15], 5e15, [6e24, 8e24], 1e25),
+    tiny_norm_times_cotangent=(norm(3), [1e-30, 0], 1e-30, [1e-25, 0], 1e-25),
+    dist=(lambda x: ops.dist(x, [0.0, 0.0]), [3e30, 4e30], 5e30, [6e24, 8e24], 1e25),
+    modulus=(lambda x: abs(ops.as_complex(x)), [3e30, 4e30], 5e30, [6e24, 8e24], 1e25),
+    lp_pool=(lambda x: ops.lp_pool2d(x.reshape([1, 1, 1, 2]), [1, 2]), [3e30, 4e30], 5e30, [6e24, 8e24], 1e25),
+    infinite_var=(ops.var, [-1e20, 0, 1e20], inf, [-1e20, 0, 1e20]),
+    huge_std=(ops.std, [-1e30, 0, 1e30], 1e30, [-5e19, 0, 5e19], 1e20),
+    tiny_std=(ops.std, [-1e-30, 0, 1e-30], 1e-30, [-0.5, 0, 0.5]),
+    asinh=(ops.asinh, [1e30, -inf], [log(2e30), -inf], [1e-30, 0]),
+    acosh=(ops.acosh, [1e30, inf], [log(2e30), inf], [1e-30, 0]),
+    erfinv=(ops.erfinv, [-1, 1], [-inf, inf], inf),
     negative_norm=(norm(-2), [1e-30, 1], 1e-30, [1, 0]),
     var=(lambda x: ops.var(x, unbiased=False), [-1.5e19, 1.5e19], 2.25e38, [-1.5e19, 1.5e19]),
     **{name: (f, [-1e30, 0, 1e30], SPREAD, SLOPES * 1e-30, [1, 0, 0]) for name, f in NORMS.items()},
@@ -296,6 +310,8 @@ def test_long_float32_sums(route, row):
     gelu=(ops.gelu, [0], 0.5, sqrt(2 / pi)),
     gelu_by_tanh=(lambda x: ops.gelu(x, True), [0], 0.5, sqrt(2 / pi)),
     atan=(ops.atan, [1], 0.5, -0.5),
+    asinh=(ops.asinh, [0], 1, 0),
+    cosh=(ops.cosh, [0], 0, 1),
     softsign=(ops.softsign, [1], 0.25, -0.25),
     square=(lambda x: ops.elementwise_pow(x, 2.0), [0], 0, 2),
     identity=(lambda x: ops.elementwise_pow(x, 1.0), [0], 1, 0),
@@ -317,11 +333,52 @@ def test_long_float32_sums(route, row):
 )
 def test_no_false_kink(route, row):
     function, x, gradient, hessian = row
-    x, one = np.array(x, float), np.array(1.0)
+    x = np.array(x, float)
+    one = np.array(1.0)
     second = route(route(traced(lambda x: function(x).sum(), x)), "x0")
     results = [second(x, one, 0 * one, direction) for direction in np.eye(x.size)]
     np.testing.assert_allclose(results[0][1], gradient, atol=1e-12)
     np.testing.assert_allclose([result[2] for result in results], hessian, atol=1e-12)
+
+
+@pytest.mark.parametrize("route", [ROUTES["grad op"], ROUTES["rule"]])
+def test_the_gradient_of_a_norm_has_all_of_the_range_of_float64(route):
+    check(route, norm(2), [3e150, 4e150], 5e150, [6e249, 8e249], 1e250, "float64")
+    check(route, norm(3), [1e-150, 0], 1e-150, [1e-250, 0], 1e-250, "float64")
+
+
+def mixed_derivative(function, x, order):
+    """By each of the first `order` elements in turn."""
+    program = traced(lambda x: function(x).sum(), x)
+    for index in range(order):
+        gradient = pdx.decompose(pdx.grad(program))
+        program = traced(lambda x: gradient(x)[index], x)  # noqa: B023
+    return program(x)
+
+
+def put_all_in_one(x):
+    return ops.put_along_axis(ops.full([1], 1, "float64"), ops.full(x.shape, 0, "int64"), x, 0, "mul")
+
+
+@pytest.mark.slow
+@table(cumprod=(cumprod, 3, 1 + 2 + 6), put_mul=(put_all_in_one, 4, 6))
+def test_higher_derivatives_of_a_product_of_zeros(row):
+    function, zeros, expected = row
+    assert_close(mixed_derivative(function, np.array([0.0] * zeros + [2, 3]), zeros), expected)
+
+
+@every_route
+@pytest.mark.parametrize("mask", [-inf, -1e30])
+def test_a_transducer_takes_the_path_that_a_mask_leaves(route, mask):
+    """Two steps and one label. It cannot come first, so the path is a blank, the label and a blank."""
+    scores = np.reshape([-1, mask, -2, -3, -4, -5, -6, -7], [1, 2, 2, 2])
+    gradient = np.reshape([-1, 0, 0, 0, 0, -1, -1, 0], scores.shape)
+    check(route, lambda x: ops.warprnnt(x, [[1]], [2], [1]), scores, 12, gradient)
+
+
+def test_a_ctc_label_that_cannot_be_spelt_has_an_infinite_loss():
+    logits = np.float32([[[0, -inf]], [[0, -inf]]])
+    assert traced(lambda x: ops.warpctc(x, [[1]], [2], [1]), logits)(logits) == inf
 
 
 @every_route
@@ -332,13 +389,15 @@ def test_a_cotangent_of_zero_has_second_derivatives(route):
 
 
 def test_floor_divide_at_the_limits():
-    x, y = np.float32([-1, 1, 3e38, 1, 1]), np.float32([inf, inf, -2e38, 0.1, 0])
+    x = np.float32([-1, 1, 3e38, 1, 1])
+    y = np.float32([inf, inf, -2e38, 0.1, 0])
     assert_close(traced(ops.floor_divide, x, y)(x, y), [-1, 0, -2, 9, inf])  # the float 0.1 is just over a tenth
 
 
 @every_route
 def test_an_empty_maximum_has_second_derivatives(route):
-    x, one = np.zeros(0), np.array(1.0)
+    x = np.zeros(0)
+    one = np.array(1.0)
     assert route(route(traced(ops.max, x)), "out0_grad")(x, one, one, x)[-1] == 0
 
 
@@ -384,7 +443,9 @@ def test_batch_norm_gives_the_new_running_statistics(x, mean, variance):
 
 @every_route
 def test_unpool_to_an_empty_size_that_is_known_only_at_run_time(route):
-    x, indices, size = np.zeros((0, 1, 2, 2)), np.zeros((0, 1, 2, 2), "int64"), np.array([0, 0])
+    x = np.zeros((0, 1, 2, 2))
+    indices = np.zeros(x.shape, "int64")
+    size = np.array([0, 0])
     specs = [
         pdx.InputSpec([None, 1, 2, 2], x.dtype),
         pdx.InputSpec([None, 1, 2, 2], "int64"),

@@ -138,7 +138,9 @@ def cholesky(x: SymbolicTensor) -> Result:
 
 
 @meaning(pd.eigh)
-def eigh(x: SymbolicTensor) -> list[Result]:
+def eigh(x: SymbolicTensor, UPLO: str) -> list[Result]:
+    if UPLO == "U":
+        raise Undecided("the vectors from the upper triangle have signs of their own")
     side = _side(x)
     x = _symmetric(x)
     distinct = _are_distinct(x.shape[:-2], side, lambda batch, k: _matrix(x, batch)("eigenvalues", k), "eigenvalues")

@@ -294,8 +294,10 @@ def _cholesky(x: Tensor) -> Tensor:
 
 
 @REWRITES.register(pd.eigh)
-def _eigh(x: Tensor) -> tuple[Tensor, ...]:
-    return pd.eigh(_mirrored(x))
+def _eigh(x: Tensor, UPLO: str) -> tuple[Tensor, ...]:
+    if UPLO == "U":
+        x = transposed(x)
+    return pd.eigh(_mirrored(x), UPLO)
 
 
 @REWRITES.register(pd.solve)

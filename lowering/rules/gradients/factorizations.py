@@ -1,4 +1,4 @@
-"""Each is in terms of library ops and products, so it differentiates again."""
+"""The gradients of factorisations and linear systems, in library ops and products, so that they differentiate again."""
 
 from collections.abc import Sequence
 from math import nan
@@ -14,8 +14,10 @@ from ....dialects.pd.factorizations import permutation
 from ....dialects.pd.factorizations import transposed as t
 from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import narrow
+from ....dialects.pd.sources import size_tensor
 from ....dialects.shapes.dims import Dim, smallest
 from .registry import rule
+from .spectra import Side, turning
 
 
 def _lower_half(x: Tensor) -> Tensor:
@@ -25,11 +27,6 @@ def _lower_half(x: Tensor) -> Tensor:
 
 def _given(g: Tensor | None, like: Tensor) -> Tensor:
     return zeros_like(like) if g is None else g
-
-
-def _over(x: Tensor, y: Tensor) -> Tensor:
-    """`x / y`, and 0 where `y` is."""
-    return pd.where(y == 0, 0, x / pd.where(y == 0, 1, y))
 
 
 def _over_transpose(x: Tensor, upper: Tensor) -> Tensor:
@@ -52,7 +49,9 @@ def cholesky_grad(out: Tensor, g: Tensor) -> Tensor:
 def triangular_solve_grad(x: Tensor, out: Tensor, g: Tensor, upper: bool, unitriangular: bool) -> tuple[Tensor, Tensor]:
     dy = pd.triangular_solve(x, g, upper, True, unitriangular)
     dx = -(dy @ t(out))
-    return pd.triu(dx, int(unitriangular)) if upper else pd.tril(dx, -int(unitriangular)), dy
+    if upper:
+        return pd.triu(dx, int(unitriangular)), dy
+    return pd.tril(dx, -int(unitriangular)), dy
 
 
 @rule(pd.solve.grad)
@@ -129,32 +128,52 @@ def qr_grad(x: Tensor, q: Tensor, r: Tensor, q_grad: Tensor | None, r_grad: Tens
 
 
 @rule(pd.eigh.grad)
-def eigh_grad(values: Tensor, vectors: Tensor, values_grad: Tensor | None, vectors_grad: Tensor | None) -> Tensor:
+def eigh_grad(
+    values: Tensor, vectors: Tensor, values_grad: Tensor | None, vectors_grad: Tensor | None, UPLO: str
+) -> Tensor:
     inner = pd.diag_embed(_given(values_grad, values))
     if vectors_grad is not None:
-        inner = inner + _over(t(vectors) @ vectors_grad, values[..., None, :] - values[..., None])
+        along = t(vectors) @ vectors_grad
+        side = Side.along_row(values, values_grad, _column_sizes(vectors_grad))
+        inner = inner + turning(along, t(along), side, side.transposed(), _off_diagonal(along)) * 0.5
     whole = vectors @ inner @ t(vectors)
-    return _lower_half(whole + t(whole))
+    lower = _lower_half(whole + t(whole))
+    if UPLO == "U":
+        return t(lower)
+    return lower
 
 
 @rule(pd.svd.grad)
 def svd_grad(
     u: Tensor, s: Tensor, vh: Tensor, u_grad: Tensor | None, s_grad: Tensor | None, vh_grad: Tensor | None
 ) -> Tensor:
+    """As for `eigh` of `[[0, x], [x.T, 0]]`, whose eigenvalues are `s`, `-s`, and zeros unless `x` is square."""
     count = s.shape[-1]
-    across = s[..., None, :]
+    du = _cut(_given(u_grad, u), -1, count)[0]
+    dv = t(_cut(_given(vh_grad, vh), -2, count)[0])
     u = _cut(u, -1, count)[0]
-    vh = _cut(vh, -2, count)[0]
+    v = t(_cut(vh, -2, count)[0])
+    scaled = u * _given(s_grad, s)[..., None, :]
+    if u_grad is None and vh_grad is None:
+        return scaled @ t(v)
+    left = t(u) @ du
+    right = t(v) @ dv
+    side = Side.along_row(s, s_grad, _column_sizes(du) + _column_sizes(dv))
+    together = turning(left + right, t(left + right), side, side.transposed(), _off_diagonal(left))
+    apart = turning(left - right, t(left - right), side, side.transposed().times(-1), _off_diagonal(left))
 
-    def through(vectors: Tensor, g: Tensor) -> Tensor:
-        """What the left vectors contribute, before the product with the right ones: they turn, and leave their span."""
-        along = t(vectors) @ g
-        turning = _over(along - t(along), (across - s[..., None]) * (across + s[..., None]))
-        return vectors @ (turning * across) + _over(g - vectors @ along, across)
+    def leaving_span(vectors: Tensor, outside: Tensor) -> Tensor:
+        has_room = size_tensor(vectors.shape[-2]) > size_tensor(count)
+        return turning(outside, zeros_like(outside), side, side.times(0), has_room)
 
-    dx = (u * _given(s_grad, s)[..., None, :]) @ vh
-    if u_grad is not None:
-        dx = dx + through(u, _cut(u_grad, -1, count)[0]) @ vh
-    if vh_grad is not None:
-        dx = dx + u @ t(through(t(vh), t(_cut(vh_grad, -2, count)[0])))
-    return dx
+    dx = (scaled + u @ ((together + apart) * 0.5) + leaving_span(u, du - u @ left)) @ t(v)
+    return dx + u @ t(leaving_span(v, dv - v @ right))
+
+
+def _off_diagonal(x: Tensor) -> Tensor:
+    return positions(x.shape[-1], 0, 2) != positions(x.shape[-1])
+
+
+def _column_sizes(g: Tensor) -> Tensor:
+    """The root mean square of each column."""
+    return pd.frobenius_norm(pd.share_data(g), -2) / pd.sqrt(size_tensor(g.shape[-2]).astype(g.dtype))

@@ -1,8 +1,11 @@
+from collections.abc import Callable
+
 from ....dialects import pd
 from ....dialects.core.params import Axis, ShapeOf
 from ....dialects.core.tensor import Tensor
 from ....dialects.pd.ranges import positions
 from .registry import rule
+from .scans import EXACT_ORDER, unknown_past_exact_order
 
 
 @rule(pd.take_along_axis.grad)
@@ -38,12 +41,28 @@ def put_along_axis_grad(
     arr = arr.astype("float64")
     values = values.astype("float64")
     g = g.astype("float64")
-    is_zero = values == 0
-    nonzero = pd.where(is_zero, 1, values)
-    zeros = pd.where(is_zero, values, 0)
-    other_zeros = take(put(0, is_zero.astype("int64"), "add")) - is_zero.astype("int64")
-    of_zeros = pd.where(other_zeros == 0, 1, pd.where(other_zeros == 1, take(put(0, zeros, "add")) - zeros, 0))
+    nonzero = pd.where(values == 0, 1, values)
+    of_zeros = _product_of_other_zeros(values, lambda terms: take(put(0, terms, "add")) - terms)
     return g * put(1, values, "mul"), take(g) * (take(put(arr, nonzero, "mul")) / nonzero * of_zeros)
+
+
+def _product_of_other_zeros(values: Tensor, sum_of_others: Callable[[Tensor], Tensor]) -> Tensor:
+    """For each value, the product of the other zeros that go to its place, in a form that has their derivatives.
+
+    Newton's identities give a product from sums of powers: `a * b` is `((a + b) ** 2 - (a * a + b * b)) / 2`.
+    """
+    is_zero = values == 0
+    count = sum_of_others(is_zero.astype("int64"))
+    zeros = pd.where(is_zero, values, 0)
+    power_sums = [sum_of_others(zeros**power) for power in range(1, EXACT_ORDER)]
+    products = [pd.full((), 1, values.dtype)]
+    for size in range(1, EXACT_ORDER):
+        terms = [(-1) ** k * power_sums[k] * products[-1 - k] for k in range(size)]
+        products.append(pd.add_n(terms) / size)
+    result = unknown_past_exact_order(pd.where(count < EXACT_ORDER, 1, power_sums[0]))
+    for size, product in enumerate(products):
+        result = pd.where(count == size, product, result)
+    return result
 
 
 @rule(pd.index_select.grad)

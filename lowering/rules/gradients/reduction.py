@@ -1,14 +1,19 @@
+import math
+from types import NotImplementedType
+
 from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT64
 from ....dialects.core.params import Axes, ShapeOf
 from ....dialects.core.tensor import Tensor
-from ....dialects.pd.reduction import as_rows, reduced
+from ....dialects.pd.reduction import as_rows, norm_axes, norm_unit, reduced, root_of_powers
 from .registry import rule
 
 
 @rule(pd.sum.grad)
 def sum_grad(x: ShapeOf, g: Tensor, axis: Axes) -> Tensor:
-    return pd.expand(g if not g.ndim else g.reshape(reduced(x, axis, keepdim=True)), x)
+    if g.ndim:
+        g = g.reshape(reduced(x, axis, keepdim=True))
+    return pd.expand(g, x)
 
 
 @rule(pd.reduce_as.grad)
@@ -33,3 +38,30 @@ def prod_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
     order = [*(place for place in range(x.ndim) if place not in axis), *axis]
     dx = (g.astype(FLOAT64).reshape([*rows.shape[:-1], 1]) * others).reshape([x.shape[place] for place in order])
     return dx.transpose([order.index(place) for place in range(x.ndim)])
+
+
+def _norm_grad(x: Tensor, g: Tensor, order: float, axes: Axes) -> Tensor:
+    """`g * sign(x) * (abs(x) / norm) ** (order - 1)`, and 0 where the norm is. The ratio is taken in a safe unit."""
+    x = x / norm_unit(x, order, axes)
+    norm = root_of_powers(x, order, axes)
+    g = pd.where(norm == 0, 0, g.reshape(norm.shape))
+    ratio = x / pd.where(norm == 0, 1, norm)
+    if order == 2:
+        return g * ratio
+    if order > 0 and order % 2 == 0:
+        return g * ratio ** (order - 1)
+    return pd.where(x == 0, 0, g * (pd.sign(x) * abs(pd.where(x == 0, 1, ratio)) ** (order - 1)))
+
+
+@rule(pd.p_norm.grad)
+def p_norm_grad(x: Tensor, g: Tensor, porder: float, axis: int, asvector: bool) -> Tensor | NotImplementedType:
+    if porder in (0, 1, math.inf, -math.inf):
+        return NotImplemented
+    return _norm_grad(x, g, porder, norm_axes(x, axis, asvector))
+
+
+@rule(pd.frobenius_norm.grad)
+def frobenius_norm_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
+    if reduce_all:
+        axis = tuple(range(x.ndim))
+    return _norm_grad(x, g, 2, axis)

@@ -8,6 +8,7 @@ from ....dialects.core.tensor import Tensor
 from ....dialects.pd.slicing import narrow
 from .registry import rule
 
+EXACT_ORDER = 4  # up to which the derivatives of a product are known, however many of its factors are 0
 STEEP = 1500  # exp(-STEEP) times the largest float64 is 0
 
 
@@ -16,8 +17,21 @@ def cumsum_grad(g: Tensor, axis: int) -> Tensor:
     return pd.cumsum(g, axis, reverse=True)
 
 
+def unknown_past_exact_order(zeros: Tensor) -> Tensor:
+    """Stands for a product of `EXACT_ORDER` or more zeros, given their sum.
+
+    Like that product it is 0, and so are its derivatives below that order. From there on they are not finite.
+    """
+    return zeros ** (EXACT_ORDER - 0.5)
+
+
 @rule(pd.cumprod.grad)
 def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
+    """The sum of the products that hold a factor, each without that factor.
+
+    A zero cannot be divided out, so the products are taken again without it. The first zero of a row has a gradient,
+    the second has a second derivative, and so on.
+    """
     x = x.astype(FLOAT64)
     g = g.astype(FLOAT64)
 
@@ -26,13 +40,13 @@ def cumprod_grad(x: Tensor, g: Tensor, dim: int) -> Tensor:
 
     is_zero = x == 0
     dx = onward(x) / pd.where(is_zero, 1, x)
-    # A zero cannot be divided out, so the products are taken again without it. The first zero of a row has a
-    # gradient, and the second has a second derivative.
     zeros_so_far = pd.cumsum(is_zero, dim)
-    for nth in (1, 2):
+    for nth in range(1, EXACT_ORDER + 1):
         chosen = is_zero & (zeros_so_far == nth)
         dx = pd.where(chosen, onward(pd.where(chosen, 1, x)), dx)
-    return dx
+    is_later = is_zero & (zeros_so_far > EXACT_ORDER)
+    zeros = pd.where(pd.any(is_later, dim, keepdim=True), pd.sum(pd.where(is_zero, x, 0), dim, keepdim=True), 1)
+    return pd.where(is_later, unknown_past_exact_order(zeros), dx)
 
 
 @rule(pd.logcumsumexp.grad)
