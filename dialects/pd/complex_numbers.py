@@ -180,8 +180,14 @@ def _square(x: Complex) -> Tensor:
 
 @_complex_form(unary.abs)
 def _modulus(x: Complex) -> Tensor:
-    """The length of the pair of parts. Its gradient at 0 is 0."""
-    return reduction.frobenius_norm(movement.stack([x.real, x.imag]), 0)
+    """The length of the pair of parts, in the steps of the Euclidean norm in `reduction`. Its gradient at 0 is 0."""
+    held = casts.share_data
+    a, b, unit = _in_own_unit(x)
+    square = a * a + b * b
+    length = unary.sqrt(logic.where(square == 0, 1, square))
+    product = (x.real - held(x.real)) * (a + held(a)) + (x.imag - held(x.imag)) * (b + held(b))
+    change = logic.where(logic.isfinite(length), product / (length + held(length)), 0)
+    return logic.where(square == 0, 0, held(length) * unit + change)
 
 
 @_complex_form(unary.angle)

@@ -54,10 +54,12 @@ def cross_entropy_with_softmax(
 
 
 def bce_logs(input: Tensor) -> tuple[Tensor, Tensor]:
-    """`log(input)` and `log(1 - input)`, each no lower than Paddle's floor of -100."""
+    """`log(input)` and `log(1 - input)`, each no lower than Paddle's floor of -100. Both are flat at 0 and at 1."""
+    is_end = (input == 0) | (input == 1)
+    inner = where(is_end, 0.5, input)
     return (
-        where(input == 0, -100, clip(log(where(input == 0, 1, input)), -100)),
-        where(input == 1, -100, log1p(-where(input == 1, 0, input))),
+        where(input == 0, -100, where(input == 1, 0, clip(log(inner), -100))),
+        where(input == 1, -100, where(input == 0, 0, log1p(-inner))),
     )
 
 
@@ -65,10 +67,9 @@ def bce_logs(input: Tensor) -> tuple[Tensor, Tensor]:
 def bce_loss(input: Tensor, label: Tensor) -> Tensor:
     """The binary cross-entropy of probabilities. At 0 and 1 the slope is Paddle's `(input - label) * 1e12`."""
     require_shape(label, input.shape)
-    is_end = (input == 0) | (input == 1)
     end = (input == 1).astype(input.dtype)
-    log_yes, log_no = bce_logs(where(is_end, end, input))
-    tangent = where(is_end, input - end, 0) * ((end - label) * 1e12)  # 0, with the slope at the ends
+    log_yes, log_no = bce_logs(input)
+    tangent = where(input == end, input - end, 0) * ((end - label) * 1e12)  # 0, with the slope at the ends
     return (label - 1) * log_no - label * log_yes + tangent
 
 

@@ -205,11 +205,29 @@ def vector_norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
         result = _extreme_norm(x, max(abs(x), axes, keepdim=True), axes)
     elif order == -math.inf:
         result = _extreme_norm(x, min(abs(x), axes, keepdim=True), axes)
+    elif order == 2:
+        result = _euclidean_norm(x, axes)
     else:
         # The derivative of these steps multiplies the cotangent by the unit before it divides, which takes range.
         unit = norm_unit(x, order, axes).astype(FLOAT64)
-        result = (root_of_powers(x.astype(FLOAT64) / unit, order, axes) * unit).astype(x.dtype)
+        total, vanishes = sum_of_powers(x.astype(FLOAT64) / unit, order, axes)
+        result = where(vanishes, 0, total ** (1 / order) * unit).astype(x.dtype)
     return result.reshape(reduced(x.shape, axes, keepdim))
+
+
+def _euclidean_norm(x: Tensor, axes: Axes) -> Tensor:
+    """`sqrt(sum(x * x))`, in steps that stay in range, as do those of their derivative.
+
+    The derivative of `length * unit` would begin with the cotangent times the unit. So the value is that at a detached
+    `x0`, and a zero carries the derivatives of every order: `|x| - |x0|` is `(x - x0) . (x + x0) / (|x| + |x0|)`.
+    """
+    unit = magnitude(x, axes, 0)
+    scaled = x / unit
+    total, vanishes = sum_of_powers(scaled, 2, axes)
+    length = sqrt(total)
+    product = sum((x - share_data(x)) * (scaled + share_data(scaled)), axes, keepdim=True)
+    change = product / (length + share_data(length))
+    return where(vanishes, 0, share_data(length) * unit + where(isfinite(length), change, 0))
 
 
 def _extreme_norm(x: Tensor, extreme: Tensor, axes: Axes) -> Tensor:
@@ -226,8 +244,8 @@ def norm_unit(x: Tensor, order: float, axes: Axes) -> Tensor:
     return magnitude(x, axes, 0)
 
 
-def root_of_powers(x: Tensor, order: float, axes: Axes) -> Tensor:
-    """`sum(abs(x) ** order) ** (1 / order)` along `axes`, which are kept."""
+def sum_of_powers(x: Tensor, order: float, axes: Axes) -> tuple[Tensor, Tensor]:
+    """`sum(abs(x) ** order)` along `axes`, which are kept, and where it makes a norm of 0. There it is given as 1."""
     power_of_zero = 0 if order > 0 else math.inf
     if order > 0 and order % 2 == 0:
         powers = x**order
@@ -235,10 +253,7 @@ def root_of_powers(x: Tensor, order: float, axes: Axes) -> Tensor:
         powers = where(x == 0, power_of_zero, abs(where(x == 0, 1, x)) ** order)
     total = sum(powers, axes, keepdim=True)
     vanishes = total == power_of_zero
-    total = where(vanishes, 1, total)
-    if order == 2:
-        return where(vanishes, 0, sqrt(total))
-    return where(vanishes, 0, total ** (1 / order))
+    return where(vanishes, 1, total), vanishes
 
 
 def norm_axes(x: Tensor, axis: int, asvector: bool) -> Axes:

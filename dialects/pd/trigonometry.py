@@ -65,8 +65,9 @@ def acosh(x: Tensor) -> Tensor:
     x = as_float(x)
     is_large = x > _LARGE
     near = where(is_large, 2, x)
-    far = where(is_large, x, 1)
-    return where(is_large, log(far) + math.log(2), log1p(near - 1 + sqrt(near - 1) * sqrt(near + 1)))
+    far = where(is_large, x, 2)
+    of_far = 2 * log(sqrt(far - 1) + sqrt(far + 1)) - math.log(2)
+    return where(is_large, of_far, log1p(near - 1 + sqrt(near - 1) * sqrt(near + 1)))
 
 
 @op

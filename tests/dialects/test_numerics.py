@@ -343,8 +343,12 @@ def test_no_false_kink(route, row):
 
 @pytest.mark.parametrize("route", [ROUTES["grad op"], ROUTES["rule"]])
 def test_the_gradient_of_a_norm_has_all_of_the_range_of_float64(route):
-    check(route, norm(2), [3e150, 4e150], 5e150, [6e249, 8e249], 1e250, "float64")
     check(route, norm(3), [1e-150, 0], 1e-150, [1e-250, 0], 1e-250, "float64")
+
+
+@every_route
+def test_so_has_that_of_a_euclidean_norm_after_decomposition(route):
+    check(route, norm(2), [3e150, 4e150], 5e150, [6e249, 8e249], 1e250, "float64")
 
 
 def mixed_derivative(function, x, order):

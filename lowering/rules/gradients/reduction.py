@@ -5,7 +5,7 @@ from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT64
 from ....dialects.core.params import Axes, ShapeOf
 from ....dialects.core.tensor import Tensor
-from ....dialects.pd.reduction import as_rows, norm_axes, norm_unit, reduced, root_of_powers
+from ....dialects.pd.reduction import as_rows, norm_axes, norm_unit, reduced, sum_of_powers
 from .registry import rule
 
 
@@ -41,16 +41,17 @@ def prod_grad(x: Tensor, g: Tensor, axis: Axes, reduce_all: bool) -> Tensor:
 
 
 def _norm_grad(x: Tensor, g: Tensor, order: float, axes: Axes) -> Tensor:
-    """`g * sign(x) * (abs(x) / norm) ** (order - 1)`, and 0 where the norm is. The ratio is taken in a safe unit."""
+    """`g * sign(x) * (abs(x) / norm) ** (order - 1)`, and 0 where the norm is. The powers are taken in a safe unit."""
     x = x / norm_unit(x, order, axes)
-    norm = root_of_powers(x, order, axes)
-    g = pd.where(norm == 0, 0, g.reshape(norm.shape))
-    ratio = x / pd.where(norm == 0, 1, norm)
+    total, vanishes = sum_of_powers(x, order, axes)
+    g = pd.where(vanishes, 0, g.reshape(total.shape))
     if order == 2:
-        return g * ratio
+        return g / pd.sqrt(total) * x
+    g = g * total ** (1 / order - 1)
     if order > 0 and order % 2 == 0:
-        return g * ratio ** (order - 1)
-    return pd.where(x == 0, 0, g * (pd.sign(x) * abs(pd.where(x == 0, 1, ratio)) ** (order - 1)))
+        return g * x ** (order - 1)
+    slope = g * abs(pd.where(vanishes | (x == 0), 1, x)) ** (order - 1)
+    return pd.where(x == 0, 0, pd.where(x < 0, -slope, slope))
 
 
 @rule(pd.p_norm.grad)
