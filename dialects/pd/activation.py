@@ -60,8 +60,10 @@ def prelu(
     """`x`, scaled by `alpha` at 0 and below. There is one `alpha` in all, for each channel or for each element."""
     if mode == "element":
         slopes = alpha.reshape(x.shape[1:])
+    elif mode == "channel" and data_format == "NHWC":
+        slopes = alpha.reshape([x.shape[-1]])
     elif mode == "channel":
-        slopes = alpha.reshape([x.shape[-1]] if data_format == "NHWC" else [x.shape[1], *[1] * (x.ndim - 2)])
+        slopes = alpha.reshape([x.shape[1], *[1] * (x.ndim - 2)])
     else:
         slopes = alpha.reshape([])
     return where(x > 0, x, where(x > 0, 0, x) * slopes)

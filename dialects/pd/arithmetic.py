@@ -21,7 +21,7 @@ from .unary import round
 
 
 def _numeric(function: Op[Tensor], x: Tensor, y: Tensor, on_sizes: OnSizes | None = None) -> Tensor | ResultType:
-    """Booleans count as 0 and 1."""
+    """The result type of an arithmetic op. On booleans it is computed as on the integers 0 and 1."""
     if common_dtype(x, y) == BOOL:
         return function(x.astype("int8"), y.astype("int8")).astype(BOOL)
     return pointwise(x, y, on_sizes)
@@ -109,7 +109,9 @@ def pow(x: Tensor, y: Number = 1.0) -> Tensor:
     """`x` to a constant power."""
     if y == 2:
         return x * x
-    return elementwise_pow(x if y % 1 == 0 else as_float(x), y)
+    if y % 1 != 0:
+        x = as_float(x)
+    return elementwise_pow(x, y)
 
 
 @op

@@ -34,7 +34,9 @@ def set_value_with_tensor(
     cuts = {wrap_axis(axis, x.ndim): builtins.slice(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
     dropped = {wrap_axis(axis, x.ndim) for axis in decrease_axes}
     need(len(cuts) == len(axes) and dropped <= set(cuts), "axes must differ, and include decrease_axes")
-    key: list[object] = [cuts[a].start if a in dropped else cuts.get(a, builtins.slice(None)) for a in range(x.ndim)]
+    key: list[object] = [cuts.get(axis, builtins.slice(None)) for axis in range(x.ndim)]
+    for axis in dropped:
+        key[axis] = cuts[axis].start
     for place in sorted(none_axes):
         key.insert(place, None)
     places = positions(x.size).reshape(x.shape)[tuple(key)]

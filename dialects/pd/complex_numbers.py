@@ -122,9 +122,12 @@ def _part_by_part(op: Op[object], *positional: object, **named: object) -> objec
     pairs = iter(promoted(*flatten(operands.values())))
     for name, values in operands.items():
         parts = [next(pairs) for _ in values]
-        is_list = op.names[name].kind.stored == "operands"
-        reals[name] = [z.real for z in parts] if is_list else parts[0].real
-        imags[name] = [z.imag for z in parts] if is_list else parts[0].imag
+        if op.names[name].kind.stored == "operands":
+            reals[name] = [z.real for z in parts]
+            imags[name] = [z.imag for z in parts]
+        else:
+            reals[name] = parts[0].real
+            imags[name] = parts[0].imag
     first = op(**reals)
     second = op(**imags)
     if isinstance(first, list) and isinstance(second, list):
@@ -215,7 +218,9 @@ def _power(x: Complex, y: float = 1.0) -> Tensor:
         turn = unary.angle(x) * y
         return Complex(size * cos(turn), size * sin(turn))
     if y < 2:
-        return x if y else sources.full_like(x, 1)
+        if y == 0:
+            return sources.full_like(x, 1)
+        return x
     if y % 2:
         return x * x ** (y - 1)
     return unary.square(x ** (y // 2))
@@ -296,7 +301,9 @@ def _full_with_tensor(value: Tensor | builtins.complex, shape: object, dtype: ob
 
 @_complex_form(sources.full_like)
 def _full_like(x: Tensor, value: Tensor | builtins.complex, dtype: object = None) -> Tensor:
-    return sources.full_with_tensor(value, x.shape, x.dtype if dtype is None else dtype)
+    if dtype is None:
+        dtype = x.dtype
+    return sources.full_with_tensor(value, x.shape, dtype)
 
 
 for _op in (sources.shape, sources.shape64, sources.numel):

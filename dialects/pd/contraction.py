@@ -55,7 +55,8 @@ def _labelled(x: Tensor, term: str) -> _Factor:
 
 def _contract(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
     """The product of two factors, summed over the labels that are not `kept`."""
-    a, b = a.summed_to(kept | set(b.labels)), b.summed_to(kept | set(a.labels))
+    a = a.summed_to(kept | set(b.labels))
+    b = b.summed_to(kept | set(a.labels))
     shared = [label for label in a.labels if label in b.labels]
     batch = [label for label in shared if label in kept]
     inner = [label for label in shared if label not in kept]

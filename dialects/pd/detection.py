@@ -76,12 +76,17 @@ def prior_box(
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
+            ratios.append(ratio)
+            if flip:
+                ratios.append(1 / ratio)
     sides: list[tuple[float, float]] = []
     for place, size in enumerate(min_sizes):
         square, *oblongs = ((size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios)
         larger = [(math.sqrt(size * most),) * 2 for most in max_sizes[place : place + 1]]
-        sides += [square, *larger, *oblongs] if min_max_aspect_ratios_order else [square, *oblongs, *larger]
+        if min_max_aspect_ratios_order:
+            sides += [square, *larger, *oblongs]
+        else:
+            sides += [square, *oblongs, *larger]
     dtype = input.dtype
     height, width = input.shape[2:]
     extent, cells = (current().sizes(x.shape[:1:-1]).astype(dtype) for x in (image, input))
@@ -93,7 +98,9 @@ def prior_box(
     centres = (stack([columns, rows], -1).astype(dtype)[:, :, None] + offset) * step
     halves = assign_value([len(sides), 2], dtype, [side / 2 for pair in sides for side in pair])
     boxes = concat([(centres - halves) / extent, (centres + halves) / extent], -1)
-    return hardtanh(boxes, 0, 1) if clip else boxes, expand(assign_value([4], dtype, variances), boxes.shape)
+    if clip:
+        boxes = hardtanh(boxes, 0, 1)
+    return boxes, expand(assign_value([4], dtype, variances), boxes.shape)
 
 
 @op(NoGradient, results=["boxes", "scores"])
@@ -114,8 +121,8 @@ def yolo_box(
     batch, _, height, width = x.shape
     count = len(anchors) // 2
     require_shape(img_size, [batch, 2])
-    head = (x[:, count:] if iou_aware else x).reshape([batch, count, 5 + class_num, height, width])
-    head = move_axis(head, 2, -1)
+    head = x[:, count:] if iou_aware else x
+    head = move_axis(head.reshape([batch, count, 5 + class_num, height, width]), 2, -1)
     confidence = sigmoid(head[..., 4:5])
     if iou_aware:
         confidence = confidence ** (1 - iou_aware_factor) * sigmoid(x[:, :count, :, :, None]) ** iou_aware_factor
@@ -126,7 +133,10 @@ def yolo_box(
     sides = exp(head[..., 2:4]) * assign_value([count, 1, 1, 2], x.dtype, anchors) * extent / (cells * downsample_ratio)
     low = centres - sides / 2
     high = centres + sides / 2
-    boxes = concat([maximum(low, 0), minimum(high, extent - 1)] if clip_bbox else [low, high], -1)
+    if clip_bbox:
+        low = maximum(low, 0)
+        high = minimum(high, extent - 1)
+    boxes = concat([low, high], -1)
     boxes, scores = (where(confidence < conf_thresh, 0, y) for y in (boxes, confidence * sigmoid(head[..., 5:])))
     return boxes.reshape([batch, count * height * width, 4]), scores.reshape([batch, count * height * width, class_num])
 
@@ -168,7 +178,9 @@ def generate_proposals(
     extent = flip(im_shape, 1).reshape([batch, 1, 2])
     low, high = (maximum(minimum(corner, extent - one), 0) for corner in (centres - halves, centres + halves - one))
     fits = high - low + one >= max(min_size, 1)
-    kept = reduction.all(fits & ((low + high + one) / 2 <= extent) if pixel_offset else fits, -1)
+    if pixel_offset:
+        fits = fits & ((low + high + one) / 2 <= extent)
+    kept = reduction.all(fits, -1)
     boxes = concat([low, high], -1)
     if nms_thresh > 0:
         kept = suppress(boxes, kept, nms_thresh, eta, pixel_offset)

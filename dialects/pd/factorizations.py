@@ -67,10 +67,10 @@ def triangular_solve(
 
     Batches broadcast. A 0 on the diagonal is an error. Core form: no `transpose`, which stands for `x.T`.
     """
-    typed = _solution_type(x, y)
-    if not transpose:
-        return typed
-    return triangular_solve(transposed(x), y, not upper, False, unitriangular)
+    solution = _solution_type(x, y)
+    if transpose:
+        return triangular_solve(transposed(x), y, not upper, False, unitriangular)
+    return solution
 
 
 @primitive(*LAPACK, Broadcasts, saves=["x", "y", "out"])
@@ -139,7 +139,10 @@ def svd(x: Tensor, full_matrices: bool = False) -> tuple[ResultType, ResultType,
     """
     batch, rows, columns = _matrices(x)
     count = smallest(rows, columns)
-    left, right = (rows, columns) if full_matrices else (count, count)
+    left = right = count
+    if full_matrices:
+        left = rows
+        right = columns
     return (
         ResultType((*batch, rows, left), x.dtype),
         ResultType((*batch, count), x.dtype),
@@ -187,10 +190,10 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     _squares(x)
     if n < 0:
         return matrix_power(inverse(x), -n)
-    if n < 2:
-        if n == 1:
-            return x
+    if n == 0:
         return expand(identity_like(x), x.shape)
+    if n == 1:
+        return x
     half = matrix_power(x, n // 2)
     if n % 2:
         return half @ half @ x

@@ -35,7 +35,7 @@ def fft(real: Tensor, imag: Tensor, axis: Axis = -1) -> tuple[ResultType, Result
 
 
 def _transformed(z: Complex, axis: int, *, forward: bool) -> Complex:
-    """Swapping the parts before and after gives the other direction."""
+    """The unscaled transform along `axis`. Swapping the parts before and after gives the backward one."""
     if forward:
         return Complex(*fft(z.real, z.imag, axis))
     return Complex(*fft(z.imag, z.real, axis)[::-1])
@@ -46,7 +46,9 @@ def _scaled(x: Tensor, count: Dim, normalization: str, *, forward: bool) -> Tens
     if normalization == ("backward" if forward else "forward"):
         return x
     size = size_tensor(count).astype(x.real.dtype if isinstance(x, Complex) else x.dtype)
-    return x / (sqrt(size) if normalization == "ortho" else size)
+    if normalization == "ortho":
+        return x / sqrt(size)
+    return x / size
 
 
 @entry_point
@@ -127,7 +129,12 @@ def overlap_add(x: Tensor, hop_length: int, axis: int = -1) -> Tensor:
         rest = x.shape[:-2]
     places = _frame_places(length, hop_length, count, axis)
     total = (count - 1) * hop_length + length
-    signal, terms = ((size, *rest) if axis == 0 else (*rest, size) for size in (total, places.size))
+    if axis == 0:
+        signal = (total, *rest)
+        terms = (places.size, *rest)
+    else:
+        signal = (*rest, total)
+        terms = (*rest, places.size)
     return index_add(full(signal, 0, x.dtype), places.reshape([places.size]), x.reshape(terms), axis)
 
 

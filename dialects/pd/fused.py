@@ -58,10 +58,9 @@ def flash_attn(
     if causal:
         last_seen = positions(queries, 0, 2) + (keys - queries)
         scores = where(positions(keys) <= maximum(last_seen, 0), scores, -math.inf)
-        if keys == queries:
-            weights = softmax(scores)
-        else:
-            weights = where(last_seen < 0, 0, softmax(scores))
+        weights = softmax(scores)
+        if keys != queries:
+            weights = where(last_seen < 0, 0, weights)
     else:
         weights = softmax(scores)
     if dropout and not is_test:

@@ -93,7 +93,9 @@ def pixel_unshuffle(x: Tensor, downscale_factor: int = 1, data_format: PlaneLayo
     require_rank(x, 4)
     x = channels_first(x, data_format)
     side = downscale_factor
-    batch, channels, height, width = *x.shape[:2], _parts(x.shape[2], side), _parts(x.shape[3], side)
+    batch, channels = x.shape[:2]
+    height = _parts(x.shape[2], side)
+    width = _parts(x.shape[3], side)
     blocks = x.reshape([batch, channels, height, side, width, side]).transpose([0, 1, 3, 5, 2, 4])
     return in_format(blocks.reshape([batch, channels * side * side, height, width]), data_format)
 

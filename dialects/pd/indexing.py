@@ -229,7 +229,9 @@ def index_put(x: Tensor, indices: list[Tensor], value: Tensor, accumulate: bool 
         coordinates = broadcast_tensors(coordinates)
     table, rows = _as_table(x, coordinates)
     updates = expand(value, coordinates[0].shape + table.shape[1:]).reshape([rows.size, *table.shape[1:]])
-    return (index_add if accumulate else _put_rows)(table, rows, updates).reshape(x.shape)
+    if accumulate:
+        return index_add(table, rows, updates).reshape(x.shape)
+    return _put_rows(table, rows, updates).reshape(x.shape)
 
 
 @op(saves=[shape_of("x"), "mask"])
@@ -256,7 +258,7 @@ def one_hot(x: Indices, num_classes: Size) -> Tensor:
 
 
 def from_front_only(index: Tensor) -> Tensor:
-    """Makes a negative index an error."""
+    """`index` as int64, with each negative one put out of range, so that using it is an error."""
     return where(index < 0, FORBIDDEN_INDEX, index.astype(INT64))
 
 
@@ -269,7 +271,9 @@ def repeat_interleave_with_tensor_index(x: Tensor, repeats: Indices, axis: Axis 
     ends = where(repeats < 0, FORBIDDEN_INDEX, cumsum(repeats))
     ended = cumsum(index_add(full([total + 1], 0, INT64), ends, full(ends.shape, 1, INT64)))
     sources = narrow(ended, 0, 0, total)
-    return index_select(x, sources if output_size == -1 else sources.reshape([output_size]), axis)
+    if output_size != -1:
+        sources = sources.reshape([output_size])
+    return index_select(x, sources, axis)
 
 
 @op(ProductOrGather, MovesData, saves=[shape_of("input")])

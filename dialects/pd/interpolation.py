@@ -118,8 +118,10 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         first = 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + rank]
         factors: list[float | Tensor] = []
-        if not size_tensor:
-            factors.extend(scale if scale_tensor is None else scale_tensor.reshape([-1]).astype(FLOAT64))
+        if not size_tensor and scale_tensor is not None:
+            factors.extend(scale_tensor.reshape([-1]).astype(FLOAT64))
+        elif not size_tensor:
+            factors.extend(scale)
         if len(factors) == 1:
             factors *= rank
         need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
@@ -152,14 +154,23 @@ trilinear_interp = _interpolation("trilinear", 3)
 
 def _pixel_coordinate(relative: Tensor, size: Dim, padding_mode: str, align_corners: bool) -> Tensor:
     """From -1 to 1 across the image, to a place among its pixels."""
-    span, margin = (size - 1, 0) if align_corners else (size, 0.5)
+    if align_corners:
+        span = size - 1
+        margin = 0
+    else:
+        span = size
+        margin = 0.5
     place = (relative + 1) * span / 2
     if padding_mode == "reflection":
         place = place % largest(2 * span, 1)
         place = where(place > span, 2 * span - place, place)
     place = place - margin
-    # Far outside all is zeros, and bounding the place keeps its weights finite.
-    low, high = (-2, size + 1) if padding_mode == "zeros" else (0, size - 1)
+    if padding_mode == "zeros":  # far outside all is zeros, and bounding the place keeps its weights finite
+        low = -2
+        high = size + 1
+    else:
+        low = 0
+        high = size - 1
     return where(place < low, low, where(place >= high, _count(high, place.dtype), place))
 
 
@@ -192,7 +203,10 @@ def grid_sample(
         place = _pixel_coordinate(points[..., -1 - axis], size, padding_mode, align_corners)
         below = floor(place)
         t = place - below
-        neighbours.append([(round(place), 1)] if mode == "nearest" else [(below, 1 - t), (below + 1, t)])
+        if mode == "nearest":
+            neighbours.append([(round(place), 1)])
+        else:
+            neighbours.append([(below, 1 - t), (below + 1, t)])
     terms: list[Tensor] = []
     for corner in itertools.product(*neighbours):
         index: Tensor | int = 0

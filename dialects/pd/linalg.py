@@ -8,7 +8,7 @@ from ..core.params import wrap_axis
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, Broadcasts, KeepsHalves, ProductOrGather
 from ..errors import need
-from ..shapes.dims import provably_differ
+from ..shapes.dims import Shape, provably_differ
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
 from .logic import where
 from .movement import expand, interleaved, left_padded
@@ -16,6 +16,12 @@ from .slicing import roll
 from .sources import full, size_tensor
 
 FIRST_OF_THREE = 9
+
+
+def _matrix_shape(x: Tensor, transpose: bool) -> Shape:
+    if transpose:
+        return x.shape[-1], x.shape[-2]
+    return x.shape[-2:]
 
 
 @primitive(ProductOrGather, Broadcasts, Accumulates)
@@ -31,8 +37,8 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     if x.ndim == 1:
         product = matmul(x.reshape([1, -1]), y, transpose_y=transpose_y)
         return product.reshape([*product.shape[:-2], product.shape[-1]])
-    rows, x_inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
-    y_inner, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]
+    rows, x_inner = _matrix_shape(x, transpose_x)
+    y_inner, columns = _matrix_shape(y, transpose_y)
     require_equal(x_inner, y_inner)
     return ResultType((*broadcast_shape(x.shape[:-2], y.shape[:-2]), rows, columns), common_dtype(x, y))
 
@@ -73,11 +79,13 @@ def linear_v2(input: Tensor, weight: Tensor, bias: Tensor, transpose_weight: boo
 def addmm(input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0) -> Tensor:
     """`beta * input + alpha * (x @ y)`. As in BLAS, a term whose coefficient is 0 is not read, even if NaN."""
     product = x @ y
-    first, second = (
-        full(product.shape, 0, term.dtype) if factor == 0 else factor * term
-        for factor, term in ((beta, expand(input, product.shape)), (alpha, product))
-    )
-    return first + second
+
+    def scaled(factor: float, term: Tensor) -> Tensor:
+        if factor == 0:
+            return full(product.shape, 0, term.dtype)
+        return factor * term
+
+    return scaled(beta, expand(input, product.shape)) + scaled(alpha, product)
 
 
 @op

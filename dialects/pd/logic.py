@@ -231,4 +231,6 @@ def bitwise_right_shift(x: Tensor, y: Tensor, is_arithmetic: bool = True) -> Ten
 
 def mirror(x: Tensor) -> Tensor:
     """Reverses the order of values, and is its own inverse. Negating integers could overflow."""
-    return -x if x.dtype in FLOATS else ~x
+    if x.dtype in FLOATS:
+        return -x
+    return ~x

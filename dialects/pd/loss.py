@@ -36,21 +36,26 @@ def cross_entropy_with_softmax(
     """
     need((label.dtype in FLOATS) == soft_label, "soft labels are floating point, and class labels are integers")
     require_shape(label, input.shape if soft_label else replaced(input.shape, axis, 1))
-    scores = log_softmax(input, axis) if use_softmax else input
-    probabilities = exp(scores) if use_softmax else input
-    if soft_label:
-        # A class with no weight adds nothing, even if its probability is 0.
-        unused = (label == 0) & (scores == (-math.inf if use_softmax else 0))
-        if use_softmax:
-            logs = where(unused, 0, scores)
-        else:
-            logs = log(where(unused, 1, scores))
+    if not use_softmax:
+        return input, _cross_entropy_of_probabilities(input, label, ignore_index, axis)
+    scores = log_softmax(input, axis)
+    probabilities = exp(scores)
+    if soft_label:  # a class with no weight adds nothing, even if its probability is 0
+        logs = where((label == 0) & (scores == -math.inf), 0, scores)
         return probabilities, -(label * logs).sum(axis, keepdim=True)
     ignored = label == ignore_index
-    if use_softmax:  # an ignored row has no gradient, even if all of it is -inf
-        scores = log_softmax(where(ignored, 0, input), axis)
+    scores = log_softmax(where(ignored, 0, input), axis)  # an ignored row has no gradient, even if all of it is -inf
     picked = take_along_axis(scores, from_front_only(where(ignored, 0, label)), axis)
-    return probabilities, where(ignored, 0, -(picked if use_softmax else log(where(ignored, 1, picked))))
+    return probabilities, where(ignored, 0, -picked)
+
+
+def _cross_entropy_of_probabilities(input: Tensor, label: Tensor, ignore_index: int, axis: Axis) -> Tensor:
+    if label.dtype in FLOATS:
+        logs = log(where((label == 0) & (input == 0), 1, input))
+        return -(label * logs).sum(axis, keepdim=True)
+    ignored = label == ignore_index
+    picked = take_along_axis(input, from_front_only(where(ignored, 0, label)), axis)
+    return where(ignored, 0, -log(where(ignored, 1, picked)))
 
 
 def bce_logs(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,7 +120,10 @@ def kldiv_loss(
     absent = label == -math.inf if log_target else label <= 0
     x = where(absent, 0, x)
     label = where(absent, 1, label)
-    out = where(absent, 0, exp(label) * (label - x) if log_target else label * (log(label) - x))
+    if log_target:
+        out = where(absent, 0, exp(label) * (label - x))
+    else:
+        out = where(absent, 0, label * (log(label) - x))
     if reduction == "batchmean" and x.ndim:
         return out.sum() / x.shape[0]
     if reduction == "none":
@@ -152,7 +160,9 @@ def nll_loss(
     total = weights.sum()
     if reduction == "mean":
         return out.sum() / where(total == 0, 1, total), total
-    return out.sum() if reduction == "sum" else out, total
+    if reduction == "sum":
+        return out.sum(), total
+    return out, total
 
 
 @op
@@ -174,7 +184,7 @@ def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float
 
 
 def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
-    """A term with no weight adds nothing, even if it is infinite."""
+    """`weight * loss`, which is 0 at a weight of 0 even if the loss is infinite."""
     return weight * where((weight == 0) & (loss == math.inf), 0, loss)
 
 
@@ -190,7 +200,9 @@ def identity_loss(x: Tensor, reduction: Literal[0, 1, 2] = 1) -> Tensor:
     """The sum of `x` for 0, its mean for 1, and `x` itself for 2."""
     if reduction == 2:
         return x
-    return x.mean() if reduction else x.sum()
+    if reduction == 1:
+        return x.mean()
+    return x.sum()
 
 
 @op(results=["softmax", "out"])
@@ -210,8 +222,6 @@ def margin_cross_entropy(
     require_rank(logits, 2)
     classes = from_front_only(label).reshape([logits.shape[0], 1])
     own = take_along_axis(logits, classes, 1)
-    if (margin1, margin2) == (1, 0):
-        own = own
-    else:
+    if (margin1, margin2) != (1, 0):
         own = cos(margin1 * acos(own) + margin2)
     return cross_entropy_with_softmax(put_along_axis(logits, classes, own - margin3, 1) * scale, classes)

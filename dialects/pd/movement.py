@@ -60,7 +60,9 @@ def reshape(x: Tensor, shape: Sizes) -> Tensor | ResultType:
                 theirs.remove(dim)
         need(0 not in theirs, "-1 beside a size of 0 could stand for any size")
         rest = divide_exactly(math.prod(mine), math.prod(theirs))
-        shape = replaced(shape, axis, math.prod(mine) // math.prod(theirs) if rest is None else rest)
+        if rest is None:
+            rest = math.prod(mine) // math.prod(theirs)
+        shape = replaced(shape, axis, rest)
         if not is_static(others) or 0 in others:
             return reshape(x, shape)
     shape = facts.sizes(shape)
@@ -154,7 +156,9 @@ def squeeze(x: Tensor, axis: Annotated[tuple[int, ...], Kind(INTS.name, _squeeze
 @op(MovesData, saves=[shape_of("x"), "y"])
 def expand_as(x: Tensor, y: Reference | None = None, target_shape: Sizes = ()) -> Tensor:
     """`x` broadcast to the shape of `y`, or without `y` to `target_shape`."""
-    return expand(x, target_shape if y is None else y.shape)
+    if y is None:
+        return expand(x, target_shape)
+    return expand(x, y.shape)
 
 
 @op(MovesData)

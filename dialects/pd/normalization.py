@@ -42,7 +42,10 @@ class Standardized(NamedTuple):
 
 
 def standardize(x: Tensor, axes: Axes, epsilon: float) -> Standardized:
-    """Centres before it squares, against cancellation, and scales before it squares, against overflow."""
+    """`x` less its mean, over its deviation, and those statistics.
+
+    It centres before it squares, against cancellation, and scales before it squares, against overflow.
+    """
     require_float(x)
     centre = mean(x, axes, keepdim=True)
     centred = x - centre
@@ -229,7 +232,10 @@ def norm(x: Tensor, axis: Axis = -1, epsilon: float = 1e-10, is_test: bool = Fal
 def renorm(x: Tensor, p: float, axis: Axis, max_norm: float) -> Tensor:
     """Each slice along `axis`, scaled down to `max_norm` if its `p`-norm exceeds that."""
     others = tuple(place for place in range(x.ndim) if place != axis)
-    length = vector_norm(x, p, others, keepdim=True) if others else abs(x)
+    if others:
+        length = vector_norm(x, p, others, keepdim=True)
+    else:
+        length = abs(x)
     return where(length > max_norm, x * (max_norm / where(length > max_norm, length, 1)), x)
 
 

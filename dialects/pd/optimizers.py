@@ -86,7 +86,9 @@ def momentum(
     if regularization_method:
         g = g + regularization_coeff * weight
     velocity = mu * velocity + g
-    return _finish(weight - rate * (g + mu * velocity if use_nesterov else velocity), velocity)
+    if use_nesterov:
+        return _finish(weight - rate * (g + mu * velocity), velocity)
+    return _finish(weight - rate * velocity, velocity)
 
 
 @_optimizer("moment1", "moment2", "moment2_max", "beta1_pow", "beta2_pow")

@@ -133,12 +133,20 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = Fals
         rows = values
     dtype = np.promote_types(widened(sorted_sequence.dtype), widened(values.dtype))
     # In a stable sort of both, a value lands after just the elements that it counts.
-    parts = [sorted_sequence.astype(dtype), rows.astype(dtype)]
-    length = sorted_sequence.shape[-1]
+    sequence = sorted_sequence.astype(dtype)
+    rows = rows.astype(dtype)
+    length = sequence.shape[-1]
     count = rows.shape[-1]
-    order = argsort(concat(parts if right else parts[::-1], -1))[1]
-    passed = cumsum(order < length if right else order >= count, -1)
-    found = narrow(take_along_axis(passed, argsort(order)[1], -1), rows.ndim - 1, length if right else 0, count)
+    if right:
+        order = argsort(concat([sequence, rows], -1))[1]
+        is_element = order < length
+        first_value = length
+    else:
+        order = argsort(concat([rows, sequence], -1))[1]
+        is_element = order >= count
+        first_value = 0
+    passed = take_along_axis(cumsum(is_element, -1), argsort(order)[1], -1)
+    found = narrow(passed, rows.ndim - 1, first_value, count)
     return found.reshape(values.shape).astype(INT32 if out_int32 else INT64)
 
 

@@ -49,7 +49,10 @@ def kthvalue(x: Tensor, k: int = 1, axis: Axis = -1, keepdim: bool = False) -> t
 def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DType = INT64) -> Tensor:
     """The index of the first largest element, or of the first NaN, along an axis that is not empty."""
     if flatten or not x.ndim:
-        return argmax(x.reshape([-1]), 0, dtype=dtype).reshape([1] * x.ndim if keepdims else [])
+        index = argmax(x.reshape([-1]), 0, dtype=dtype)
+        if keepdims:
+            return index.reshape([1] * x.ndim)
+        return index.reshape([])
     axis = wrap_axis(axis, x.ndim)
     size = x.shape[axis]
     require_at_most(1, size)

@@ -62,7 +62,7 @@ def first_largest(x: Tensor, cut: Cut, moves: list[Slide] | None) -> tuple[Tenso
     """The largest element of each window, and its place in the window. Of tied elements the first is taken."""
     elements = cut(x, lowest(x.dtype))
     place = argmax(elements, 2, keepdims=True)
-    if any(move.before != 0 for move in moves or ()):  # padding must not win a tie with an element of -inf
+    if moves and any(move.before != 0 for move in moves):  # padding must not win a tie with an element of -inf
         place = maximum(place, argmax(cut(_ones(x), 0), 2, keepdims=True))
     return take_along_axis(elements, place, 2).reshape(replaced(elements.shape, 2)), place
 
@@ -92,11 +92,9 @@ def _pooling(rank: int) -> Op[Tensor]:
         require_rank(x, rank + 2)
         x = channels_first(x, data_format)
         counts = (1,) * rank if global_pooling else kernel_size
-        sliding = not (adaptive or global_pooling)
-        if sliding:
+        moves = None
+        if not (adaptive or global_pooling):
             moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
-        else:
-            moves = None
         cut = cutter(moves, counts, ceil_mode)
         if pooling_type == "max":
             return in_format(first_largest(x, cut, moves)[0], data_format)
@@ -221,11 +219,9 @@ def lp_pool2d(
         options = (ceil_mode, exclusive, data_format, "max", global_pooling, adaptive, padding_algorithm)
         return pool2d(x, kernel_size, strides, paddings, *options)
     x = channels_first(x, data_format)
-    sliding = not (adaptive or global_pooling)
-    if sliding:
+    steps = None
+    if not (adaptive or global_pooling):
         steps = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
-    else:
-        steps = None
     cut = cutter(steps, (1, 1) if global_pooling else kernel_size, ceil_mode)
     elements = cut(x, 0)
     if norm_type == 1:

@@ -45,11 +45,15 @@ class _Cell(NamedTuple):
             admit, forget, new, show = split_with_num(total, 4, 1)
             memory = sigmoid(forget) * state[1] + sigmoid(admit) * tanh(new)
             return [sigmoid(show) * tanh(memory), memory]
-        return [tanh(total) if self.mode == "RNN_TANH" else relu(total)]
+        if self.mode == "RNN_TANH":
+            return [tanh(total)]
+        return [relu(total)]
 
     def run(self, x: Tensor, state: Sequence[Tensor], running: Tensor | None, *, reverse: bool) -> list[Tensor]:
         """The last state, and then the outputs. The inputs of all steps are projected at once, before the loop."""
-        bias = self.b_ih if self.mode == "GRU" else self.b_ih + self.b_hh
+        bias = self.b_ih
+        if self.mode != "GRU":
+            bias = bias + self.b_hh
         projected = matmul(x, self.w_ih, transpose_y=True) + bias
         count = len(state)
 
@@ -61,7 +65,9 @@ class _Cell(NamedTuple):
             is_running = values[count + 1]
             return [*(where(is_running, a, b) for a, b in zip(new, old, strict=True)), where(is_running, new[0], 0)]
 
-        return emit_scan(step, state, [projected] if running is None else [projected, running], reverse=reverse)
+        if running is None:
+            return emit_scan(step, state, [projected], reverse=reverse)
+        return emit_scan(step, state, [projected, running], reverse=reverse)
 
 
 @op(Random)

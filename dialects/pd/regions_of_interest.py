@@ -78,9 +78,11 @@ def _sample_taps(start: Tensor, length: Tensor, bins: int, size: Dim, sampling_r
     step = length / bins
     if sampling_ratio > 0:
         samples = full(step.shape, sampling_ratio, step.dtype)
+        most = sampling_ratio
     else:
         samples = ceil(step)
-    sample = positions(sampling_ratio if sampling_ratio > 0 else _most(samples.astype(INT64))).astype(step.dtype)
+        most = _most(samples.astype(INT64))
+    sample = positions(most).astype(step.dtype)
     place = start + (positions(bins, 0, 2).astype(step.dtype) + (sample + 0.5) / maximum(samples, 1)) * step
     share = where((sample < samples) & (place >= -1) & (place <= size), 1 / maximum(samples, 1), 0)
     place = minimum(maximum(place, 0), size - 1)
@@ -107,8 +109,12 @@ def roi_align(
     taps: list[_Taps] = []
     for (start, end), bins, size in zip(_sides(x, boxes), (pooled_height, pooled_width), x.shape[2:], strict=True):
         length = end * spatial_scale - start * spatial_scale
-        first = start * spatial_scale - (0.5 if aligned else 0)
-        taps.append(_sample_taps(first, length if aligned else maximum(length, 1), bins, size, sampling_ratio))
+        first = start * spatial_scale
+        if aligned:
+            first = first - 0.5
+        else:
+            length = maximum(length, 1)
+        taps.append(_sample_taps(first, length, bins, size, sampling_ratio))
     values, weights = _gathered(x, boxes_num, *taps)
     return move_axis(matmul(weights, values, transpose_x=True)[:, :, :, 0], -1, 1)
 

@@ -78,7 +78,9 @@ def dropped(x: Tensor, kept: Tensor, p: Scalar, is_test: bool, mode: str) -> Ten
         if mode == "upscale_in_train":
             return x
         return x * share
-    return where(kept, x / where(share == 0, 1, share) if mode == "upscale_in_train" else x, 0)
+    if mode == "upscale_in_train":
+        x = x / where(share == 0, 1, share)
+    return where(kept, x, 0)
 
 
 @op(Random, saves=["mask"], results=["out", "mask"])
@@ -98,7 +100,9 @@ def dropout(
         kept = full(x.shape, True, BOOL)
     else:
         kept = uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
-    return dropped(x, kept, share_data(p) if isinstance(p, Tensor) else p, is_test, mode), kept.astype("uint8")
+    if isinstance(p, Tensor):
+        p = share_data(p)
+    return dropped(x, kept, p, is_test, mode), kept.astype("uint8")
 
 
 @op(Random, results=["out", "noise"])

@@ -56,9 +56,9 @@ def cumsum(
 def cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor | ResultType:
     """Running products along `dim`. Core form: as for `cumsum`."""
     result = _scan(cumprod, 1, x, dim, False, exclusive, reverse)
-    if not isinstance(result, Tensor):
-        return result
-    return result.astype(x.dtype)
+    if isinstance(result, Tensor):  # `_scan` widens small integers
+        return result.astype(x.dtype)
+    return result
 
 
 @primitive(Accumulates, saves=["x", "out"])

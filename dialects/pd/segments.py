@@ -22,7 +22,7 @@ Message = Literal["ADD", "MUL"]
 
 
 def _pooled(rows: Tensor, groups: Tensor, count: Dim, how: Pooling) -> Tensor:
-    """A group with no rows gives zeros."""
+    """For each of `count` groups, the reduction of its `rows`. A group with none gives zeros."""
     need(rows.ndim, "it needs rows")
     groups = from_front_only(groups.reshape([rows.shape[0]]))
     ones = [1] * (rows.ndim - 1)
@@ -51,7 +51,7 @@ def segment_pool(x: Tensor, segment_ids: Indices, pooltype: Pooling = "SUM") -> 
 
 
 def _node_count(x: Tensor, out_size: Shape) -> Dim:
-    """`out_size` if that is positive."""
+    """The number of nodes: `out_size` if that is positive, and otherwise the rows of `x`."""
     need(len(out_size) == 1, "out_size must hold one size")
     return largest(out_size[0], 0) + (1 - smallest(largest(out_size[0], 0), 1)) * x.shape[0]
 
@@ -61,11 +61,13 @@ def _rows_of(x: Tensor, index: Tensor) -> Tensor:
 
 
 def _combined(x: Tensor, y: Tensor, how: Message) -> Tensor:
-    """Row by row; the axes after the first broadcast."""
+    """The sum or the product of each pair of rows. The axes after the first broadcast."""
     rank = max(x.ndim, y.ndim)
     x, y = (side.reshape([side.shape[0], *left_padded(side.shape[1:], rank - 1)]) for side in (x, y))
     require_equal(x.shape[0], y.shape[0])
-    return x + y if how == "ADD" else x * y
+    if how == "ADD":
+        return x + y
+    return x * y
 
 
 @op
@@ -100,5 +102,6 @@ def send_uv(x: Tensor, y: Tensor, src_index: Indices, dst_index: Indices, messag
 def bincount(x: Indices, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
     """How often each integer from 0 up occurs in the vector `x`, or the sum of its `weights`."""
     require_rank(x, 1)
-    terms = full(x.shape, 1, INT64) if weights is None else weights
-    return _pooled(terms, x, largest(_one_past_largest(x), minlength), "SUM")
+    if weights is None:
+        weights = full(x.shape, 1, INT64)
+    return _pooled(weights, x, largest(_one_past_largest(x), minlength), "SUM")

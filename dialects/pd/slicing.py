@@ -36,7 +36,12 @@ def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     it simple, so that `[1:-1]`, `[2:]` and `[:-2]` all have the length `max(size - 2, 0)`.
     """
     facts = current().facts
-    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if step > 0:
+        low = 0
+        high = size
+    else:
+        low = -1
+        high = size - 1
 
     def place(bound: Dim) -> Dim:
         if isinstance(bound, int) and abs(bound) >= END:
@@ -112,7 +117,9 @@ def unbind(input: Tensor, axis: Axis = 0) -> list[Tensor]:
 @op(MovesData, saves=[shape_of("x")])
 def unstack(x: Tensor, axis: Axis = 0, num: int = 0) -> list[Tensor]:
     """The `num` slices of `x` along `axis`; with 0, as many as that static axis has."""
-    return unbind(x.reshape(replaced(x.shape, axis, num)) if num else x, axis)
+    if num:
+        x = x.reshape(replaced(x.shape, axis, num))
+    return unbind(x, axis)
 
 
 @op(MovesData, saves=[])
@@ -143,12 +150,14 @@ def pad(x: Tensor, paddings: Sizes, pad_value: Scalar = 0.0) -> Tensor:
     """`x` with a constant border. `paddings` gives the widths before and after each axis in turn."""
     need(len(paddings) == 2 * x.ndim, "paddings must hold two widths for each axis")
     for axis in range(x.ndim):
-        before, after = (
-            [full_with_tensor(pad_value, replaced(x.shape, axis, width), x.dtype)] if width != 0 else []
-            for width in paddings[2 * axis : 2 * axis + 2]
-        )
-        if before or after:
-            x = concat([*before, x, *after], axis)
+        before, after = paddings[2 * axis : 2 * axis + 2]
+        pieces = [x]
+        if before != 0:
+            pieces.insert(0, full_with_tensor(pad_value, replaced(x.shape, axis, before), x.dtype))
+        if after != 0:
+            pieces.append(full_with_tensor(pad_value, replaced(x.shape, axis, after), x.dtype))
+        if len(pieces) > 1:
+            x = concat(pieces, axis)
     return x
 
 

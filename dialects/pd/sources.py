@@ -95,7 +95,9 @@ def full_with_tensor(value: Scalar, shape: Sizes, dtype: DType = FLOAT32) -> Ten
 @op(KeepsHalves)
 def full_like(x: Reference, value: Scalar, dtype: DType | None = None) -> Tensor:
     """`value` in the shape of `x`, and by default in its dtype."""
-    return full_with_tensor(value, x.shape, x.dtype if dtype is None else dtype)
+    if dtype is None:
+        dtype = x.dtype
+    return full_with_tensor(value, x.shape, dtype)
 
 
 @op(NoGradient)
@@ -116,7 +118,9 @@ def empty(shape: Sizes, dtype: DType = FLOAT32) -> Tensor:
 def scalar(value: Scalar, dtype: DType) -> Tensor:
     """A `Scalar` parameter as a 0-d tensor."""
     if isinstance(value, Tensor):
-        return (value.reshape([]) if value.ndim else value).astype(dtype)
+        if value.ndim:
+            value = value.reshape([])
+        return value.astype(dtype)
     return full((), value, dtype)
 
 

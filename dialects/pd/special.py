@@ -33,7 +33,7 @@ BESSEL_ASYMPTOTIC_TERMS = 20
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
-    """They run from the constant term up."""
+    """The polynomial in `x`, by Horner's rule. The coefficients run from the constant term up."""
     *others, highest = map(float, coefficients)
     return reduce(lambda total, coefficient: total * x + coefficient, reversed(others), full((), highest, x.dtype))
 
@@ -43,7 +43,7 @@ def _in_float64(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _log_gamma_derivative(x: Tensor, order: int) -> Tensor:
-    """Of `log(abs(gamma(x)))`. Reflection and recurrence take `x` to where Stirling's series holds."""
+    """A derivative of `log(abs(gamma(x)))`, by Stirling's series. Reflection and recurrence take `x` into its range."""
     reflects = x < 0
     steps = STIRLING_FROM + order
     z = where(reflects, 1 - x, x)

@@ -31,9 +31,15 @@ def bce_loss_adjoint(input: Array, label: Array, g: Array) -> tuple[Array, Array
 @adjoint(pd.dropout.grad)
 def dropout_adjoint(mask: Array, g: Array, p: Array | float, is_test: bool, mode: str) -> tuple[Array, Array]:
     share = 1 - np.asarray(p, g.dtype).reshape(())
-    if is_test:
-        return g if mode == "upscale_in_train" else g * share, np.zeros_like(p)
-    return np.where(mask, g / share if mode == "upscale_in_train" else g, 0), np.zeros_like(p)
+    if is_test and mode == "upscale_in_train":
+        dx = g
+    elif is_test:
+        dx = g * share
+    elif mode == "upscale_in_train":
+        dx = np.where(mask, g / share, 0)
+    else:
+        dx = np.where(mask, g, 0)
+    return dx, np.zeros_like(p)
 
 
 for _op, _function in {

@@ -38,8 +38,12 @@ def put_along_axis_adjoint(
     darr = g.copy()
     dvalues = np.zeros_like(values)
     for layer, slots, before in reversed(list(zip(layers, keys, earlier, strict=True))):
-        dvalues[layer] = darr[slots] * before if reduce == "mul" else darr[slots]
-        darr[slots] = darr[slots] * values[layer] if reduce == "mul" else 0
+        if reduce == "mul":
+            dvalues[layer] = darr[slots] * before
+            darr[slots] *= values[layer]
+        else:
+            dvalues[layer] = darr[slots]
+            darr[slots] = 0
     return darr, dvalues
 
 

@@ -67,7 +67,7 @@ def put_along_axis(arr: Array, indices: Array, values: Array, axis: int, reduce:
         # With every array in C order, NumPy stores in that order, so the last of repeated indices wins.
         result[tuple(np.ravel(part) for part in np.broadcast_arrays(*key))] = values.ravel()
     else:
-        (np.multiply if reduce == "mul" else np.maximum).at(result, key, values)
+        {"mul": np.multiply, "amax": np.maximum}[reduce].at(result, key, values)
     return result
 
 

@@ -40,7 +40,9 @@ def max_(x: Array, axis: Ints, keepdim: bool) -> Array:
 
 def wide_copy(x: Array) -> Array:
     """A copy to accumulate in."""
-    return x.astype(FLOAT64 if x.dtype in FLOATS else x.dtype, order="C")
+    if x.dtype in FLOATS:
+        return x.astype(FLOAT64, order="C")
+    return x.copy(order="C")
 
 
 @kernel(pd.cumsum)

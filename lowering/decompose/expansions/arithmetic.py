@@ -29,7 +29,9 @@ def magnitude(x: Tensor) -> Tensor:
 @expands(pd.subtract)
 def subtract(x: Tensor, y: Tensor) -> Tensor:
     """A product and a sum."""
-    return x + y * (255 if x.dtype.kind == "u" else -1)
+    if x.dtype.kind == "u":
+        return x + y * 255  # which wraps around as -1 would
+    return x + y * -1
 
 
 @expands(pd.maximum)

@@ -59,7 +59,7 @@ _ATAN_OVER_X = Fit(lambda square: math.atan(square**0.5) / square**0.5, 0, 1, 9,
 
 
 def _is_negative(x: Tensor) -> Tensor:
-    """-0 too."""
+    """Where `x` has a minus sign, as -0 does."""
     return (x < 0) | (1 / x < 0)
 
 

@@ -1,4 +1,4 @@
-"""These ops broadcast, so each gradient is summed to its operand's shape for us."""
+"""The gradients of arithmetic. These ops broadcast, so each result is summed to its operand's shape for us."""
 
 from ....dialects import pd
 from ....dialects.core.tensor import Tensor

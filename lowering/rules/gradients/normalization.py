@@ -1,4 +1,7 @@
-"""Statistics are computed again from `x`, which keeps them differentiable. They merge with the forward op's."""
+"""The gradients of softmax and of the normalising layers.
+
+Statistics are computed again from `x`, which keeps them differentiable. They merge with the forward op's.
+"""
 
 from types import NotImplementedType
 
@@ -71,5 +74,7 @@ def batch_norm_grad(
     axes = batch_axes(x)
     stats = standardize(x, axes, epsilon)
     dx = _standardize_grad(stats, g, axes)
-    dx = in_format(dx if scale is None else dx * per_channel(scale, x), data_format)
+    if scale is not None:
+        dx = dx * per_channel(scale, x)
+    dx = in_format(dx, data_format)
     return dx, None, None, _summed(g * stats.out, axes, scale), _summed(g, axes, bias)

@@ -1,4 +1,4 @@
-"""Partial products are taken in float64, as they can leave a range that the answer is in."""
+"""The gradients of cumulative ops. Partial products are in float64, as they can leave a range that the answer is in."""
 
 import math
 
