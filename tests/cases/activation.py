@@ -1,5 +1,6 @@
 import numpy as np
-from case import Case, real
+from case import Case, probability, real
+from scipy import special
 from scipy.special import expit, ndtr
 
 WIDE = real("a", 4, low=-8, high=8)
@@ -51,4 +52,6 @@ CASES = [
     Case("gelu", WIDE, numpy=lambda x: x * ndtr(x)),
     Case("gelu", WIDE, approximate=True, numpy=tanh_gelu),
     Case("soft_relu", real("a", "b"), threshold=1.0, numpy=lambda x: np.logaddexp(0, x.clip(-1, 1))),
+    Case("logit", probability("a"), numpy=special.logit),
+    Case("logit", probability("a", 3), eps=0.25, numpy=lambda x: special.logit(np.clip(x, 0.25, 0.75))),
 ]

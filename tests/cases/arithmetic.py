@@ -37,4 +37,5 @@ CASES = [
     Case("lerp", real("a", "~b"), real("b"), real("~a", 1), numpy=lambda x, y, w: (1 - w) * x + w * y),
     Case("add_n", [real("a"), real("a"), real("a")], numpy=sum),
     Case("copysign", real("a", "b"), real("b"), numpy=np.copysign),
+    Case("heaviside", real("a", 3), real(3), numpy=np.heaviside),
 ]

@@ -1,5 +1,5 @@
 import numpy as np
-from case import Case, given, integer, real
+from case import Case, given, real
 
 
 def assigned(key):
@@ -46,24 +46,5 @@ CASES = [
         steps=[1],
         axes=[0],
         numpy=assigned(np.s_[1:-1]),
-    ),
-    Case("diagonal", real("a", "b", "c"), offset=-1, axis1=2, axis2=0, numpy=lambda x: np.diagonal(x, -1, 2, 0)),
-    Case("trace", real("a", "b", 2), offset=1, numpy=lambda x: np.trace(x, 1)),
-    Case("diag", real("a", "b"), offset=2, numpy=lambda x: np.diag(x, 2)),
-    Case("diag", real("a"), offset=-1, padding_value=3, numpy=lambda x: np.diag(x - 3, -1) + 3),
-    Case(
-        "diag_embed",
-        real("a", "b"),
-        offset=1,
-        dim1=2,
-        dim2=0,
-        numpy=lambda x: np.stack([np.diag(row, 1).T for row in x], 1),
-    ),
-    Case(
-        "repeat_interleave_with_tensor_index",
-        real("a", "b"),
-        integer("b", low=0, high=4),
-        axis=1,
-        numpy=lambda x, repeats: np.repeat(x, repeats, 1),
     ),
 ]

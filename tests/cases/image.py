@@ -1,5 +1,5 @@
 import numpy as np
-from case import Case, given, index, positive, real
+from case import Case, given, real
 
 WIDTHS = [(0, 0), (0, 0), (0, 0), (2, 0), (1, 2)]
 
@@ -25,16 +25,6 @@ CASES = [
     Case("pixel_unshuffle", real("n", 4, 6, "c"), downscale_factor=2, data_format="NHWC"),
     Case("channel_shuffle", real("n", 6, "h", 2), groups=2, numpy=lambda x: x[:, [0, 3, 1, 4, 2, 5]]),
     Case("maxout", real("n", 6, "h", 2), groups=2, numpy=lambda x: np.maximum(x[:, ::2], x[:, 1::2])),
-    Case("unpool", real("n", 2, 2, 2), index("n", 2, 2, 2, into=20), ksize=[2, 2], output_size=given([4, 5])),
-    Case("unpool3d", real("n", 1, 1, 2, 2), index("n", 1, 1, 2, 2, into=32), ksize=[2, 2, 2], strides=[2, 2, 2]),
-    Case(
-        "lp_pool2d",
-        real("n", 2, "h", "w"),
-        kernel_size=[2, 1],
-        at_least={"h": 2, "w": 1},
-        numpy=lambda x: np.hypot(x[:, :, 1:], x[:, :, :-1]),
-    ),
-    Case("lp_pool2d", positive("n", 3, 3, 2), kernel_size=[2, 2], paddings=[1, 0], data_format="NHWC", norm_type=0.5),
     Case(
         "affine_grid",
         real("n", 2, 3),

@@ -1,14 +1,15 @@
 from functools import partial
 
 import numpy as np
-from case import Case, given, index, mask, real
+from case import Case, given, index, integer, mask, real
 
 COMBINE = {"assign": lambda met: met[-1], "add": sum, "multiply": np.prod, "amax": max, "amin": min, "mean": np.mean}
 B = {"b": 1}
 
 
 def put_along_rows(arr, indices, values, reduce, include_self=True):
-    out, values = arr.copy(), np.broadcast_to(values, indices.shape)
+    out = arr.copy()
+    values = np.broadcast_to(values, indices.shape)
     for row, column in np.ndindex(len(indices), arr.shape[1]):
         if met := list(values[row, indices[row] % arr.shape[1] == column]):
             out[row, column] = COMBINE[reduce]([arr[row, column]] * include_self + met)
@@ -28,6 +29,9 @@ def assigned(x, key, values):
 def columns(index):
     return tuple(np.moveaxis(index, -1, 0))
 
+
+MATRIX = real("a", "b")
+END = 2**31 - 1
 
 CASES = [
     Case(
@@ -149,4 +153,33 @@ CASES = [
     ),
     Case("one_hot", index("a", 2, into=4), num_classes=4, numpy=lambda i: np.eye(4)[i]),
     Case("one_hot", index(into=4), given([4]), numpy=lambda i, _: np.eye(4)[i]),
+    Case(
+        "repeat_interleave_with_tensor_index",
+        real("a", "b"),
+        integer("b", low=0, high=4),
+        axis=1,
+        numpy=lambda x, repeats: np.repeat(x, repeats, 1),
+    ),
+    Case("slice", MATRIX, axes=[1, 0], starts=[-3, 1], ends=[-1, END], numpy=lambda x: x[1:, -3:-1]),
+    Case(
+        "slice",
+        MATRIX,
+        axes=[1],
+        starts=[-1],
+        ends=[END],
+        decrease_axis=[1],
+        at_least={"b": 1},
+        numpy=lambda x: x[:, -1],
+    ),
+    Case("slice", MATRIX, axes=[0], starts=[given(-2)], ends=given([5], "int32"), numpy=lambda x: x[-2:5]),
+    Case(
+        "slice",
+        MATRIX,
+        axes=[0],
+        starts=[given(-1)],
+        ends=[END],
+        decrease_axis=[0],
+        at_least={"a": 1},
+        numpy=lambda x: x[-1],
+    ),
 ]

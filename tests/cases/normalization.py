@@ -11,12 +11,18 @@ def standard(x, axes, epsilon=1e-5):
 
 def training(x, mean, variance, scale, bias):
     out = standard(x, (0, 2), 0.1) * scale[:, None] + bias[:, None]
-    centre, spread = x.mean((0, 2)), x.var((0, 2))
+    centre = x.mean((0, 2))
+    spread = x.var((0, 2))
     return out, 0.7 * mean + 0.3 * centre, 0.7 * variance + 0.3 * spread, centre, (spread + 0.1) ** -0.5
 
 
 def inference(x, mean, variance, scale=1, bias=0):
     return (x - mean) / np.sqrt(variance + 1e-5) * scale + bias, mean, variance
+
+
+def rms_norm(x, scale):
+    inverse = (np.mean(x * x, (1, 2)) + 0.5) ** -0.5
+    return x * inverse[:, None, None] * scale, inverse
 
 
 CASES = [
@@ -81,4 +87,11 @@ CASES = [
         numpy=lambda x, w, b, _: (x.T * w[:, None] + b[:, None]).T,
     ),
     Case("lrn", real("n", 2, "h", "w"), 3, 2.0, 0.5, numpy=lambda x, *_: x / (2 + (x * x).sum(1)[:, None] / 2) ** 0.75),
+    Case("squared_l2_norm", real("a", "b"), numpy=lambda x: np.sum(x * x).reshape(1)),
+    Case("rms_norm", real("a", 2, 3), real(2, 3), normalized_shape=[2, 3], epsilon=0.5, numpy=rms_norm),
+    Case("rms_norm", real("a", "b"), epsilon=0.1, at_least={"b": 1}),
+    Case("spectral_norm", positive(2, "a", 2), positive("a"), positive(4), dim=1, power_iters=2, at_least={"a": 1}),
+    Case(
+        "spectral_norm", positive(2, 3), positive(2), positive(3), power_iters=0, numpy=lambda w, u, v: w / (u @ w @ v)
+    ),
 ]

@@ -3,12 +3,16 @@
 import numpy as np
 from case import Case, given, positive, probability, real
 
-W, STATE, RATE, POWER = real("a", "b"), positive("a", "b"), given(0.1, "float64"), given([0.5], "float64")
+W = real("a", "b")
+STATE = positive("a", "b")
+RATE = given(0.1, "float64")
+POWER = given([0.5], "float64")
 POWERS = probability("a", "b")
 
 
 def adam(w, g, rate, mean, square, _, power1, power2, decay=0):
-    mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g
+    mean = 0.9 * mean + 0.1 * g
+    square = 0.999 * square + 0.001 * g * g
     return w * (1 - rate * decay) - rate * mean / (1 - power1) / (np.sqrt(square / (1 - power2)) + 1e-8)
 
 

@@ -36,7 +36,6 @@ CASES = [
     Case(
         "nanmedian", with_nan("a", "b"), axis=[1], keepdim=False, at_least={"b": 1}, numpy=lambda x: np.nanmedian(x, 1)
     ),
-    Case("nansum", with_nan("a", "b"), axis=1, numpy=lambda x: np.nansum(x, 1)),
     Case("mode", integer("a", 7, **FEW), numpy=lambda x: scipy.stats.mode(x, 1).mode),
     Case("mode", real("a", "b"), axis=0, at_least={"a": 1}, numpy=lambda x: x.min(0)),
     Case("searchsorted", ascending("a"), integer("b", "c", low=-4, high=4), numpy=np.searchsorted),

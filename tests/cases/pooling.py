@@ -1,9 +1,10 @@
 from functools import partial
 
 import numpy as np
-from case import Case, real
+from case import Case, given, index, positive, real
 
-IMAGE, VOLUME = real("n", 2, "h", "w"), real("n", 1, "h", 3, "w")
+IMAGE = real("n", 2, "h", "w")
+VOLUME = real("n", 1, "h", 3, "w")
 SOME = {"h": 1, "w": 1}
 
 
@@ -33,7 +34,8 @@ def adaptive(reduce, count):
 
 def with_index(pool):
     def both(x):
-        out, flat = pool(x), x.reshape(*x.shape[:2], 1, -1)
+        out = pool(x)
+        flat = x.reshape(*x.shape[:2], 1, -1)
         return out, np.argmax(flat == out.reshape(*x.shape[:2], -1, 1), -1).reshape(out.shape)
 
     return both
@@ -75,4 +77,14 @@ CASES = [
         global_pooling=True,
         numpy=with_index(adaptive(np.max, 1)),
     ),
+    Case("unpool", real("n", 2, 2, 2), index("n", 2, 2, 2, into=20), ksize=[2, 2], output_size=given([4, 5])),
+    Case("unpool3d", real("n", 1, 1, 2, 2), index("n", 1, 1, 2, 2, into=32), ksize=[2, 2, 2], strides=[2, 2, 2]),
+    Case(
+        "lp_pool2d",
+        real("n", 2, "h", "w"),
+        kernel_size=[2, 1],
+        at_least={"h": 2, "w": 1},
+        numpy=lambda x: np.hypot(x[:, :, 1:], x[:, :, :-1]),
+    ),
+    Case("lp_pool2d", positive("n", 3, 3, 2), kernel_size=[2, 2], paddings=[1, 0], data_format="NHWC", norm_type=0.5),
 ]

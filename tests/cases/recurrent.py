@@ -10,7 +10,9 @@ def weights(gates, layers, directions):
 
 
 def lstm(x, state, weights):
-    (h, c), (w_ih, w_hh, b_ih, b_hh), outputs = (each[0] for each in state), weights, []
+    h, c = (each[0] for each in state)
+    w_ih, w_hh, b_ih, b_hh = weights
+    outputs = []
     for row in x:
         i, f, g, o = np.split(row @ w_ih.T + b_ih + h @ w_hh.T + b_hh, 4, 1)
         c = expit(f) * c + expit(i) * np.tanh(g)
@@ -19,14 +21,18 @@ def lstm(x, state, weights):
 
 
 def gru(x, state, weights):
-    h, (w_ih, w_hh, b_ih, b_hh), outputs = state[0][0], weights, []
+    h = state[0][0]
+    w_ih, w_hh, b_ih, b_hh = weights
+    outputs = []
     for row in x:
-        (x_r, x_z, x_n), (h_r, h_z, h_n) = np.split(row @ w_ih.T + b_ih, 3, 1), np.split(h @ w_hh.T + b_hh, 3, 1)
+        x_r, x_z, x_n = np.split(row @ w_ih.T + b_ih, 3, 1)
+        h_r, h_z, h_n = np.split(h @ w_hh.T + b_hh, 3, 1)
         outputs.append(h := (1 - expit(x_z + h_z)) * np.tanh(x_n + expit(x_r + h_r) * h_n) + expit(x_z + h_z) * h)
     return np.stack(outputs), h[None]
 
 
-X, SIZES = real("t", "n", 3), {"input_size": 3, "hidden_size": 2}
+X = real("t", "n", 3)
+SIZES = {"input_size": 3, "hidden_size": 2}
 CASES = [
     Case("rnn", X, [real(1, "n", 2)] * 2, weights(4, 1, 1), mode="LSTM", numpy=lstm, **SIZES),
     Case("rnn", X, [real(1, "n", 2)], weights(3, 1, 1), mode="GRU", numpy=gru, **SIZES),

@@ -1,15 +1,21 @@
 from functools import partial
 
 import numpy as np
-from case import Case, integer, mask, real
+from case import Case, Input, integer, mask, real
 from scipy.special import logsumexp
 
-CUBE, MATRIX = real("a", "b", "c"), real("a", "b")
+CUBE = real("a", "b", "c")
+MATRIX = real("a", "b")
 REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min, "mean": np.mean, "prod": np.prod, "logsumexp": logsumexp}
 
 
 def norm(order, axis=-1, keepdims=False):
     return partial(np.linalg.vector_norm, ord=order, axis=axis, keepdims=keepdims)
+
+
+def with_nan(*shape):
+    """The first element of a row of two or more is NaN."""
+    return Input(shape, lambda rng, shape, _: np.where(np.arange(shape[-1], 0, -1) == 4, np.nan, rng.random(shape)))
 
 
 CASES = [
@@ -46,4 +52,5 @@ CASES = [
     Case("equal_all", real("a", "b"), real("a", "b"), numpy=np.array_equal),
     Case("l1_norm", real("a", "b"), numpy=lambda x: np.abs(x).sum()),
     Case("std", real("a", "b"), axis=[1], at_least={"b": 2}, numpy=lambda x: x.std(1, ddof=1)),
+    Case("nansum", with_nan("a", "b"), axis=1, numpy=lambda x: np.nansum(x, 1)),
 ]

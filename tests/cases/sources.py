@@ -1,5 +1,5 @@
 import numpy as np
-from case import Case, given, integer, real
+from case import Case, given, real
 
 CASES = [
     Case("full", shape=[2, 3], value=1.5, numpy=lambda: np.full((2, 3), 1.5)),
@@ -8,27 +8,11 @@ CASES = [
     Case("shape", real("a", 2, "b"), numpy=lambda x: np.array(x.shape)),
     Case("shape64", real(), numpy=lambda x: np.array(x.shape)),
     Case("numel", real("a", 2, "b"), numpy=np.size),
-    Case("arange", start=7, end=-2, step=-3, dtype="int32", numpy=lambda: np.arange(7, -2, -3)),
-    Case("arange", start=0.5, end=2, step=0.4, dtype="float32", numpy=lambda: np.arange(0.5, 2, 0.4)),
-    Case("arange", given(-2), numpy=np.arange),
-    Case("arange", given(1), given(8), given(3), numpy=np.arange),
-    Case("arange", given(2.5, "float64"), 0, given(-0.75, "float64"), dtype="float64", numpy=np.arange),
-    Case("cast", real("a"), dtype="float32", numpy=np.float32),
-    Case("cast", real("a"), dtype="int32", numpy=np.int32),
-    Case("cast", integer("a", low=-1, high=2), dtype="bool", numpy=lambda x: x != 0),
-    Case("share_data", real("a"), numpy=np.copy),
-    Case("assign", real("a"), numpy=np.copy),
     Case("full_int_array", value=[2, -1], dtype="int32", numpy=lambda: np.array([2, -1])),
     Case("full_with_tensor", real(1), given([2, 3]), dtype="float64", numpy=lambda value, shape: np.full(shape, value)),
     Case("full_like", real("a", "b"), real(), numpy=np.full_like),
     Case("full_like", real("a"), value=3, dtype="int32", numpy=lambda x: np.full(x.shape, 3)),
     Case("empty", shape=[2, 1], dtype="int64", numpy=lambda: np.zeros((2, 1))),
-    Case("eye", num_rows=3, numpy=lambda: np.eye(3)),
-    Case("eye", given(2), given(4), dtype="int32", numpy=np.eye),
-    Case("eye", given(2), given(-1), numpy=lambda rows, _: np.eye(rows)),
-    Case("linspace", real(), real(), given(5), dtype="float64", numpy=np.linspace),
-    Case("linspace", start=2, stop=5, number=1, numpy=lambda: np.array([2.0])),
-    Case("linspace", start=1, stop=50, number=50, dtype="int64", numpy=lambda: np.arange(1, 51)),
     Case("is_empty", real("a", "b"), numpy=lambda x: x.size == 0),
     Case(
         "full_batch_size_like",

@@ -1,17 +1,7 @@
-import numpy as np
 import scipy.special
 from case import Case, positive, real
 
 CASES = [
-    Case("sinh", real("a", "b"), numpy=np.sinh),
-    Case("cosh", real("a", "b"), numpy=np.cosh),
-    Case("stanh", real("a"), scale_a=0.5, scale_b=2.0, numpy=lambda x: 2 * np.tanh(x / 2)),
-    Case("asin", real("a", "b", low=-0.9, high=0.9), numpy=np.arcsin),
-    Case("acos", real("a", "b", low=-0.9, high=0.9), numpy=np.arccos),
-    Case("asinh", real("a", "b"), numpy=np.arcsinh),
-    Case("acosh", real("a", "b", low=1.2, high=4.0), numpy=np.arccosh),
-    Case("atanh", real("a", "b", low=-0.9, high=0.9), numpy=np.arctanh),
-    Case("heaviside", real("a", 3), real(3), numpy=np.heaviside),
     Case("lgamma", real("a", "b", low=-4, high=15), numpy=scipy.special.gammaln),
     Case("gammaln", positive("a"), numpy=scipy.special.gammaln),
     Case("digamma", real("a", "b", low=-4, high=15), numpy=scipy.special.digamma),

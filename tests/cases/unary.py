@@ -1,13 +1,10 @@
 import numpy as np
-from case import Case, given, integer, positive, probability, real
+from case import Case, given, integer, positive, real
 from scipy import special
 
 ANYWHERE = {
     "exp": np.exp,
     "expm1": np.expm1,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
     "erf": special.erf,
     "floor": np.floor,
     "abs": np.abs,
@@ -17,7 +14,6 @@ ANYWHERE = {
     "sign": np.sign,
     "angle": np.angle,
     "square": np.square,
-    "atan": np.arctan,
 }
 ABOVE_ZERO = {
     "log": np.log,
@@ -32,12 +28,9 @@ ABOVE_ZERO = {
 CASES = [
     *(Case(name, real("a"), numpy=function) for name, function in ANYWHERE.items()),
     *(Case(name, positive("a"), numpy=function) for name, function in ABOVE_ZERO.items()),
-    *(Case(name, integer("a"), numpy=ANYWHERE[name]) for name in ("abs", "ceil", "sign", "sin")),
+    *(Case(name, integer("a"), numpy=ANYWHERE[name]) for name in ("abs", "ceil", "sign")),
     Case("exp", real(), numpy=np.exp),
-    Case("tan", real("a", low=-1.3, high=1.3), numpy=np.tan),
     Case("round", real("a", 2), decimals=1, numpy=lambda x: np.round(x, 1)),
     Case("round", given([15, 25, -35, 14, 2**40 + 1]), decimals=-1, numpy=lambda x: np.round(x, -1)),
-    Case("logit", probability("a"), numpy=special.logit),
-    Case("logit", probability("a", 3), eps=0.25, numpy=lambda x: special.logit(np.clip(x, 0.25, 0.75))),
     Case("rint", real("a", "b"), numpy=np.rint),
 ]

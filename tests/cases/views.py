@@ -11,7 +11,4 @@ CASES = [
     Case("fill", real("a", "b"), value=1.5, numpy=lambda x: np.full_like(x, 1.5)),
     Case("multiplex", [real("a", "b")] * 2, index("a", 1, into=2), numpy=lambda xs, i: np.where(i, xs[1], xs[0])),
     Case("embedding_with_scaled_gradient", given([[2], [0]]), real(3, "a"), numpy=lambda ids, table: table[ids]),
-    Case("fill_diagonal", real("a", "b"), 2.5, 1, numpy=lambda x, *_: np.where(np.eye(*x.shape, 1), 2.5, x)),
-    Case("fill_diagonal", real(7, 2), wrap=True, numpy=lambda x: np.where(np.arange(14).reshape(7, 2) % 3, x, 0)),
-    Case("fill_diagonal_tensor", real("a", "a"), real("a"), numpy=lambda x, y: x + np.diag(y - np.diag(x))),
 ]

@@ -42,7 +42,8 @@ def as_pairs(z):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_values_and_slopes(name):
     ours, numpy = FUNCTIONS[name]
-    expected, direction = as_pairs(numpy(Z)), np.cos(np.arange(Z.size)).reshape(Z.shape) * (1 + 2j)
+    expected = as_pairs(numpy(Z))
+    direction = np.cos(np.arange(Z.size)).reshape(Z.shape) * (1 + 2j)
     g = np.sin(np.arange(expected.size)).reshape(expected.shape)
     low = pdx.decompose(pdx.vjp(traced(ours)))
     out, gradient = low(PAIRS, g)

@@ -17,7 +17,8 @@ from xdsl_paddle.dialects.shapes.dims import (
 )
 from xdsl_paddle.dialects.shapes.syntax import parse_dim
 
-a, b = symbol("a"), symbol("b")
+a = symbol("a")
+b = symbol("b")
 FUNCTIONS = [(operator.add,) * 2, (operator.sub,) * 2, (operator.mul,) * 2, (largest, max), (smallest, min)]
 trees = st.recursive(
     st.sampled_from("ab") | st.integers(-4, 4),

@@ -80,7 +80,8 @@ def test_each_draw_in_a_users_op_has_its_own_stream():
         return drop(drop(x))
 
     program = pdx.vjp(traced(lambda x: (drop(x), drop(x), drop_twice(x)), [None]))
-    ones, zeros = np.ones(4000), np.zeros(4000)
+    ones = np.ones(4000)
+    zeros = np.zeros(4000)
     first, second, both, gradient = results = program(ones, zeros, zeros, ones, seed=3)
     assert 0.45 < np.mean(first == second) < 0.55
     assert 0.2 < np.mean(both != 0) < 0.3

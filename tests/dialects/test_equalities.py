@@ -15,7 +15,8 @@ NAMES = "abcdem"
 def random_dim(rng, sizes, depth):
     if not depth:
         return symbol(rng.choice(list(NAMES))) if rng.random() < 0.85 else int(rng.integers(4))
-    a, b = random_dim(rng, sizes, depth - 1), random_dim(rng, sizes, rng.integers(depth))
+    a = random_dim(rng, sizes, depth - 1)
+    b = random_dim(rng, sizes, rng.integers(depth))
     choices = [a, a + b, a * b, a // int(rng.integers(2, 4)), largest(a, b), smallest(a, b), largest(a - b, 0)]
     if len({evaluate(a, sizes), evaluate(b, sizes)} - {1}) < 2:
         choices += [bcast(a, b)] * 4
@@ -41,7 +42,9 @@ def test_masked_and_plain_parts_join():
     def joined(a, b, m):
         return ops.concat([a * m, b * m], 1), ops.concat([a, b], 1)
 
-    a, b, m = np.full((2, 3), 2.0), np.full((2, 3), 3.0), np.full((1, 3), 5.0)
+    a = np.full((2, 3), 2.0)
+    b = np.full((2, 3), 3.0)
+    m = np.full((1, 3), 5.0)
     masked, plain = pdx.decompose(traced(joined, *[[None, 3]] * 3))(a, b, m)
     np.testing.assert_array_equal(masked, np.hstack([a * m, b * m]))
     np.testing.assert_array_equal(plain, np.hstack([a, b]))

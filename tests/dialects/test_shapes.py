@@ -83,7 +83,8 @@ def test_wrong_dims_are_refused(dims, message):
 
 def test_choosing_between_sizes_is_not_a_broadcast_unless_they_broadcast():
     def function(x, y):
-        a, b = ops.shape(x), ops.shape(y)
+        a = ops.shape(x)
+        b = ops.shape(y)
         return ops.full(ops.where(a == 1, b, a), 1.0)
 
     assert pdx.compile(traced(function, [None], [None]))(np.ones(2), np.ones(3)).shape == (2,)

@@ -21,4 +21,6 @@ CASES = [
     Case("uniform_inplace", real("a", "b"), seed=3),
     Case("random", integer("a", "b"), -3, 8, seed=3),
     Case("gumbel_softmax", real("a", "b"), temperature=0.5, seed=3),
+    Case("rrelu", real("a", "b"), lower=0.1, upper=0.6),
+    Case("rrelu", real("a"), lower=0.25, upper=0.75, is_test=True),
 ]

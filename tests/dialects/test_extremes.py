@@ -33,9 +33,11 @@ def test_special_function_at_extremes(name, x, value, slope):
 
 
 def test_confident_ignored_and_zero_logits():
-    x, label = [30, -30, 1e30, 0, np.nan, np.inf], [1, 0, 0, 1, -100, 1]
+    x = [30, -30, 1e30, 0, np.nan, np.inf]
+    label = [1, 0, 0, 1, -100, 1]
     tiny = np.exp(-30)
-    value, slope = [tiny, tiny, 1e30, np.log(2), 0, 0], [-tiny, tiny, 1, -0.5, 0, 0]
+    value = [tiny, tiny, 1e30, np.log(2), 0, 0]
+    slope = [-tiny, tiny, 1, -0.5, 0, 0]
     assert_value_and_slope(ops.sigmoid_cross_entropy_with_logits, [x, label], value, slope)
 
 
