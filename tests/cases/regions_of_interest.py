@@ -1,19 +1,12 @@
-import numpy as np
-from case import Case, Input, given, probability, real
-
-
-def boxes(*shape, extent=6, dtype="float64"):
-    def draw(rng, shape, sizes):
-        return np.sort(rng.uniform(0, extent, (*shape[:-1], 2, 2)), -2).reshape(shape)
-
-    return Input((*shape, 4), draw, dtype)
-
+from case import Case, given, probability, real
+from cases.detection import boxes
 
 IMAGE = real(2, "c", "h", "w")
 PLANE = {"h": 1, "w": 1}
 COUNTS = given([2, 1], "int32")
 
 CASES = [
+    # Boxes get no gradient, so here they are integers, which finite differences leave alone.
     Case("roi_align", IMAGE, boxes(3, dtype="int32"), COUNTS, 2, 3, 0.7, at_least=PLANE),
     Case("roi_align", real(1, 2, "h", "w"), boxes("r", dtype="int32"), None, 2, 2, 0.9, 2, True, at_least=PLANE),
     Case("roi_pool", IMAGE, boxes(3), COUNTS, 2, 2, 0.75, at_least=PLANE),
