@@ -108,40 +108,40 @@ def vector_for(reference: Runner, inputs: Sequence[Array]) -> Vector:
         return Vector(list(inputs), [np.full_like(expected[0], 0.5)], [np.full(expected[0].shape, 0.5)])
     is_exact = any(map(op.has_trait, (Exact, MovesData, Generates)))
     if op.has_trait(Accumulates) or not op.SCHEMA.primitive:
-        shaken = _shaken_runs(reference, inputs)
+        noisy = _noisy_runs(reference, inputs)
     else:
-        shaken = []
+        noisy = []
     tolerances: list[Array] = []
     for index, want in enumerate(expected):
         tolerance = np.zeros(want.shape)
         if op.has_trait(Random) or (not op.SCHEMA.primitive and not all(np.isfinite(x).all() for x in inputs)):
             tolerance += np.inf  # a composite leaves open which elements a NaN reaches
         elif want.dtype in FLOATS and not is_exact:
-            tolerance = _rounding(want, [run[index] for run in shaken])
+            tolerance = _rounding(want, [run[index] for run in noisy])
         tolerances.append(np.asarray(tolerance))
     return Vector(list(inputs), expected, tolerances)
 
 
-def _shaken_runs(reference: Runner, inputs: Sequence[Array]) -> list[list[Array]]:
+def _noisy_runs(reference: Runner, inputs: Sequence[Array]) -> list[list[Array]]:
     rng = np.random.default_rng(0)
     runs = list[list[Array]]()
     for _ in range(SHAKES):
         with suppress(Error), np.errstate(all="ignore"):
-            runs.append(reference([_shaken(x, rng) for x in inputs]))
+            runs.append(reference([_noisy(x, rng) for x in inputs]))
     return runs
 
 
-def _shaken(x: Array, rng: np.random.Generator) -> Array:
+def _noisy(x: Array, rng: np.random.Generator) -> Array:
     if x.dtype not in FLOATS:
         return x
     return np.asarray(x.astype(float) * (1 + rng.choice([-2, -1, 1, 2], x.shape) * epsilon(x)), x.dtype)
 
 
-def _rounding(want: Array, shaken: Sequence[Array]) -> Array:
+def _rounding(want: Array, noisy: Sequence[Array]) -> Array:
     is_finite = np.isfinite(want)
     exact = np.where(is_finite, want.astype(float), 0)
     with np.errstate(all="ignore"):
-        moves = [np.abs(run.astype(float) - exact) for run in shaken if run.shape == want.shape]
+        moves = [np.abs(run.astype(float) - exact) for run in noisy if run.shape == want.shape]
         noise = np.where(is_finite, np.nan_to_num(np.max([np.zeros(want.shape), *moves], 0), nan=np.inf), 0)
         # Rounding that shows in one element may by chance hide in its neighbour.
         typical = np.median(noise) if noise.size else 0

@@ -1,4 +1,4 @@
-"""Whether two witnesses differ on one input, by more than rounding explains."""
+"""Whether two runners differ on one input, by more than rounding explains."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,17 +68,17 @@ def compare(
     in_domain = _all_finite(expected, masked=masked) or (as_equals and not masked and _all_finite(actual, masked=False))
 
     @cache
-    def shaken(runner: Runner, salt: int) -> list[Array] | None:
+    def noisy_run(runner: Runner, salt: int) -> list[Array] | None:
         try:
             recorder = PathRecorder()
             if keeps_path:
                 runner(inputs, recorder)
             return runner(inputs, RoundingNoise(salt, recorder.path))
-        except Error:  # a shaken value crossed a threshold, and changed a shape
+        except Error:  # a moved value crossed a threshold, and changed a shape
             return None
 
     def rounding(runner: Runner, result: int, base: Array, shakes: int) -> Array:
-        runs = (run[result] for salt in range(shakes) if (run := shaken(runner, salt)))
+        runs = (run[result] for salt in range(shakes) if (run := noisy_run(runner, salt)))
         moves = [np.abs(run.astype(float) - base.astype(float)) for run in runs if run.shape == base.shape]
         return np.nan_to_num(np.max([np.zeros(base.shape), *moves], 0), nan=np.inf, posinf=np.inf)
 

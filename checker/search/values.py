@@ -98,8 +98,12 @@ def drawn_weights(weights: Iterable[Argument], given: Collection[str], seed: int
     """Draw the weights that are not `given`. Buffers are positive, since they may be variances."""
     rng = np.random.default_rng(seed)
     ranges = {"parameter": (-1, 1), "buffer": (0.1, 0.9)}
-    missing = (weight for weight in weights if weight.name not in given)
-    return {w.name: np.asarray(rng.uniform(*ranges[w.role], static(*w.shape)), w.dtype) for w in missing}
+    drawn: dict[str, Array] = {}
+    for weight in weights:
+        if weight.name not in given:
+            low, high = ranges[weight.role]
+            drawn[weight.name] = np.asarray(rng.uniform(low, high, static(*weight.shape)), weight.dtype)
+    return drawn
 
 
 def index_limits(inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[list[Dim]]:
