@@ -347,7 +347,7 @@ def test_the_gradient_of_a_norm_has_all_of_the_range_of_float64(route):
 
 
 @every_route
-def test_so_has_that_of_a_euclidean_norm_after_decomposition(route):
+def test_the_gradient_of_a_euclidean_norm_has_that_range_after_decomposition_too(route):
     check(route, norm(2), [3e150, 4e150], 5e150, [6e249, 8e249], 1e250, "float64")
 
 
