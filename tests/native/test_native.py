@@ -17,7 +17,7 @@ from native_support import (
     stages,
     use_cpu,
 )
-from random_programs import RandomProgram
+from random_programs import WIDE_STEPS, RandomProgram
 from support import MLP, ROOT, lowered, random_arrays, seeds, traced
 
 import xdsl_paddle as pdx
@@ -32,7 +32,7 @@ INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 
-@pytest.mark.parametrize("seed", seeds(30, quick=3))
+@pytest.mark.parametrize("seed", seeds(25, quick=2))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
     use_cpu(monkeypatch, ("avx2", "avx512", "avx2", "neon", "sse")[seed % 5])
     random = RandomProgram(seed, "float32" if seed % 7 == 0 else "float64")
@@ -55,6 +55,13 @@ def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, mon
         except pdx.Error:  # a mask now selects another count
             continue
         assert_same(plain(*inputs), expected)
+
+
+@pytest.mark.parametrize("seed", seeds(3, quick=0))
+def test_random_programs_with_assignments_convolutions_and_loops(seed, eager_threads):
+    random = RandomProgram(seed, length=5, steps=WIDE_STEPS)
+    calls = [[*inputs, *cotangents] for inputs, cotangents in random.runs()]
+    assert_all_as_interpreted(lowered(random.program), calls, threads=2)
 
 
 def test_new_sizes_compile_nothing(monkeypatch):

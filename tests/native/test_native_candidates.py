@@ -12,7 +12,7 @@ from xdsl_paddle.native.kernels.choice import CANDIDATES
 
 
 def test_the_cheapest_kernel_that_applies_is_chosen_for_each_size(monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adding-a-native-kernel.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/adding-a-native-kernel.md").read_text(), re.DOTALL)
     exec(example, names := {})
     monkeypatch.setitem(CANDIDATES, Product, [*CANDIDATES[Product], names["SmallProduct"]()])
 
