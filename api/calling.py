@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import cast
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -79,8 +80,10 @@ def call_in_trace(
         arrays = weights.current()
         trace.schedule = trace.schedule or weights.schedule
         inputs += [trace.weight(weight, arrays.get(weight.name)) for weight in signature.weights]
+    if seed is not None:
+        seed = cast(Seed, SEED.coerce(seed, None))
     with expanding_inside_ops():
-        results = call_function(func, inputs, None if seed is None else SEED.coerce(seed, None))
+        results = call_function(func, inputs, seed)
     for position, name in signature.updates.items():
         assert trace is not None
         trace.update(name, results[position])

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from ..dialects import pd
 from ..dialects.core.dtypes import FLOATS
 from ..dialects.core.params import lift
+from ..dialects.core.schema import as_list
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.trees import leaves, like, outline
 from ..dialects.core.user_code import entry_point, wrap_user_code
@@ -48,10 +49,7 @@ class _Flat:
 
     def results(self, tensors: Sequence[Tensor]) -> list[object]:
         """As the function returned them, and in a list even if there is one."""
-        rebuilt = like(self.returned, tensors)
-        if isinstance(rebuilt, list | tuple):
-            return list(rebuilt)
-        return [rebuilt]
+        return as_list(like(self.returned, tensors))
 
     def by_argument(self, tensors: Sequence[Tensor]) -> list[object]:
         """One tensor for each of `places`, in the form of the chosen arguments."""
@@ -87,8 +85,12 @@ def value_and_grad(
         flat = _Flat(function, arguments, wrt)
         outputs, gradients = derivatives.vjp(flat, flat.inputs, flat.places)
         chosen = loss_position(dict(enumerate(outputs)), loss)
-        grads = gradients([pd.full(x.shape, 1, x.dtype) if i == chosen else None for i, x in enumerate(outputs)])
-        return _bare([*flat.results(outputs), *flat.by_argument(grads)] if with_value else flat.by_argument(grads))
+        cotangents: list[Tensor | None] = [None] * len(outputs)
+        cotangents[chosen] = pd.full(outputs[chosen].shape, 1, outputs[chosen].dtype)
+        grads = gradients(cotangents)
+        if with_value:
+            return _bare([*flat.results(outputs), *flat.by_argument(grads)])
+        return _bare(flat.by_argument(grads))
 
     return transformed
 
@@ -128,7 +130,9 @@ def jvp(function: TensorFunction, wrt: object) -> TensorFunction:
             lift(t, flat.inputs[place]) for t, place in zip(leaves(arguments[count:]), flat.places, strict=True)
         ]
         outputs, pushed = derivatives.jvp(flat, flat.inputs, flat.places, tangents)
-        return _bare([*flat.results(outputs), *(flat.results(pushed) if len(pushed) == len(outputs) else pushed)])
+        if len(pushed) == len(outputs):
+            return _bare([*flat.results(outputs), *flat.results(pushed)])
+        return _bare([*flat.results(outputs), *pushed])
 
     return transformed
 

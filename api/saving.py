@@ -30,8 +30,10 @@ def save(program: Program, path: PathLike, *, target: TargetLike | None = None) 
     if target is not None:
         program = decompose(program, target=target)
     module = legal_module(program, format)
-    has_values = program.signature.weights and (program.parameters or format.needs_weights)
-    format.write(module, program.checked_weights() if has_values else {}, file)
+    arrays = {}
+    if program.signature.weights and (program.parameters or format.needs_weights):
+        arrays = program.checked_weights()
+    format.write(module, arrays, file)
 
 
 def legal_module(program: Program, format: Format) -> ModuleOp:

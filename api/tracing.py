@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from ..dialects.core.params import lift
+from ..dialects.core.schema import as_list
 from ..dialects.core.user_code import entry_point, wrap_user_code
 from ..dialects.errors import Error, need
 from ..dialects.ir.functions import Tracer
@@ -39,11 +40,7 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
     tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
     gathered = Trace(tracer)
     with gathered.active():
-        results = wrap_user_code(function)(*tracer.inputs)
-        if isinstance(results, tuple | list):
-            results = list(results)
-        else:
-            results = [results]
+        results = as_list(wrap_user_code(function)(*tracer.inputs))
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))
         tracer.finish([*map(lift, results), *gathered.updates.values()])

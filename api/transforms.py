@@ -8,6 +8,7 @@ from typing import cast, overload
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from ..dialects.core.schema import as_list
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.functions import keep_results
@@ -58,7 +59,7 @@ def name_list(names: object, what: str) -> list[str]:
 
 
 def rule_list(rules: object) -> list[Rule]:
-    listed = list(rules) if isinstance(rules, list | tuple) else [rules]
+    listed = as_list(rules)
     need(all(isinstance(rule, Rule) for rule in listed), "rules must hold functions that are decorated with pdx.rule")
     return cast(list[Rule], listed)
 

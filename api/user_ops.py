@@ -32,7 +32,8 @@ class UserOp(Op[R]):
         self.params.append(Param.declared(BODY_SEED, Seed, 0))
         self.names[BODY_SEED] = self.params[-1]
         # Given the operands, the interpreter needs no adjoint. Decomposition drops whatever a rule does not use.
-        self.saves = [*self.saves] if self.returns_list else [*self.saves, *results]
+        if not self.returns_list:
+            self.saves = [*self.saves, *results]
 
     @entry_point
     def __call__(self, *args: object, **kwargs: object) -> R:

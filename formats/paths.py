@@ -46,7 +46,8 @@ def program_file(given: PathLike) -> Path:
             return program_file(found[0])
     need(not os.path.isfile(path / "__model__"), f"{path}: it {_LEGACY}")
     need(not os.path.isfile(path), f"{path}: it holds only weights, and there is no {Path(prefix).name}.json beside it")
-    raise Error(f"{path}: {'it holds no .json or .mlir program' if os.path.exists(path) else 'there is no such file'}")
+    need(os.path.exists(path), f"{path}: there is no such file")
+    raise Error(f"{path}: it holds no .json or .mlir program")
 
 
 def _may_be_program(file: Path) -> bool:
@@ -92,7 +93,9 @@ def weights_to_write(file: Path) -> Path:
 
 def rival_weights(file: Path, weights: Path) -> Path | None:
     """If `file` is a link, and the program that it leads to has weights that are not these, then those."""
-    others = weights_beside(real(file)) if os.path.islink(file) else None
+    if not os.path.islink(file):
+        return None
+    others = weights_beside(real(file))
     if others and os.path.exists(weights) and not os.path.samefile(others, weights):
         return others
     return None

@@ -3,24 +3,18 @@
 import inspect
 import re
 import runpy
-import shutil
 
 import pytest
+from docs_support import pages_with, run_page
 from support import ROOT
 
 import xdsl_paddle as pdx
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text()]
 
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with("python"), ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    scope = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, page.name, "exec"), scope)
-    assert "pdx" in scope
+    assert "pdx" in run_page(page, "python")
 
 
 def test_the_main_job(capsys):

@@ -25,7 +25,9 @@ from ..program import Program
 from ..specializing import specialize
 from ..user_ops import UserOp
 
-DIFFERENCE, BAD_INPUT = 1, 2  # exit statuses
+# Exit statuses
+DIFFERENCE = 1
+BAD_INPUT = 2
 MAX_LINE_LENGTH = 2000
 OPS_MODULE = "users_ops"
 Command: TypeAlias = Callable[..., None]

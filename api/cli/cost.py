@@ -17,4 +17,7 @@ def cost(model: str, as_json: bool, **options: Unpack[ModelOptions]) -> None:
     program = load_model(model, **options)
     with error_prefix(model):
         report = program.cost()
-    click.echo(json.dumps(report.to_json()) if as_json else as_plain_text(str(report).split("\n")))
+    if as_json:
+        click.echo(json.dumps(report.to_json()))
+    else:
+        click.echo(as_plain_text(str(report).split("\n")))

@@ -37,8 +37,13 @@ def ops(
     chosen = as_target(target)
     program = load_model(model, **options)
     with error_prefix(model):
-        found = needs((program if forward else with_gradients(program, wrt or None)).module, chosen)
-    click.echo(json.dumps(asdict(found), indent=1) if as_json else as_plain_text(_lines(found)).replace("pd.", ""))
+        if not forward:
+            program = with_gradients(program, wrt or None)
+        found = needs(program.module, chosen)
+    if as_json:
+        click.echo(json.dumps(asdict(found), indent=1))
+    else:
+        click.echo(as_plain_text(_lines(found)).replace("pd.", ""))
     sys.exit(DIFFERENCE if found.missing else 0)
 
 

@@ -122,17 +122,23 @@ class GradOp(Schema):
         stand_in = stand_in or (lambda shape, dtype: Tensor(shape, dtype, g.facts))
         primals: Arguments = {}
         for name, param in self.forward.names.items():
-            value = call.args.get(name, None if param.optional else g.shape)
+            value = call.args.get(name)
+            if name not in call.args and not param.optional:
+                value = g.shape
             if param.is_tensor and type(value) is tuple:
-                dtype = call.args["x_dtype"] if name == self.operands[0] else None
-                value = stand_in(value, g.dtype if dtype is None else dtype)
+                dtype = g.dtype
+                if name == self.operands[0] and call.args["x_dtype"] is not None:
+                    dtype = call.args["x_dtype"]
+                value = stand_in(value, dtype)
             primals[name] = value
         return primals
 
     def wanted(self, call: Call, primals: Arguments) -> list[str]:
         floating = self.floating(primals)
         wrt = call.args["wrt"]
-        wanted = floating if wrt is None else list(wrt)
+        wanted = floating
+        if wrt is not None:
+            wanted = list(wrt)
         if not wanted or wanted != [name for name in floating if name in wanted]:
             raise Error(f"wrt must name floating-point operands in their order, out of {floating}")
         return wanted

@@ -74,7 +74,7 @@ class Handler:
         """`replay` has come to `operation`, and is about to call it."""
 
     def run(self, call: "Call", how: "Callable[[Call], list[Tensor]] | None" = None) -> list[Tensor]:
-        """Emit a call, and make it answer for the errors and requirements that arise inside."""
+        """Run `call`. Errors raised inside, and size requirements recorded inside, name this op."""
         outer = self.facts.reason
         self.facts.reason = outer or call.op.name
         try:
@@ -93,15 +93,18 @@ class Handler:
             self.facts.reason = outer
 
     def emit(self, call: "Call") -> list[Tensor]:
+        """Expand a composite into the ops of its body, or pass a primitive in core form to `primitive`."""
         results = call.op.expand(call)
         if is_core_form(results):
             return self.primitive(call, results)
         return cast(list[Tensor], results)
 
     def primitive(self, call: "Call", types: list[ResultType]) -> list[Tensor]:
+        """Give a primitive its results, which have these types."""
         return [self.tensor(typed) for typed in types]
 
     def tensor(self, typed: ResultType, value: object = None) -> Tensor:
+        """Make a tensor of this handler. A dim whose expression has grown too long becomes a new symbol."""
         shape, dtype, elements = typed
         if len(shape) > MAX_AXES:
             raise Error(f"a tensor has at most {MAX_AXES} axes, and this one would have {len(shape)}")

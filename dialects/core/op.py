@@ -8,7 +8,7 @@ from typing import Generic, TypeVar, cast, get_origin, overload
 from ..errors import Error, OpError, need
 from . import registry
 from .complex import involves_complex
-from .dtypes import FLOAT32, HALVES
+from .dtypes import FLOAT32, HALVES, DType
 from .grad_op import GradOp, Saved
 from .handler import Expansion, ResultType, current
 from .params import AXIS, Param
@@ -58,7 +58,9 @@ class Op(Schema, Generic[R]):
     def _packed(self, results: list[Tensor]) -> R:
         if self.returns_list:
             return cast(R, results)
-        return cast(R, results[0] if len(results) == 1 else tuple(results))
+        if len(results) == 1:
+            return cast(R, results[0])
+        return cast(R, tuple(results))
 
     @cached_property
     def grad(self) -> GradOp:
@@ -71,18 +73,30 @@ class Op(Schema, Generic[R]):
         return self.grad.reverse(step, cotangents, active)
 
     def expand(self, call: Call) -> Expansion:
-        """Runs the function, which never meets an axis of a 0-d tensor, and meets halves only if it asks to."""
+        """Run the op's function. It never meets an axis of a 0-d tensor, and meets halves only if it asks to."""
         lead = self.leading_tensor(call.args)
         if lead is None:
             return self._apply(call)
         if self._along_one_axis and not lead.ndim:
-            vectors = current().run(call.mapped(lambda tensor: tensor if tensor.ndim else tensor.reshape([1])))
-            return [vector.reshape([]) if vector.size == 1 else vector for vector in vectors]
+            return self._as_vectors(call)
         if lead.dtype in HALVES and not self.has(KeepsHalves) and not self.primitive:
-            results = cast(list[Tensor], self._apply(call.mapped(widen)))
-            count = 1 if self.has(ReturnsStatistics) else len(results)
-            return [r.astype(lead.dtype) if i < count and r.dtype == FLOAT32 else r for i, r in enumerate(results)]
+            return self._in_float32(call, lead.dtype)
         return self._apply(call)
+
+    def _as_vectors(self, call: Call) -> list[Tensor]:
+        def as_vector(x: Tensor) -> Tensor:
+            return x if x.ndim else x.reshape([1])
+
+        results = current().run(call.mapped(as_vector))
+        return [x.reshape([]) if x.size == 1 else x for x in results]
+
+    def _in_float32(self, call: Call, half: DType) -> list[Tensor]:
+        results = cast(list[Tensor], self._apply(call.mapped(widen)))
+        for place, result in enumerate(results):
+            is_statistic = place > 0 and self.has(ReturnsStatistics)
+            if result.dtype == FLOAT32 and not is_statistic:
+                results[place] = result.astype(half)
+        return results
 
     def _apply(self, call: Call) -> Expansion:
         returned = self.function(**call.args)

@@ -78,12 +78,14 @@ def _lift_constant(value: object, like: Tensor | None) -> Tensor:
         dtype = like.dtype
     elif array.dtype in FLOATS:
         dtype = FLOAT32
+    elif array.dtype == BOOL:
+        dtype = BOOL
     else:
-        dtype = BOOL if array.dtype == BOOL else INT64
+        dtype = INT64
     numbers = array.ravel().tolist()
     if dtype not in FLOATS:
         for number in numbers:
-            fits = number in (0, 1) if dtype == BOOL else number % 1 == 0
+            fits = number % 1 == 0 and (dtype != BOOL or number in (0, 1))
             if not fits:
                 raise Error(f"{number} is not a value of {dtype}; cast the tensor first")
     if array.ndim:
@@ -180,16 +182,22 @@ def wrap_axis(axis: int, rank: int) -> int:
     return axis % max(rank, 1)
 
 
+def _rank(like: Tensor | None) -> int:
+    return 0 if like is None else like.ndim
+
+
 def _axis(value: object, like: Tensor | None) -> int:
-    return wrap_axis(_int(value), like.ndim if like is not None else 0)
+    return wrap_axis(_int(value), _rank(like))
 
 
 def _axes(value: object, like: Tensor | None) -> tuple[int, ...]:
-    rank = like.ndim if like is not None else 0
+    rank = _rank(like)
     axes = sorted(wrap_axis(_int(axis), rank) for axis in _sizes(() if value is None else value))
     if len(set(axes)) != len(axes):
         raise Error(f"{value} names an axis twice")
-    return tuple(axes if axes and rank else range(rank))
+    if axes and rank:
+        return tuple(axes)
+    return tuple(range(rank))
 
 
 def _one_of(*choices: object) -> Callable[[object, object], object]:
@@ -291,4 +299,6 @@ class Param:
             need(annotation in _PLAIN_KINDS, f"the parameter {name} needs an annotation such as Tensor, int or float")
             kind = _PLAIN_KINDS[annotation]
         # The IR leaves out an operand that is None.
-        return Param(name, kind, None if optional and default is REQUIRED else default, optional)
+        if optional and default is REQUIRED:
+            default = None
+        return Param(name, kind, default, optional)

@@ -58,7 +58,21 @@ def map_tensors(change: Callable[[Tensor], object], value: object) -> Any:
 
 
 def flatten(values: Iterable[object]) -> list[Any]:
-    return [item for value in values for item in (value if type(value) is list else [value])]
+    """Splice in the values that are lists: `[a, [b, c]]` gives `[a, b, c]`."""
+    flat: list[Any] = []
+    for value in values:
+        if type(value) is list:
+            flat += value
+        else:
+            flat.append(value)
+    return flat
+
+
+def as_list(value: object) -> list[Any]:
+    """Return one value, or a list or tuple of them, as a list."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
 
 
 def widen(tensor: Tensor) -> Tensor:
@@ -80,7 +94,8 @@ class Schema(ABC):
         self.names = {param.name: param for param in params}
         self.traits = tuple(traits)
         self._implied = {base for trait in self.traits for base in trait.__mro__}
-        self.primitive, self.differentiable = self.has(Primitive), not self.has(NoGradient)
+        self.primitive = self.has(Primitive)
+        self.differentiable = not self.has(NoGradient)
 
     def __repr__(self) -> str:
         return self.name
@@ -134,12 +149,13 @@ class Schema(ABC):
         return [param.name for param in self.params if param.is_tensor and param.kind.differentiable]
 
     def leading_tensor(self, given: Arguments) -> Tensor | None:
-        """The operand that axes refer to, and whose dtype plain numbers take."""
+        """Return the operand that axes refer to, and whose dtype plain numbers take."""
         for name in self._value_operands:
             value = given.get(name)
             if type(value) is Tensor:
                 return value
-            for item in value if isinstance(value, list | tuple) else ():
-                if type(item) is Tensor:
-                    return item
+            if isinstance(value, list | tuple):
+                for item in value:
+                    if type(item) is Tensor:
+                        return item
         return None

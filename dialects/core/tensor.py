@@ -122,8 +122,7 @@ class Tensor:
         raise Error(f"NumPy cannot compute with a traced tensor ({self}); use the op in pdx.ops")
 
     def __len__(self) -> int:
-        rows = self.shape[0] if self.ndim else None
-        if not isinstance(rows, int):
+        if not self.ndim or not isinstance(rows := self.shape[0], int):
             raise Error(f"cannot count or iterate over {self}: its first dim must be static; use x.shape[0]")
         return rows
 
@@ -215,9 +214,11 @@ def _sliced(x: Tensor, axis: int, cut: slice) -> Tensor:
     if cut.start is None and cut.stop is None and cut.step is None:
         return x
     step = 1 if cut.step is None else cut.step
-    first, last = (0, END) if step > 0 else (-1, -END)
-    start = first if cut.start is None else cut.start
-    end = last if cut.stop is None else cut.stop
+    start, end = (0, END) if step > 0 else (-1, -END)
+    if cut.start is not None:
+        start = cut.start
+    if cut.stop is not None:
+        end = cut.stop
     return ops.strided_slice(x, axis, start, end, step)
 
 

@@ -47,4 +47,6 @@ def outline(tree: object) -> str:
         return "[" + ", ".join(map(outline, tree)) + "]"
     if isinstance(tree, Complex):
         return "complex tensor"
-    return "None" if tree is None else "tensor"
+    if tree is None:
+        return "None"
+    return "tensor"

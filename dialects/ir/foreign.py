@@ -11,6 +11,7 @@ from ..core.params import TENSORS, Param
 from ..core.schema import Call, Schema, Step
 from ..core.tensor import Tensor
 from ..errors import Error
+from ..shapes.dims import Shape
 from ..shapes.facts import Facts
 from .locations import line_prefix
 
@@ -54,4 +55,9 @@ def unknown_type(type: Attribute, facts: Facts) -> ResultType:
         sizes, dtype = read_type(type)
     except Error:
         return ResultType((), OPAQUE)
-    return ResultType(tuple(facts.fresh() if size is None else size for size in sizes), dtype)
+    return ResultType(fresh_dims(sizes, facts), dtype)
+
+
+def fresh_dims(sizes: Iterable[int | None], facts: Facts) -> Shape:
+    """Return declared sizes, with a new symbol for each that is unknown."""
+    return tuple(facts.fresh() if size is None else size for size in sizes)

@@ -23,6 +23,7 @@ from ..errors import Diagnostic, Error, NotStatic, OpError
 from ..shapes.dims import symbol
 from ..shapes.facts import Facts
 from .attributes import decode, encode
+from .foreign import fresh_dims
 from .locations import line_prefix, location_at
 from .replay import BlockBody, HasCall
 from .syntax import parse_operation, print_operation
@@ -76,8 +77,10 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         for name, value in given.items():
             if isinstance(value, list | tuple) and value and isinstance(value[0], SSAValue | Operation):
                 given[name] = [SSAValue.get(item) for item in value]
-            elif isinstance(value, list | Operation):
-                given[name] = tuple(value) if isinstance(value, list) else SSAValue.get(value)
+            elif isinstance(value, list):
+                given[name] = tuple(value)
+            elif isinstance(value, Operation):
+                given[name] = SSAValue.get(value)
         with Handler(Facts()) as handler:
             call = self.as_call(lambda value: unknown_tensor(value.type, handler.facts), given)
             types = [tensor_type(result.shape, result.dtype) for result in handler.run(call)]
@@ -178,8 +181,9 @@ class PdOperation(irdl.IRDLOperation, HasCall):
         """xDSL would attach the whole module. Our errors name the line, the op and its operands themselves."""
         if isinstance(underlying_error, VerifyException) and not isinstance(underlying_error, Diagnostic):
             text = str(underlying_error)
-            named = text if text.startswith(self.name) else f"{self.name}: {text}"
-            raise Diagnostic(line_prefix(self) + named) from None
+            if not text.startswith(self.name):
+                text = f"{self.name}: {text}"
+            raise Diagnostic(line_prefix(self) + text) from None
         raise underlying_error
 
     def print(self, printer: Printer) -> None:
@@ -203,7 +207,7 @@ def _as_argument(param: Param, operand: Tensor) -> object:
 
 def unknown_tensor(type: Attribute, facts: Facts) -> Tensor:
     sizes, dtype = read_type(type)
-    return Tensor(tuple(facts.fresh() if size is None else size for size in sizes), dtype, facts)
+    return Tensor(fresh_dims(sizes, facts), dtype, facts)
 
 
 def check_results(call: Call, results: Sequence[Tensor], types: Sequence[DeclaredType]) -> None:

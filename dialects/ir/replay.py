@@ -68,7 +68,10 @@ def replay(block: Block, inputs: Sequence[Tensor], values: dict[SSAValue, Tensor
     for operation in operations:
         try:
             handler.reach(operation)
-            call = (operation if isinstance(operation, HasCall) else Foreign(operation)).as_call(tensor_of)
+            if isinstance(operation, HasCall):
+                call = operation.as_call(tensor_of)
+            else:
+                call = Foreign(operation).as_call(tensor_of)
             results = handler.run(call)
             if len(results) != len(operation.results):
                 raise OpError(str(call), f"it has {len(results)} results, and {len(operation.results)} are declared")

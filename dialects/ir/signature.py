@@ -46,7 +46,9 @@ def read_dims(argument: str, dims: object) -> Shape:
     def read(axis: int, dim: object) -> Dim:
         if dim is None or (isinstance(dim, int | str) and dim in (-1, "?")):
             return unnamed_dim(argument, axis)
-        dim = parse_dim(dim) if isinstance(dim, str) else from_user(dim)
+        if isinstance(dim, str):
+            dim = parse_dim(dim)
+        dim = from_user(dim)
         if isinstance(dim, Expr):
             return dim
         if isinstance(dim, bool) or not isinstance(dim, SupportsIndex) or operator.index(dim) < 0:
@@ -242,7 +244,8 @@ class Signature:
         requirements: dict[Requirement, str] = {}
         entries = _entries(func.attributes, ["requires", "shapes", *TARGET_FIELDS])
         texts = entries.get("requires", ())
-        for text in texts if isinstance(texts, tuple) else [None]:
+        need(isinstance(texts, tuple), 'pd.requires must list entries such as "a == b"')
+        for text in texts:
             match = re.fullmatch(r"([^=<~]+) (==|<=|~) ([^:]+)(?:: (.*))?", str(text), re.DOTALL)
             if not match:
                 raise Error(f'pd.requires must list entries such as "a == b", not {text!r:.60}')

@@ -86,7 +86,10 @@ class SizeValues:
         parts: list[Shape] = []
         for constant, run in groupby(dims, lambda dim: isinstance(dim, int)):
             members = tuple(run)
-            parts += [members] if constant else [(dim,) for dim in members]
+            if constant:
+                parts.append(members)
+            else:
+                parts += [(dim,) for dim in members]
         return ops.concat([self.vector(part) for part in parts])
 
     def _single(self, dim: Expr) -> Tensor:

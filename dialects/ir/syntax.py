@@ -30,7 +30,9 @@ def print_operation(printer: Printer, operation: Operation, schema: Schema, give
     for param in schema.params:
         positional = positional and param.is_tensor and param.name in given
         if param.name in given and param.kind is not BODY:
-            printer.print_string(separator if positional else f"{separator}{param.name} = ")
+            printer.print_string(separator)
+            if not positional:
+                printer.print_string(f"{param.name} = ")
             _print_value(printer, given[param.name])
             separator = ", "
     printer.print_op_attributes(operation.attributes)
@@ -54,7 +56,9 @@ def _print_value(printer: Printer, value: object) -> None:
     else:
         # Python's shortest form is exact, and MLIR's lexer wants a point before an exponent.
         text = repr(value).lower()
-        printer.print_string(text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text)
+        if isinstance(value, float) and "." not in text:
+            text = text.replace("e", ".0e")
+        printer.print_string(text)
 
 
 def parse_operation(parser: Parser, schema: Schema) -> tuple[Arguments, dict[str, Attribute], list[Attribute]]:

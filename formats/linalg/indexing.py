@@ -90,7 +90,8 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
     """`indices` has the shape of `values`, or is a vector along `axis`. Repeated ones are combined in their order."""
     if 0 in values.shape:
         return x
-    count = indices.shape[own_axis := axis if indices.ndim > 1 else 0]
+    own_axis = axis if indices.ndim > 1 else 0
+    count = indices.shape[own_axis]
     along = x.shape[axis]
     targets = stored(compute(indices.shape, INT64, lambda index: _from_front(index, along), indices))
     values = stored(values)

@@ -25,10 +25,13 @@ class Conversion(Handler):
     def __init__(self, facts: Facts, block: Block, outer: "Conversion | None" = None):
         super().__init__(facts)
         self.block = block
-        self.has_float64 = outer.has_float64 if outer else True
-        # How to read each symbol at run time.
-        self.sources: ChainMap[Dim, Callable[[], SSAValue]] = outer.sources.new_child() if outer else ChainMap()
-        self._shared: ChainMap[Hashable, object] = outer._shared.new_child() if outer else ChainMap()
+        self.has_float64 = True
+        self.sources: ChainMap[Dim, Callable[[], SSAValue]] = ChainMap()  # how to read each symbol at run time
+        self._shared: ChainMap[Hashable, object] = ChainMap()
+        if outer:
+            self.has_float64 = outer.has_float64
+            self.sources = outer.sources.new_child()
+            self._shared = outer._shared.new_child()
 
     def precise(self, dtype: DType) -> DType:
         """The dtype for a long sum or product."""

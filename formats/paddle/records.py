@@ -76,3 +76,8 @@ def all_records(records: Iterable[Record]) -> Iterator[Record]:
         yield record
         for region in record.regions:
             yield from all_records(region.records)
+
+
+def paddle_shape(sizes: Iterable[object]) -> tuple[int, ...]:
+    """Paddle writes -1 for a size that is not a constant."""
+    return tuple(size if isinstance(size, int) else -1 for size in sizes)

@@ -1,11 +1,13 @@
 """The check of a call's sizes as a program, for systems that check none themselves."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
 from xdsl.dialects.func import FuncOp
 
 from ...dialects import pd
+from ...dialects.core.handler import current
 from ...dialects.core.tensor import Tensor
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.signature import Argument, Signature
@@ -20,23 +22,15 @@ def call_check(signature: Signature) -> FuncOp | None:
     """
     unknown = [_unknown(each, index) for index, each in enumerate(signature.inputs)]
     pairs = [
-        pair
+        (dim, size, declared.name)
         for declared, actual in zip(signature.inputs, unknown, strict=True)
-        for pair in zip(declared.elements or declared.shape, actual.elements or actual.shape, strict=True)
+        for dim, size in zip(declared.elements or declared.shape, actual.elements or actual.shape, strict=True)
     ]
-    sizes = {str(dim): size for dim, size in pairs[::-1] if is_symbol(dim)}
-    wanted = [Requirement(substitute(dim, sizes), "==", size) for dim, size in pairs]
-    wanted += [Requirement(substitute(a, sizes), how, substitute(b, sizes)) for a, how, b in signature.requirements]
-    if not (wanted := [each for each in wanted if not each.proven]):
+    wanted = [each for each in call_requirements(signature, pairs) if not each.proven]
+    if not wanted:
         return None
     with Tracer(Signature(unknown, lacks=signature.lacks)) as builder:
-        broken = []
-        for relation in get_args(Relation):
-            sides: list[tuple[Dim, Dim]] = [(left, right) for left, how, right in wanted if how == relation]
-            if sides:
-                a, b = (pd.concat([builder.emitter.sizes((dim,)) for dim in side]) for side in zip(*sides, strict=True))
-                broken.append(breaks(a, relation, b))
-        builder.finish([pd.concat(broken).sum() == 0])
+        builder.finish([count_broken(wanted) == 0])
     return builder.func
 
 
@@ -47,8 +41,31 @@ def _unknown(argument: Argument, index: int) -> Argument:
     return replace(argument, name=f"x{index}", elements=elements)
 
 
-def breaks(a: Tensor, relation: Relation, b: Tensor) -> Tensor:
-    """Where sizes are not in the relation."""
+def call_requirements(signature: Signature, places: Sequence[tuple[Dim, Dim, str]]) -> dict[Requirement, str]:
+    """Return what a call must satisfy, in terms of the caller's sizes, each with its reason.
+
+    `places` has the declared dim, the caller's size, and a description, for each size of the arguments.
+    """
+    bound = {str(dim): size for dim, size, _ in reversed(places) if is_symbol(dim)}
+    wanted = {Requirement(substitute(dim, bound), "==", size): place for dim, size, place in places}
+    for (left, relation, right), reason in signature.requirements.items():
+        wanted[Requirement(substitute(left, bound), relation, substitute(right, bound))] = reason
+    return wanted
+
+
+def count_broken(requirements: Sequence[Requirement]) -> Tensor:
+    """Return a 0-d tensor of how many requirements fail at run time."""
+    broken: list[Tensor] = []
+    for relation in get_args(Relation):
+        chosen = [each for each in requirements if each.relation == relation]
+        if chosen:
+            left = pd.concat([current().sizes((each.left,)) for each in chosen])
+            right = pd.concat([current().sizes((each.right,)) for each in chosen])
+            broken.append(_breaks(left, relation, right))
+    return pd.concat(broken).sum()
+
+
+def _breaks(a: Tensor, relation: Relation, b: Tensor) -> Tensor:
     if relation == "<=":
         return b < a
     if relation == "==":

@@ -13,10 +13,9 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.errors import error_prefix, need
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
-from ...dialects.pd.sources import size_tensor
-from ...dialects.shapes.dims import Dim, is_symbol, substitute
+from ...dialects.shapes.dims import Dim
 from ...dialects.shapes.facts import Requirement
-from .call_check import breaks
+from .call_check import call_requirements, count_broken
 from .seeds import Reseeding, WithCallSeed, draws_numbers
 
 
@@ -37,7 +36,7 @@ def call_function(func: FuncOp, inputs: Sequence[Tensor], seed: Seed | None = No
 
 
 def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The function's proofs rest on its dims and requirements, so those become the caller's.
+    """Require of the caller's tensors what the function requires of its arguments, since its proofs rest on that.
 
     What cannot be required of the caller's own arguments is checked by ops, on the way to the inputs.
     """
@@ -50,10 +49,7 @@ def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tenso
         else:
             held = ()
         pairs += ((dim, size, f"the argument {argument}") for dim, size in (*sizes, *held))
-    known = {str(dim): size for dim, size, _ in reversed(pairs) if is_symbol(dim)}
-    wanted = {Requirement(substitute(dim, known), "==", size): place for dim, size, place in pairs}
-    for (left, relation, right), reason in signature.requirements.items():
-        wanted[Requirement(substitute(left, known), relation, substitute(right, known))] = reason
+    wanted = call_requirements(signature, pairs)
     facts = current().facts
     unproven = list[Requirement]()
     for (left, relation, right), reason in wanted.items():
@@ -64,11 +60,6 @@ def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tenso
             unproven.append(resolved)
     if not unproven:
         return list(inputs)
-    broken = pd.any(pd.stack([_is_broken(requirement) for requirement in unproven]))
-    index = pd.where(broken, 1, 0).reshape([1])  # out of range, if the sizes do not fit
+    index = pd.where(count_broken(unproven) > 0, 1, 0).reshape([1])  # out of range, if the sizes do not fit
     count = len(signature.inputs)
     return [*(pd.index_select(x[None], index).reshape(x.shape) for x in inputs[:count]), *inputs[count:]]
-
-
-def _is_broken(requirement: Requirement) -> Tensor:
-    return breaks(size_tensor(requirement.left), requirement.relation, size_tensor(requirement.right))

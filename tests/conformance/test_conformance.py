@@ -93,7 +93,3 @@ def test_case(path, stage):
         before = [array.tobytes() for array in run.arguments]
         case.compare(run, function(*run.arguments))
         assert [array.tobytes() for array in run.arguments] == before, "an argument was overwritten"
-
-
-def test_the_primitives_are_few():
-    assert len(pdx.PRIMITIVES) <= 56

@@ -22,6 +22,8 @@ STEP = 1e-6
 EPSILON = {name: float(ml_dtypes.finfo(name).eps) for name in ("float64", "float32", "float16", "bfloat16")}
 WITHIN = {name: max(1e-10, 16 * epsilon) for name, epsilon in EPSILON.items()}
 
+FIRST_ROWS = {[case.op for case in CASES].index(op) for op in {case.op for case in CASES}}
+
 
 class Programs:
     """What the tests of one row share: the op, its gradient if it has one, and that decomposed."""
@@ -87,9 +89,13 @@ def stays_in_float64(case):
 
 
 def on_rows(applies=lambda case: True):
-    places = [place for place, case in enumerate(CASES) if applies(case)]
-    names = [NAMES[place] for place in places]
-    return pytest.mark.parametrize("row", places, ids=names, indirect=True, scope="module")
+    """The first row of each op is among the quick tests, and the others are slow."""
+    rows = [
+        pytest.param(place, id=NAMES[place], marks=[] if place in FIRST_ROWS else [pytest.mark.slow])
+        for place, case in enumerate(CASES)
+        if applies(case)
+    ]
+    return pytest.mark.parametrize("row", rows, indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module")

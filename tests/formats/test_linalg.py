@@ -157,7 +157,8 @@ def constants(x):
     tables = [ops.assign_value([len(row)], dtype, row) for row in CONSTANTS for dtype in TOLERANCES]
     flags = ops.assign_value([150], "bool", [True, False, False] * 50)
     fills = [ops.full(x.shape, value, dtype) for value, dtype in [(-0.0, "f4"), (-np.inf, "f2"), (200, "uint8")]]
-    return [*tables, flags, *fills, *(ops.uniform(x.shape, dtype=dtype, seed=7) for dtype in ("float32", "float64"))]
+    draws = [ops.uniform(x.shape, dtype=dtype, seed=7) for dtype in ("float32", "float64")]
+    return [*tables, flags, *fills, *draws, ops.uniform(x.shape, seed=7, call_seed=ops.seed_of_call() + 3)]
 
 
 MATRIX = [None, None]

@@ -8,7 +8,7 @@ from ....dialects import pd
 from ....dialects.core.grad_op import GradOp
 from ....dialects.core.op import Op
 from ....dialects.core.params import SHAPE_OF
-from ....dialects.core.schema import Arguments, Schema, flatten
+from ....dialects.core.schema import Arguments, Schema, as_list, flatten
 from ....dialects.core.tensor import Tensor
 from ....dialects.errors import NotStatic, OpError, need
 from ..op_forms import IGNORED, OPERANDS, RENAMED, REWRITTEN
@@ -117,7 +117,7 @@ def _results(op: Schema, record: Record, args: Arguments) -> list[Value]:
     assert isinstance(op, Op)
     results = op(**args)
     if op in REGROUPED:
-        return REGROUPED[op](flatten([list(results) if isinstance(results, tuple) else results]), args)
+        return REGROUPED[op](as_list(results), args)
     if isinstance(results, tuple):
         return list(results)
     return [results]

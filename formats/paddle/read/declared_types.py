@@ -11,7 +11,7 @@ from ....dialects.errors import Error, need
 from ....dialects.pd.constraints import require_at_most
 from ....dialects.shapes.dims import largest
 from ..op_forms import MISDECLARED
-from ..records import ELEMENT_NAMES, Record, Result
+from ..records import ELEMENT_NAMES, Record, Result, paddle_shape
 from .values import Value, Values
 
 
@@ -50,7 +50,7 @@ def placeholder(declared: Result) -> Tensor:
 
 
 def _same_sizes(tensor: Tensor, declared: Result) -> bool:
-    return declared.shape == tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
+    return declared.shape == paddle_shape(tensor.shape)
 
 
 def with_declared_sizes(value: Value, declared: Result) -> Value:

@@ -116,7 +116,9 @@ def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> l
             need(weights.setdefault(argument.name, argument) == argument, f"two parameters are named {argument.name!r}")
         else:
             inputs.append(argument)
-    return [*inputs, *(weights[name] for name in (sorted(weights) if sort_weights else weights))]
+    if sort_weights:
+        weights = dict(sorted(weights.items()))
+    return [*inputs, *weights.values()]
 
 
 def _noted(notes: Arguments, declared: list[Argument], records: list[Record]) -> Signature:

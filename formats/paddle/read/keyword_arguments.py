@@ -10,11 +10,11 @@ from dataclasses import replace
 from ....dialects.core.grad_op import GradOp
 from ....dialects.core.handler import Handler, ResultType
 from ....dialects.core.op import Op
-from ....dialects.core.schema import flatten
+from ....dialects.core.schema import as_list
 from ....dialects.core.tensor import Tensor
 from ....dialects.errors import Error, need
 from ....dialects.shapes.facts import Facts
-from ..records import ELEMENTS, Record, Result, all_records
+from ..records import ELEMENTS, Record, Result, all_records, paddle_shape
 from .argument_forms import adapt
 from .binding import attributes_of, named_operands, schemas, state_of
 
@@ -68,12 +68,12 @@ def _implied_types(op: GradOp, record: Record, types: dict[int, Result]) -> dict
         # With an axis or a size that is known only at run time, the forward op cannot be called.
         if isinstance(forward, Op) and _INTEGERS.isdisjoint(ids.keys() - known.keys()):
             returned = forward(**{name: value for name, value in args.items() if name in forward.names})
-            results = returned if isinstance(returned, tuple) else flatten([returned])
+            results = as_list(returned)
             found = dict(zip(forward.results, map(_declared, results), strict=False))
             known = found | {"g": found.get("out", found[forward.results[0]])} | known
     return {id: known[name] for name, id in ids.items() if id is not None and name in known}
 
 
 def _declared(tensor: Tensor) -> Result:
-    shape = tuple(size if isinstance(size, int) else -1 for size in tensor.shape)
+    shape = paddle_shape(tensor.shape)
     return Result(0, shape, ELEMENTS[tensor.dtype.name])

@@ -98,7 +98,9 @@ class _Reader:
             number, line = self.lines.popleft()
             with error_prefix(f"line {number}"):
                 record = self._record(line)
-            records.append(self._with_regions(record) if line.endswith("{") else record)
+            if line.endswith("{"):
+                record = self._with_regions(record)
+            records.append(record)
         return records
 
     def _with_regions(self, record: Record) -> Record:

@@ -319,7 +319,9 @@ def import_while(site: Site) -> list[Value]:
     if any(isinstance(value, NewArray | TensorArray) for value in loop.initial):
         loop.settle_arrays()
     count = loop.count()
-    return site.delivered(loop.places, loop.as_scan(count) if count else loop.as_while())
+    if count:
+        return site.delivered(loop.places, loop.as_scan(count))
+    return site.delivered(loop.places, loop.as_while())
 
 
 def import_pylayer(site: Site) -> list[Value]:

@@ -60,7 +60,9 @@ def call_supplied(function: SuppliedFunction, record: Record, values: Values) ->
         inspect.signature(function).bind(*operands, **attributes)
     except TypeError as error:
         raise Error(f"the function for it does not fit ({error}); it needs `{_heading(record)}`") from None
-    returned = (function if isinstance(function, Op) else wrap_user_code(function))(*operands, **attributes)
+    if not isinstance(function, Op):
+        function = wrap_user_code(function)
+    returned = function(*operands, **attributes)
     is_one_list = isinstance(returned, list) and len(record.results) == 1
     if isinstance(returned, tuple | list) and not is_one_list:
         results = list(returned)

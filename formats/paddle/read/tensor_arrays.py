@@ -193,16 +193,21 @@ def whole(array: object) -> TensorArray:
     if isinstance(array, Tail):
         raise NotOnlyAppended(array.variable)
     if not isinstance(array, TensorArray):
-        raise Error("it reads a list to which nothing has been written" if array else "it needs a tensor array")
+        need(array, "it needs a tensor array")
+        raise Error("it reads a list to which nothing has been written")
     return array
 
 
 def _read(array: AnyArray, index: Tensor) -> list[Tensor]:
-    return [(array if isinstance(array, Tail) else whole(array)).read(index)]
+    if isinstance(array, Tail):
+        return [array.read(index)]
+    return [whole(array).read(index)]
 
 
 def _to_tensor(array: AnyArray, axis: int, use_stack: bool) -> list[Tensor]:
-    return [whole(array).stacked(axis) if use_stack else whole(array).concatenated(axis)]
+    if use_stack:
+        return [whole(array).stacked(axis)]
+    return [whole(array).concatenated(axis)]
 
 
 def _slice(array: AnyArray, starts: Tensor, ends: Tensor) -> list[TensorArray]:

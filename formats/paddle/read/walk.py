@@ -197,7 +197,10 @@ def _overwritten(record: Record, op: Schema | None) -> dict[int, int]:
 def _written_within(outer: Record, values: Values) -> list[int]:
     ids: list[int] = []
     for record in all_records([outer]):
-        ids += [ASSERTIONS] if record.name == "pd_op.assert" else _overwritten(record, _schema_of(record)).values()
+        if record.name == "pd_op.assert":
+            ids.append(ASSERTIONS)
+        else:
+            ids += _overwritten(record, _schema_of(record)).values()
     return list(dict.fromkeys(values.variable(id) for id in ids if id in values.declared))
 
 

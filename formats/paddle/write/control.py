@@ -87,7 +87,8 @@ def _scan(
         rows = [_rows(writer, x, index, following, (type_of(x)[0][1:], x.dtype), drops_axis=True) for x in xs]
         results = writer.block(body.block, [*values, *rows, *captured])
         for array, y in zip(arrays, results[len(own) :], strict=True):
-            y = y if y.dtype == array.dtype else writer.cast(y, array.dtype)
+            if y.dtype != array.dtype:
+                y = writer.cast(y, array.dtype)
             writer.records.append(
                 Record("pd_op.array_write_", [array.id, y.id, index.id], [replace(array, id=next(writer.ids))])
             )
@@ -98,7 +99,9 @@ def _scan(
     for array, (sizes, dtype) in zip(arrays, stacked, strict=True):
         joined = [(sizes, array.dtype), ((None,), INT32)]
         stack, _lengths = writer.add("array_to_tensor", [array], joined, {"axis": 0, "use_stack": True})
-        last.append(stack if dtype == array.dtype else writer.cast(stack, dtype))
+        if dtype != array.dtype:
+            stack = writer.cast(stack, dtype)
+        last.append(stack)
     return last
 
 

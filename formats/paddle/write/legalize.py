@@ -93,7 +93,10 @@ class PaddleExporter(Exporter):
         def packing(body: BodyFunction, captured: Sequence[Tensor]) -> list[Tensor]:
             results: list[Tensor] = []
             for x, is_packed in zip(body(captured), are_packed, strict=True):
-                results += [_with_spare(x), pd.shape(x)] if is_packed else [x]
+                if is_packed:
+                    results += [_with_spare(x), pd.shape(x)]
+                else:
+                    results.append(x)
             return results
 
         def unpacked(flat: Tensor, sizes: Tensor, typed: ResultType) -> Tensor:

@@ -9,7 +9,7 @@ from ....dialects.core.dtypes import FLOATS, INT64, DeclaredType, DType
 from ....dialects.core.schema import Arguments
 from ....dialects.ir.signature import Argument
 from ..json_writer import ANYWHERE, ON_CPU, IntArray
-from ..records import ELEMENTS, Record, Region, Result
+from ..records import ELEMENTS, Record, Region, Result, paddle_shape
 
 
 def type_of(value: Result) -> DeclaredType:
@@ -26,7 +26,7 @@ class Recorder:
 
     def result(self, type: DeclaredType, stopped: bool = False, id: int | None = None) -> Result:
         sizes, dtype = type
-        shape = tuple(-1 if size is None else size for size in sizes)
+        shape = paddle_shape(sizes)
         has_gradient = not stopped and (dtype in FLOATS or dtype.kind == "c")
         return Result(id or next(self.ids), shape, ELEMENTS[dtype.name], stop_gradient=not has_gradient)
 
@@ -50,7 +50,8 @@ class Recorder:
     def region(self, types: Sequence[DeclaredType], fill: Callable[[list[Result]], Sequence[Result]]) -> Region:
         """`fill` adds the records, given the region's arguments, and returns what it yields."""
         outer = self.records, self.constants
-        self.records, self.constants = [], dict(self.constants)
+        self.records = []
+        self.constants = dict(self.constants)
         arguments = [self.result(type, id=next(self.argument_ids)) for type in types]
         # Paddle hands a yielded buffer on, so it must be one that nothing else uses.
         yielded = [self.copy(value) for value in fill(arguments)]
