@@ -74,14 +74,22 @@ class Target:
         return Target(ops, dtypes, self.rules if rules is None else rules)
 
     def keeping(self, names: Sequence[str], own_ops: Iterable[str] = ()) -> "Target":
-        """This target with some more ops, and their grad ops. `own_ops` are the names of a user's ops."""
+        """This target with some more ops, and their grad ops. `own_ops` are the names of a user's ops.
+
+        Every target has branches and loops, and none has their grad ops, so keeping one changes nothing.
+        """
         if not names:
             return self
-        known = {*pd.with_grad_ops(pd.OPS.values()), *own_ops}
+        control = {op.name for op in CONTROL_OPS}
+        known = {*pd.with_grad_ops([*pd.OPS.values(), *CONTROL_OPS]), *own_ops}
         kept: set[str] = set()
         for name in names:
             full_name = name if name in known else f"pd.{name.removeprefix('pd_op.')}"
             need(full_name in known, f"keep: there is no op {name!r}; {suggest(full_name, sorted(known))}")
+            if full_name in control:
+                continue
+            is_control_grad = full_name.removesuffix("_grad") in control
+            need(not is_control_grad, f"keep: {full_name} cannot be kept, since it always becomes branches or loops")
             kept.add(full_name)
             if f"{full_name}_grad" in known or not full_name.startswith("pd."):
                 kept.add(f"{full_name}_grad")

@@ -15,6 +15,7 @@ from ...dialects.core.control import bodies_of, own_arguments
 from ...dialects.core.grad_op import GradOp
 from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call
+from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, Generates, HasBodies, MovesData, Random
 from ...dialects.errors import Error, need, printable, suggest
@@ -135,6 +136,21 @@ class _Meter:
         return prod(self.shape(shape, owner))
 
 
+# The primitives whose traits do not tell their cost. Each gives a shape that has one element for each operation.
+_WORK = OpTable(OpFunction, extras=["out"])
+
+
+@_WORK.register(pd.matmul)
+def _matmul(x: Tensor, transpose_x: bool, out: ResultType) -> Shape:
+    inner = x.shape[-2 if transpose_x else -1]
+    return 2, inner, *out.shape
+
+
+@_WORK.register(pd.share_data)
+def _share_data() -> Shape:
+    return (0,)
+
+
 class _Counting(Handler):
     """Expands a call, and counts one operation for each element that a primitive computes or combines.
 
@@ -159,11 +175,10 @@ class _Counting(Handler):
 
     def _of_primitive(self, call: Call, out: ResultType) -> int:
         op = call.op
-        if op.has(MovesData) or op.has(Generates) or op is pd.share_data:
+        if op in _WORK:
+            return self.meter.count(_WORK[op](call.args, out=out), op.name)
+        if op.has(MovesData) or op.has(Generates):
             return 0
-        if op is pd.matmul:
-            inner = call.args["x"].shape[-2 if call.args["transpose_x"] else -1]
-            return 2 * self.meter.count((*out.shape, inner), op.name)
         if op.has(Elementwise) or op.has(Random):
             return self.meter.count(out.shape, op.name)
         *_, terms = call.tensors()  # what a reduction, a scan or a scatter takes in

@@ -60,6 +60,18 @@ def test_keep_leaves_an_op_and_its_grad_op_whole():
         pdx.decompose(program, keep=["softmx"])
 
 
+@pytest.mark.parametrize("name", ["pd.scan", "scan"])
+def test_a_loop_can_be_named_in_keep_but_its_grad_op_cannot(name):
+    def fourth_power(x):
+        carried, _ = ops.scan(lambda c, i: (c * c, i), x, ops.arange(0, 2))
+        return carried
+
+    gradient = pdx.grad(traced(fourth_power, []))
+    assert pdx.decompose(gradient, keep=name)(2.0) == 32
+    with pytest.raises(pdx.Error, match=r"pd\.scan_grad cannot be kept"):
+        pdx.decompose(gradient, keep=f"{name}_grad")
+
+
 @pytest.mark.parametrize(
     ("wrt", "message"),
     [("x9", "no input or parameter named 'x9'"), ("x1", r"x1: int64\[\?\] is not floating"), (["x0", "x0"], "twice")],
