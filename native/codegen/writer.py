@@ -144,7 +144,7 @@ class KernelWriter(KernelBuilder):
             if place.is_dense:
                 ahead = place.offset
                 if not is_store:
-                    ahead += self.entry(kernel.row_of(access) + STRIDES + outer[-1])
+                    ahead += self.entry(kernel.table_offset_of(access) + STRIDES + outer[-1])
                 for line in range(0, scope.lanes, self.cpu.per_line(place.dtype)):
                     self.operands[index].at(ahead + line).prefetch()
 
@@ -193,7 +193,7 @@ class KernelWriter(KernelBuilder):
                 elif known == 2:
                     stride = 2
                 else:
-                    stride = self.entry(kernel.row_of(access) + STRIDES + loop)
+                    stride = self.entry(kernel.table_offset_of(access) + STRIDES + loop)
                 offset = offset + index * stride
                 if loop == kernel.vector:
                     lane_stride = stride
@@ -227,13 +227,13 @@ class KernelWriter(KernelBuilder):
         self.fail_if(condition & scope.mask if scope.mask is not None and condition.lanes > 1 else condition)
 
     def gather(self, node: Gather, index: Value, scope: Scope) -> Value:
-        row = self.kernel.row_of(node)
+        start = self.kernel.table_offset_of(node)
         index = index.astype(INT64)
-        extent = self.entry(row + EXTENT)
+        extent = self.entry(start + EXTENT)
         index = select(index < 0, index + extent, index)
         self.fail_in_lanes((index < 0) | (index >= extent), scope)
         address = self.place(node, scope)
-        offset = address.offset + index * self.entry(row + STEP)
+        offset = address.offset + index * self.entry(start + STEP)
         return self.read(node, address._replace(offset=offset, lanes=max(address.lanes, index.lanes)), scope)
 
     def store(self, node: Store, value: Value, scope: Scope) -> None:
@@ -242,7 +242,7 @@ class KernelWriter(KernelBuilder):
             return address.store(to_memory(value, node.dtype), scope.mask)
         if not node.may_be_plain:
             return self.accumulate(node, value, address, scope)
-        with self.either(self.entry(self.kernel.row_of(node) + IS_PLAIN) != 0) as (plain, summed):
+        with self.either(self.entry(self.kernel.table_offset_of(node) + IS_PLAIN) != 0) as (plain, summed):
             with plain:
                 if self.may_broadcast(node):
                     dense = address._replace(stride=1)

@@ -7,5 +7,6 @@
     recompute.py                         choose which values pass between groups through memory
     loops.py                             turn each group into loops
 
-`dependencies.py` has what several of them ask about a list of nodes.
+`dependencies.py` has what several of them ask about a list of nodes. Nodes and views are defined in `native/graph/`,
+and docs/adding-a-native-kernel.md lists the words that are used here, such as stage, space, row and sweep.
 """

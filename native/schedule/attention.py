@@ -46,13 +46,16 @@ def softmax_inputs(nodes: Sequence[Node]) -> Iterator[Node]:
 
 
 class Attention:
-    """The nodes around one softmax that can work on a few rows at a time. Making one may raise `NotAttention`."""
+    """The nodes around one softmax that can work on a few rows at a time. Making one may raise `NotAttention`.
+
+    The members make the scores or work on them, and the exits are the products that use them up.
+    """
 
     def __init__(self, softmax_input: Node, uses: Uses, results: Sequence[View]):
         self.shape: Shape = softmax_input.shape  # of the scores
         self.members: dict[Node, None] = {}  # an ordered set
         self.scores: dict[Buffer, Scores] = {}
-        self.exits: dict[Node, Product] = {}  # each with its equal whose left operand is the scores
+        self.exits: dict[Node, Product] = {}  # each maps to the same product, turned so that the scores are its `x`
         self._uses = uses
         self._results = {view.buffer for view in results}
         self._searched: set[Node] = set()

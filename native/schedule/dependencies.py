@@ -33,7 +33,7 @@ class Uses:
 
 
 def live(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
-    """The nodes that the results need. What Python does is always kept, since later sizes may come from it."""
+    """The nodes that the results need. A host stage is always kept, since later sizes may come from it."""
     needed: set[Node | Buffer] = {view.buffer for view in results}
     for node in reversed(nodes):
         if node in needed or isinstance(node, HostStage) or any(view.buffer in needed for view in node.writes):

@@ -70,9 +70,10 @@ class _Fusion:
     def _must_finish_before(self, node: Node) -> list[Group]:
         """The groups that write the memory that a node uses, or that find the sizes that it may use."""
         writers = [writer for view in node.reads for writer in self.writers[view.buffer]]
-        if not isinstance(node, Store):  # stores to one buffer never overlap, but a product may overwrite one
+        # Stores to one buffer never overlap, so they go in any order. Another writer, such as a product, may overwrite.
+        if not isinstance(node, Store):
             writers += (writer for view in node.writes for writer in self.writers[view.buffer])
-        # Step 3 can make a node load from a store that is later in the program.
+        # A store counts wherever it stands, since step 3 can make a node load from one that is later in the program.
         needed = [
             writer for writer in writers if isinstance(writer, Store) or self.position[writer] < self.position[node]
         ]
@@ -115,7 +116,7 @@ class _Fusion:
     # 2. Sink
 
     def sink(self, group: Group) -> None:
-        """Merge a group with the first that uses its values, unless another needs it as early."""
+        """Merge a group into its user of the lowest level, unless another group on or below that level needs it."""
         group = self.group_of[group.nodes[0]]  # it may have been merged since the list was made
         users = dict.fromkeys(self.group_of[user] for node in group.nodes for user in self.users[node])
         users.pop(group, None)
@@ -192,7 +193,8 @@ class _Fusion:
                 operands[index] = computed_again(operand, replacements, copies)
         node.operands = operands
         for index, copy in enumerate(copies):
-            self._insert(copy, group, self.position[node] - 1 / (2 + index))  # in their order, just before the node
+            # 1/2, 1/3, 1/4 and so on before the node, so that the copies keep their order.
+            self._insert(copy, group, self.position[node] - 1 / (2 + index))
 
     def _insert(self, node: Node, group: Group, position: float) -> None:
         group.nodes.append(node)
@@ -228,7 +230,7 @@ def _computed_operands(node: Node) -> list[Node]:
 
 
 def _last_host_stages(nodes: Sequence[Node]) -> dict[Node, HostStage]:
-    """For each node, the last thing that Python does before it, if there is one."""
+    """For each node, the last host stage before it, if there is one. The node may use the sizes that this finds."""
     found: dict[Node, HostStage] = {}
     last = None
     for node in nodes:

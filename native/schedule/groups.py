@@ -44,7 +44,11 @@ class Space(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """The nodes of one stage. It needs only groups of lower levels, so those of one level can merge with no cycle."""
+    """The nodes of one stage.
+
+    Its level is its depth among the groups: it needs only those of lower levels. So two groups of one level never need
+    each other, and merging them makes no cycle.
+    """
 
     nodes: list[Node]
     level: int

@@ -25,7 +25,10 @@ from .groups import Group, Space
 
 SHORT = 4  # an axis this short fills too few lanes, so another takes its place
 MAX_REPEATED_NODES = 6  # that a later sweep computes again, rather than have their result spilled
-# The kernel's table has the loops' sizes, and then a row for each access: these entries, and a stride for each loop.
+# A kernel reads its sizes at run time from a table of integers. That has the loops' sizes, and then for each access:
+#   EXTENT, STEP    of a gather, the size and the stride of the axis that it indexes
+#   IS_PLAIN        of a store that accumulates, whether at these sizes no two terms meet, so that it can just write
+#   STRIDES         a stride for each loop
 EXTENT, STEP, IS_PLAIN, STRIDES = range(4)
 
 Access = Load | Gather | Store
@@ -84,7 +87,7 @@ class FusedKernel(Node):
         """How many elements one step of a loop takes."""
         return self.lanes if loop == self.vector else 1
 
-    def row_of(self, access: Access) -> int:
+    def table_offset_of(self, access: Access) -> int:
         """Where the entries of an access start in the table."""
         return len(self.loops) + self.accesses.index(access) * (STRIDES + len(self.loops))
 
@@ -173,7 +176,10 @@ class FusedKernel(Node):
 
     @property
     def rows_can_be_shared(self) -> bool:
-        """Whether parts of a row can go to different threads, because its reductions are only ever accumulated."""
+        """Whether parts of a row can go to different threads.
+
+        They can if nothing needs the whole row: each reduction goes straight to a store that combines partial results.
+        """
         for node in self.nodes:
             reductions = [operand for operand in node.operands if isinstance(operand, Reduce)]
             if isinstance(node, Store) and reductions and node.op is reductions[0].op:
@@ -222,7 +228,10 @@ class FusedKernel(Node):
 
 
 def stride_range(stride: Dim) -> tuple[float, float]:
-    """The strides that the code for a vector loop can take. It is special for those that are always 0 or 1."""
+    """The lowest and highest stride that a vector loop's code must handle.
+
+    A stride that is always 0 or 1 gets code of its own. Every other is treated as unknown.
+    """
     low, high = bounds(stride)
     if 0 <= low <= high <= 1:
         return low, high

@@ -24,7 +24,7 @@ MAX_COSTLY_OPS = 2  # that are computed again for one kernel
 def values_to_pass(
     nodes: Sequence[Node], wanted: Collection[Node], stored: Collection[Node], user_space: Space | None
 ) -> set[Node]:
-    """Those of a kernel's `nodes`, or of their loads, from which the `wanted` ones follow most cheaply.
+    """The values that a later stage should load to get the `wanted` ones cheaply, among a kernel's `nodes` and loads.
 
     The `stored` ones are written anyway. `user_space` is that of the stage that wants them, if it is a fused kernel.
     """

@@ -61,7 +61,10 @@ def _with_loops(attention: Attention, nodes: Sequence[Node], uses: Uses) -> list
 
 
 def _generations(attention: Attention, nodes: Sequence[Node], uses: Uses) -> list[list[Node]]:
-    """The exits, in sets that can share a loop. An exit that needs another's result is in a later set than that."""
+    """The exits, in generations that can each share a loop. One that needs another's result is in a later generation.
+
+    In a gradient, `O = P V` is the first generation if `dO` is computed from `O`, and `dQ`, `dK` and `dV` the second.
+    """
     exits_before: dict[Node, int] = {}  # the most that lie on one path to the node
     generations: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -88,7 +91,7 @@ class _LoopBuilder:
         self.inputs: list[View] = []
         self.copies: dict[Node, Node] = {}  # in the body, of nodes outside it
         self.bands: dict[Buffer, View] = {}  # in the body, of the buffers of scores
-        self.moving: dict[View, Buffer] = {}  # for the places at which a batch's matrices start, the current matrix
+        self.moving: dict[View, Buffer] = {}  # maps where a batch's matrices start to the buffer of the current one
 
     def loop_for(self, exits: Sequence[Product]) -> Tiled:
         written = [self._add_exit(exit) for exit in exits]
