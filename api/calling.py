@@ -1,6 +1,6 @@
 """A program that is called in a trace. Its ops are replayed there, and its weights and updates become the trace's."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -66,28 +66,39 @@ class Trace:
 
 
 def call_in_trace(
-    func: FuncOp, signature: Signature, arguments: Sequence[object], weights: Weights, seed: Seed | None
+    func: FuncOp,
+    signature: Signature,
+    arguments: Sequence[object],
+    weights: Weights,
+    given: Mapping[str, object],
+    seed: Seed | None,
 ) -> list[Tensor]:
-    """The program's results, less the updates."""
+    """Return the program's results, less the updates that become the trace's. `given` stand in for weights."""
     if len(arguments) != len(signature.inputs):
         listing = ", ".join(map(str, signature.inputs))
         raise Error(f"the program takes {len(signature.inputs)} arguments ({listing}), and got {len(arguments)}")
     inputs = _as_tensors(signature.inputs, arguments)
     trace = _TRACE.get()
-    if signature.weights:
-        if trace is None or current().facts.is_inside_op:
+    if trace is not None and signature.inexact:
+        trace.tracer.signature.inexact = sorted({*trace.tracer.signature.inexact, *signature.inexact})
+    arrays = weights.current()
+    for weight in signature.weights:
+        if weight.name in given:
+            inputs += _as_tensors([weight], [given[weight.name]])
+        elif trace is None or current().facts.is_inside_op:
             raise Error("a program with weights can be called in a traced function, but not in an op or a rule")
-        arrays = weights.current()
-        trace.schedule = trace.schedule or weights.schedule
-        inputs += [trace.weight(weight, arrays.get(weight.name)) for weight in signature.weights]
+        else:
+            trace.schedule = trace.schedule or weights.schedule
+            inputs.append(trace.weight(weight, arrays.get(weight.name)))
     if seed is not None:
         seed = cast(Seed, SEED.coerce(seed, None))
     with expanding_inside_ops():
         results = call_function(func, inputs, seed)
-    for position, name in signature.updates.items():
+    taken = {position: name for position, name in signature.updates.items() if name not in given}
+    for position, name in taken.items():
         assert trace is not None
         trace.update(name, results[position])
-    return [result for position, result in enumerate(results) if position not in signature.updates]
+    return [result for position, result in enumerate(results) if position not in taken]
 
 
 def _as_tensors(declared: Sequence[Argument], values: Sequence[object]) -> list[Tensor]:

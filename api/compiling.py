@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import pd
 from ..dialects.core.dtypes import Array
 from ..dialects.core.params import Seed
 from ..dialects.core.user_code import entry_point
-from ..dialects.errors import need
-from ..dialects.ir.operation import PdOperation
+from ..dialects.errors import need, suggest
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
+from ..engines.registry import BACKENDS
 from ..interp.arguments import ArgumentChecker
 from ..lowering.transforms.seeds import draws_numbers
 from ..native.graph.steps import NeedsInterpreter
+from .on_engine import EngineProgram
 from .program import Program, chosen_seed
 from .transforms import in_primitives, no_garbage_collection
 
@@ -35,10 +35,7 @@ class CompiledProgram(Program):
         from ..native import cache, compiler, cpu  # LLVM is slow to import
 
         # The text of a user's op does not say what it does, so the cache is asked only about its primitives.
-        has_own_ops = any(
-            op.name.removesuffix("_grad") not in pd.OPS for op in program.module.walk() if isinstance(op, PdOperation)
-        )
-        self._source = in_primitives(program) if has_own_ops else program
+        self._source = in_primitives(program) if program.own_ops() else program
         self.weights = program.weights
         self._threads = threads
         self._draws = draws_numbers(self._source.module)
@@ -147,11 +144,19 @@ def _as_word(seed: int) -> Array:
 
 @no_garbage_collection()
 @entry_point
-def compile(program: Program, *, threads: int | None = None) -> CompiledProgram:
-    """The program as native code for this CPU, for every size. What is not yet primitive is decomposed first.
+def compile(
+    program: Program, *, threads: int | None = None, backend: str = "native", devices: object = None
+) -> CompiledProgram | EngineProgram:
+    """The program as native code for this CPU, or on another system's devices. It is decomposed first, as needed.
 
+    `backend` is "native", "jax", "onnxruntime" or "paddle", and `devices` names devices as that system does.
     `threads` is how many a large kernel uses: by default `OMP_NUM_THREADS`, or else one for each core.
     """
     need(isinstance(program, Program), f"compile takes a Program, not {type(program).__name__}")
     need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
+    names = ["native", *BACKENDS]
+    need(backend in names, f"there is no back end {backend!r:.40}; {suggest(backend, names)}")
+    if backend != "native":
+        return EngineProgram(program, backend, devices, threads)
+    need(devices is None, 'native code runs on this CPU; devices go with a back end such as "jax"')
     return CompiledProgram(program, threads)

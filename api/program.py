@@ -16,6 +16,7 @@ from ..dialects.core.dtypes import Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
 from ..dialects.core.params import Seed
+from ..dialects.core.schema import as_list
 from ..dialects.core.streams import fresh_seed
 from ..dialects.core.tensor import Tensor
 from ..dialects.core.user_code import entry_point
@@ -30,6 +31,7 @@ from ..interp.eager import Eager
 from ..interp.interpreter import Executable
 from ..lowering.reports.cost import Cost, cost
 from ..lowering.transforms.absent import drop_absent
+from ..lowering.transforms.minimize import NEXT_SEED
 from .calling import call_in_trace
 from .weights import Weights
 
@@ -80,7 +82,7 @@ class Program:
 
     @property
     def updates(self) -> dict[int, str]:
-        """Which results are the new values of running statistics: `{position: parameter name}`."""
+        """Which results are the new values of weights, such as running statistics: `{position: parameter name}`."""
         return dict(self.signature.updates)
 
     @entry_point
@@ -89,26 +91,67 @@ class Program:
         return cost(main_function(self.module), {} if sizes is None else sizes)
 
     @entry_point
-    def __call__(self, /, *args: object, seed: Seed | None = None, **named: object) -> Any:
+    def __call__(
+        self,
+        /,
+        *args: object,
+        seed: Seed | None = None,
+        parameters: Mapping[str, object] | None = None,
+        **named: object,
+    ) -> Any:
         """Run the program, on arguments by position or by name. A cotangent may be None.
 
-        The same `seed` gives the same random numbers; with none, each call draws new ones. On the tensors of a trace,
-        its ops, weights and updates become part of that trace.
+        The same `seed` gives the same random numbers; with none, each call draws new ones. `parameters` stand in for
+        some of the weights, for this call. On the tensors of a trace, its ops, its other weights and their updates
+        become part of that trace.
         """
         arguments = self.checker.in_order(args, named)
         program = self._without(arguments)
-        if any(type(value) in (Tensor, Expr) for value in (*arguments, seed)):
-            results = call_in_trace(main_function(program.module), self.signature, arguments, self.weights, seed)
-        else:
+        given = self._given_weights(parameters)
+        if any(type(value) in (Tensor, Expr) for value in (*arguments, seed, *given.values())):
+            func = main_function(program.module)
+            return unpacked(call_in_trace(func, self.signature, arguments, self.weights, given, seed))
+        try:
+            return unpacked(self._call_on_arrays(program, arguments, given, chosen_seed(seed)))
+        except MemoryError as error:
+            raise Error(f"out of memory: {error}".removesuffix(": ")) from None
+
+    def _call_on_arrays(
+        self, program: "Program", arguments: Sequence[object], given: Mapping[str, object], seed: int
+    ) -> Sequence[Array]:
+        """Check the arguments, and run `program`, which is this one or has its signature."""
+        if not self._weight_names <= given.keys() or not given:
             self.need_weights()
-            try:
-                arrays, sizes = self.checker(arguments, self.parameters)
-                results = program.run(arrays, sizes, chosen_seed(seed))
-            except MemoryError as error:
-                raise Error(f"out of memory: {error}".removesuffix(": ")) from None
-        if len(results) == 1:
-            return results[0]
-        return tuple(results)
+        arrays, sizes = self.checker(arguments, {**self.parameters, **given} if given else self.parameters)
+        return program.run(arrays, sizes, seed)
+
+    def _given_weights(self, parameters: Mapping[str, object] | None) -> dict[str, object]:
+        if parameters is None:
+            return {}
+        need(isinstance(parameters, Mapping), "parameters must map the names of weights to arrays or tensors")
+        given = {self.weights.aliases.get(name, name): value for name, value in parameters.items()}
+        for name in given.keys() - self._weight_names - self.weights.known:
+            advice = suggest(name, sorted(self._weight_names))
+            raise Error(f"parameters holds {printable(str(name))!r}, which names no weight; {advice}")
+        return given
+
+    @entry_point
+    def step(self, /, *args: object, seed: int | None = None, **named: object) -> Any:
+        """Run the program, store its updates in `parameters`, and return its other results.
+
+        Each step draws new random numbers. In a program from `minimize` they follow from the parameter "next_seed".
+        """
+        if seed is None and NEXT_SEED in self._weight_names and NEXT_SEED in self.parameters:
+            seed = chosen_seed(self.parameters[NEXT_SEED])
+        arguments = self.checker.in_order(args, named)
+        need(not any(type(value) is Tensor for value in arguments), "step takes arrays; in a trace, call the program")
+        return unpacked(self._step(arguments, seed))
+
+    def _step(self, arguments: Sequence[object], seed: int | None) -> Sequence[Array]:
+        results = as_list(self(*arguments, seed=seed))
+        updates = self.signature.updates
+        self.parameters.update({name: results[position] for position, name in updates.items()})
+        return [result for position, result in enumerate(results) if position not in updates]
 
     def _without(self, arguments: Sequence[object]) -> "Program":
         """Return the program that leaves out what only absent cotangents would reach."""
@@ -148,7 +191,7 @@ class Program:
             advice = suggest(stray[0], sorted(names))
             warn(
                 f"parameters holds {printable(stray[0])!r}, which names no weight and is not used; {advice}",
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def with_prefix(self, prefix: str) -> "Program":
@@ -195,10 +238,14 @@ class Program:
 
     def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
         """A program is pickled as its text, with the user's own ops that it holds."""
+        weights = replace(self.weights, arrays=self.parameters, schedule=None)  # a scheduler stays in its process
+        return _unpickled, (str(self), self.own_ops(), weights)
+
+    def own_ops(self) -> list[Op[object]]:
+        """Return the user's ops that the program holds, itself or as grad ops."""
         schemas = {op.SCHEMA for op in self.module.walk() if isinstance(op, PdOperation)}
         ops = {schema.forward if isinstance(schema, GradOp) else schema for schema in schemas}
-        weights = replace(self.weights, arrays=self.parameters, schedule=None)  # a scheduler stays in its process
-        return _unpickled, (str(self), [op for op in ops if op.name not in pd.OPS], weights)
+        return [op for op in ops if isinstance(op, Op) and op.name not in pd.OPS]
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows this. Without Graphviz, or for a large program, it shows `repr`."""
@@ -215,6 +262,13 @@ class Program:
         inputs = ", ".join(map(str, self.signature.inputs))
         outputs = len(func.function_type.outputs)
         return f"<Program ({inputs}) -> {outputs} results, {len(func.body.ops) - 1} ops>"
+
+
+def unpacked(results: Sequence[object]) -> object:
+    """A single result is returned as it is, and several in a tuple."""
+    if len(results) == 1:
+        return results[0]
+    return tuple(results)
 
 
 def chosen_seed(seed: object) -> int:

@@ -40,7 +40,7 @@ def no_garbage_collection() -> Generator[None]:
 
 @entry_point
 @no_garbage_collection()
-def _transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
+def transformed(program: Program, change: Callable[[FuncOp], object]) -> Program:
     need(isinstance(program, Program), f"a Program is needed, not {type(program).__name__}; see pdx.load and pdx.trace")
     module = program.module.clone(clone_name_hints=False)
     func = main_function(module)
@@ -70,7 +70,7 @@ def _function(function: TensorFunction, rules: Sequence[Rule] = ()) -> TensorFun
     return function
 
 
-def _names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None:
+def weight_names(program: Program, wrt: object, what: str = "wrt") -> list[str] | None:
     """With Paddle's names in place of those such as `fc.weight`."""
     if wrt is None:
         return None
@@ -100,7 +100,7 @@ def vjp(
     """
     if not isinstance(program, Program):
         return function_transforms.vjp(_function(program, rules), wrt)
-    return _transformed(program, lambda func: autodiff.differentiate(func, _names(program, wrt), rule_list(rules)))
+    return transformed(program, lambda func: autodiff.differentiate(func, weight_names(program, wrt), rule_list(rules)))
 
 
 @overload
@@ -124,9 +124,11 @@ def value_and_grad(
     """
     if not isinstance(program, Program):
         return function_transforms.value_and_grad(_function(program, rules), wrt, loss)
-    return _transformed(
+    return transformed(
         program,
-        lambda func: autodiff.differentiate(func, _names(program, wrt), rule_list(rules), scalar_loss=True, loss=loss),
+        lambda func: autodiff.differentiate(
+            func, weight_names(program, wrt), rule_list(rules), scalar_loss=True, loss=loss
+        ),
     )
 
 
@@ -142,10 +144,10 @@ def grad(
         return function_transforms.value_and_grad(_function(program, rules), wrt, None, with_value=False)
 
     def gradients_only(func: FuncOp) -> None:
-        autodiff.differentiate(func, _names(program, wrt), rule_list(rules), scalar_loss=True)
+        autodiff.differentiate(func, weight_names(program, wrt), rule_list(rules), scalar_loss=True)
         keep_results(func, list(Signature.read(func).gradients))
 
-    return _transformed(program, gradients_only)
+    return transformed(program, gradients_only)
 
 
 @overload
@@ -156,7 +158,7 @@ def jvp(program: Program | TensorFunction, wrt: Names | Positions | None = None)
     """`(*inputs, *tangents) -> (*outputs, *tangents)`: one in for each of `wrt`, and one out for each float output."""
     if not isinstance(program, Program):
         return function_transforms.jvp(_function(program), wrt)
-    return _rebuilt(program, lambda func: program_transforms.jvp(func, _names(program, wrt)))
+    return _rebuilt(program, lambda func: program_transforms.jvp(func, weight_names(program, wrt)))
 
 
 @overload
@@ -167,7 +169,7 @@ def jacobian(program: Program | TensorFunction, wrt: Names | Positions | None = 
     """`(*inputs) ->` for each floating-point output, and for each of `wrt`, a tensor `[*out.shape, *input.shape]`."""
     if not isinstance(program, Program):
         return function_transforms.jacobian(_function(program), wrt)
-    return _rebuilt(program, lambda func: program_transforms.jacobian(func, _names(program, wrt)))
+    return _rebuilt(program, lambda func: program_transforms.jacobian(func, weight_names(program, wrt)))
 
 
 @overload
@@ -178,7 +180,7 @@ def vmap(program: Program | TensorFunction, over: Names | Positions | None = Non
     """The program for a batch of examples: the inputs `over`, by default all, and every output gain a leading axis."""
     if not isinstance(program, Program):
         return function_transforms.vmap(_function(program), over)
-    return _rebuilt(program, lambda func: program_transforms.vmap(func, _names(program, over, "over")))
+    return _rebuilt(program, lambda func: program_transforms.vmap(func, weight_names(program, over, "over")))
 
 
 def decompose(
@@ -198,7 +200,7 @@ def decompose(
     def change(func: FuncOp) -> None:
         decomposition.decompose(func, target_for(program, keep, rules, target), no_broadcast=assume_no_broadcast)
 
-    return _transformed(program, change)
+    return transformed(program, change)
 
 
 def target_for(program: Program, keep: Names, rules: Sequence[Rule], target: TargetLike | None = None) -> Target:
@@ -223,7 +225,7 @@ def split(program: Program, *, save_all: bool = False) -> tuple[Program, Program
     The two programs share one `parameters`.
     """
     modules: list[ModuleOp] = []
-    forward = _transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
+    forward = transformed(program, lambda func: modules.append(splitting.split(func, save_all=save_all)))
     backward = forward.derive(*modules)
     if program.signature.lacks or program.signature.dtypes:  # the halves pass sizes, which takes some more ops
         target = Target.recorded(program.signature)

@@ -1,12 +1,13 @@
 """A program's arrays, by Paddle's names and by those of the layer that they came from."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from ..dialects.core.dtypes import Array
+from ..engines.engine import Engine
 
 
 class Aliased(dict[str, Array]):
@@ -46,6 +47,50 @@ class Aliased(dict[str, Array]):
 
 
 @dataclass(frozen=True)
+class Resident:
+    """A weight that is on an engine's device."""
+
+    engine: Engine[object]
+    value: object
+    shape: tuple[int, ...]
+
+
+class PartlyResident(Aliased):
+    """Holds some weights as `Resident`s. One that is read comes back as an array, since the reader may change it."""
+
+    def __getitem__(self, name: str) -> Array:
+        name = self.aliases.get(name, name)
+        held = self.held(name)
+        if isinstance(held, Resident):
+            held = self[name] = held.engine.get(held.value)
+        return held
+
+    def held(self, name: str) -> Array | Resident:
+        return super().__getitem__(name)
+
+    def keep(self, name: str, resident: Resident) -> None:
+        self[name] = cast(Array, resident)
+
+    def pop(self, name: str, *default: Array) -> Array:
+        self.get(name)  # which brings it back
+        return super().pop(name, *default)
+
+    def __iter__(self) -> Iterator[str]:
+        """With this overridden, `dict(self)` and its kin go through `__getitem__`."""
+        return super().__iter__()
+
+    def copy(self) -> dict[str, Array]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    items = MutableMapping.items  # pyright: ignore[reportAssignmentType]
+    values = MutableMapping.values  # pyright: ignore[reportAssignmentType]
+    popitem = MutableMapping.popitem  # pyright: ignore[reportAssignmentType]
+
+
+@dataclass(frozen=True)
 class Schedule:
     """A weight that follows a function, as a learning rate follows its scheduler."""
 
@@ -77,6 +122,13 @@ class Weights:
             self.arrays[schedule.name] = np.full_like(self.arrays[schedule.name], value)
             self.schedule = replace(schedule, last=value)
         return self.arrays
+
+    def on_devices(self) -> PartlyResident:
+        """Return `current()`, as a mapping that can also hold weights that are on a device."""
+        arrays = self.current()
+        if not isinstance(arrays, PartlyResident):
+            arrays = self.arrays = PartlyResident(arrays, self.aliases)
+        return arrays
 
     def copy(self) -> "Weights":
         """The arrays are shared, and the mapping is not."""

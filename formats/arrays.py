@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from ..dialects.core.dtypes import BFLOAT16, Array
 from ..dialects.errors import Error, need
 from ..dialects.ir.signature import Argument
-from .files import reading, write_file
+from .files import finish_pair, locked, reading, real, write_file, write_pair
 
 MAX_ARRAY_BYTES = 64 * 2**30
 
@@ -54,10 +54,25 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     need(path.suffix.lower() == ".npz", f"{path}: the name must end in .npz")
     for name, array in arrays.items():  # a broadcast view takes no memory, and could fill the disk
         need(array.nbytes <= MAX_ARRAY_BYTES, f"{path}: {name} would take more than {MAX_ARRAY_BYTES >> 30} GiB")
-    write_file(path, lambda file: write_npz(file, arrays))
+    write_file(path, lambda file: _write_npz(file, arrays))
 
 
-def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+def save_with_npz(file: Path, contents: bytes, arrays: Mapping[str, Array]) -> None:
+    """Write a program, and its weights as `NAME.npz` beside it."""
+    weights = real(file).with_name(f"{real(file).name}.npz")
+
+    def write_program(stream: IO[bytes]) -> None:
+        stream.write(contents)
+
+    with locked(file):
+        finish_pair(file, weights)
+        if arrays or weights.exists():  # older weights must not stay beside the new program
+            write_pair(file, write_program, weights, lambda stream: _write_npz(stream, arrays))
+        else:
+            write_file(file, write_program)
+
+
+def _write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     """Write arrays by name, or by position if some name is unfit for a file, which it becomes when unzipped."""
     if not all(name.isprintable() and re.fullmatch(r"[^/\\:]{1,200}", name) for name in arrays):
         arrays = {f"arr_{index}": array for index, array in enumerate(arrays.values())}

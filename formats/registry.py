@@ -7,9 +7,10 @@ from .format import Format
 from .linalg.format import LINALG
 from .onnx.format import ONNX
 from .paddle.format import PADDLE
+from .stablehlo.format import STABLEHLO
 from .text import MLIR
 
-FORMATS = [MLIR, PADDLE, ONNX, LINALG]
+FORMATS = [MLIR, PADDLE, ONNX, LINALG, STABLEHLO]
 
 
 def format_of(file: Path) -> Format | None:

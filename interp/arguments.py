@@ -104,14 +104,16 @@ class ArgumentChecker:
 
 
 def _as_array(argument: Argument, value: object) -> Array:
-    """An array must have the declared dtype. Plain Python numbers are converted to it."""
+    """An array must have the declared dtype. Python's numbers are converted to it, and for a weight NumPy's too."""
     if type(value) is np.ndarray and value.dtype == argument.dtype:
         return value
+    need(value is not None, f"the argument {argument} is given None, which only a cotangent of the last vjp may be")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise Error(f"the argument {argument} is not given an array: {error}") from None
-    if array.dtype.newbyteorder("=") == argument.dtype or (not hasattr(value, "dtype") and _fits(array, argument)):
+    is_number = not hasattr(value, "dtype") or (argument.is_weight and isinstance(value, np.generic))
+    if array.dtype.newbyteorder("=") == argument.dtype or (is_number and _fits(array, argument)):
         return array.astype(argument.dtype)
     raise Error(f"the argument {argument} is given {describe(array.shape, array.dtype)}")
 

@@ -24,6 +24,7 @@ LAYERS = [
     "lowering.passes",
     "formats",
     "native",
+    "engines",
     "checker",
     "api",
     "frontend",

@@ -26,7 +26,7 @@ from .foreign import Foreign
 from .operation import PdOperation
 
 FORMAT_VERSION = 1
-TARGET_FIELDS = ("keeps", "lacks", "dtypes")
+TARGET_FIELDS = ("keeps", "lacks", "dtypes", "inexact")
 Role = Literal["input", "cotangent", "parameter", "buffer"]
 
 
@@ -178,6 +178,7 @@ class Signature:
     keeps: Sequence[str] = ()
     lacks: Sequence[str] = ()
     dtypes: Sequence[str] = ()
+    inexact: Sequence[str] = ()  # the primitives that were expanded into ops with other slopes
 
     def __post_init__(self) -> None:
         seen: set[str] = set()
@@ -198,6 +199,11 @@ class Signature:
     @property
     def weights(self) -> list[Argument]:
         return [argument for argument in self.arguments if argument.is_weight]
+
+    def need_slopes(self) -> None:
+        """Refuse to differentiate what has the values of the original program, but not its derivatives."""
+        problem = f"{', '.join(map(printable, self.inexact))} was expanded for a target, into ops with other slopes"
+        need(not self.inexact, f"{problem}; differentiate the program before you decompose it for that target")
 
     def with_dims(self, dims: Mapping[str, Sequence[object]]) -> "Signature":
         """Apply `{argument name: dims}`. Whatever referred to a dim that is renamed follows it."""

@@ -44,7 +44,6 @@ def flash_attn(
     """
     for x in (q, k, v):
         require_rank(x, 4)
-    need(attn_mask is None or not causal, "attn_mask and causal do not go together, as Paddle would ignore one of them")
     heads, shared = static(q.shape[2], k.shape[2])
     need(shared and heads % shared == 0, "the query's heads must be a multiple of the key's")
     q, k, v = (x.transpose([0, 2, 1, 3]) for x in (q, k, v))
@@ -116,11 +115,7 @@ def fused_gemm_epilogue(
     activation: Literal["none", "relu", "gelu"] = "none",
 ) -> Tensor:
     """A linear layer and its activation. The GELU is the approximation by tanh."""
-    require_rank(y, 2)
-    need(x.ndim == 2 or not trans_x, "trans_x needs a matrix, since Paddle's kernel does not transpose a batch")
-    out = matmul(x, y, trans_x, trans_y)
-    require_shape(bias, out.shape[-1:])
-    out = out + bias
+    out = matmul(x, y, trans_x, trans_y) + bias
     if activation == "gelu":
         return gelu(out, approximate=True)
     if activation == "relu":
@@ -159,8 +154,8 @@ def fused_rotary_position_embedding(
     if time_major:
         places = move_axis(places, 0, 1)
     if sin is None or cos is None:
-        need(use_neox_rotary_style, "as in Paddle, pairing the two halves needs sin and cos")
-        rates = [rotary_emb_base ** (-2 * (feature // 2) / size) for feature in range(size)]
+        pairs = [feature // 2 if use_neox_rotary_style else feature % (size // 2) for feature in range(size)]
+        rates = [rotary_emb_base ** (-2 * pair / size) for pair in pairs]
         angles = places.astype(q.dtype)[..., None] * assign_value([size], q.dtype, rates)
         sines = trigonometry.sin(angles)
         cosines = trigonometry.cos(angles)

@@ -1,17 +1,16 @@
 """MLIR's upstream dialects, with the weights in an `.npz` beside them."""
 
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import pd
+from ...dialects.errors import need
 from ...dialects.ir.signature import Signature
 from ...lowering.decompose.target import PRIMITIVE, Target
-from ..arrays import write_npz
-from ..files import finish_pair, locked, real, write_file, write_pair
-from ..format import Arrays, Format
+from ..arrays import save_with_npz
+from ..files import read_text, reading
+from ..format import Arrays, Format, Loaded, ReadOptions
 from ..text import read_file
 
 
@@ -29,19 +28,14 @@ def _text(module: ModuleOp, _: Arrays) -> str:
 
 
 def _write(module: ModuleOp, arrays: Arrays, file: Path) -> None:
-    text = _text(module, arrays)
-    weights = real(file).with_name(f"{real(file).name}.npz")
-
-    def write_program(stream: BinaryIO) -> None:
-        stream.write(text.encode())
-
-    with locked(file):
-        finish_pair(file, weights)
-        if arrays or weights.exists():  # older weights must not stay beside the new program
-            write_pair(file, write_program, weights, partial(write_npz, arrays=arrays))
-        else:
-            write_file(file, write_program)
+    save_with_npz(file, _text(module, arrays).encode(), arrays)
 
 
-# A file of this name may hold `pd` ops too, and is then read as any other text.
-LINALG = Format("linalg", ".linalg.mlir", read_file, _write, _text, target=_target, lacks=pd.LIBRARY_OPS)
+def _read(file: Path, options: ReadOptions) -> Loaded:
+    """A file of this name that holds `pd` ops is read as any other text."""
+    with reading(file):
+        need("paddle.name" not in read_text(file), "linalg can be written, but not read; load the program's .mlir")
+    return read_file(file, options)
+
+
+LINALG = Format("linalg", ".linalg.mlir", _read, _write, _text, target=_target, lacks=pd.LIBRARY_OPS)

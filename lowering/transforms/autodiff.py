@@ -52,6 +52,7 @@ def differentiate(
     """
     with FunctionEditor(func) as editor:
         signature = editor.signature
+        signature.need_slopes()
         names = targets_of(signature.arguments, wrt)
         warn_if_cut_off(func, signature, names)
         primals = {argument.name: x for argument, x in zip(signature.arguments, editor.inputs, strict=True)}

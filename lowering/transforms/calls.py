@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from xdsl.dialects.func import FuncOp
 
 from ...dialects import pd
-from ...dialects.core.handler import current
+from ...dialects.core.handler import ForwardingHandler, current
 from ...dialects.core.params import Seed
 from ...dialects.core.streams import current_streams
+from ...dialects.core.tape import Tape
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import error_prefix, need
 from ...dialects.ir.replay import replay
@@ -24,7 +25,10 @@ def call_function(func: FuncOp, inputs: Sequence[Tensor], seed: Seed | None = No
 
     With a `seed` it draws what a call from Python would with that seed. Otherwise it draws numbers of its own.
     """
-    inputs = checked_inputs(Signature.read(func), inputs)
+    signature = Signature.read(func)
+    if _is_differentiating():
+        signature.need_slopes()
+    inputs = checked_inputs(signature, inputs)
     streams = current_streams()
     handler: AbstractContextManager[object] = nullcontext()
     if seed is not None:
@@ -33,6 +37,13 @@ def call_function(func: FuncOp, inputs: Sequence[Tensor], seed: Seed | None = No
         handler = Reseeding(current(), streams.offset_for(str(func)))
     with handler:
         return replay(func.body.block, inputs)
+
+
+def _is_differentiating() -> bool:
+    handler = current()
+    while isinstance(handler, ForwardingHandler) and not isinstance(handler, Tape):
+        handler = handler.inner
+    return isinstance(handler, Tape)
 
 
 def checked_inputs(signature: Signature, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -14,6 +14,7 @@ from ...dialects.ir.signature import Signature, returned
 from ..analysis.dependence import Passes, dependence
 
 MAX_NAMED = 8
+USER_FRAME = 8  # counted from here, through `pdx.vjp` and its kin
 _CAUSE = "passes through a detach or a stop_gradient (pd.share_data)"
 
 
@@ -29,10 +30,10 @@ def warn_if_cut_off(func: FuncOp, signature: Signature, wrt: Sequence[str]) -> N
         listing += f" and {len(cut_off) - MAX_NAMED} more"
     if moving and not trained:
         message = f"every gradient is zero: each path from {listing or 'wrt'} to the outputs {_CAUSE}"
-        warn(f"{message}, as in a program that was saved under paddle.no_grad()", stacklevel=2)
+        warn(f"{message}, as in a program that was saved under paddle.no_grad()", stacklevel=USER_FRAME)
     elif cut_off:
         message = f"the gradient of {listing} is zero: each path to the outputs {_CAUSE}"
-        warn(f"{message}; if that is meant, leave it out of wrt", stacklevel=2)
+        warn(f"{message}; if that is meant, leave it out of wrt", stacklevel=USER_FRAME)
 
 
 def _reaching_outputs(func: FuncOp, signature: Signature, wrt: Sequence[str], passes: Passes) -> set[str]:

@@ -33,6 +33,7 @@ def _positions(signature: Signature, wrt: Sequence[str] | None) -> list[int]:
 def jvp(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
     """`(*inputs, *tangents) -> (*outputs, *tangents of the outputs)`."""
     signature = _plain(Signature.read(func))
+    signature.need_slopes()
     positions = _positions(signature, wrt)
     arguments = list(signature.arguments)
     with Tracer(signature) as tracer:
@@ -51,6 +52,7 @@ def jvp(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
 def jacobian(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
     """`(*inputs) -> (the derivative of each output by each of wrt)`."""
     signature = _plain(Signature.read(func))
+    signature.need_slopes()
     with Tracer(replace(signature, updates={})) as tracer:
         body = partial(replay, func.body.block)
         rows = derivatives.jacobians(body, tracer.inputs, _positions(signature, wrt), passed=signature.updates)
@@ -81,6 +83,6 @@ def vmap(func: FuncOp, over: Sequence[str] | None) -> ModuleOp:
             arguments.append(replace(argument, shape=(batch, *shape), elements=None))
         else:
             arguments.append(replace(argument, shape=shape))
-    with Tracer(Signature(arguments)) as tracer:
+    with Tracer(Signature(arguments, inexact=signature.inexact)) as tracer:
         tracer.finish(batching.vmap(partial(call_function, func), tracer.inputs, positions))
     return tracer.module

@@ -59,7 +59,8 @@ func.func @main(%x: tensor<2xf32>, %w: tensor<2xf32> {pd.role = "parameter"}, %b
 
 def test_a_weight_that_is_cut_off_is_named():
     program = pdx.parse(TEXT)
-    with pytest.warns(UserWarning, match="the gradient of b is zero"):
+    with pytest.warns(UserWarning, match="the gradient of b is zero") as seen:
         pdx.vjp(program)
+    assert seen[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         pdx.vjp(program, ["x", "w", "unused"])

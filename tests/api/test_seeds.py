@@ -1,5 +1,7 @@
 """Which random numbers a call draws."""
 
+import pickle
+
 import numpy as np
 import pytest
 from compare import assert_close
@@ -50,6 +52,8 @@ def test_the_halves_of_a_split_share_their_numbers(function, lower):
     """Each function is linear, so at ones its gradient equals its value."""
     gradient = lower(pdx.vjp(pdx.trace(function, VECTOR)))
     forward, backward = pdx.split(gradient)
+    if function is not noisy:
+        backward = pickle.loads(pickle.dumps(backward))
     first, second = forward(X), forward(X)
     assert not np.array_equal(first[0], second[0])
     for out, *saved in (first, second):

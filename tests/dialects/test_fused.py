@@ -6,6 +6,7 @@ from compare import assert_close
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
+from xdsl_paddle.formats.paddle.read.argument_forms import adapt
 
 HEADS = [2, 3, 1, 4]
 
@@ -17,9 +18,6 @@ def rotary(q, table, **options):
 @pytest.mark.parametrize(
     ("function", "shapes", "complaint"),
     [
-        (lambda x, mask: ops.flash_attn(x, x, x, mask, causal=True), [HEADS, [1, 1, 3, 3]], "do not go together"),
-        (lambda x, y, b: ops.fused_gemm_epilogue(x, y, b, trans_x=True), [[2, 2, 2], [2, 2], [2]], "needs a matrix"),
-        (lambda q: rotary(q, None, use_neox_rotary_style=False), [HEADS], "needs sin and cos"),
         (rotary, [HEADS, [3, 8]], "8"),
         (rotary, [HEADS, [2, 3, 1, 4]], "2"),
     ],
@@ -27,6 +25,19 @@ def rotary(q, table, **options):
 def test_what_paddle_would_not_compute_is_refused(function, shapes, complaint):
     with pytest.raises(pdx.Error, match=complaint):
         pdx.trace(function, [pdx.InputSpec(shape) for shape in shapes])
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "complaint"),
+    [
+        (ops.flash_attn, {"attn_mask": np.ones(3), "causal": True}, "do not go together"),
+        (ops.fused_gemm_epilogue, {"x": np.ones((2, 2, 2)), "trans_x": True}, "needs a matrix"),
+        (ops.fused_rotary_position_embedding, {"use_neox_rotary_style": False}, "needs sin and cos"),
+    ],
+)
+def test_a_use_that_paddle_computes_otherwise_does_not_load(op, args, complaint):
+    with pytest.raises(pdx.Error, match=complaint):
+        adapt(op, args)
 
 
 @pytest.mark.parametrize("width", [2, 4])

@@ -113,3 +113,12 @@ def test_a_scan_takes_as_many_passes_as_its_bound_asks():
         low = pdx.decompose(pdx.specialize(program, sizes), target=pdx.Target.MINIMAL)
         assert op_names(low).count("pd.add") == passes
         assert low(np.ones(8)).tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("name", ["floor", "share_data", "sqrt"])
+def test_an_expansion_with_other_slopes_is_not_differentiated(name):
+    low = pdx.decompose(traced(lambda x: getattr(ops, name)(x) * x, [None]), target=without(f"pd.{name}"))
+    in_a_trace = traced(lambda x: low(x), [None])
+    for attempt in (pdx.vjp, pdx.jvp, lambda low: pdx.vjp(pdx.parse(str(low))), lambda _: pdx.vjp(in_a_trace)):
+        with pytest.raises(pdx.Error, match=f"pd.{name} was expanded"):
+            attempt(low)

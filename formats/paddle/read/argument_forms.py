@@ -40,8 +40,22 @@ def _fixed_seed(args: Arguments) -> None:
 
 
 @_adapts(pd.flash_attn)
-def _no_seed_tensor(args: Arguments) -> None:
+def _attention(args: Arguments) -> None:
     need(args.pop("fixed_seed_offset", None) is None, "attention with its seed in a tensor is not supported")
+    has_both = args.get("attn_mask") is not None and args.get("causal")
+    need(not has_both, "attn_mask and causal do not go together, as Paddle would ignore one of them")
+
+
+@_adapts(pd.fused_gemm_epilogue)
+def _no_transposed_batch(args: Arguments) -> None:
+    is_fine = not args.get("trans_x") or "x" not in args or args["x"].ndim == 2
+    need(is_fine, "trans_x needs a matrix, since Paddle's kernel does not transpose a batch")
+
+
+@_adapts(pd.fused_rotary_position_embedding)
+def _tables_for_halves(args: Arguments) -> None:
+    is_fine = args.get("use_neox_rotary_style", True) or args.get("sin") is not None
+    need(is_fine, "as in Paddle, pairing the two halves needs sin and cos")
 
 
 @_adapts(pd.random)

@@ -14,9 +14,9 @@ from .registry import current_target, expands, offered, precisely
 QUOTIENT_BITS = 28  # times a float32, such a quotient is exact in float64
 
 
-@expands(pd.share_data)
+@expands(pd.share_data, keeps_slopes=False)
 def share_data(x: Tensor) -> Tensor:
-    """Nothing. A later `vjp` would pass through, so differentiate first."""
+    """Nothing."""
     return x
 
 
@@ -67,7 +67,7 @@ def equal(x: Tensor, y: Tensor) -> Tensor:
     return (x <= y) & (y <= x)
 
 
-@expands(pd.floor)
+@expands(pd.floor, keeps_slopes=False)
 def floor(x: Tensor) -> Tensor:
     """About 15 elementwise ops, which must not be reassociated."""
     whole = 2.0 ** np.finfo(x.dtype).nmant  # from here on, every float is whole
@@ -76,7 +76,7 @@ def floor(x: Tensor) -> Tensor:
     return pd.where((abs(x) < whole) & (x != 0), pd.where(x < nearest, nearest - 1, nearest), x)
 
 
-@expands(pd.remainder)
+@expands(pd.remainder, keeps_slopes=False)
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     """Long division in float64, about 100 elementwise ops. There is none for float64, or for a target without it."""
     if x.dtype != FLOAT32 or not current_target().has(FLOAT64):

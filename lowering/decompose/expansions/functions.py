@@ -74,7 +74,7 @@ def log1p(x: Tensor) -> Tensor:
     """A `log` of `1 + x`, and a correction for the rounding of that sum: about 12 elementwise ops."""
     rounded = 1 + x
     correction = pd.where((rounded > 0) & (rounded < inf), (x - (rounded - 1)) / rounded, 0)
-    return pd.where(x == 0, x, pd.log(rounded) + correction)
+    return pd.where(x == 0, x * (1 - x * (1 / 2 - x / 3)), pd.log(rounded) + correction)  # -0, with log1p's slopes
 
 
 @expands(pd.tanh)
@@ -92,7 +92,7 @@ def erf(x: Tensor) -> Tensor:
     return pd.where(square < 1, x * _ERF_OVER_X(square), pd.where(x < 0, -far, far))
 
 
-@expands(pd.atan2)
+@expands(pd.atan2, keeps_slopes=False)
 def atan2(x: Tensor, y: Tensor) -> Tensor:
     """A polynomial on the first octant: about 50 elementwise ops, and 75 in float64."""
     up = abs(x)
@@ -115,14 +115,14 @@ def cos(x: Tensor) -> Tensor:
     return (1 - half * half * 2).astype(x.dtype)
 
 
-@expands(pd.sqrt)
+@expands(pd.sqrt, keeps_slopes=False)
 def sqrt(x: Tensor) -> Tensor:
     """An `exp`, a `log` and a step of Newton's method."""
     root = pd.exp(pd.log(x) * 0.5)
     return pd.where((x == 0) | (x == inf), x, (root + x / root) * 0.5)
 
 
-@expands(pd.elementwise_pow)
+@expands(pd.elementwise_pow, keeps_slopes=False)
 def power(out: ResultType, x: Tensor, y: Tensor) -> Tensor:
     """Products for a small whole constant. Otherwise `exp(y * log(x))` and about 30 elementwise ops, in float64 where
     the target has it: its error is `y * log(x)` units in the last place. Integers take 8 ops for each bit.

@@ -1,5 +1,6 @@
 """How an expansion is declared, and how it asks what the target has."""
 
+from collections.abc import Callable
 from typing import Protocol, cast
 
 from ....dialects.core.dtypes import FLOAT64, FLOATS, widened
@@ -13,7 +14,14 @@ from ..target import Target
 
 
 class ExpansionRule(ForwardRule):
-    """As in the op itself, halves are computed in float32 and rounded once."""
+    """As in the op itself, halves are computed in float32 and rounded once.
+
+    One that is declared with `keeps_slopes=False` has the op's values, but not its derivatives everywhere.
+    """
+
+    def __init__(self, op: Schema, function: Callable[..., object], keeps_slopes: bool = True):
+        super().__init__(op, function)
+        self.keeps_slopes = keeps_slopes
 
     def apply(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         if self.op.has(KeepsHalves) or self.op.has(Generates):

@@ -45,7 +45,7 @@ def cumprod(x: Tensor, dim: int) -> Tensor:
     return doubling(precisely(x), dim, pd.multiply).astype(x.dtype)
 
 
-@expands(pd.logcumsumexp)
+@expands(pd.logcumsumexp, keeps_slopes=False)
 def logcumsumexp(x: Tensor, axis: int) -> Tensor:
     """As many passes as `cumsum`, each with an `exp` and a `log1p`, in float64 where the target has it."""
     return doubling(precisely(x), axis, _log_add_exp).astype(x.dtype)

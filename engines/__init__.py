@@ -1,0 +1,1 @@
+"""Other systems that run a program, on their own devices: JAX, ONNX Runtime and Paddle's executor."""

@@ -1,0 +1,27 @@
+"""Runs the gradient program of each recorded case through `pdx.to_jax`, under `jax.jit`.
+
+python tools/run_on_jax.py FOLDER-OR-NPZ...
+"""
+
+import argparse
+import sys
+
+import jax
+import recorded
+
+import xdsl_paddle as pdx
+
+# The cases that XLA cannot run, with the reason.
+KNOWN_FAILURES: dict[str, str] = {}
+
+
+def check(case: recorded.Case) -> None:
+    function = jax.jit(pdx.to_jax(case.gradient))
+    with jax.enable_x64(True):
+        for run in case.runs:
+            case.compare(run, function(case.gradient.parameters, 0, *run.arguments))
+
+
+if __name__ == "__main__":
+    cases, _ = recorded.parse_cases(argparse.ArgumentParser(description=__doc__))
+    sys.exit(recorded.run_cases("JAX", cases, check, KNOWN_FAILURES))
