@@ -1,6 +1,7 @@
 """Marks the tests by where they are, and holds the fixtures that several folders use."""
 
 import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from xdsl_paddle import ops
 from xdsl_paddle.dialects.shapes.dims import provably_differ
 from xdsl_paddle.lowering.simplify.folds import FOLDS
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"  # JAX reads it once, when any test first uses it
 
 PEERS = Path(__file__).parent / "peers"
 

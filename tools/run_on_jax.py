@@ -12,7 +12,13 @@ import recorded
 import xdsl_paddle as pdx
 
 # The cases that XLA cannot run, with the reason.
-KNOWN_FAILURES: dict[str, str] = {}
+KNOWN_FAILURES = {
+    "control_flow/break_and_continue": "the count of trips depends on data",
+    "control_flow/while_until_converged": "the count of trips depends on data",
+    "control_flow/greedy_kv_cache": "the count of trips depends on data",
+    "control_flow/if_branch_shapes": "the shape depends on the branch that data chooses",
+    "control_flow/if_guards_index": "the shape depends on the branch that data chooses",
+}
 
 
 def check(case: recorded.Case) -> None:

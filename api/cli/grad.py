@@ -4,7 +4,7 @@ from typing import Unpack
 
 import click
 
-from ...dialects.errors import error_prefix
+from ...dialects.errors import error_prefix, need
 from ...dialects.ir.signature import main_function
 from ...formats.format import Format
 from ...formats.paths import as_path
@@ -12,9 +12,11 @@ from ...formats.registry import format_to_write, written_suffixes
 from ...formats.text import MLIR
 from ...lowering.decompose.target import Target
 from ...lowering.reports.explain import explain_reductions
+from ...lowering.transforms.optimizers import SGD, AdamW, Momentum
 from ..program import Program
 from ..progress import progress_bar
 from ..saving import save
+from ..training import minimize
 from ..transforms import decompose, vjp
 from .common import (
     ModelOptions,
@@ -28,6 +30,8 @@ from .common import (
     wrt_option,
 )
 
+OPTIMIZERS = {"sgd": SGD, "momentum": Momentum, "adamw": AdamW}
+
 
 @click.command()
 @model_options
@@ -36,6 +40,10 @@ from .common import (
 @keep_option
 @target_option
 @click.option("--assume-no-broadcast", is_flag=True, help="Take it that dynamic dims never broadcast; runs check it.")
+@click.option("--optimizer", type=click.Choice(list(OPTIMIZERS)), help="Write a whole training step, for a loss.")
+@click.option("--learning-rate", type=float, help="For --optimizer. Default: 0.001.")
+@click.option("--weight-decay", type=float, help="For --optimizer. Default: none, or 0.01 for adamw.")
+@click.option("--clip-norm", type=float, help="For --optimizer: the largest joint norm of the gradients.")
 @click.option("--explain", is_flag=True, help="Say why each reduce_as stayed, and which names would remove it.")
 def grad(
     model: str,
@@ -44,10 +52,17 @@ def grad(
     keep: list[str],
     target: str | None,
     assume_no_broadcast: bool,
+    optimizer: str | None,
+    learning_rate: float | None,
+    weight_decay: float | None,
+    clip_norm: float | None,
     explain: bool,
     **options: Unpack[ModelOptions],
 ) -> None:
     """Differentiate and decompose a model."""
+    settings = {"learning_rate": learning_rate, "weight_decay": weight_decay}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    need(optimizer or (not settings and clip_norm is None), "the rate, the decay and clipping go with --optimizer")
     spare_inputs(output, model)
     format = format_to_write(as_path(output)) if output else MLIR
     chosen = Target.load(target) if target else None
@@ -55,7 +70,10 @@ def grad(
         program = load_model(model, **options)
         bar.update()
         with error_prefix(model):
-            both = vjp(program, wrt or None)
+            if optimizer:
+                both = minimize(program, OPTIMIZERS[optimizer](**settings), wrt or None, clip_norm)
+            else:
+                both = vjp(program, wrt or None)
             bar.update()
             low = decompose(
                 both, keep, target=chosen or _default_target(both, format), assume_no_broadcast=assume_no_broadcast
@@ -65,10 +83,11 @@ def grad(
     else:
         click.echo(str(low))
     before, middle, after = map(op_counts, (program, both, low))
+    signature = low.signature
     lines = [
         f"{model}: {before.total()} ops, {middle.total()} with grad ops, {after.total()} after decomposition",
         f"takes      {', '.join(map(str, low.signature.inputs))}",
-        f"gradients  {', '.join(low.signature.gradients.values())}",
+        f"{'updates' if optimizer else 'gradients':11}{', '.join((signature.gradients or signature.updates).values())}",
         f"uses       {', '.join(f'{name} ({count})' for name, count in after.most_common())}",
     ]
     if output:

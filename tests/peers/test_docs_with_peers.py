@@ -5,6 +5,7 @@ from docs_support import pages_with, run_page
 
 pytest.importorskip("paddle")
 pytest.importorskip("onnxruntime")
+pytest.importorskip("jax")
 
 # The first has excerpts from the source, and test_native_candidates.py runs the second.
 FRAGMENTS = {"adding-an-op.md", "adding-a-native-kernel.md"}
