@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.collector import no_garbage_collection
 from ..dialects.core.dtypes import Array
 from ..dialects.core.params import Seed
 from ..dialects.core.user_code import entry_point
@@ -20,7 +21,7 @@ from ..lowering.transforms.seeds import draws_numbers
 from ..native.graph.steps import NeedsInterpreter
 from .on_engine import EngineProgram
 from .program import Program, chosen_seed
-from .transforms import in_primitives, no_garbage_collection
+from .transforms import in_primitives
 
 if TYPE_CHECKING:
     from ..native.runtime.profile import Profile
@@ -85,7 +86,7 @@ class CompiledProgram(Program):
         """The names of the primitives that call their NumPy kernel somewhere in this program."""
         return self._compilation.numpy_ops
 
-    def __call__(self, /, *args: object, seed: Seed | None = None, **named: object) -> Any:
+    def __call__(self, /, *args: object, seed: Seed | None = None, **named: Any) -> Any:
         """Arrays that are laid out as those of an earlier call were need no checks, and go straight to its plan."""
         parameters = self.weights.current()
         if named or not (seed is None or type(seed) is int) or len(parameters) != len(self._weight_order):
@@ -142,11 +143,17 @@ def _as_word(seed: int) -> Array:
     return np.array(seed % 2**64, np.uint64)
 
 
+@overload
+def compile(
+    program: Program, *, threads: int | None = None, backend: Literal["native"] = "native"
+) -> CompiledProgram: ...
+@overload
+def compile(program: Program, *, threads: int | None = None, backend: str, devices: object = None) -> Program: ...
 @no_garbage_collection()
 @entry_point
 def compile(
     program: Program, *, threads: int | None = None, backend: str = "native", devices: object = None
-) -> CompiledProgram | EngineProgram:
+) -> Program:
     """The program as native code for this CPU, or on another system's devices. It is decomposed first, as needed.
 
     `backend` is "native", "jax", "onnxruntime" or "paddle", and `devices` names devices as that system does.

@@ -14,6 +14,7 @@ from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
 from ..dialects import pd
+from ..dialects.collector import no_garbage_collection
 from ..dialects.errors import Error, diagnostics, need
 from ..formats.files import read_stream, reading
 from ..formats.format import Format, ReadOptions
@@ -32,7 +33,6 @@ from ..lowering.passes import (
 from .loading import load
 from .program import Program
 from .saving import legal_module, save
-from .transforms import no_garbage_collection
 
 
 @dataclass(frozen=True)

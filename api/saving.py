@@ -5,6 +5,7 @@ from warnings import warn
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import pd
+from ..dialects.collector import no_garbage_collection
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..formats.format import Format
@@ -13,7 +14,7 @@ from ..formats.registry import format_to_write
 from ..lowering.decompose.decompose import is_legal
 from ..lowering.decompose.target import TargetLike
 from .program import Program
-from .transforms import decompose, no_garbage_collection
+from .transforms import decompose
 
 
 @entry_point

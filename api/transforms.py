@@ -1,13 +1,12 @@
 """Transformations. Each returns a new program and leaves its argument alone."""
 
-import gc
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from ..dialects.collector import no_garbage_collection
 from ..dialects.core.schema import as_list
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
@@ -24,18 +23,6 @@ from .program import Program
 
 Names = str | Sequence[str]
 Positions = int | Sequence[int]
-
-
-@contextmanager
-def no_garbage_collection() -> Generator[None]:
-    """A pass makes many objects that all stay alive, and scanning them would take a third of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @entry_point

@@ -46,7 +46,7 @@ FORMULAS: dict[Schema, Callable[..., Array]] = {
     pd.less_than: jnp.less,
     pd.less_equal: jnp.less_equal,
     pd.where: jnp.where,
-    pd.share_data: lax.stop_gradient,
+    pd.share_data: lambda x: lax.stop_gradient(x),
 }
 
 

@@ -144,7 +144,7 @@ class Replay(Handler):
             value = np.array(dims).astype(typed.dtype)
         else:
             value = jnp.stack([jnp.asarray(self.size(dim), INT64) for dim in dims]).astype(typed.dtype)
-        return self.tensor(typed, value.reshape(typed.shape))
+        return self.tensor(typed, value.reshape(static(*typed.shape)))
 
     def sizes(self, dims: Shape) -> Tensor:
         return self._of_elements(ResultType((len(dims),), INT64, as_objects(dims, (len(dims),))), dims)

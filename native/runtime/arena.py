@@ -1,6 +1,6 @@
 """Places buffers in memory, so that those that are never live together share it."""
 
-from bisect import insort
+from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from math import inf
 from typing import NamedTuple, Protocol
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.errors import need
-from ...lowering.analysis.placement import ALIGNMENT, Span, tightest_gap
+from ...lowering.analysis.placement import ALIGNMENT, FreeList, Span
 from ..graph.views import Buffer
 
 MAX_BYTES = 2**62
@@ -59,7 +59,7 @@ def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[B
             last_use[buffer] = time
     lenders = [buffer for buffer, size in results.items() if size >= MIN_LENT_BYTES and buffer in first_use]
     lenders.sort(key=first_use.__getitem__)  # which keeps the later ones for buffers that live longer
-    taken: dict[Buffer | None, list[Span]] = {owner: [] for owner in (None, *lenders)}
+    memories = {owner: FreeList() for owner in (None, *lenders)}
     slots: dict[Buffer, Slot] = {}
 
     def is_idle_for(buffer: Buffer, owner: Buffer | None) -> bool:
@@ -68,12 +68,12 @@ def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[B
     def free_slot(buffer: Buffer) -> Slot:
         size = sizes[buffer]
         if size >= MIN_BORROWED_BYTES:
-            for lender in lenders:
-                if results[lender] >= size and is_idle_for(buffer, lender):
-                    span = tightest_gap(taken[lender], size)
-                    if span.end <= results[lender]:
-                        return Slot(lender, span)
-        return Slot(None, tightest_gap(taken[None], size))
+            for lender in lenders[bisect_right(lenders, last_use[buffer], key=first_use.__getitem__) :]:
+                if results[lender] >= size and (span := memories[lender].take(size, results[lender])):
+                    return Slot(lender, span)
+        span = memories[None].take(size)
+        assert span is not None
+        return Slot(None, span)
 
     live_bytes: list[int] = []
     total = 0
@@ -92,13 +92,12 @@ def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[B
                     break
             else:
                 slots[buffer] = free_slot(buffer)
-                owner, span = slots[buffer]
-                insort(taken[owner], span)
+                span = slots[buffer].span
                 total += span.end - span.start
         live_bytes.append(total)
         for buffer in dying:
             owner, span = slots[buffer]
-            taken[owner].remove(span)
+            memories[owner].give_back(span)
             total -= span.end - span.start
     size = max((span.end for owner, span in slots.values() if owner is None), default=0)
     return Layout(slots, size, live_bytes)

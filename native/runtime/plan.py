@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dialects.collector import no_garbage_collection
 from ...dialects.core.dtypes import Array, DType
 from ...dialects.errors import need
 from ...dialects.shapes.dims import Shape
@@ -48,6 +49,7 @@ class Segment(NamedTuple):
 class Plan:
     """The words that the driver runs for a segment, and the memory that they need."""
 
+    @no_garbage_collection()
     def __init__(
         self, segment: Segment, sizes: Mapping[str, int], cpu: Cpu, threads: int, addresses: Mapping[str | Routine, int]
     ):
