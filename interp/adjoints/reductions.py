@@ -36,14 +36,16 @@ def max_adjoint(x: Array, g: Array, axis: Ints, keepdim: bool) -> Array:
 
 
 def _norm_adjoint(x: Array, g: Array, order: float, axes: Ints) -> Array:
-    """Each element's share of the sum of powers, to the power `1 - 1 / order`. The shares are taken in logarithms."""
-    logs = order * np.log(np.abs(x), dtype=np.float64)
-    logs = logs - logs.max(axes, keepdims=True, initial=-np.inf)
-    log_shares = logs - np.log(np.exp(logs).sum(axes, keepdims=True))
+    """`sign(x) * (abs(x) / norm) ** (order - 1)`, in float64 and relative to the element that dominates the norm."""
+    sizes = np.abs(x).astype(np.float64)
     is_flat = x == 0
-    if order < 0:  # one zero makes the norm 0
-        is_flat = is_flat.any(axes, keepdims=True)
-    return np.where(is_flat, 0, np.sign(x) * np.exp(log_shares * (1 - 1 / order)) * g)
+    if order < 0:
+        is_flat = is_flat.any(axes, keepdims=True)  # one zero makes the norm 0
+        ratios = sizes / sizes.min(axes, keepdims=True, initial=np.inf)
+    else:
+        ratios = sizes / sizes.max(axes, keepdims=True, initial=0)
+    norm = (ratios**order).sum(axes, keepdims=True) ** (1 / order)
+    return np.where(is_flat, 0, np.sign(x) * (ratios / norm) ** (order - 1) * g)
 
 
 @adjoint(pd.p_norm.grad)
