@@ -18,6 +18,17 @@ KNOWN_FAILURES = {
     "control_flow/greedy_kv_cache": "the count of trips depends on data",
     "control_flow/if_branch_shapes": "the shape depends on the branch that data chooses",
     "control_flow/if_guards_index": "the shape depends on the branch that data chooses",
+    "detection/distribute_fpn_proposals": "the count of boxes depends on data",
+    "detection/generate_proposals": "the count of boxes depends on data",
+    "detection/roi_align": "the count of samples depends on the boxes",
+    "science/roi_align_boxes": "the count of samples depends on the boxes",
+    "science/unique_group_means": "the count of values depends on data",
+    "faults/size_from_integer_input": "a size is an input",
+    "faults/split_fixed_axis_by_tensor": "a size is an input",
+    "ops/index_put-mask": "a mask selects",
+    "ops/masked_select-broadcast_input": "a mask selects",
+    "ops/masked_select-broadcast_mask": "a mask selects",
+    "ops/masked_select-same_shape": "a mask selects",
 }
 
 

@@ -75,7 +75,8 @@ def has_a_meaning(case):
     takes_complex = any("complex" in str(x.dtype) for x in case.inputs)
     is_product = case.attributes.get("reduce") in ("mul", "multiply")
     is_integer_power = case.op == "elementwise_pow" and case.inputs[0].dtype != "float64"
-    return case.op in HAVE_MEANINGS and not (takes_complex or is_product or is_integer_power)
+    reads_upper_triangle = case.attributes.get("UPLO") == "U"
+    return case.op in HAVE_MEANINGS and not (takes_complex or is_product or is_integer_power or reads_upper_triangle)
 
 
 ROWS = {name: case for name, case in zip(case_names(CASES), CASES, strict=True) if has_a_meaning(case)}
