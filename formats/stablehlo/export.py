@@ -6,6 +6,7 @@ import jax
 from jax.export import Exported
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.errors import Error
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.signature import Argument, main_function, unique
 from ...dialects.shapes.dims import symbols
@@ -35,4 +36,7 @@ def exported(module: ModuleOp) -> Exported:
 
     parameters = {weight.name: spec(weight) for weight in signature.weights}
     seed = jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype("int64"))
-    return jax.export.export(jax.jit(function), platforms=PLATFORMS)(parameters, seed, *map(spec, signature.inputs))
+    try:
+        return jax.export.export(jax.jit(function), platforms=PLATFORMS)(parameters, seed, *map(spec, signature.inputs))
+    except jax.errors.InconclusiveDimensionOperation as error:
+        raise Error(f"JAX cannot follow these sizes, so fix some dims: {str(error).splitlines()[0]:.300}") from None

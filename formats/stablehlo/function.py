@@ -14,10 +14,10 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.errors import Error, need
 from ...dialects.ir.replay import replay as replay_block
 from ...dialects.ir.signature import Argument, Signature, main_function, need_only_pd_ops
-from ...dialects.shapes.dims import Dim, symbol
+from ...dialects.shapes.dims import Dim, Shape, is_symbol, substitute, symbol
 from ...interp.arguments import ArgumentChecker
 from . import control, elementwise, indexing, library, movement, windows  # noqa: F401  # each fills the tables
-from .replay import Replay, Size, SizeFromData
+from .replay import Replay, Size, SizeFromData, with_shape
 
 
 class JaxFunction:
@@ -81,16 +81,35 @@ class JaxFunction:
 
         arguments = self.signature.arguments
         shapes = tuple(tuple(map(dim_for, np.shape(value))) for value in values)
-        if not symbols and not any(argument.elements for argument in arguments):
+        if symbols:
+            shapes = _as_declared(arguments, shapes)
+        elif not any(argument.elements for argument in arguments):
             self.checker.sizes(shapes, ())
         tensors: list[Tensor] = []
         for argument, shape, value in zip(arguments, shapes, values, strict=True):
-            need(len(shape) == len(argument.shape), f"the argument {argument} is given {len(shape)} axes")
             # The sizes that one half of a split passes to the other are known only if they are not traced.
             is_known = argument.elements and not isinstance(value, jax.core.Tracer)  # pyright: ignore
             array = np.asarray(value, argument.dtype) if is_known else jnp.asarray(value, argument.dtype)
+            if not is_known:
+                array = with_shape(array, tuple(map(replay.size, shape)))  # pyright: ignore[reportArgumentType]
             tensors.append(replay.tensor(ResultType(shape, argument.dtype), array))
         return tensors
+
+
+def _as_declared(arguments: Sequence[Argument], shapes: Sequence[Shape]) -> tuple[Shape, ...]:
+    """Return the shapes with each compound dim, such as a cotangent's `(h + 1) // 2`, in terms of the simple ones."""
+    bound: dict[str, Dim] = {}
+    for argument, shape in zip(arguments, shapes, strict=True):
+        pairs = list(zip(argument.shape, shape, strict=False))
+        fits = len(shape) == len(argument.shape) and all(dim == size for dim, size in pairs if isinstance(dim, int))
+        need(fits, f"the argument {argument} is given a tensor of another shape")
+        bound = {str(dim): size for dim, size in pairs if is_symbol(dim)} | bound
+    return tuple(
+        tuple(
+            size if is_symbol(dim) else substitute(dim, bound) for dim, size in zip(argument.shape, shape, strict=True)
+        )
+        for argument, shape in zip(arguments, shapes, strict=True)
+    )
 
 
 def _need_dtype(argument: Argument, value: object) -> None:

@@ -27,7 +27,7 @@ from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies, KeepsHalves, Random
 from ...dialects.errors import Error
 from ...dialects.ir.locations import source_name
-from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, is_static, static
+from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, is_static, is_symbol, static
 from ...dialects.shapes.facts import Facts
 from ...interp.kernels import run_kernel
 from ...lowering.rules.rulebook import Rulebook
@@ -132,11 +132,12 @@ class Replay(Handler):
         return value
 
     def define(self, typed: ResultType, value: JaxArray) -> Tensor:
-        """Make a tensor of a result. JAX's own form of each symbolic dim serves from here on."""
-        result = self.tensor(typed, value.astype(typed.dtype))
+        """Make a tensor of a result. A symbol that is new here, and does not come from data, takes JAX's size."""
+        result = self.tensor(typed)
         for dim, size in zip(result.shape, value.shape, strict=True):
-            if isinstance(dim, Expr):
-                self.symbols.setdefault(dim.text, size)
+            if is_symbol(dim):
+                self.symbols.setdefault(str(dim), size)
+        result.value = with_shape(value.astype(typed.dtype), tuple(map(self.size, result.shape)))
         return result
 
     def _of_elements(self, typed: ResultType, dims: Sequence[Dim]) -> Tensor:
@@ -158,6 +159,15 @@ class Replay(Handler):
 
     def has_failed(self) -> JaxArray:
         return reduce(jnp.logical_or, self.failures, jnp.asarray(False))
+
+
+def with_shape(x: JaxArray, shape: Sizes) -> JaxArray:
+    """`x` has this shape, but JAX may write a symbolic size otherwise. A pad by the difference, 0, tells it."""
+    if x.shape == shape:
+        return x
+    widths = [(0, size - own, 0) for size, own in zip(shape, x.shape, strict=True)]
+    assert not any(isinstance(after, int) and after for _, after, _ in widths), f"{x.shape} is not {shape}"
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), widths)
 
 
 def is_on_host(x: Tensor) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import product
 from math import inf, prod
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ from ...dialects.core.grad_op import GradOp
 from ...dialects.core.schema import Arguments, Call, Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides, slides
-from ...dialects.shapes.dims import Shape, static
-from .replay import Replay, Sizes, converts, precision, varying_alike
+from ...dialects.shapes.dims import Shape, is_static, static
+from .replay import Replay, Size, Sizes, converts, precision, varying_alike, with_shape
 from .target import CONVOLUTIONS, POOLS, TRANSPOSED
 
+T = TypeVar("T")
 Function = Callable[..., Array]
 
 
@@ -33,15 +35,30 @@ def _layouts(rank: int, args: Arguments) -> tuple[str, str, str]:
     return image, f"OI{space}", image
 
 
+def _padded_to_fit(x: Array, axis: int, move: Slide, before: Size, after: Size) -> Array:
+    """Pad an axis to just what its windows cover. A gradient would otherwise need a symbolic padding."""
+    covered = (x.shape[axis] + before + after - move.reach) // move.stride * move.stride + move.reach
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (before, covered - before - x.shape[axis], 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
 def _convolve(replay: Replay, moves: Sequence[Slide], args: Arguments) -> Function:
     def convolve(x: Array, filter: Array) -> Array:
+        layouts = _layouts(len(moves), args)
+        paddings = [(replay.size(move.before), replay.size(move.after)) for move in moves]
+        first = layouts[0].index(layouts[1][2])
+        for axis, move in enumerate(moves, first):
+            if not isinstance(x.shape[axis], int):
+                x = _padded_to_fit(x, axis, move, *paddings[axis - first])
+                paddings[axis - first] = (0, 0)
         return lax.conv_general_dilated(
             x,
             filter,
             [move.stride for move in moves],
-            [(replay.size(move.before), replay.size(move.after)) for move in moves],
+            paddings,
             rhs_dilation=[move.dilation for move in moves],
-            dimension_numbers=_layouts(len(moves), args),
+            dimension_numbers=layouts,
             feature_group_count=args["groups"],
             precision=precision(),
         )
@@ -65,7 +82,7 @@ def _transposed(replay: Replay, args: Arguments, out_shape: Sizes) -> Function:
 
     def spread(x: Array, filter: Array) -> Array:
         (image,) = varying_alike([jnp.zeros(out_shape, x.dtype)], [x, filter])
-        return jax.linear_transpose(lambda image: convolve(image, filter), image)(x)[0]
+        return jax.linear_transpose(lambda image: with_shape(convolve(image, filter), x.shape), image)(x)[0]
 
     return spread
 
@@ -81,7 +98,7 @@ def _pooling(replay: Replay, args: Arguments, _: Sizes) -> Function | None:
     if moves != plain and not args["exclusive"]:
         return None
 
-    def laid_out(values: Sequence[object], other: object) -> tuple[object, ...]:
+    def laid_out(values: Sequence[T], other: T) -> tuple[T, ...]:
         if args["data_format"].endswith("C"):
             return (other, *values, other)
         return (other, other, *values)
@@ -90,6 +107,9 @@ def _pooling(replay: Replay, args: Arguments, _: Sizes) -> Function | None:
         kernel = laid_out([move.kernel for move in moves], 1)
         strides = laid_out([move.stride for move in moves], 1)
         paddings = laid_out([(replay.size(move.before), replay.size(move.after)) for move in moves], (0, 0))
+        if not is_static([width for move in moves for width in (move.before, move.after)]):
+            x = lax.pad(x, jnp.asarray(initial, x.dtype), [(*widths, 0) for widths in paddings])
+            paddings = "VALID"
         return lax.reduce_window(x, initial, combine, kernel, strides, paddings)  # pyright: ignore[reportArgumentType]
 
     def mean(x: Array) -> Array:
@@ -139,7 +159,8 @@ def _gradients(replay: Replay, call: Call) -> list[Array]:
     if function is None:
         return NotImplemented
     g, *operands = varying_alike([g, *(_value(primals[name]) for name in op.operands)])
-    gradients = dict(zip(op.operands, jax.vjp(function, *operands)[1](g), strict=True))
+    out, pull_back = jax.vjp(function, *operands)
+    gradients = dict(zip(op.operands, pull_back(with_shape(g, out.shape)), strict=True))
     return [gradients[name] for name in op.wanted(call, primals)]
 
 

@@ -144,6 +144,20 @@ def test_symbolic_dims_may_broadcast(tmp_path):
         assert_close(exported.call({}, 0, *arrays), listed(program(*arrays)), 1e-6)
 
 
+def test_an_image_of_symbolic_sizes(tmp_path):
+    def model(x, w):
+        pooled = ops.pool2d(ops.conv2d(x, w, [2, 2], [1, 1]), [2, 2], [2, 2])
+        return ops.conv2d_transpose(pooled, w, [2, 2]).reshape([x.shape[0], -1])
+
+    forward = traced(model, ["b", 2, "h", "w"], [3, 2, 3, 3], dtype="float32")
+    pdx.save(pdx.vjp(forward), tmp_path / "m.stablehlo")
+    exported = jax.export.deserialize(bytearray((tmp_path / "m.stablehlo").read_bytes()))
+    for shape in ((1, 2, 9, 12), (2, 2, 2, 5)):
+        arrays = random_arrays(shape, (3, 2, 3, 3), dtype="float32")
+        arrays.append(forward(*arrays))
+        assert_close(exported.call({}, 0, *arrays), pdx.vjp(forward)(*arrays), 1e-5)
+
+
 def test_the_command_writes_a_step(tmp_path):
     from click.testing import CliRunner
 
