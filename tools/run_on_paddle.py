@@ -19,7 +19,7 @@ KNOWN_FAILURES: dict[str, str] = {}
 
 def check(case: recorded.Case) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        pdx.save(case.lowered, Path(folder, "grad.json"))
+        pdx.save(case.gradient, Path(folder, "grad.json"))
         ours, theirs = pdx.load(Path(folder, "grad.json")), paddle.jit.load(str(Path(folder, "grad")))
     for run in case.runs:
         case.compare(run, ours(*run.arguments))

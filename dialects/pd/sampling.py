@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, widened
+from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, as_dtype, widened
 from ..core.handler import ResultType, current
 from ..core.op import op, primitive
 from ..core.params import Axis, Reference, Scalar, Seed, Sizes
@@ -19,6 +19,8 @@ from .ranges import positions
 from .sources import full, scalar
 from .trigonometry import cos
 from .unary import floor, log, log1p, sqrt
+
+UINT8 = as_dtype("uint8")
 
 
 @primitive(Costly, Random, NoGradient)
@@ -90,8 +92,9 @@ def dropout(
     is_test: bool = False,
     mode: Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"] = "upscale_in_train",
     seed: Seed = 0,
+    mask_dtype: DType = UINT8,
 ) -> tuple[Tensor, Tensor]:
-    """`x` with each element set to 0 with probability `p`, and the uint8 mask of those kept. `p` has no gradient.
+    """`x` with each element set to 0 with probability `p`, and the mask of those kept. `p` has no gradient.
 
     `mode` says whether training divides by `1 - p`, or inference multiplies by it.
     """
@@ -102,7 +105,7 @@ def dropout(
         kept = uniform(x.shape, seed=seed) >= scalar(p, FLOAT32)
     if isinstance(p, Tensor):
         p = share_data(p)
-    return dropped(x, kept, p, is_test, mode), kept.astype("uint8")
+    return dropped(x, kept, p, is_test, mode), kept.astype(mask_dtype)
 
 
 @op(Random, results=["out", "noise"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from math import nan, prod
+from math import nan
 from typing import ClassVar, cast
 
 from xdsl.dialects.func import FuncOp
@@ -13,24 +13,21 @@ from ...dialects.core.control import SymbolScope
 from ...dialects.core.dtypes import FLOAT32, FLOATS, HALVES, INT32, INT64, DType, lowest
 from ...dialects.core.handler import ResultType, current
 from ...dialects.core.params import BodyFunction, Seed
-from ...dialects.core.schema import Call
+from ...dialects.core.schema import Call, widen
+from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.core.tensor import Tensor
-from ...dialects.core.traits import HasBodies, Random
+from ...dialects.core.traits import HasBodies
 from ...dialects.errors import Error
 from ...dialects.ir.functions import Tracer
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature, need_only_pd_ops
 from ...dialects.pd.control import IF, SCAN, trip_count
-from ...dialects.pd.ranges import positions
 from ...dialects.pd.sources import scalar
 from ...dialects.shapes.facts import Facts
 from ...lowering.decompose.expansions.functions import integer_power
-from ...lowering.decompose.expansions.movement import seed_of_call
 from ...lowering.decompose.legalize import WITHOUT_LIBRARY, Legalizer, need_legal
 from ...lowering.decompose.target import Target
-
-PRIME = 2**31 - 1  # the product of two numbers below it fits int64
-ROUND_KEYS = (1_103_515_245, 1_664_525_017, 747_796_405)
+from .accumulation import blocked_scatter
 
 
 class Exporter(Legalizer):
@@ -44,9 +41,7 @@ class Exporter(Legalizer):
 
     def __init__(self, block: Block, facts: Facts, target: Target):
         super().__init__(block, facts, target)
-        self.draws: dict[int, Tensor] = {}
         self.plain_scans: list[BodyFunction] = []  # the bodies of those that are being emitted as they are
-        self.salt: Tensor | None = None  # one random number for each run, if some branch or loop draws
 
     def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         """The dtype in which the system should be given an operand."""
@@ -63,22 +58,9 @@ class Exporter(Legalizer):
         wider = call.mapped(lambda x: x.astype(self.kernel_dtype(call, x, types[0])))
         if any(old is not new for old, new in zip(call.tensors(), wider.tensors(), strict=True)):
             return [result.astype(typed.dtype) for result, typed in zip(self.run(wider), types, strict=True)]
-        if call.op is pd.seed_of_call:
-            return [seed_of_call(types[0].dtype)]
-        if call.op is not pd.uniform:
-            return super().legal(call, types)
-        seed = call.args["seed"]
-        if (call_seed := call.args["call_seed"]) is not None:
-            return [hashed_draws(types[0], seed, scalar(call_seed, INT64) % PRIME)]
-        if type(seed) is int and seed >= 0:
-            return super().legal(call, types)
-        if self.salt is not None:
-            return [hashed_draws(types[0], seed, self.salt)]
-        # The system would draw again, and a gradient would not see the numbers that the forward op saw.
-        if seed in self.draws:
-            return [self.draws[seed].reshape(types[0].shape)]
-        (self.draws[seed],) = super().legal(call, types)
-        return [self.draws[seed]]
+        if call.op is pd.uniform:
+            call = Call(call.op, call.args | {"call_seed": _effective_seed(call.args["seed"], call.args["call_seed"])})
+        return super().legal(call, types)
 
     def scan(self, call: Call) -> list[Tensor]:
         """What is left runs forward, and at least once if it stacks anything: no rows would show no shape."""
@@ -112,31 +94,24 @@ class Exporter(Legalizer):
 
 
 def exported(func: FuncOp, target: Target, exporter: type[Exporter]) -> FuncOp:
-    """A copy of a function, in the ops that the system runs as we do."""
+    """A copy of a function, in the ops that the system runs as we do. If it draws, it must take its seed."""
     need_only_pd_ops(func, "exported")
     for op in func.walk():
         if op.name in pd.LIBRARY_OPS - exporter.LIBRARY_OPS:
             raise Error(f"{op.name} is a library op that {exporter.SYSTEM} lacks; {WITHOUT_LIBRARY}")
     with Tracer(Signature.read(func), partial(exporter, target=target)) as tracer:
         emitter = cast(Exporter, tracer.emitter)
-        if any(op.has_trait(Random) and op.parent_op() is not func for op in func.walk()):
-            emitter.salt = seed_of_call(INT64)
         tracer.finish(replay(func.body.block, tracer.inputs))
     need_legal(tracer.func, target, emitter.chains)
     return tracer.func
 
 
-def hashed_draws(out: ResultType, seed: Seed, salt: Tensor) -> Tensor:
-    """Numbers that the backward pass of a loop can draw again: a hash of the place, the seed and the run's `salt`.
-
-    Each round cubes modulo a prime, which takes no op on bits.
-    """
-    key = (salt + seed % PRIME) % PRIME
-    bits = positions(prod(out.shape))
-    for factor in ROUND_KEYS:
-        bits = (bits + (key + 1) * factor) % PRIME
-        bits = bits * bits % PRIME * bits % PRIME
-    return ((bits % 2**24).astype(out.dtype) * 2.0**-24).reshape(out.shape)
+def _effective_seed(op_seed: Seed, call_seed: Seed) -> Tensor:
+    """An op whose seed the user chose reads the fresh seed of an unseeded call as 0."""
+    seed = scalar(call_seed, INT64)
+    if is_chosen_by_user(op_seed):
+        return pd.where(seed < FRESH_SEEDS_END, 0, seed)
+    return seed
 
 
 def four_bytes(dtype: DType) -> DType:
@@ -155,8 +130,23 @@ def exact_power(x: Tensor, y: Tensor) -> Tensor:
     return integer_power(x, y)
 
 
-def amax_with_nan(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
-    """Kernels skip NaN in "amax"."""
+def safe_floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    """A CPU traps on the lowest integer over -1, which ends the process."""
+    if x.elements is not None or (
+        y.elements is not None and all(current().facts.at_most(0, n) for n in y.elements.flat)
+    ):
+        return NotImplemented
+    if x.dtype in FLOATS or x.dtype.itemsize < 4:
+        return NotImplemented
+    return pd.where(y == -1, 0 - x, pd.floor_divide(x, pd.where(y == -1, 1, y)))
+
+
+def careful_put(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
+    """Kernels add one by one, and skip NaN in "amax"."""
+    if reduce == "add":
+        return blocked_scatter(
+            arr, indices, axis, partial(pd.put_along_axis, values=widen(values), axis=axis, reduce=reduce)
+        )
     if reduce != "amax" or arr.dtype not in FLOATS:
         return NotImplemented
     nans = pd.put_along_axis(pd.isnan(arr).astype(INT64), indices, pd.isnan(values).astype(INT64), axis, "add")

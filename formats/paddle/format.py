@@ -5,17 +5,11 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import pd
-from ...dialects.ir.signature import Signature
-from ...lowering.decompose.target import Target
 from ..format import Arrays, Format
 from ..text import read_file
 from ..weights_file import save_with_weights
 from .write.legalize import PaddleExporter, paddle_target
 from .write.program import export_json
-
-
-def _target(signature: Signature) -> Target:
-    return paddle_target(Target.recorded(signature)).changed(rules=())
 
 
 def _write(module: ModuleOp, arrays: Arrays, file: Path) -> None:
@@ -28,7 +22,7 @@ PADDLE = Format(
     read=read_file,
     write=_write,
     text=lambda module, _: export_json(module),
-    target=_target,
+    target=paddle_target,
     lacks=pd.LIBRARY_OPS - PaddleExporter.LIBRARY_OPS,
     needs_weights=True,  # Paddle cannot open a program without them
 )

@@ -96,7 +96,7 @@ REWRITTEN: dict[str, Callable[[list[Any], Arguments], Tensor | list[Tensor]]] = 
     "pixel_unshuffle_grad": lambda operands, a: pd.pixel_shuffle(*operands, a["downscale_factor"], a["data_format"]),
 }
 
-# An attribute of an exported `uniform`, since Paddle's `seed` cannot hold every one of ours.
+# An attribute of `uniform` in the exports of the first release, since Paddle's `seed` cannot hold every one of ours.
 OWN_SEED = "xdsl_paddle_seed"
 
 # Results that hand the first operand on to the grad op, by position.

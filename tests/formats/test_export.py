@@ -219,15 +219,10 @@ def test_a_requirement_outlives_the_op_that_made_it(exported):
 
 def test_forward_and_backward_share_a_mask_and_two_dropouts_do_not(exported):
     program = traced(lambda x, y: [ops.dropout(each, 0.5)[0] for each in (x, y)], ["n"], ["n"])
-    first, second, dx, dy = exported(pdx.vjp(program))(*np.ones((4, 200)))
+    seed = [np.array(3)] if exported is in_paddle else []
+    first, second, dx, dy = exported(pdx.vjp(program))(*np.ones((4, 200)), *seed)
     assert_close([dx, dy], [first, second])
     assert set(first) == {0, 2} and (first != second).any()
-
-
-@pytest.mark.peer
-def test_paddle_draws_anew_at_each_call_unless_the_op_has_a_seed():
-    call = in_paddle(traced(lambda x: [ops.uniform(x.shape), ops.uniform(x.shape, seed=2**40)], [None]))
-    assert [np.array_equal(a, b) for a, b in zip(call(np.ones(9)), call(np.ones(9)), strict=True)] == [False, True]
 
 
 def test_our_loader_keeps_seeds_and_detaching():
@@ -384,7 +379,7 @@ WHOLE = {
 @pytest.mark.parametrize("name", WHOLE)
 def test_what_a_target_keeps_is_written_whole(exported, name):
     function, *shapes = WHOLE[name]
-    names = {name} if name == "layer_norm" else {name, f"{name}_grad"}
+    names = {name, f"{name}_grad"}
     program, inputs = traced(function, *shapes, dtype="float32"), random_arrays(*shapes, dtype="float32")
     arrays = [*inputs, *random_arrays(program(*inputs).shape, dtype="float32", seed=1)]
     for wrt in dict.fromkeys([None, "x0", program.input_names[-1]][: 2 * len(shapes) - 1]):

@@ -44,12 +44,13 @@ def test_the_branch_that_is_not_taken_does_not_fail(exported):
     assert [call(x)[0] for x in (np.array([1.0, 2]), np.array([1.0, 2, 7]))] == [3, 7]
 
 
-def test_the_backward_pass_of_a_loop_sees_its_masks(exported):
+def test_the_backward_pass_of_a_loop_sees_its_masks(exported, request):
     def dropped(xs):
         return ops.scan(lambda h, x: (h + (y := ops.dropout(x, p=0.25)[0]), y), xs[0] * 0, xs)[1]
 
     (xs,) = random_arrays((3, 4000))
-    ys, dxs = exported(pdx.vjp(traced(dropped, ["t", 4000])))(xs, np.ones_like(xs))
+    seed = [np.array(3)] if "paddle" in request.node.name else []
+    ys, dxs = exported(pdx.vjp(traced(dropped, ["t", 4000])))(xs, np.ones_like(xs), *seed)
     assert_close(dxs * xs, ys, rtol=1e-12)
     kept = ys != 0
     assert np.abs(kept.mean(1) - 0.75).max() < 0.04

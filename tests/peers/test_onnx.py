@@ -79,22 +79,22 @@ def test_convolutions_stay_whole(name, tmp_path):
     arrays = [*inputs, *random_arrays(program(*inputs).shape, dtype="float32")]
     assert_close(on_onnx_runtime(pdx.vjp(program), tmp_path)(*arrays), run(pdx.vjp(program), *arrays), rtol=1e-5)
     kinds = {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}
-    assert "ConvTranspose" in kinds and ("Conv" in kinds) == (name != "transposed")
+    assert "Conv" in kinds and not kinds & {"MatMul", "ScatterElements"}
 
 
 def test_names_dims_and_weights(tmp_path):
     on_onnx_runtime(GRADIENT, tmp_path)
     graph = onnx.load(tmp_path / "m.onnx").graph
-    assert [each.name for each in graph.input] == ["x", "out0_grad"]
+    assert [each.name for each in graph.input] == ["x", "out0_grad", *GRADIENT.parameters]
     assert [each.name for each in graph.output][:3] == ["out0", "x_grad", "linear_0.b_0_grad"]
-    assert {each.type.tensor_type.shape.dim[0].dim_param for each in (*graph.input, *graph.output[:2])} == {"batch"}
+    assert {each.type.tensor_type.shape.dim[0].dim_param for each in (*graph.input[:2], *graph.output[:2])} == {"batch"}
     assert {each.name for each in graph.initializer} == GRADIENT.parameters.keys()
     assert {node.domain for node in graph.node} == {""}
 
 
 def test_dims_of_one_name_must_be_equal(tmp_path):
     call = on_onnx_runtime(pdx.vjp(traced(ops.add, ["n"], ["n"])), tmp_path)
-    with pytest.raises(Exception, match=exporter.SIZE_CHECK):
+    with pytest.raises(Exception, match="the_sizes_of_the_inputs"):
         call(np.ones(3), np.ones(1), np.ones(3))
 
 
@@ -131,7 +131,7 @@ def test_both_command_lines(tmp_path):
 def test_what_cannot_be_written_leaves_no_file(tmp_path, monkeypatch):
     with pytest.raises(pdx.Error, match="no value for the parameter"):
         pdx.save(pdx.parse(str(GRADIENT)), tmp_path / "m.onnx")
-    monkeypatch.setitem(sys.modules, exporter.__name__, None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(pdx.Error, match=r"xdsl-paddle\[onnx\]"):
         pdx.save(GRADIENT, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

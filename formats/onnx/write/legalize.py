@@ -1,6 +1,6 @@
-"""Rewrites a program into those uses of primitives and convolutions that ONNX has, and ONNX Runtime gets right."""
+"""Rewrites a program into those uses of ops that ONNX has, and ONNX Runtime gets right."""
 
-from collections.abc import Callable
+from functools import partial
 from math import inf, nan
 
 from xdsl.dialects.func import FuncOp
@@ -8,67 +8,68 @@ from xdsl.dialects.func import FuncOp
 from ....dialects import pd
 from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType
 from ....dialects.core.handler import ResultType, current
-from ....dialects.core.op import Op
 from ....dialects.core.params import Ints
-from ....dialects.core.schema import Call
+from ....dialects.core.schema import Call, widen
 from ....dialects.core.table import OpTable
 from ....dialects.core.tensor import END, Tensor
 from ....dialects.core.traits import Generates, HasBodies, MovesData
 from ....dialects.ir.signature import Signature
-from ....dialects.pd.movement import channels_first, in_format
+from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import narrow, slice_extent
-from ....dialects.pd.windows import Slide, slides
-from ....dialects.shapes.dims import Shape, is_static, static
-from ....lowering.decompose.expansions import functions
+from ....dialects.shapes.dims import Shape, largest
+from ....lowering.decompose.expansions import functions, scans
 from ....lowering.decompose.target import Target
-from ....lowering.rules.rule import ForwardRule, GradientRule
+from ....lowering.rules.rule import ForwardRule
+from ...export.accumulation import blocked_cumsum, blocked_sum, counted_from_front, padded, scaled_cumprod
 from ...export.exporter import (
     Exporter,
-    amax_with_nan,
+    careful_put,
     exact_power,
     exported,
     four_bytes,
     never_empty,
     nonzero_of_vector,
+    safe_floor_divide,
 )
+from . import norms, windows
 
-# Each convolution, with the transposed one that gives the gradient of its input.
-CONVOLUTIONS = {
-    pd.conv2d: pd.conv2d_transpose,
-    pd.depthwise_conv2d: pd.conv2d_transpose,
-    pd.conv3d: pd.conv3d_transpose,
-}
-TRANSPOSED = (pd.conv2d_transpose, pd.depthwise_conv2d_transpose, pd.conv3d_transpose)
 # The other primitives are expanded into these.
-OPS = (Target.MINIMAL.ops - {pd.index_add.name}) | {
+PRIMITIVES = (Target.MINIMAL.ops - {pd.index_add.name}) | {
     op.name
     for op in (
         *(pd.abs, pd.tanh, pd.erf, pd.elementwise_pow, pd.less_equal, pd.cumsum, pd.argsort, pd.nonzero),
-        *(pd.take_along_axis, pd.put_along_axis, *CONVOLUTIONS, *TRANSPOSED),
+        *(pd.take_along_axis, pd.put_along_axis, pd.seed_of_call),
     )
 }
+# Each of these composites and grad ops is brought to the form that ONNX has, or else decomposed.
+WHOLE = [*norms.FORMS.values(), *norms.GRADIENTS.values(), *windows.FORMS.values(), *windows.GRADIENTS.values()]
+OPS = PRIMITIVES | {op.name for op in (*norms.FORMS, *windows.FORMS, *(each.grad for each in windows.CONVOLUTIONS))}
 
-
-# For the uses of an op that ONNX lacks, or that ONNX Runtime gets wrong.
+# For the ops that are not written whole, where the usual expansion would be slow or take float64.
+EXPANSIONS = OpTable(ForwardRule)
+# For the uses of a primitive that ONNX lacks or leaves open, or that ONNX Runtime gets wrong.
 REWRITES = OpTable(ForwardRule)
 REWRITES.register(pd.elementwise_pow)(exact_power)
-REWRITES.register(pd.put_along_axis)(amax_with_nan)
+REWRITES.register(pd.floor_divide)(safe_floor_divide)
 REWRITES.register(pd.nonzero)(nonzero_of_vector)
-GRADIENT_RULES = OpTable(GradientRule)
+REWRITES.register(pd.sum)(blocked_sum)
+REWRITES.register(pd.cumsum)(blocked_cumsum)
 
 
 class OnnxExporter(Exporter):
     SYSTEM = "ONNX"
 
     def keeps(self, call: Call) -> bool:
-        """ONNX Runtime convolves only float32."""
-        return super().keeps(call) and (call.op.has(HasBodies) or all(x.dtype == FLOAT32 for x in call.tensors()))
+        """ONNX Runtime has its composite ops in float32, and few of them in any other dtype."""
+        if call.op.has(HasBodies):
+            return True
+        if not super().keeps(call) or any(x.dtype != FLOAT32 for x in call.tensors()):
+            return False
+        return norms.fits(call) and windows.fits(call)
 
     def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         if any(x is call.args.get(name) for name in ("index", "indices")):
             return four_bytes(x.dtype)
-        if call.op is pd.cumsum and x.dtype in FLOATS and self.target.has(FLOAT64):
-            return FLOAT64  # a running sum in float32 drifts
         takes_any = call.op.has(MovesData) or call.op.has(Generates) or call.op in (pd.cast, pd.nonzero)
         takes_booleans = call.op in (pd.where, pd.equal)
         if takes_any or (takes_booleans and x.dtype == BOOL):
@@ -82,12 +83,43 @@ def onnx_target(signature: Signature) -> Target:
     It has float64 unless the program was decomposed for a target without.
     """
     dtypes = {*signature.dtypes, "int64"} if signature.dtypes else None
-    return Target(OPS | pd.LIBRARY_OPS, dtypes, list(GRADIENT_RULES.values()))
+    return Target(OPS | pd.LIBRARY_OPS, dtypes, [*WHOLE, *EXPANSIONS.values()])
 
 
 def for_onnx(func: FuncOp) -> FuncOp:
     """A copy of a function that has been decomposed for `onnx_target`, in the forms that the writer knows."""
-    return exported(func, onnx_target(Signature.read(func)).changed(rules=list(REWRITES.values())), OnnxExporter)
+    target = onnx_target(Signature.read(func))
+    return exported(func, target.changed(rules=[*target.rules, *REWRITES.values()]), OnnxExporter)
+
+
+@EXPANSIONS.register(pd.relu)
+def _relu(x: Tensor) -> Tensor:
+    """ONNX Runtime's `Where` takes ten times as long as its `Max`."""
+    return pd.maximum(x, 0)
+
+
+@EXPANSIONS.register(pd.cumprod)
+def _cumprod(x: Tensor, dim: int) -> Tensor:
+    return scaled_cumprod(x, dim, partial(scans.doubling, combine=pd.multiply))
+
+
+@EXPANSIONS.register(pd.logcumsumexp)
+def _logcumsumexp(x: Tensor, axis: int) -> Tensor:
+    return scans.doubling(widen(x), axis, scans.log_add_exp).astype(x.dtype)
+
+
+@REWRITES.register(pd.put_along_axis)
+def _put_along_axis(arr: Tensor, indices: Tensor, values: Tensor, axis: int, reduce: str) -> Tensor:
+    """ONNX does not say which of repeated indices is assigned. So all but the last go to spare places at the end."""
+    count = indices.shape[axis]
+    if reduce != "assign" or current().facts.at_most(count, 1):
+        return careful_put(arr, indices, values, axis, reduce)
+    size = arr.shape[axis]
+    turns = pd.expand(positions(count, axis, indices.ndim), indices.shape)
+    last = pd.put_along_axis(pd.full(arr.shape, -1, INT64), indices, turns, axis, "amax")
+    is_last = pd.take_along_axis(last, indices, axis) == turns
+    places = pd.where(is_last, counted_from_front(indices, size), turns + size)
+    return narrow(pd.put_along_axis(padded(arr, axis, 0, count), places, values, axis), axis, 0, size)
 
 
 @REWRITES.register(pd.erf)
@@ -109,10 +141,19 @@ def _max(x: Tensor, axis: Ints, keepdim: bool) -> Tensor:
 
 
 @REWRITES.register(pd.argsort)
-def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, Tensor]:
+def _argsort(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, ...]:
+    """`TopK` needs an element, so an empty axis is lent one."""
+    length = x.shape[axis]
+    if current().facts.at_most(1, length):
+        return _sorted(x, axis, descending)
+    results = _sorted(padded(x, axis, 0, largest(length, 1) - length), axis, descending)
+    return tuple(narrow(result, axis, 0, length) for result in results)
+
+
+def _sorted(x: Tensor, axis: int, descending: bool) -> tuple[Tensor, ...]:
     """`TopK` is stable, and has no place for NaN. A second sort moves those to their end."""
     if x.dtype not in FLOATS:
-        return NotImplemented
+        return pd.argsort(x, axis, descending)
     _, order = pd.argsort(pd.where(pd.isnan(x), inf, x), axis, descending)
     _, again = pd.argsort(pd.isnan(pd.take_along_axis(x, order, axis)).astype(INT64), axis, descending)
     order = pd.take_along_axis(order, again, axis)
@@ -142,98 +183,3 @@ def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     own = (1,) * (len(shape) - x.ndim) + x.shape
     sizes = pd.where((given := current().sizes(shape)) < 0, current().sizes(own), given)
     return pd.expand(x, current().facts.sizes(tuple(current().elements(sizes))))
-
-
-def _moves(x: Tensor, filter: Tensor, strides: Ints, paddings: Ints, dilations: Ints, algorithm: str) -> list[Slide]:
-    return slides(x.shape[2:], static(*filter.shape[2:]), strides, paddings, dilations, algorithm)
-
-
-def _plain_convolution(op: Op[Tensor]) -> Callable[..., object]:
-    def convolution(
-        input: Tensor,
-        filter: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> Tensor:
-        """`Conv` takes channels first, and constant paddings."""
-        x = channels_first(input, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        moves = list(map(Slide.overhanging, moves, x.shape[2:]))
-        widths = [width for move in moves for width in (move.before, move.after)]
-        if not is_static(widths):
-            x = pd.pad(x, [0, 0, 0, 0, *widths])
-            widths = [0] * len(widths)
-        strides = tuple(move.stride for move in moves)
-        dilations = tuple(move.dilation for move in moves)
-        return in_format(op(x, filter, strides, widths, "EXPLICIT", dilations, groups), data_format)
-
-    return convolution
-
-
-def _spread(op: Op[Tensor], x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape) -> Tensor:
-    """A transposed convolution as large as it can be, cut to `space`, since its paddings must be constants."""
-    strides = [move.stride for move in moves]
-    dilations = [move.dilation for move in moves]
-    spare = [stride - 1 for stride in strides]
-    x = op(x, filter, strides, output_padding=spare, groups=groups, dilations=dilations)
-    for axis, (move, size) in enumerate(zip(moves, space, strict=True), 2):
-        x = narrow(x, axis, move.before, size)
-    return x
-
-
-def _plain_transposed(op: Op[Tensor]) -> Callable[..., object]:
-    def convolution(
-        out: ResultType,
-        x: Tensor,
-        filter: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        output_size: Shape,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> Tensor:
-        if not any(paddings) and not output_size and padding_algorithm != "SAME" and not data_format.endswith("C"):
-            return NotImplemented
-        x = channels_first(x, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        space = out.shape[1:-1] if data_format.endswith("C") else out.shape[2:]
-        return in_format(_spread(op, x, filter, moves, groups, space), data_format)
-
-    return convolution
-
-
-def _convolution_gradient(op: Op[Tensor]) -> Callable[..., object]:
-    def gradients(
-        input: Tensor,
-        filter: Tensor,
-        g: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> tuple[Tensor, Tensor]:
-        """That of the input is a `ConvTranspose`. That of the filter is a `MatMul`: its kernel would be dynamic."""
-        x = channels_first(input, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        dx = _spread(CONVOLUTIONS[op], channels_first(g, data_format), filter, moves, groups, x.shape[2:])
-        (dw,) = op.grad(
-            input, filter, g, strides, paddings, padding_algorithm, dilations, groups, data_format, ["filter"]
-        )
-        return in_format(dx, data_format), dw
-
-    return gradients
-
-
-for _op in CONVOLUTIONS:
-    REWRITES.register(_op)(_plain_convolution(_op))
-    GRADIENT_RULES.register(_op.grad)(_convolution_gradient(_op))
-for _op in TRANSPOSED:
-    REWRITES.register(_op)(_plain_transposed(_op))

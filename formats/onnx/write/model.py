@@ -3,8 +3,9 @@
 import re
 from itertools import count
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 from xdsl.dialects.func import FuncOp
 
 from ....dialects.core.dtypes import INT64
@@ -13,18 +14,24 @@ from ....dialects.ir.analysis import Analysis
 from ....dialects.ir.signature import Signature, as_written, unique
 from ....dialects.shapes.dims import depends_on_data
 from ....lowering.transforms.call_check import call_check
+from ...export.seeds import with_seed_input
 from .graph import Graph, Type, declared, element_type
 from .legalize import for_onnx
 from .nodes import write_block
+from .random import NO_SEED, given_or_fresh
 
 OPSET = 18
 IR_VERSION = 8
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"
 
 
-def build_model(func: FuncOp) -> onnx.ModelProto:
-    """The model without its weights. `func` has been decomposed for `onnx_target`."""
-    analysis = Analysis(func)
+def build_model(func: FuncOp, *, seed_is_optional: bool = True) -> onnx.ModelProto:
+    """The model, without values for its weights. `func` has been decomposed for `onnx_target`.
+
+    Its inputs are the function's, then the seed if it draws, then the weights.
+    """
+    seeded = with_seed_input(func)
+    analysis = Analysis(seeded)
     signature = analysis.signature
     need(analysis.outputs, "the program has no results, and ONNX needs one")
     names = [argument.name for argument in signature.arguments]
@@ -33,16 +40,28 @@ def build_model(func: FuncOp) -> onnx.ModelProto:
     outputs = _output_names(signature, len(analysis.outputs))
     taken = {*names, *outputs}
     graph = Graph(name for name in map("_{}".format, count()) if name not in taken)
+    arguments = list(names)
+    defaults: list[onnx.TensorProto] = []
+    if seed_is_optional and seeded is not func:
+        place = len(signature.inputs) - 1
+        arguments[place] = given_or_fresh(graph, names[place])
+        defaults.append(numpy_helper.from_array(np.array(NO_SEED, INT64), names[place]))
+    zero = None
     if check := call_check(signature):
-        _fail_unless(graph, *write_block(graph, for_onnx(check).body.block, names[: len(check.args)]))
-    for value, name in zip(write_block(graph, for_onnx(func).body.block, names), outputs, strict=True):
+        zero = _fail_unless(graph, *write_block(graph, for_onnx(check).body.block, names[: len(check.args)]))
+    values = write_block(graph, for_onnx(seeded).body.block, arguments)
+    if zero:  # a runtime may drop a node that no output needs
+        values[0] = graph.node(
+            "Reshape", values[0], graph.node("Add", graph.node("Shape", values[0]), zero), allowzero=1
+        )
+    for value, name in zip(values, outputs, strict=True):
         graph.nodes.append(helper.make_node("Identity", [value], [name]))
-    inputs: list[Type] = [(list(map(as_written, each.shape)), each.dtype) for each in signature.inputs]
+    inputs: list[Type] = [(list(map(as_written, each.shape)), each.dtype) for each in signature.arguments]
     results: list[Type] = [
         ([None if depends_on_data(dim) else as_written(dim) for dim in x.shape], x.dtype) for x in analysis.outputs
     ]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "main", declared(names[: len(inputs)], inputs), declared(outputs, results)),
+        helper.make_graph(graph.nodes, "main", declared(names, inputs), declared(outputs, results), defaults),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="xdsl-paddle",
@@ -64,8 +83,12 @@ def _output_names(signature: Signature, count: int) -> list[str]:
     return taken[-count:]
 
 
-def _fail_unless(graph: Graph, allowed: str) -> None:
-    """ONNX has no assertion, and runtimes do not compare dims that share a name. An index out of range stops a run."""
+def _fail_unless(graph: Graph, allowed: str) -> str:
+    """ONNX has no assertion, and runtimes do not compare dims that share a name. An index out of range stops a run.
+
+    It returns a value that is 0 if the run goes on.
+    """
     index = graph.node("Cast", graph.node("Not", allowed), to=element_type(INT64))
-    graph.node("Gather", graph.constant([0]), index)
+    zero = graph.node("Gather", graph.constant([0]), index)
     graph.nodes[-1].name = SIZE_CHECK
+    return zero

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import mul
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +18,8 @@ from ....dialects.ir.operation import PdOperation
 from ....dialects.pd.control import IF, SCAN, WHILE
 from ...export.translation import translate
 from .graph import Graph, Type, element_type
-from .legalize import CONVOLUTIONS, TRANSPOSED
+from .random import uniform
+from .windows import CONVOLUTIONS, POOLS, TRANSPOSED
 
 SizesOperand: TypeAlias = str | Ints
 # Each may also ask for the `graph`, and for the types of the `operands` and the `results`.
@@ -85,9 +87,8 @@ def _arange(graph: Graph, end: str | int) -> str:
 
 
 @writes(pd.uniform)
-def _uniform(graph: Graph, shape: SizesOperand, dtype: DType, seed: int) -> str:
-    like = _full(graph, shape, 0, dtype)
-    return graph.node("RandomUniformLike", like, **({"seed": float(seed % 2**24)} if seed > 0 else {}))
+def _uniform(graph: Graph, shape: SizesOperand, dtype: DType, seed: str | int, call_seed: str) -> str:
+    return uniform(graph, shape, dtype, seed, call_seed)
 
 
 @writes(pd.cast)
@@ -207,6 +208,87 @@ def _convolution(
 ) -> str:
     pads = paddings[::2] + paddings[1::2]
     return graph.node("Conv", input, filter, strides=strides, pads=pads, dilations=dilations, group=groups)
+
+
+@writes(*(op.grad for op in CONVOLUTIONS))
+def _filter_gradient(
+    graph: Graph,
+    operands: list[Type],
+    input: str,
+    filter: str,
+    g: str,
+    strides: Ints,
+    paddings: Ints,
+    dilations: Ints,
+    groups: int,
+) -> str:
+    """The cotangent slides over the image, with the batch for channels. Strides and dilations trade places.
+
+    Each channel of a group is then an image, whose result is only as large as the kernel, and runtimes are slow at
+    that. So where it can be, the channels are interleaved along the last axis of one image: `[N, C, H, W]` becomes
+    `[1, N, H, W * C]`, and the result `[1, filters, kh, kw * C]`.
+    """
+    rank = len(strides)
+    space = tuple(range(2, 2 + rank))
+    channels = operands[1][0][1]
+    interleaves = isinstance(channels, int) and dilations[-1] == 1
+    spacing = [1] * rank
+    image = graph.node("Shape", input, start=2)
+    per_group = graph.node("Shape", filter, start=1, end=2)
+    if groups > 1:  # [N, groups * C, ...] becomes [groups * N, C, ...]
+        split = graph.node("Reshape", input, graph.constant([0, groups, -1]))
+        merged = graph.node("Concat", graph.constant([-1]), per_group, image, axis=0)
+        input = graph.node("Reshape", _transpose(graph, split, (1, 0, 2)), merged)
+    if interleaves:
+        spacing[-1] = channels
+        images = _transpose(graph, input, (0, *space, 1))
+        leading = graph.constant([1, -1])
+    else:
+        images = _transpose(graph, input, (1, 0, *space))
+        leading = graph.constant([0, -1])
+    spread = graph.node("Mul", image, graph.constant(spacing))
+    images = graph.node("Reshape", images, graph.node("Concat", leading, spread, axis=0))
+    widths = tuple(width * spacing[place // 2] for place, width in enumerate(paddings))
+    gaps = tuple(map(mul, strides, spacing))
+    sums = _convolution(graph, images, _transpose(graph, g, (1, 0, *space)), dilations, widths, gaps, groups)
+    kernel = graph.node("Shape", filter, start=2)
+    ends = graph.node("Mul", kernel, graph.constant(spacing))  # pixels that no window reached give more
+    sums = graph.node("Slice", sums, graph.constant([0] * rank), ends, graph.constant(space))
+    if not interleaves:
+        return _transpose(graph, sums, (1, 0, *space))
+    sums = graph.node("Reshape", sums, graph.node("Concat", graph.constant([-1]), kernel, per_group, axis=0))
+    return _transpose(graph, sums, (0, rank + 1, *range(1, rank + 1)))
+
+
+@writes(*POOLS)
+def _pool(graph: Graph, x: str, kernel_size: Ints, strides: Ints, paddings: Ints, pooling_type: str) -> str:
+    attributes = {"kernel_shape": kernel_size, "strides": strides, "pads": paddings[::2] + paddings[1::2]}
+    if pooling_type == "max":
+        return graph.node("MaxPool", x, **attributes)
+    return graph.node("AveragePool", x, **attributes, count_include_pad=1)
+
+
+@writes(pd.softmax)
+def _softmax(graph: Graph, x: str, axis: int) -> str:
+    return graph.node("Softmax", x, axis=axis)
+
+
+@writes(pd.log_softmax)
+def _log_softmax(graph: Graph, x: str, axis: int) -> str:
+    return graph.node("LogSoftmax", x, axis=axis)
+
+
+@writes(pd.layer_norm)
+def _layer_norm(graph: Graph, x: str, scale: str, bias: str, epsilon: float, begin_norm_axis: int) -> list[str]:
+    """Nothing uses its statistics: see `norms.py`."""
+    out = graph.node("LayerNormalization", x, scale, bias, axis=begin_norm_axis, epsilon=float(epsilon))
+    return [out, "", ""]
+
+
+@writes(pd.batch_norm)
+def _batch_norm(graph: Graph, x: str, mean: str, variance: str, scale: str, bias: str, epsilon: float) -> list[str]:
+    """Nothing uses its statistics either."""
+    return [graph.node("BatchNormalization", x, scale, bias, mean, variance, epsilon=float(epsilon)), "", "", "", ""]
 
 
 @writes(*TRANSPOSED)

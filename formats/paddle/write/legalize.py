@@ -1,4 +1,4 @@
-"""Rewrites primitives into those uses of them for which Paddle's CPU kernels give our values."""
+"""Rewrites ops into those uses of them for which Paddle's CPU kernels give our values."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 
 from ....dialects import pd
 from ....dialects.core.control import SymbolScope, bodies_of
-from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, MAX_PLAIN_SUM, DType
+from ....dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType
 from ....dialects.core.handler import ResultType, current
 from ....dialects.core.params import BodyFunction, Ints
 from ....dialects.core.schema import Call, widen
@@ -24,37 +24,44 @@ from ....dialects.pd.ranges import positions
 from ....dialects.pd.windows import plane_slides
 from ....dialects.shapes.dims import Dim, Shape, is_static
 from ....lowering.decompose.expansions import movement as expansions
-from ....lowering.decompose.expansions.registry import precisely
+from ....lowering.decompose.expansions import scans
 from ....lowering.decompose.target import PRIMITIVE, Target
 from ....lowering.rules.rule import ForwardRule
+from ...export.accumulation import blocked_cumsum, blocked_scatter, blocked_sum, may_drift
 from ...export.exporter import (
     Exporter,
-    amax_with_nan,
+    careful_put,
     exact_power,
     exported,
     four_bytes,
     max_of_something,
     nonzero_of_vector,
+    safe_floor_divide,
 )
+from . import norms
 
 MAX_AXES = 9
 MAX_SLICED_AXES = 6
 _TAKE_ANY_DTYPE = {pd.reshape, pd.transpose, pd.concat, pd.expand, pd.strided_slice, pd.cast, pd.share_data}
 _TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal, pd.full, pd.assign_value}
-# The composites that can be written whole, each with its grad op, and the primitives whose grad ops can.
-_WITH_GRAD_OPS = (
-    *(pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.gelu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus),
-    *(pd.softmax, pd.log_softmax, pd.conv2d, pd.depthwise_conv2d, pd.conv3d, pd.conv2d_transpose, pd.pool2d),
-    *(pd.embedding, pd.matmul, pd.tanh),
-)
-WRITTEN_WHOLE = frozenset(pd.with_grad_ops(_WITH_GRAD_OPS)) | {pd.layer_norm.name}
+_CONVOLUTIONS = (pd.conv2d, pd.depthwise_conv2d, pd.conv3d)
+_TRANSPOSED = (pd.conv2d_transpose, pd.depthwise_conv2d_transpose, pd.conv3d_transpose)
+_POOLS = (pd.pool2d, pd.pool3d)
+_ACTIVATIONS = (pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.gelu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus)
+# The composites that are written whole, each with its grad op.
+OWN_KERNELS = frozenset(pd.with_grad_ops([*_CONVOLUTIONS, *_TRANSPOSED, *_POOLS, pd.softmax, *norms.FORMS]))
+# Those that are written whole if the user keeps them, and the primitives whose grad ops are.
+ON_REQUEST = frozenset(pd.with_grad_ops([*_ACTIVATIONS, pd.log_softmax, pd.embedding, pd.matmul, pd.tanh]))
 
 # For the uses of an op that Paddle's kernel refuses or gets wrong.
 REWRITES = OpTable(ForwardRule)
 REWRITES.register(pd.elementwise_pow)(exact_power)
-REWRITES.register(pd.put_along_axis)(amax_with_nan)
+REWRITES.register(pd.put_along_axis)(careful_put)
 REWRITES.register(pd.nonzero)(nonzero_of_vector)
 REWRITES.register(pd.max)(max_of_something)
+REWRITES.register(pd.floor_divide)(safe_floor_divide)
+REWRITES.register(pd.sum)(blocked_sum)
+REWRITES.register(pd.cumsum)(blocked_cumsum)
 
 
 class PaddleExporter(Exporter):
@@ -63,8 +70,10 @@ class PaddleExporter(Exporter):
 
     def keeps(self, call: Call) -> bool:
         """Paddle's composite kernels on a CPU take float32 and float64."""
-        floats = [x.dtype for x in call.tensors() if x.dtype.kind not in "iu"]
-        return super().keeps(call) and (call.op.has(HasBodies) or (bool(floats) and set(floats) <= {FLOAT32, FLOAT64}))
+        if call.op.has(HasBodies):
+            return True
+        floats = {x.dtype for x in call.tensors() if x.dtype.kind not in "iu"}
+        return super().keeps(call) and floats in ({FLOAT32}, {FLOAT64}) and norms.fits(call) and _windows_fit(call)
 
     def emit(self, call: Call) -> list[Tensor]:
         if call.op is IF:
@@ -122,8 +131,6 @@ class PaddleExporter(Exporter):
         is_mask = call.op is pd.where and x.dtype == BOOL
         if is_mask or call.op in _TAKE_ANY_DTYPE or not call.op.primitive:
             return x.dtype
-        if x.dtype in FLOATS and self.target.has(FLOAT64) and _needs_float64(call, out):
-            return FLOAT64
         return four_bytes(x.dtype)
 
 
@@ -131,27 +138,32 @@ def _with_spare(x: Tensor) -> Tensor:
     return pd.pad(x.reshape([x.size]), [0, 1])
 
 
-def paddle_target(target: Target) -> Target:
-    """What of a target Paddle's files can hold. Its shapes and indices are int64 whatever the target says."""
-    dtypes = None if target.dtypes is None else {*target.dtypes, "int64"}
-    ops = target.ops & (PRIMITIVE.ops | WRITTEN_WHOLE)
-    return Target(ops, dtypes, [rule for op, rule in REWRITES.items() if op.name in ops])
+def _windows_fit(call: Call) -> bool:
+    """Paddle's mean takes the padding before for both sides, and a volume's `output_size` must be a constant."""
+    args = call.args
+    if args.get("pooling_type") == "avg" and not args["exclusive"]:
+        paddings = args["paddings"]
+        is_uneven = len(paddings) > args["x"].ndim - 2 and paddings[::2] != paddings[1::2]
+        return not is_uneven and args["padding_algorithm"] != "SAME"
+    if call.op in (pd.conv3d_transpose, pd.conv3d_transpose.grad):
+        return is_static(args["output_size"])
+    return True
+
+
+def paddle_target(signature: Signature) -> Target:
+    """What a program is decomposed for. It holds to any target that it was decomposed for, but counts in int64."""
+    recorded = Target.recorded(signature)
+    ops = recorded.ops & (PRIMITIVE.ops | OWN_KERNELS | ON_REQUEST)
+    if not signature.lacks:
+        ops |= OWN_KERNELS
+    return Target(ops, {*signature.dtypes, "int64"} if signature.dtypes else None)
 
 
 def for_paddle(func: FuncOp) -> FuncOp:
-    """A copy of a function, in the ops that Paddle runs as we do. It holds to the target that `func` records."""
-    return exported(func, paddle_target(Target.recorded(Signature.read(func))), PaddleExporter)
-
-
-def _needs_float64(call: Call, out: ResultType) -> bool:
-    """Paddle adds float32 one by one, and its float32 square root is NaN at infinity and 0 at tiny numbers."""
-    if call.op is pd.sum:
-        return not _at_most(prod(call.args["x"].shape[axis] for axis in call.args["axis"]), MAX_PLAIN_SUM)
-    if call.op is pd.reduce_as:
-        pairs = zip(call.args["x"].shape[::-1], out.shape[::-1] + (1,) * MAX_AXES, strict=False)
-        return not _at_most(prod(size for size, kept in pairs if size != kept), MAX_PLAIN_SUM)
-    accumulates = call.op in (pd.cumsum, pd.cumprod, pd.index_add) or call.args.get("reduce") == "add"
-    return accumulates or call.op is pd.sqrt
+    """A copy of a function that has been decomposed for `paddle_target`, in the ops that Paddle runs as we do."""
+    target = paddle_target(Signature.read(func))
+    rules = [*REWRITES.values(), *norms.FORMS.values(), *norms.GRADIENTS.values()]
+    return exported(func, target.changed(rules=[rule for rule in rules if target.allows(rule.op)]), PaddleExporter)
 
 
 def _at_most(a: Dim, b: Dim) -> bool:
@@ -227,10 +239,36 @@ def _exp(out: ResultType, x: Tensor) -> Tensor:
     return pd.where(x < log(np.finfo(x.dtype).tiny), root * root, pd.exp(x)).astype(out.dtype)
 
 
+@REWRITES.register(pd.sqrt)
+def _sqrt(x: Tensor) -> Tensor:
+    """In float32, Paddle's is NaN at infinity and 0 at subnormal numbers, which are therefore scaled up."""
+    if x.dtype == FLOAT64:
+        return NotImplemented
+    wide = widen(x)
+    root = pd.where(abs(wide) < 2.0**-64, pd.sqrt(wide * 2.0**64) * 2.0**-32, pd.sqrt(wide))
+    return pd.where(inf <= wide, wide, root).astype(x.dtype)
+
+
+@REWRITES.register(pd.reduce_as)
+def _reduce_as(x: Tensor, target: Shape) -> Tensor:
+    """One that may be long becomes a `sum`, which adds in blocks."""
+    pairs = zip(x.shape[::-1], target[::-1] + (1,) * MAX_AXES, strict=False)
+    if not may_drift(x, prod(size for size, kept in pairs if size != kept)):
+        return NotImplemented
+    return expansions.reduce_as(x, target)
+
+
+@REWRITES.register(pd.index_add)
+def _index_add(x: Tensor, index: Tensor, add_value: Tensor, axis: int) -> Tensor:
+    return blocked_scatter(x, index, axis, partial(pd.index_add, add_value=widen(add_value), axis=axis))
+
+
 @REWRITES.register(pd.logcumsumexp)
 def _logcumsumexp(out: ResultType, x: Tensor, axis: int) -> Tensor:
     """Paddle starts from the lowest finite number, forgets a NaN, and makes one of two infinities."""
-    x = precisely(widen(x))
+    if may_drift(x, x.shape[axis]):
+        return scans.doubling(widen(x), axis, scans.log_add_exp).astype(x.dtype)
+    x = widen(x)
     ordinary = x < inf
     others = pd.cumsum(pd.where(ordinary, 0, x), axis)
     started = pd.cumsum((x > -inf).astype(INT64), axis) > 0

@@ -6,10 +6,9 @@ from typing import TypeAlias
 import numpy as np
 
 from ....dialects import pd
-from ....dialects.core.dtypes import FLOAT32, FLOATS, INT32, INT64, DeclaredType, DType
+from ....dialects.core.dtypes import FLOATS, INT32, INT64, DeclaredType, DType
 from ....dialects.core.params import Ints
 from ..json_writer import ANYWHERE, ON_CPU, IntArray
-from ..op_forms import OWN_SEED
 from ..records import Result
 from .recorder import type_of
 from .writer import AsOurs, PaddleWriter, writes
@@ -50,21 +49,6 @@ def _arange(
 ) -> list[Result]:
     start, end, step = (writer.number(each, INT64) for each in (start, end, step))
     return as_ours(start=start, end=end, step=step, place=ANYWHERE)
-
-
-@writes(pd.uniform)
-def _uniform(
-    writer: PaddleWriter, as_ours: AsOurs, shape: SizesOperand, min: float, max: float, seed: int
-) -> list[Result]:
-    """Paddle's seed is an int32, and with 0 it draws new numbers at each call."""
-    changes = {
-        "min": writer.number(min, FLOAT32),
-        "max": writer.number(max, FLOAT32),
-        "shape": writer.ints(shape),
-        "seed": (seed - 1) % (2**31 - 1) + 1 if seed > 0 else 0,
-        OWN_SEED: np.int64(seed),
-    }
-    return as_ours(**changes, place=ANYWHERE)
 
 
 @writes(pd.shape)
@@ -146,7 +130,14 @@ def _pool2d(writer: PaddleWriter, as_ours: AsOurs, kernel_size: Ints, strides: I
     return as_ours(kernel_size=writer.ints(kernel_size), strides=_int64s(strides), paddings=_int64s(paddings))
 
 
-@writes(pd.conv2d_transpose, pd.conv2d_transpose.grad)
+@writes(pd.pool3d, pd.pool3d.grad)
+def _pool3d(as_ours: AsOurs, kernel_size: Ints, strides: Ints, paddings: Ints) -> list[Result]:
+    return as_ours(kernel_size=_int64s(kernel_size), strides=_int64s(strides), paddings=_int64s(paddings))
+
+
+@writes(
+    pd.conv2d_transpose, pd.conv2d_transpose.grad, pd.depthwise_conv2d_transpose, pd.depthwise_conv2d_transpose.grad
+)
 def _conv2d_transpose(writer: PaddleWriter, as_ours: AsOurs, output_size: SizesOperand) -> list[Result]:
     return as_ours(output_size=writer.ints(output_size))
 
@@ -166,8 +157,3 @@ def _embedding_grad(
 @writes(pd.elu, pd.elu.grad)
 def _elu(as_ours: AsOurs, alpha: float) -> list[Result]:
     return as_ours(alpha=np.float32(alpha))
-
-
-@writes(pd.layer_norm)
-def _layer_norm(as_ours: AsOurs, epsilon: float) -> list[Result]:
-    return as_ours(epsilon=np.float32(epsilon))

@@ -22,6 +22,7 @@ class Recorder:
         self.ids = count(1)
         self.argument_ids = count(-1, -1)
         self.constants: dict[object, Result] = {}
+        self.statistics: dict[object, list[Result]] = {}  # what each norm gave beside its output, for its grad op
         self.named: set[Result] = set()
 
     def result(self, type: DeclaredType, stopped: bool = False, id: int | None = None) -> Result:
@@ -49,14 +50,15 @@ class Recorder:
 
     def region(self, types: Sequence[DeclaredType], fill: Callable[[list[Result]], Sequence[Result]]) -> Region:
         """`fill` adds the records, given the region's arguments, and returns what it yields."""
-        outer = self.records, self.constants
+        outer = self.records, self.constants, self.statistics
         self.records = []
         self.constants = dict(self.constants)
+        self.statistics = dict(self.statistics)
         arguments = [self.result(type, id=next(self.argument_ids)) for type in types]
         # Paddle hands a yielded buffer on, so it must be one that nothing else uses.
         yielded = [self.copy(value) for value in fill(arguments)]
         region = Region(arguments, [*self.records, Record("cf.yield", [value.id for value in yielded], [])])
-        self.records, self.constants = outer
+        self.records, self.constants, self.statistics = outer
         return region
 
     def copy(self, value: Result) -> Result:
@@ -81,10 +83,15 @@ class Recorder:
         return result
 
     def fetch(self, value: Result, column: int) -> None:
+        """Make a value a result, which the executor copies to the host."""
         if value in self.named:  # a value has one name in Paddle
             value = self.copy(value)
         self.named.add(value)
         self.add("fetch", [value], [type_of(value)], {"name": f"fetch_name_{column}", "col": column})
+
+    def leave_in_scope(self, value: Result, name: str) -> None:
+        """Make a value a variable of the executor's scope. The copy gives it a buffer that no other value shares."""
+        self.records.append(Record("builtin.shadow_output", [self.copy(value).id], [], {"output_name": name}))
 
     def combine(self, parts: list[Result]) -> Result:
         packed = Result(next(self.ids), stop_gradient=all(part.stop_gradient for part in parts))

@@ -48,9 +48,9 @@ def cumprod(x: Tensor, dim: int) -> Tensor:
 @expands(pd.logcumsumexp, keeps_slopes=False)
 def logcumsumexp(x: Tensor, axis: int) -> Tensor:
     """As many passes as `cumsum`, each with an `exp` and a `log1p`, in float64 where the target has it."""
-    return doubling(precisely(x), axis, _log_add_exp).astype(x.dtype)
+    return doubling(precisely(x), axis, log_add_exp).astype(x.dtype)
 
 
-def _log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
     larger = pd.maximum(x, y)
     return pd.where(abs(larger) == inf, larger, larger + pd.log1p(pd.exp(-abs(x - y))))
