@@ -17,7 +17,9 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.errors import Error, need, printable
 from ..dialects.ir.functions import Tracer
 from ..dialects.ir.signature import Argument, Signature
+from ..dialects.pd.complex_numbers import as_complex
 from ..lowering.transforms.calls import call_function
+from ..lowering.transforms.complex_ends import as_pairs, complex_results
 from ..lowering.transforms.derivatives import expanding_inside_ops
 from .weights import Schedule, Weights
 
@@ -77,7 +79,7 @@ def call_in_trace(
     if len(arguments) != len(signature.inputs):
         listing = ", ".join(map(str, signature.inputs))
         raise Error(f"the program takes {len(signature.inputs)} arguments ({listing}), and got {len(arguments)}")
-    inputs = _as_tensors(signature.inputs, arguments)
+    inputs = _as_tensors(signature.inputs, list(map(as_pairs, arguments)))
     trace = _TRACE.get()
     if trace is not None and signature.inexact:
         trace.tracer.signature.inexact = sorted({*trace.tracer.signature.inexact, *signature.inexact})
@@ -94,6 +96,8 @@ def call_in_trace(
         seed = cast(Seed, SEED.coerce(seed, None))
     with expanding_inside_ops():
         results = call_function(func, inputs, seed)
+    for position in complex_results(signature):
+        results[position] = as_complex(results[position])
     taken = {position: name for position, name in signature.updates.items() if name not in given}
     for position, name in taken.items():
         assert trace is not None

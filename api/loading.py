@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from ..dialects.core.dtypes import Array
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import Error, need
+from ..formats.dims import Dims
 from ..formats.files import reading
-from ..formats.format import Dims, ReadOptions
+from ..formats.format import ReadOptions
 from ..formats.paddle.read.supplied import Ops
 from ..formats.paths import PathLike, as_path, program_file
 from ..formats.registry import format_of
 from ..formats.text import MLIR, read_module
 from .program import Program
+from .weights import Weights
 
 
 @entry_point
@@ -23,21 +25,21 @@ def load(
     training: bool = False,
     ops: Ops = (),
 ) -> Program:
-    """Read Paddle's `.json` or printed form, or our `.mlir`, and the weights beside it or in `weights`.
+    """Read Paddle's `.json`, `.pdmodel` or printed form, an `.onnx`, or our `.mlir`, with its weights or `weights`.
 
-    `dims` names or fixes dynamic dims: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch norm in
-    training mode, and adds the new running statistics as results. `ops` are your own ops that the text may hold,
-    or functions under the names of Paddle ops that we lack. Without its weights file a program loads and transforms,
-    but does not run.
+    `dims` names or fixes dims, or loosens fixed ones: `{"x0": ["batch", None, 16]}`. `training` puts dropout and batch
+    norm in training mode, and adds the new running statistics as results. `ops` are your own ops that the text may
+    hold, or functions under the names of Paddle or ONNX ops that we lack. Without its weights file a program loads and
+    transforms, but does not run.
     """
     file = program_file(path)
     format = format_of(file) or MLIR
     if format.read is None:
         raise Error(f"{file}: {format.suffix} files can be written, but not read")
     loaded = format.read(file, ReadOptions(dims, as_path(weights) if weights else None, training, ops))
-    program = Program(loaded.module, loaded.arrays)
-    if loaded.missing_file:
-        program.weights.missing_file = str(loaded.missing_file)
+    program = Program(loaded.module)
+    missing_file = str(loaded.missing_file) if loaded.missing_file else None
+    program.weights = Weights(loaded.arrays, missing_file, aliases=loaded.aliases)
     return program
 
 

@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO, ClassVar
 
 from xdsl.context import Context
@@ -19,6 +20,7 @@ from ..dialects.errors import Error, diagnostics, need
 from ..formats.files import read_stream, reading
 from ..formats.format import Format, ReadOptions
 from ..formats.linalg.passes import ConvertToLinalgPass
+from ..formats.onnx.format import read_onnx
 from ..formats.paths import as_path
 from ..formats.registry import FORMATS, format_of
 from ..formats.text import read_module
@@ -39,7 +41,7 @@ from .saving import legal_module, save
 class FormatTarget(Target):
     """Prints the program in another format, or with `file` saves it there with its weights.
 
-    IR holds no weights, so they come from `model`, or from the `.json` that was read. `weights` names a `.pdiparams`
+    IR holds no weights, so they come from `model`, or from the file that was read. `weights` names a `.pdiparams`
     to write them to.
     """
 
@@ -109,9 +111,39 @@ class PaddleFrontend(Frontend):
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         with diagnostics(), reading(input_name):
             module = read_module(read_stream(input), ReadOptions(training=self.training), is_json=True)
-        if os.path.isfile(input_name):  # where the target will look for the weights
-            module.location = NameLoc(StringAttr(input_name), NoneAttr())
-        return module
+        return _from_file(module, input_name)
+
+
+@dataclass(frozen=True)
+class LegacyPaddleFrontend(Frontend):
+    """Reads a `.pdmodel`, which must be a file."""
+
+    name = "pdmodel"
+    training: bool = False
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        with diagnostics():
+            return _from_file(load(input_name, training=self.training).module, input_name)
+
+
+@dataclass(frozen=True)
+class OnnxFrontend(Frontend):
+    """Reads an ONNX model."""
+
+    name = "onnx"
+    training: bool = False
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        folder = Path(input_name).parent if os.path.isfile(input_name) else None
+        with diagnostics(), reading(input_name):
+            return _from_file(read_onnx(input, folder, ReadOptions(training=self.training)).module, input_name)
+
+
+def _from_file(module: ModuleOp, input_name: str) -> ModuleOp:
+    """Note the file, where the target will look for the weights."""
+    if os.path.isfile(input_name):
+        module.location = NameLoc(StringAttr(input_name), NoneAttr())
+    return module
 
 
 UNIVERSE = Universe(
@@ -121,5 +153,9 @@ UNIVERSE = Universe(
         for each in (InlinePass, AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
     },
     all_targets={format.name: partial(target_for, format) for format in FORMATS if format.text},
-    all_frontends={PaddleFrontend.name: lambda: PaddleFrontend},
+    all_frontends={
+        "json": lambda: PaddleFrontend,
+        "pdmodel": lambda: LegacyPaddleFrontend,
+        "onnx": lambda: OnnxFrontend,
+    },
 )

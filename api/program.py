@@ -12,6 +12,7 @@ from warnings import warn
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import pd
+from ..dialects.core.complex import Complex
 from ..dialects.core.dtypes import Array
 from ..dialects.core.grad_op import GradOp
 from ..dialects.core.op import Op
@@ -31,6 +32,7 @@ from ..interp.eager import Eager
 from ..interp.interpreter import Executable
 from ..lowering.reports.cost import Cost, cost
 from ..lowering.transforms.absent import drop_absent
+from ..lowering.transforms.complex_ends import complex_array, complex_results
 from ..lowering.transforms.minimize import NEXT_SEED
 from .calling import call_in_trace
 from .weights import Weights
@@ -108,13 +110,20 @@ class Program:
         arguments = self.checker.in_order(args, named)
         program = self._without(arguments)
         given = self._given_weights(parameters)
-        if any(type(value) in (Tensor, Expr) for value in (*arguments, seed, *given.values())):
+        if any(type(value) in (Tensor, Complex, Expr) for value in (*arguments, seed, *given.values())):
             func = main_function(program.module)
             return unpacked(call_in_trace(func, self.signature, arguments, self.weights, given, seed))
         try:
-            return unpacked(self._call_on_arrays(program, arguments, given, chosen_seed(seed)))
+            results = list(self._call_on_arrays(program, arguments, given, chosen_seed(seed)))
         except MemoryError as error:
             raise Error(f"out of memory: {error}".removesuffix(": ")) from None
+        for position in self._complex_results:
+            results[position] = complex_array(results[position])
+        return unpacked(results)
+
+    @cached_property
+    def _complex_results(self) -> set[int]:
+        return complex_results(self.signature)
 
     def _call_on_arrays(
         self, program: "Program", arguments: Sequence[object], given: Mapping[str, object], seed: int

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from ..dialects.core.params import lift
 from ..dialects.core.schema import as_list
 from ..dialects.core.user_code import entry_point, wrap_user_code
 from ..dialects.errors import Error, need
 from ..dialects.ir.functions import Tracer
-from ..dialects.ir.signature import Argument, Signature
+from ..dialects.ir.signature import Signature
+from ..lowering.transforms.complex_ends import as_declared, declared_input, marked_results
 from .calling import Trace
 from .program import Program
 
@@ -25,7 +25,7 @@ class InputSpec:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        Argument.declared(self.name or "an input", self.shape, self.dtype)
+        declared_input(self.name or "an input", self.shape, self.dtype)
 
 
 @entry_point
@@ -37,13 +37,13 @@ def trace(function: Callable[..., object], inputs: Sequence[InputSpec]) -> Progr
     specs = list(inputs) if isinstance(inputs, Iterable) else [inputs]
     need(all(isinstance(spec, InputSpec) for spec in specs), "trace needs an InputSpec for each input")
     _need_arity(function, len(specs))
-    tracer = Tracer(Signature([Argument.declared(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
+    tracer = Tracer(Signature([declared_input(s.name or f"x{i}", s.shape, s.dtype) for i, s in enumerate(specs)]))
     gathered = Trace(tracer)
     with gathered.active():
-        results = as_list(wrap_user_code(function)(*tracer.inputs))
+        results = as_list(wrap_user_code(function)(*as_declared(tracer.signature.arguments, tracer.inputs)))
         need(results and all(result is not None for result in results), "the traced function must return tensors")
         tracer.signature.updates = dict(enumerate(gathered.updates, len(results)))
-        tracer.finish([*map(lift, results), *gathered.updates.values()])
+        tracer.finish([*marked_results(tracer.signature, results), *gathered.updates.values()])
     program = Program(tracer.module, gathered.arrays)
     program.weights.schedule = gathered.schedule
     return program

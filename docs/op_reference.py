@@ -34,8 +34,9 @@ the {library} [library ops](#library-ops) too. The {composites} [composites](#co
 COMPLEX = """## Complex tensors
 
 A complex tensor is a pair of real ones from the moment that it is made, so no operation in the IR holds one, and a back
-end needs nothing for them. The functions below make them and take them apart. A program's inputs, weights and outputs
-are real: use `as_complex` and `as_real` at its ends.
+end needs nothing for them. The functions below make them and take them apart. A complex input or output is a real
+tensor with a last axis for its two parts. A call takes and gives complex arrays, and the gradient of a complex input is
+complex. A `jacobian`, an exported file and the command line keep the pairs. Weights are real.
 
 {takers}
 """

@@ -1,6 +1,6 @@
 """What a file format declares. `registry.py` lists them, and docs/adding-a-format.md says how to write one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.core.dtypes import Array
 from ..dialects.ir.signature import Signature
 from ..lowering.decompose.target import Target
+from .dims import Dims
 from .paddle.read.supplied import Ops
 
-Dims: TypeAlias = Mapping[str, Sequence[int | str | None]]
 Arrays: TypeAlias = dict[str, Array]
 
 
@@ -31,6 +31,7 @@ class Loaded:
     module: ModuleOp
     arrays: Arrays = field(default_factory=Arrays)
     missing_file: Path | None = None  # where the weights should have been
+    aliases: dict[str, str] = field(default_factory=dict[str, str])  # other names for the weights, such as `fc.weight`
 
 
 @dataclass(frozen=True)

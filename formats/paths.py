@@ -8,7 +8,7 @@ from ..dialects.errors import Error, need, suggest
 from .files import finish_pair, half_saved_in, is_half_saved, locked, read_text, real
 
 PathLike = str | os.PathLike[str]
-_LEGACY = "is in Paddle's legacy format. Load it with Paddle 3 and save it again with paddle.jit.save, to get a .json"
+PROGRAM_SUFFIXES = (".json", ".mlir", ".pdmodel", ".onnx")  # where there are several, the first is taken
 
 
 def as_path(path: PathLike) -> Path:
@@ -28,26 +28,30 @@ def program_file(given: PathLike) -> Path:
         for file in half_saved_in(path):
             finish_save(file)
     if prefix == str(path) and os.path.exists(path) and not os.path.isdir(path):
-        need(path.suffix != ".pdmodel", f"{path}: it {_LEGACY}")
         return path
     if prefix.endswith(".mlir") and os.path.isfile(prefix):
         return Path(prefix)
-    for suffix in (".json", ".mlir", ".pdmodel"):
+    for suffix in PROGRAM_SUFFIXES:
         if os.path.isfile(prefix + suffix):
             return program_file(prefix + suffix)
         if os.path.isdir(path):
             found = sorted(path.glob(f"[!.]*{suffix}"))
         else:
             found = []
-        if len(found) > 1:
+        if len(found) > 1 or (found and _holds_other_programs(path)):
             found = list(filter(_may_be_program, found))
         need(len(found) < 2, f"{path}: the folder holds several programs; {suggest('', [f.name for f in found])}")
         if found:
             return program_file(found[0])
-    need(not os.path.isfile(path / "__model__"), f"{path}: it {_LEGACY}")
+    advice = "rename __model__ to m.pdmodel, and the one file of its weights to m.pdiparams"
+    need(not os.path.isfile(path / "__model__"), f"{path}: it has Paddle 1's legacy layout; {advice}")
     need(not os.path.isfile(path), f"{path}: it holds only weights, and there is no {Path(prefix).name}.json beside it")
     need(os.path.exists(path), f"{path}: there is no such file")
-    raise Error(f"{path}: it holds no .json or .mlir program")
+    raise Error(f"{path}: it holds no .json or .mlir program, nor a .pdmodel or an .onnx")
+
+
+def _holds_other_programs(folder: Path) -> bool:
+    return any(file.suffix in PROGRAM_SUFFIXES[1:] for file in folder.glob("[!.]*"))
 
 
 def _may_be_program(file: Path) -> bool:

@@ -6,11 +6,11 @@ from ..dialects.errors import Error
 from .format import Format
 from .linalg.format import LINALG
 from .onnx.format import ONNX
-from .paddle.format import PADDLE
+from .paddle.format import LEGACY_PADDLE, PADDLE
 from .stablehlo.format import STABLEHLO
 from .text import MLIR
 
-FORMATS = [MLIR, PADDLE, ONNX, LINALG, STABLEHLO]
+FORMATS = [MLIR, PADDLE, LEGACY_PADDLE, ONNX, LINALG, STABLEHLO]
 
 
 def format_of(file: Path) -> Format | None:

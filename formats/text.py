@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -27,12 +28,13 @@ def read_module(text: str, options: ReadOptions, *, is_json: bool = False) -> Mo
     supplied = by_paddle_name(options.ops)
     if not options.training and (source := written_source(text)):
         return parse_module(source, (), dims)
+    build = partial(build_module, dims=dims, training=options.training, supplied=supplied, allows_complex=True)
     if is_json or re.match(r'\s*{\s*"', text):
         records = read_json(text)
         warn_of_stale_weights(records)
-        return build_module(records, dims, training=options.training, supplied=supplied)
+        return build(records)
     if is_printed(text):
-        return build_module(read_printed(text), dims, training=options.training, supplied=supplied)
+        return build(read_printed(text))
     need(not options.training, "training applies to Paddle's programs; in MLIR text, set is_test on the ops")
     ops = options.ops
     if isinstance(ops, Mapping):  # as `--ops` gives all that a file defines, with its plain functions

@@ -12,6 +12,7 @@ from ..dialects.errors import Error, need
 from ..dialects.ir.signature import Argument, Signature, main_function
 from .files import Writer, finish_pair, locked, reading, real, write_file, write_pair
 from .format import Arrays, Loaded
+from .paddle.checkpoints import CHECKPOINT_SUFFIXES, read_checkpoint, read_notes
 from .paddle.read.combined_weights import is_combined, read_combined
 from .paddle.weights import holds_weights, read_weights, write_weights
 from .paths import rival_weights, weights_beside, weights_files, weights_to_write
@@ -25,11 +26,11 @@ def load_with_weights(file: Path, read_program: Callable[[], ModuleOp], weights:
     if not declared:
         return Loaded(module)
     if weights:
-        return Loaded(module, _read_weights(weights, declared))
+        return Loaded(module, _read_weights(weights, declared, file))
     beside = weights_beside(file)
     if beside is None:
         return Loaded(module, missing_file=weights_files(file)[0])
-    arrays = _read_weights(beside, declared)
+    arrays = _read_weights(beside, declared, file)
     need(_version(file) == version, f"{file}: it was saved anew while it was read; load it again")
     if rival := rival_weights(file, beside):
         advice = "name the weights to choose"
@@ -37,7 +38,16 @@ def load_with_weights(file: Path, read_program: Callable[[], ModuleOp], weights:
     return Loaded(module, arrays)
 
 
-def _read_weights(path: Path, declared: Sequence[Argument]) -> Arrays:
+def with_other_weights(file: Path, loaded: Loaded, weights: Path | None) -> Loaded:
+    """For a file that holds its own weights, which those in `weights` replace."""
+    if weights is None:
+        return loaded
+    return Loaded(loaded.module, _read_weights(weights, Signature.read(main_function(loaded.module)).weights, file))
+
+
+def _read_weights(path: Path, declared: Sequence[Argument], program: Path) -> Arrays:
+    if path.suffix in CHECKPOINT_SUFFIXES:
+        return read_checkpoint(path, declared, read_notes(program).names)
     if is_combined(path):
         return read_combined(path, declared)
     return read_weights(path, declared)

@@ -43,6 +43,6 @@ COMMANDS = [
 def main() -> None:
     """Paddle programs in, gradients made of a few primitive ops out.
 
-    MODEL is a .json that paddle.jit.save wrote, its folder or prefix, a .mlir file, or Paddle's printed form.
+    MODEL is Paddle's .json, .pdmodel or printed form, an .onnx or .mlir file, or its folder or prefix.
     The exit status is 0 if all is well, 1 if a difference was found, 2 on bad input, and 3 if prove cannot decide.
     """

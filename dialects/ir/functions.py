@@ -81,6 +81,7 @@ def keep_results(func: FuncOp, positions: Sequence[int]) -> None:
         signature.updates = {moved[old]: name for old, name in signature.updates.items() if old in moved}
         signature.gradients = {moved[old]: name for old, name in signature.gradients.items() if old in moved}
         signature.saved = [moved[old] for old in signature.saved if old in moved]
+        signature.complex = [moved[old] for old in signature.complex if old in moved]
         editor.finish([outputs[position] for position in positions])
 
 

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, TensorTyp
 from xdsl.dialects.func import CallOp, FuncOp, ReturnOp
 from xdsl.ir import Attribute, BlockArgument
 
-from ..core.dtypes import INT32, INT64, DType, as_dtype, describe, read_type
+from ..core.dtypes import FLOATS, INT32, INT64, DType, as_dtype, describe, read_type
 from ..core.handler import MAX_AXES
 from ..core.user_code import from_user
 from ..errors import Error, need, printable, suggest
@@ -81,6 +81,7 @@ class Argument:
     dtype: DType
     role: Role = "input"
     elements: Shape | None = None  # the sizes that a saved shape holds
+    is_complex: bool = False  # whether its last axis holds the parts of complex numbers
 
     @staticmethod
     def declared(name: object, dims: object, dtype: object, role: Role = "input") -> "Argument":
@@ -136,19 +137,24 @@ class Argument:
             entries["pd.dims"] = self._dims()
         if self.role != "input":
             entries["pd.role"] = self.role
+        if self.is_complex:
+            entries["pd.complex"] = True
         if self.elements is not None:
             entries["pd.elements"] = list(map(as_written, self.elements))
         return DictionaryAttr({key: encode(value) for key, value in entries.items()})
 
     @staticmethod
     def read(value: BlockArgument, attributes: DictionaryAttr | None, default_name: str) -> "Argument":
-        entries = _entries(attributes.data if attributes else {}, ["name", "dims", "role", "elements"])
+        entries = _entries(attributes.data if attributes else {}, ["name", "dims", "role", "elements", "complex"])
         role = entries.get("role", "input")
         if role not in get_args(Role):
             raise Error(f"unknown pd.role; {suggest(role, get_args(Role))}")
         argument = Argument.declared(entries.get("name", default_name), *read_type(value.type), cast(Role, role))
         if "dims" in entries:
             argument = argument.with_dims(entries["dims"])
+        if "complex" in entries:
+            need(argument.shape[-1:] == (2,) and argument.dtype in FLOATS, f"pd.complex does not fit {argument}")
+            argument = replace(argument, is_complex=True)
         if "elements" in entries:
             elements = read_dims(argument.name, entries["elements"])
             holds_sizes = argument.shape == (len(elements),) and argument.dtype in (INT32, INT64)
@@ -179,6 +185,7 @@ class Signature:
     lacks: Sequence[str] = ()
     dtypes: Sequence[str] = ()
     inexact: Sequence[str] = ()  # the primitives that were expanded into ops with other slopes
+    complex: Collection[int] = ()  # results whose last axis holds the parts of complex numbers
 
     def __post_init__(self) -> None:
         seen: set[str] = set()
@@ -257,7 +264,9 @@ class Signature:
                 raise Error(f'pd.requires must list entries such as "a == b", not {text!r:.60}')
             requirement = Requirement(parse_dim(match[1]), cast(Relation, match[2]), parse_dim(match[3]))
             requirements[requirement] = match[4] or "the program"
-        results = [_entries(entry.data, ["updates", "gradient_of", "saved"]) for entry in func.res_attrs or ()]
+        results = [
+            _entries(entry.data, ["updates", "gradient_of", "saved", "complex"]) for entry in func.res_attrs or ()
+        ]
         need(len(results) in (0, len(func.function_type.outputs)), "res_attrs must have one entry for each result")
 
         def marked(key: str) -> dict[int, str]:
@@ -272,7 +281,10 @@ class Signature:
         updates = marked("updates")
         gradients = marked("gradient_of")
         saved = list(marked("saved"))
-        return Signature(arguments, requirements, updates, gradients, saved, **target)
+        for index in marked("complex"):
+            shape, dtype = read_type(func.function_type.outputs.data[index])
+            need(shape[-1:] == (2,) and dtype in FLOATS, f"pd.complex does not fit result {index}")
+        return Signature(arguments, requirements, updates, gradients, saved, complex=list(marked("complex")), **target)
 
     def write(self, func: FuncOp) -> None:
         func.update_function_type()
@@ -286,6 +298,7 @@ class Signature:
             "pd.updates": self.updates,
             "pd.gradient_of": self.gradients,
             "pd.saved": dict.fromkeys(self.saved, True),
+            "pd.complex": dict.fromkeys(self.complex, True),
         }
         results = [
             DictionaryAttr({key: encode(marked[index]) for key, marked in marks.items() if index in marked})

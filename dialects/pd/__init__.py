@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # at run time, the ops come from the registry
     from .contraction import *
     from .convolution import *
     from .detection import *
+    from .detector_heads import *
     from .diagonals import *
     from .factorizations import *
     from .fourier import *
@@ -35,6 +36,7 @@ if TYPE_CHECKING:  # at run time, the ops come from the registry
     from .image import *
     from .indexing import *
     from .interpolation import *
+    from .least_squares import *
     from .linalg import *
     from .logic import *
     from .loss import *

@@ -1,6 +1,7 @@
 """Anchors, box decoding and proposals, for object detection. A box is `[x1, y1, x2, y2]`."""
 
 import math
+from typing import Literal
 
 from ..core.dtypes import BOOL, INT32, INT64
 from ..core.handler import ResultType, current
@@ -22,7 +23,7 @@ from .ranges import positions
 from .scans import cumsum
 from .slicing import flip, pad
 from .sources import assign_value, full, size_tensor
-from .unary import exp, floor, log2, sqrt
+from .unary import exp, floor, log, log2, sqrt
 
 MAX_GROWTH = math.log(1000 / 16)  # of a box's side over its anchor's, as in Paddle
 
@@ -190,6 +191,44 @@ def generate_proposals(
     rows = pad(concat([boxes, scores[..., None]], -1), [0, 0, 0, 1, 0, 0]).reshape([kept.size, 5])
     chosen = index_select(rows, nonzero(kept.reshape([kept.size])).reshape([-1]))
     return chosen[:, :4], chosen[:, 4:], kept.sum(1).astype(INT32)
+
+
+@op
+def box_coder(
+    prior_box: Tensor,
+    prior_box_var: Tensor | None,
+    target_box: Tensor,
+    code_type: Literal["encode_center_size", "decode_center_size"] = "encode_center_size",
+    box_normalized: bool = True,
+    axis: Literal[0, 1] = 0,
+    variance: Numbers = (),
+) -> Tensor:
+    """Boxes as the shifts of their centres and the logarithms of their sides, relative to each prior box; or back.
+
+    Codes are `[targets, priors, 4]`, or to decode with `axis` 1 `[priors, any, 4]`, in units of the variances.
+    """
+    require_rank(prior_box, 2)
+    need(prior_box_var is None or not variance, "it takes prior_box_var or variance, and not both")
+    one = int(not box_normalized)
+    units = prior_box_var
+    if units is None:
+        units = assign_value([1, 4], prior_box.dtype, variance or [1, 1, 1, 1])
+    if code_type == "decode_center_size" and axis:
+        prior_box = prior_box[:, None]
+        units = units[:, None]
+    low, high = _corners(prior_box)
+    sides = high - low + one
+    centres = low + sides / 2
+    if code_type == "encode_center_size":
+        require_rank(target_box, 2)
+        low, high = _corners(target_box[:, None])
+        return concat([((low + high) / 2 - centres) / sides, log(abs((high - low + one) / sides))], -1) / units
+    require_rank(target_box, 3)
+    require_equal(target_box.shape[1 - axis], prior_box.shape[0])
+    shift, growth = _corners(target_box * units)
+    centres = centres + shift * sides
+    halves = exp(growth) * sides / 2
+    return concat([centres - halves, centres + halves - one], -1)
 
 
 def image_of_each_box(counts: Tensor, boxes: Dim) -> Tensor:

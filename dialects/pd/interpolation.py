@@ -2,22 +2,24 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Literal
 
 from ..core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ..core.grad_op import shape_of
 from ..core.handler import current
 from ..core.op import Op, op
-from ..core.params import Numbers, Reference, Sizes
+from ..core.params import Ints, Numbers, Reference, Sizes
 from ..core.tensor import Tensor
 from ..errors import need
 from ..shapes.dims import Dim, Shape, largest
-from .arithmetic import add_n, clip
+from .arithmetic import add_n, clip, maximum
 from .constraints import common_dtype, require_at_most, require_equal, require_float, require_rank
 from .indexing import index_select, take_along_axis
 from .logic import where
 from .movement import expand
 from .ranges import positions
+from .resampling import Filter, cubic, filtered, linear
 from .sources import scalar, size_tensor
 from .unary import floor, round
 
@@ -28,16 +30,16 @@ def _count(dim: Dim, dtype: DType = FLOAT64) -> Tensor:
     return size_tensor(dim).astype(dtype)
 
 
-def _scaled(size: Dim, factor: float | Tensor) -> Dim:
-    """`int(size * factor)`. Only a short binary fraction gives a product that is never rounded."""
+def scaled_size(size: Dim, factor: float | Tensor, dtype: DType = FLOAT64) -> Dim:
+    """`int(size * factor)`, computed in `dtype`. Only a short binary fraction gives a product that is never rounded."""
     if not isinstance(factor, Tensor):
         need(0 < factor < math.inf, f"a scale must be positive, not {factor}")
         numerator, denominator = factor.as_integer_ratio()
         if denominator <= 1024:
             return size * numerator // denominator
         if isinstance(size, int):
-            return int(size * factor)
-    return largest(current().elements((_count(size) * factor).astype(INT64))[0], 0)
+            return int(dtype.type(size * factor))
+    return largest(current().elements((_count(size) * factor).astype(dtype).astype(INT64))[0], 0)
 
 
 def _step(size: Dim, count: Dim, factor: float | Tensor | None, align_corners: bool) -> Tensor:
@@ -92,6 +94,27 @@ def _sources(count: Dim, step: Tensor, method: str, align_corners: bool, align_m
     return clip(source, 0)
 
 
+def _new_sizes(
+    space: Shape, out_size: Shape | None, sizes: Shape | None, scales: Tensor | None, fixed: Ints, scale: Numbers
+) -> tuple[Shape, list[float | Tensor]]:
+    """The sizes of the result, from the first of Paddle's many ways to give them that is used, and any scales."""
+    rank = len(space)
+    factors: list[float | Tensor] = []
+    if not sizes and scales is not None:
+        factors.extend(scales.reshape([-1]).astype(FLOAT64))
+    elif not sizes:
+        factors.extend(scale)
+    if len(factors) == 1:
+        factors *= rank
+    need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
+    counts: Shape = sizes or out_size or tuple(map(scaled_size, space, factors))
+    if not counts:
+        counts = fixed[-rank:]
+        need(min(fixed[-rank:]) > 0, "it needs a positive size or scale for each axis")
+    need(len(counts) == rank, f"it needs {rank} sizes")
+    return current().facts.sizes(counts), factors
+
+
 def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
     def interpolate(
         x: Tensor,
@@ -114,23 +137,9 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         """
         require_rank(x, *(rank + 2 for rank in ranks))
         need(interp_method == method and align_mode in (0, 1), f"interp_method must be {method}, and align_mode 0 or 1")
-        rank = x.ndim - 2
         first = 1 if data_format.endswith("C") else 2
-        space = x.shape[first : first + rank]
-        factors: list[float | Tensor] = []
-        if not size_tensor and scale_tensor is not None:
-            factors.extend(scale_tensor.reshape([-1]).astype(FLOAT64))
-        elif not size_tensor:
-            factors.extend(scale)
-        if len(factors) == 1:
-            factors *= rank
-        need(len(factors) in (0, rank), f"it needs one scale, or {rank}")
-        counts: Shape = size_tensor or out_size or tuple(map(_scaled, space, factors))
-        if not counts:
-            counts = (out_d, out_h, out_w)[-rank:]
-            need(min((out_d, out_h, out_w)[-rank:]) > 0, "it needs a positive size or scale for each axis")
-        need(len(counts) == rank, f"it needs {rank} sizes")
-        counts = current().facts.sizes(counts)
+        space = x.shape[first : first + x.ndim - 2]
+        counts, factors = _new_sizes(space, out_size, size_tensor, scale_tensor, (out_d, out_h, out_w), scale)
         for axis, (size, count) in enumerate(zip(space, counts, strict=True)):
             require_at_most(1, size)
             step = _step(size, count, factors[axis] if factors else None, align_corners)
@@ -150,6 +159,40 @@ bicubic_interp = _interpolation("bicubic", 2)
 linear_interp = _interpolation("linear", 1)
 bilinear_interp = _interpolation("bilinear", 2)
 trilinear_interp = _interpolation("trilinear", 3)
+
+
+@op(saves=[shape_of("x"), "scale_tensor"])
+def interp_antialias(
+    x: Tensor,
+    out_size: Sizes | None = None,
+    size_tensor: Sizes | None = None,
+    scale_tensor: Reference | None = None,
+    data_format: Literal["NCHW", "NHWC"] = "NCHW",
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    scale: Numbers = (),
+    interp_method: Literal["bilinear", "bicubic"] = "bilinear",
+    align_corners: bool = True,
+    align_mode: int = 1,
+) -> Tensor:
+    """`x` resized as Pillow does it: where the image shrinks, the filter widens, so that every pixel counts.
+
+    The sizes are given as for `bilinear_interp`. `align_corners` changes only the step, and `align_mode` nothing.
+    """
+    require_rank(x, 4)
+    first = 1 if data_format == "NHWC" else 2
+    space = x.shape[first : first + 2]
+    counts, factors = _new_sizes(space, out_size, size_tensor, scale_tensor, (out_h, out_w), scale)
+    filter = Filter(linear, 1) if interp_method == "bilinear" else Filter(partial(cubic, a=-0.5), 2)
+    for axis, (size, count) in enumerate(zip(space, counts, strict=True)):
+        require_at_most(1, size)
+        step = _step(size, count, factors[axis] if factors else None, align_corners)
+        if align_corners:
+            step = where(_count(count) == 1, 0, step)
+        source = (positions(count).astype(FLOAT64) + 0.5) * step - 0.5
+        x = filtered(x, first + axis, source, filter, maximum(step, 1), repeats_border=False)
+    return x
 
 
 def _pixel_coordinate(relative: Tensor, size: Dim, padding_mode: str, align_corners: bool) -> Tensor:

@@ -1,22 +1,25 @@
 """Running extremes, medians, modes, searches and distinct values. All of them come from sorting."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from ..core.dtypes import FLOAT64, INT32, INT64, DType, widened
 from ..core.op import op
-from ..core.params import Axes, Axis, Ints
+from ..core.params import Axes, Axis, Ints, wrap_axis
 from ..core.tape import zeros_like
 from ..core.tensor import Tensor
 from ..core.traits import KeepsHalves, NoGradient
 from ..errors import need
+from . import reduction
 from .arithmetic import maximum
 from .constraints import as_float, replaced, require_at_most
+from .control import emit_scan
 from .indexing import index_add, index_select, nonzero, take_along_axis
 from .logic import mirror, where
-from .movement import concat
+from .movement import concat, move_axis
 from .ordering import argmax, argmin, argsort
 from .ranges import positions
 from .reduction import amax, as_rows, reduced
@@ -150,17 +153,35 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, out_int32: bool = Fals
     return found.reshape(values.shape).astype(INT32 if out_int32 else INT64)
 
 
-def _runs(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of a vector: where each run of equal elements starts, the run of each element, and the runs' lengths."""
-    starts = _starts_run(x, 0)
+def _runs(slices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Along the first axis: where each run of equal slices starts, the run of each slice, and the runs' lengths."""
+    starts = _starts_run(slices, 0)
+    if slices.ndim > 1:
+        starts = reduction.any(starts, range(1, slices.ndim)) | (positions(slices.shape[0]) == 0)
     first = nonzero(starts).reshape([-1])
     run = cumsum(starts) - 1
     return first, run, index_add(zeros_like(first), run, full(run.shape, 1, INT64))
 
 
-def _as_vector(x: Tensor, axis: Ints) -> Tensor:
-    need(not axis or x.ndim == 1, "distinct slices along an axis are not supported, only distinct elements")
-    return x.reshape([x.size])
+def _as_slices(x: Tensor, axis: Ints) -> tuple[Tensor, int]:
+    """`x` and the axis along which its slices lie. With none given, they are its elements."""
+    need(len(axis) <= 1, "it takes one axis at most")
+    if not axis:
+        return x.reshape([x.size]), 0
+    return x, wrap_axis(axis[0], x.ndim)
+
+
+def _lexical_order(slices: Tensor) -> Tensor:
+    """The order of the slices along the first axis: a stable sort by each of their elements, from the last."""
+    if slices.ndim == 1:
+        return argsort(slices)[1]
+
+    def by_key(values: Sequence[Tensor]) -> list[Tensor]:
+        order, key = values
+        return [index_select(order, argsort(index_select(key, order))[1])]
+
+    keys = slices.reshape([slices.shape[0], math.prod(slices.shape[1:])]).T
+    return emit_scan(by_key, [positions(slices.shape[0])], [keys], reverse=True)[0]
 
 
 @op(NoGradient, KeepsHalves, results=["out", "indices", "inverse", "counts"])
@@ -175,19 +196,22 @@ def unique(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The distinct elements in order, where each first occurs, which one each element is, and how often each occurs.
 
-    All four are always given.
+    With `axis`, it is the slices along it that are compared. All four are always given.
     """
-    values, order = argsort(_as_vector(x, axis))
-    first, run, counts = _runs(values)
+    x, along = _as_slices(x, axis)
+    slices = move_axis(x, along, 0)
+    order = _lexical_order(slices)
+    first, run, counts = _runs(index_select(slices, order))
     indices = index_select(order, first)
     inverse = index_select(run, argsort(order)[1])
-    return index_select(values, first), indices.astype(dtype), inverse.astype(dtype), counts.astype(dtype)
+    return index_select(x, indices, along), indices.astype(dtype), inverse.astype(dtype), counts.astype(dtype)
 
 
 @op(NoGradient, KeepsHalves, results=["out", "inverse", "counts"])
 def unique_consecutive(
     x: Tensor, return_inverse: bool = False, return_counts: bool = False, axis: Ints = (), dtype: DType = INT64
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One element for each run of equal ones, the run of each element, and the runs' lengths."""
-    first, run, counts = _runs(values := _as_vector(x, axis))
-    return index_select(values, first), run.astype(dtype), counts.astype(dtype)
+    """One element, or slice along `axis`, for each run of equal ones; the run of each; and the runs' lengths."""
+    x, along = _as_slices(x, axis)
+    first, run, counts = _runs(move_axis(x, along, 0))
+    return index_select(x, first, along), run.astype(dtype), counts.astype(dtype)

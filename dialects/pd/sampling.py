@@ -6,16 +6,20 @@ from typing import Literal
 from ..core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, as_dtype, widened
 from ..core.handler import ResultType, current
 from ..core.op import op, primitive
-from ..core.params import Axis, Reference, Scalar, Seed, Sizes
+from ..core.params import Axis, Reference, Scalar, Seed, Size, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import Costly, NoGradient, Random
 from ..errors import need
 from .arithmetic import maximum
+from .assertions import asserted
 from .casts import share_data
+from .constraints import require_rank
 from .logic import where
 from .normalization import softmax
-from .ordering import argmax
+from .order_statistics import searchsorted
+from .ordering import argmax, topk
 from .ranges import positions
+from .scans import cumsum
 from .sources import full, scalar
 from .trigonometry import cos
 from .unary import floor, log, log1p, sqrt
@@ -72,6 +76,25 @@ def randint(shape: Sizes, low: int, high: int, dtype: DType = INT64, seed: Seed 
 def bernoulli(x: Tensor, seed: Seed = 0) -> Tensor:
     """1 with probability `x`, and otherwise 0."""
     return (uniform(x.shape, dtype=x.dtype, seed=seed) < x).astype(x.dtype)
+
+
+@op(Random, NoGradient)
+def multinomial(x: Tensor, num_samples: Size = 1, replacement: bool = False, seed: Seed = 0) -> Tensor:
+    """Indices into the last axis, each drawn with a probability in proportion to its element of `x`.
+
+    Without `replacement`, a row needs `num_samples` positive elements. A negative one is an error.
+    """
+    require_rank(x, 1, 2)
+    weights = x.astype(FLOAT64)
+    weights = asserted(weights, weights >= 0)
+    weights = asserted(weights, (weights > 0).sum(-1) >= (1 if replacement else num_samples))
+    if replacement:
+        totals = cumsum(weights, -1)
+        draws = uniform([*x.shape[:-1], num_samples], dtype=FLOAT64, seed=seed) * totals[..., -1:]
+        return searchsorted(totals, draws, right=True)
+    # Each waits an exponential time at its own rate, and they are taken as they arrive.
+    waits = -log1p(-uniform(x.shape, dtype=FLOAT64, seed=seed))
+    return topk(where(weights > 0, waits / weights, math.inf), num_samples, largest=False)[1]
 
 
 def dropped(x: Tensor, kept: Tensor, p: Scalar, is_test: bool, mode: str) -> Tensor:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..core.dtypes import FLOATS, INT64
+from ..core.dtypes import FLOAT32, FLOATS, INT64
 from ..core.handler import current
 from ..core.op import op
 from ..core.params import Indices, Size, Sizes
@@ -12,8 +12,9 @@ from ..errors import need
 from ..shapes.dims import Dim, Shape, largest, smallest
 from . import reduction
 from .arithmetic import maximum
-from .constraints import require_equal, require_rank
+from .constraints import as_float, require_equal, require_rank
 from .indexing import from_front_only, index_add, index_select, put_along_axis
+from .logic import where
 from .movement import expand, left_padded
 from .sources import full
 
@@ -105,3 +106,36 @@ def bincount(x: Indices, weights: Tensor | None = None, minlength: Size = 0) -> 
     if weights is None:
         weights = full(x.shape, 1, INT64)
     return _pooled(weights, x, largest(_one_past_largest(x), minlength), "SUM")
+
+
+@op(NoGradient)
+def histogram(
+    input: Tensor,
+    weight: Tensor | None = None,
+    bins: int = 100,
+    min: float = 0.0,
+    max: float = 0.0,
+    density: bool = False,
+) -> Tensor:
+    """How many elements fall in each of `bins` equal parts of `[min, max]`, or the float32 sum of their `weight`.
+
+    Equal bounds stand for the range of the elements. With `density`, the result is scaled to have the integral 1.
+    """
+    need(bins > 0 and min <= max, "bins must be positive, and min at most max")
+    x = as_float(input).reshape([input.size])
+    if min == max:
+        low = reduction.min(x)
+        high = reduction.max(x)
+        margin = (low == high).astype(x.dtype)
+        low = low - margin
+        high = high + margin
+    else:
+        low = full([], min, x.dtype)
+        high = full([], max, x.dtype)
+    is_inside = (x >= low) & (x <= high)
+    place = where(is_inside, (x - low) * bins / (high - low), 0).astype(INT64)
+    shares = full(x.shape, 1, INT64) if weight is None else weight.reshape(x.shape).astype(FLOAT32)
+    counts = index_add(full([bins], 0, shares.dtype), where(place < bins, place, bins - 1), where(is_inside, shares, 0))
+    if not density:
+        return counts
+    return counts.astype(FLOAT32) / counts.sum().astype(FLOAT32) / ((high - low) / bins).astype(FLOAT32)

@@ -2,17 +2,34 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import pd
 from ...dialects.errors import need
-from ..format import Arrays, Format
+from ..files import reading
+from ..format import Arrays, Format, Loaded, ReadOptions
+from ..weights_file import with_other_weights
 from .write.legalize import onnx_target
 
 
 def _need_onnx() -> None:
     need(find_spec("onnx"), "ONNX files need the onnx package: pip install 'xdsl-paddle[onnx]'")
+
+
+def read_onnx(stream: IO[bytes], folder: Path | None, options: ReadOptions) -> Loaded:
+    """Read a model whose external data, if it has any, is in `folder`."""
+    _need_onnx()
+    from .read.importer import read_model
+
+    return read_model(stream, folder, options)
+
+
+def _read(file: Path, options: ReadOptions) -> Loaded:
+    with reading(file), file.open("rb") as stream:
+        loaded = read_onnx(stream, file.parent, options)
+    return with_other_weights(file, loaded, options.weights)
 
 
 def _write(module: ModuleOp, arrays: Arrays, file: Path) -> None:
@@ -32,6 +49,7 @@ def _text(module: ModuleOp, arrays: Arrays) -> str:
 ONNX = Format(
     "onnx",
     ".onnx",
+    read=_read,
     write=_write,
     text=_text,
     target=onnx_target,

@@ -39,6 +39,9 @@ OPERANDS = {
         for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")
         for suffix, cotangent in (("", ""), ("_grad", "g"))
     },
+    "interp_antialias": "x out_size size_tensor scale_tensor",
+    "interp_antialias_grad": "x out_size size_tensor scale_tensor g",
+    "yolo_loss_grad": "x gt_box gt_label gt_score _ _ g",
     "bilinear_grad": "x y weight g",
     **{f"{name}_grad": "out g" for name in ("cholesky", "inverse", "erfinv", "soft_relu", "gumbel_softmax")},
     **{f"{name}_grad": "x _ g" for name in ("slogdet", "matrix_power", "i0e", "i1", "i1e", "norm")},
@@ -106,7 +109,20 @@ ECHOES = {"einsum": 2}
 OVERWRITES: dict[str, int | None] = {"share_data": None, "assign_out": 1, "array_pop": 0}
 OPTIMIZERS = frozenset(op.name.removeprefix("pd.") for op in pd.OPS.values() if "param_out" in op.results)
 # Paddle can declare a wrong dtype or size for the results of these, and runs them regardless.
-MISDECLARED = OPTIMIZERS | frozenset({"all", "any", "slogdet", "unique", "overlap_add"})
+MISDECLARED = OPTIMIZERS | frozenset(
+    {
+        "all",
+        "any",
+        "slogdet",
+        "unique",
+        "overlap_add",
+        "histogram",
+        "lstsq",
+        "matrix_rank",
+        "matrix_rank_tol",
+        "matrix_rank_atol_rtol",
+    }
+)
 RENAMED = {"sync_batch_norm": "batch_norm", "sync_batch_norm_grad": "batch_norm_grad"}
 
 

@@ -20,7 +20,8 @@ ELEMENT_NAMES = {
     "f32": "float32",
     "f64": "float64",
 }
-ELEMENTS = {name: element for element, name in ELEMENT_NAMES.items()} | {"complex64": "c64", "complex128": "c128"}
+COMPLEX_NAMES = {"c64": "complex64", "c128": "complex128"}
+ELEMENTS = {name: element for element, name in (ELEMENT_NAMES | COMPLEX_NAMES).items()}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Result:
     element: str = ""
     omitted: bool = False
     stop_gradient: bool = False
+    is_marked: bool = False  # whether the file says if it is `persistable`, either way
 
     @property
     def dtype(self) -> DType:

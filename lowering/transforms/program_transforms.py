@@ -7,6 +7,7 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.tensor import Tensor
 from ...dialects.errors import need, printable, suggest
 from ...dialects.ir.functions import Tracer
@@ -42,9 +43,13 @@ def jvp(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
         for position in positions:
             name = unique(f"{arguments[position].name}_tangent", (each.name for each in signature.arguments))
             tangent = Argument(name, arguments[position].shape, arguments[position].dtype)
+            tangent = replace(tangent, is_complex=arguments[position].is_complex)
             tangents.append(tracer.add_argument(len(signature.inputs), tangent))
         body = partial(replay, func.body.block)
         outputs, pushed = derivatives.jvp(body, inputs, positions, tangents, passed=signature.updates)
+        moving = [place for place, x in enumerate(outputs) if x.dtype in FLOATS and place not in signature.updates]
+        of_complex = [new for new, place in enumerate(moving, len(outputs)) if place in signature.complex]
+        signature.complex = [*signature.complex, *of_complex]
         tracer.finish([*outputs, *pushed])
     return tracer.module
 
@@ -53,7 +58,7 @@ def jacobian(func: FuncOp, wrt: Sequence[str] | None) -> ModuleOp:
     """`(*inputs) -> (the derivative of each output by each of wrt)`."""
     signature = _plain(Signature.read(func))
     signature.need_slopes()
-    with Tracer(replace(signature, updates={})) as tracer:
+    with Tracer(replace(signature, updates={}, complex=())) as tracer:
         body = partial(replay, func.body.block)
         rows = derivatives.jacobians(body, tracer.inputs, _positions(signature, wrt), passed=signature.updates)
         tracer.finish([block for row in rows for block in row])
@@ -83,6 +88,6 @@ def vmap(func: FuncOp, over: Sequence[str] | None) -> ModuleOp:
             arguments.append(replace(argument, shape=(batch, *shape), elements=None))
         else:
             arguments.append(replace(argument, shape=shape))
-    with Tracer(Signature(arguments, inexact=signature.inexact)) as tracer:
+    with Tracer(Signature(arguments, inexact=signature.inexact, complex=signature.complex)) as tracer:
         tracer.finish(batching.vmap(partial(call_function, func), tracer.inputs, positions))
     return tracer.module

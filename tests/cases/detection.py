@@ -24,4 +24,6 @@ CASES = [
         *(boxes("h", "w", 2), positive("h", "w", 2, 4), 9, 4, 0.5, 1.0),
     ),
     Case("distribute_fpn_proposals", boxes("a", extent=400), None, 2, 4, 4, 224),
+    Case("box_coder", boxes("a"), positive("a", 4), boxes("b")),
+    Case("box_coder", boxes("a"), None, real("a", "b", 4), "decode_center_size", False, 1, [0.1, 0.1, 0.2, 0.2]),
 ]

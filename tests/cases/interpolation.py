@@ -47,4 +47,5 @@ CASES = [
         align_corners=False,
         at_least=PIXELS,
     ),
+    Case("interp_antialias", real("n", 2, "h", "w"), out_h=2, out_w=3, align_corners=False, at_least={"h": 1, "w": 1}),
 ]

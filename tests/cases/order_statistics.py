@@ -46,4 +46,5 @@ CASES = [
     ),
     Case("unique", integer("a", "b", **FEW), numpy=lambda x: np.unique(x.ravel(), True, True, True)),
     Case("unique_consecutive", integer("a", 3, low=0, high=2), numpy=lambda x: runs(x.ravel())),
+    Case("unique", integer("a", 2, low=0, high=2), axis=[0], numpy=lambda x: np.unique(x, axis=0)),
 ]

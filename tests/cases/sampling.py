@@ -1,5 +1,6 @@
 """The distributions are tested in `test_numerics.py`."""
 
+import numpy as np
 from case import Case, given, integer, probability, real
 
 CASES = [
@@ -23,4 +24,6 @@ CASES = [
     Case("gumbel_softmax", real("a", "b"), temperature=0.5, seed=3),
     Case("rrelu", real("a", "b"), lower=0.1, upper=0.6),
     Case("rrelu", real("a"), lower=0.25, upper=0.75, is_test=True),
+    Case("multinomial", probability("a", 3), 2, seed=3),
+    Case("multinomial", given([0, 2, 0], "float64"), 4, True, seed=3, numpy=lambda *_: np.ones(4, "int64")),
 ]

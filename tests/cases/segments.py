@@ -31,4 +31,5 @@ CASES = [
     Case("send_uv", real("n", "a"), real("n", 1), *EDGES, at_least={"n": 1}, numpy=lambda x, y, i, j: x[i] + y[j]),
     Case("bincount", integer("a", low=0), numpy=np.bincount),
     Case("bincount", integer("a", low=0, high=4), real("a"), 3, numpy=np.bincount),
+    Case("histogram", real("a", "b"), None, 3, -1.0, 1.0, numpy=lambda x, *_: np.histogram(x, 3, (-1, 1))[0]),
 ]

@@ -63,6 +63,15 @@ def test_other_ops_refuse_them(function):
         traced(function)
 
 
-def test_a_complex_output_is_refused():
-    with pytest.raises(pdx.Error, match="as_real"):
-        pdx.trace(ops.as_complex, [pdx.InputSpec([None, 2], "float64")])
+def test_complex_inputs_and_outputs():
+    z, g = np.array([[1 + 2j, 3 - 1j, 1j], [2j, 1 - 1j, 4]])
+    square = pdx.trace(lambda z: z * z, [pdx.InputSpec([None], "complex128")])
+    twice = pdx.trace(lambda z: square(square(z)), [pdx.InputSpec([None], "complex128")])
+    np.testing.assert_array_equal(pdx.parse(str(twice))(z), z**4, strict=True)
+    np.testing.assert_array_equal(pdx.decompose(pdx.vjp(square))(z, g), [z * z, g * np.conj(2 * z)])
+    np.testing.assert_array_equal(pdx.jvp(square)(z, g), [z * z, 2 * z * g])
+    np.testing.assert_array_equal(pdx.vmap(square)(np.stack([z, g])), [z * z, g * g])
+    np.testing.assert_array_equal(pdx.compile(square)(z), z * z)
+    np.testing.assert_allclose(
+        pdx.grad(pdx.trace(lambda z: abs(z).sum(), [pdx.InputSpec([3], "complex128")]))(z), z / abs(z)
+    )

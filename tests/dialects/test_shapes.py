@@ -71,7 +71,7 @@ def test_an_explanation_gives_the_names_that_remove_a_reduce_as(tmp_path):
     ("dims", "message"),
     [
         ({"y": [1]}, "not an input"),
-        ({"x": ["n", 5]}, "axis 1 is 4"),
+        ({"x": ["n", 5]}, "matmul"),
         ({"x": ["n?", 4]}, "not a dim"),
         ({"x": ["2*n", 4]}, "alone"),
     ],

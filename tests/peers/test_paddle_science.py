@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from case import Input, given, index, integer, positive, probability, real
 from cases.detection import boxes
+from cases.detector_heads import ANCHORS
 from cases.factorizations import regular
 from live_paddle import assert_close, assert_matches_paddle, eager, paddle
 from paddle_backward import assert_backward_loads
@@ -230,6 +231,81 @@ ROWS = {
     "generate_proposals": (proposals(False), *map(single, HEAD)),
     "generate_proposals with pixel_offset": (proposals(True), *map(single, HEAD)),
     "distribute_fpn_proposals": (fpn, single(boxes(9, extent=900)), given([5, 4], "int32")),
+    "multiclass_nms3": (
+        lambda b, s: [
+            *C.multiclass_nms3(*still(b, s), None, 0.3, 4, 5, 0.2, True, 1.0, -1),
+            *C.multiclass_nms3(*still(b, s), None, 0.2, -1, -1, 0.6, False, 0.7, 1),
+            *C.multiclass_nms3(*still(b, s), None, 2.0, -1, -1, 0.6, False, 1.0, 0),
+        ],
+        *(boxes("n", "w"), probability("n", "a", "w")),
+    ),
+    "multiclass_nms3 with a box for each class": (
+        lambda b, s, n: list(C.multiclass_nms3(*still(b, s), n, 0.2, 4, 6, 0.2, True, 1.0, 0)),
+        *(boxes(9, "a"), probability(9, "a"), given([5, 0, 4], "int32")),
+    ),
+    "matrix_nms": (
+        lambda b, s: [
+            *C.matrix_nms(*still(b, s), 0.3, 4, 7, 0.2, False, 2.0, -1, True),
+            *C.matrix_nms(*still(b, s), 0.2, -1, -1, 0.3, True, 1.5, 0, False),
+        ],
+        *(boxes("n", "w"), probability("n", "a", "w")),
+    ),
+    "box_coder": (
+        lambda priors, units, targets, codes: [
+            V.box_coder(*still(priors, units, targets), box_normalized=False),
+            V.box_coder(priors.detach(), [0.1, 0.1, 0.2, 0.2], codes.detach(), "decode_center_size"),
+            V.box_coder(*still(priors, units, codes.transpose([1, 0, 2])), "decode_center_size", False, 1),
+        ],
+        *map(single, (boxes("a"), positive("a", 4), boxes("b"), real("b", "a", 4))),
+    ),
+    "yolo_loss": (
+        lambda x, box, label, score: [
+            V.yolo_loss(x, box.detach(), label, ANCHORS, [1, 2], 2, 0.3, 4, score.detach(), scale_x_y=1.1),
+            V.yolo_loss(x, F.relu(box - 0.15).detach(), label, ANCHORS, [0, 2], 2, 0.5, 4, None, False),
+        ],
+        # Each box has a cell of its own. Where two share one, Paddle's gradient is that of the last alone.
+        real(1, 14, "h", "h"),
+        given([[[0.3, 0.8, 0.3, 0.4], [0.6, 0.3, 0.8, 0.7], [0.9, 0.6, 0.1, 0.2], [0.5, 0.5, 0.4, 0.3]]], "float64"),
+        *(index(1, 4, into=2, dtype="int32"), probability(1, 4)),
+    ),
+    "histogram": (
+        lambda x, w: [
+            paddle.histogram(x.detach(), 4),
+            paddle.histogram(x.detach(), 3, -1, 1, w.detach()),
+            paddle.histogram(x.detach(), 3, -1, 1, density=True),
+        ],
+        *(single(MATRIX), single(positive("a", "b"))),
+    ),
+    "matrix_rank": (
+        lambda x: [
+            L.matrix_rank(paddle.concat([x, 2 * x], 1).detach()),
+            L.matrix_rank(x.detach(), 1.5),
+            L.matrix_rank(x.detach(), paddle.full([], 1.5, "float64")),
+            L.matrix_rank((x @ x.mT).detach(), hermitian=True, atol=0.5, rtol=0.2),
+            L.matrix_rank(x.detach(), atol=1.0),
+        ],
+        BATCH,
+    ),
+    "lstsq": (
+        lambda x, y: [*L.lstsq(*still(x, y), driver="gelsd"), *L.lstsq(*still(x, y), driver="gels")[:2]],
+        *(MATRIX, real("a", 2)),
+    ),
+    "unique along an axis": (
+        lambda x: [
+            *paddle.unique(x.detach(), True, True, True, axis=1),
+            *paddle.unique_consecutive(x.detach(), True, True, axis=1),
+        ],
+        Input((2, "w"), lambda rng, shape, _: rng.integers(0, 2, shape)),
+    ),
+    "antialiased resizing": (
+        lambda x: [
+            F.interpolate(x, [3, 9], mode="bilinear", antialias=True),
+            F.interpolate(x, [2, 4], mode="bicubic", antialias=True),
+            F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True),
+            F.interpolate(x, [3, 4], mode="bilinear", align_corners=True, antialias=True),
+        ],
+        IMAGE,
+    ),
     "debugging aids": (lambda x: C.disable_check_model_nan_inf(C.enable_check_model_nan_inf(x, 0), 0) * 2, MATRIX),
 }
 
@@ -252,6 +328,7 @@ def test_matches_paddle(name):
 
 # Their grad ops take complex tensors or what only Paddle's kernels compute, or lack a static size, or fail in Paddle.
 FORWARD_ONLY = ("complex", "fft", "stft", "shifts", "ctc", "rnnt", "det", "unique", "proposals", "debugging")
+FORWARD_ONLY += ("lstsq", "nms", "box_coder", "histogram", "matrix_rank")  # which have none
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,7 +1,6 @@
 """Builds a `pd` module from Paddle's ops: finds its signature, has `Walk` call the ops, and collects the results."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,10 +9,13 @@ from ....dialects.core.schema import Arguments, Schema
 from ....dialects.errors import Error, need, printable
 from ....dialects.ir.functions import Tracer
 from ....dialects.ir.signature import Argument, Role, Signature
+from ....lowering.transforms.complex_ends import as_declared, declared_input, marked_results
+from ...dims import Dims, with_user_dims
 from ..notes import from_notes
 from ..op_forms import REWRITTEN
-from ..records import NOTES, Record, Region, all_records
+from ..records import COMPLEX_NAMES, NOTES, Record, Region, all_records
 from .binding import schemas
+from .export_artefacts import unfrozen, untranslated
 from .higher_order import HIGHER_ORDER
 from .keyword_arguments import with_keyword_inputs
 from .regions import REGION_OPS
@@ -29,17 +31,22 @@ def loadable() -> dict[str, Schema | None]:
 
 def build_module(
     records: list[Record],
-    dims: Mapping[str, Sequence[object]] | None = None,
+    dims: Dims | None = None,
     *,
     training: bool = False,
     supplied: Supplied | None = None,
+    allows_complex: bool = False,
 ) -> ModuleOp:
-    """`training` undoes what Paddle's saver does to put a program in eval mode."""
+    """`training` undoes what Paddle's saver does to put a program in eval mode.
+
+    `allows_complex` is for callers that can take complex inputs and outputs as pairs of real numbers.
+    """
     notes = next((record.attributes for record in records if record.name == NOTES), None)
     if notes is not None:  # we exported it, and the notes hold what its assertion checks
         records = [record for record in records if record.name not in (NOTES, "pd_op.assert")]
-    records = with_keyword_inputs(records)
+    records = with_keyword_inputs(untranslated(records))
     if training:
+        records = unfrozen(records)
         records = with_flags(records, is_test=False, use_global_stats=False)
     supplied = supplied or {}
     known = loadable()
@@ -51,8 +58,9 @@ def build_module(
         signature = Signature(declared)
     else:
         signature = _noted(notes, declared, records)
-    with Tracer(signature.with_dims(dims or {})) as tracer:
-        walk = Walk(records, dict(zip((argument.name for argument in declared), tracer.inputs, strict=True)), supplied)
+    with Tracer(with_user_dims(signature, dims or {})) as tracer:
+        tensors = as_declared(tracer.signature.arguments, tracer.inputs)
+        walk = Walk(records, dict(zip((argument.name for argument in declared), tensors, strict=True)), supplied)
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
         names = {old.name: new.name for old, new in zip(declared, signature.arguments, strict=True) if old.is_weight}
         for name, value in walk.written_arguments().items():
@@ -60,7 +68,9 @@ def build_module(
                 tracer.signature.updates[len(results)] = names[name]
                 results.append(value)
         need(results, "the program has no outputs")
-        tracer.finish(results)
+        is_real = all(x.dtype.kind != "c" for x in (*tensors, *results))
+        need(allows_complex or is_real, "its inputs and outputs cannot be complex here; use as_complex and as_real")
+        tracer.finish(marked_results(tracer.signature, results))
     return tracer.module
 
 
@@ -111,7 +121,11 @@ def declared_arguments(records: list[Record], *, sort_weights: bool = True) -> l
             continue
         need(len(record.results) == 1, f"{record.name} must have one result")
         (result,) = record.results
-        argument = Argument.declared(record.attributes.get("name"), result.shape, result.dtype, _role(record))
+        name = record.attributes.get("name")
+        if _role(record) == "input" and result.element in COMPLEX_NAMES:
+            argument = declared_input(name, result.shape, COMPLEX_NAMES[result.element])
+        else:
+            argument = Argument.declared(name, result.shape, result.dtype, _role(record))
         if argument.is_weight:
             need(weights.setdefault(argument.name, argument) == argument, f"two parameters are named {argument.name!r}")
         else:

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import contextmanager
 
 from ....dialects import pd
+from ....dialects.core.complex import Complex
 from ....dialects.core.dtypes import BOOL
 from ....dialects.core.schema import Schema
 from ....dialects.core.tensor import Tensor
@@ -162,9 +163,10 @@ def _output(record: Record, values: Values) -> Tensor:
         return placeholder(values.declared[id])  # for a backward program, which will not read it
     if not isinstance(output, Tensor):
         raise Error(f"an output must be a tensor, and this is {output}")
-    need(output.dtype.kind != "c", f"an output cannot be complex, and this is {output}; return its as_real")
     if ASSERTIONS not in values.written:
         return output
+    if isinstance(output, Complex):
+        return Complex(pd.asserted(output.real, values.tensor(ASSERTIONS)), output.imag)
     return pd.asserted(output, values.tensor(ASSERTIONS))
 
 
