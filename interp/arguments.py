@@ -114,7 +114,7 @@ def _as_array(argument: Argument, value: object) -> Array:
         raise Error(f"the argument {argument} is not given an array: {error}") from None
     is_number = not hasattr(value, "dtype") or (argument.is_weight and isinstance(value, np.generic))
     if array.dtype.kind == "c" and (argument.is_complex or argument.role == "cotangent"):
-        array = np.stack([array.real, array.imag], -1)
+        array = np.stack([np.real(array), np.imag(array)], -1)
     if array.dtype.newbyteorder("=") == argument.dtype or (is_number and _fits(array, argument)):
         return array.astype(argument.dtype)
     raise Error(f"the argument {argument} is given {describe(array.shape, array.dtype)}")

@@ -109,6 +109,16 @@ def torch_model(name):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_scale_that_torch_folded_does_not_train(tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
+    model, axes, (x, _) = torch_model("vit")
+    torch.onnx.export(model.eval(), (x,), tmp_path / "m.onnx", dynamic_shapes=[axes], verbose=False)
+    program = pdx.load(tmp_path / "m.onnx")
+    assert min(program.parameters[name].size for name in program.trainable) == 16
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("name", ["resnet", "vit", "gpt2", "lstm"])
 def test_a_model_from_torch(name, dynamo, tmp_path):

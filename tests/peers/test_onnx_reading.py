@@ -253,3 +253,19 @@ def test_our_own_export_loads_again(case):
     program = pdx.load("m.onnx")
     for run in case.runs:
         case.compare(run, program(*run.arguments))
+
+
+def test_an_exported_step_trains_on_with_the_same_random_numbers():
+    model = pdx.load(MLP)
+    loss = pdx.trace(lambda x: (pdx.ops.dropout(model(x))[0] ** 2).mean(), [pdx.InputSpec([None, 4])])
+    train = pdx.minimize(loss, pdx.AdamW(0.1))
+    pdx.save(train, "m.onnx")
+    again = pdx.load("m.onnx")
+    (x,) = floats((9, 4))
+    np.testing.assert_allclose([again.step(x) for _ in range(3)], [train.step(x) for _ in range(3)], rtol=1e-5)
+
+
+def test_a_filter_of_dynamic_size():
+    file = written("""m (float[n, 4, h, w] x, float[6, 2, a, b] f) => (float[] y) {
+        y = Conv <group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 0, 2]> (x, f) }""")
+    assert_as_the_runtime(file, pdx.load(file), *floats((2, 4, 7, 8), (6, 2, 3, 2)))

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from functools import cache
 
 import numpy as np
@@ -170,3 +172,37 @@ def test_a_saved_layer_with_complex_ends(tmp_path):
     program = pdx.load(tmp_path, {"z": ["batch", 3]})
     np.testing.assert_allclose(program(z), np.fft.fft(z * z), rtol=1e-5, strict=True)
     assert pdx.check(program).ok
+
+
+LEGACY_DETECTOR = """
+import sys, paddle
+with paddle.pir_utils.OldIrGuard():
+    main, start = paddle.static.Program(), paddle.static.Program()
+    with paddle.static.program_guard(main, start):
+        scores, boxes = paddle.static.data("scores", [None, 2, 3]), paddle.static.data("boxes", [None, 3, 4])
+        gain = paddle.static.create_parameter([1], "float32", default_initializer=paddle.nn.initializer.Constant(0.5))
+        scaled = paddle.static.nn.cond(scores.sum() > 0, lambda: scores * gain, lambda: scores - gain)
+        block = main.global_block()
+        outputs = {name: block.create_var(dtype=dtype) for name, dtype in OUTPUTS.items()}
+        block.append_op("multiclass_nms3", {"BBoxes": boxes, "Scores": scaled}, outputs, ATTRIBUTES)
+    executor = paddle.static.Executor()
+    executor.run(start)
+    fetched = [outputs["Out"], outputs["NmsRoisNum"]]
+    paddle.static.save_inference_model(sys.argv[1], [boxes, scores], fetched, executor, program=main)
+"""
+
+
+def test_a_whole_detector_of_paddle_2_in_its_folder(tmp_path):
+    outputs = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
+    attributes = {"score_threshold": 0.1, "nms_top_k": 9, "keep_top_k": 9, "nms_threshold": 0.5, "background_label": -1}
+    script = f"OUTPUTS = {outputs}; ATTRIBUTES = {attributes}{LEGACY_DETECTOR}"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
+    (tmp_path / "config.json").write_text("{}")
+    program = pdx.load(tmp_path)
+    boxes = np.float32([[[0, 0, 2, 2], [0, 0, 2, 2.2], [3, 3, 4, 4]]])
+    scores = np.float32([[[0.9, 0.8, 0.7], [0.1, 0.6, 0.1]]])
+    gradient = pdx.vjp(program, wrt=program.trainable)
+    found, counts, of_gain = gradient(boxes, scores, np.ones((3, 6), "float32"))
+    np.testing.assert_allclose(found, [[0, 0.45, 0, 0, 2, 2], [0, 0.35, 3, 3, 4, 4], [1, 0.3, 0, 0, 2, 2.2]], rtol=1e-6)
+    assert counts.tolist() == [3]
+    assert of_gain == pytest.approx(0.9 + 0.7 + 0.6)

@@ -9,6 +9,7 @@ from typing import IO
 
 import onnx
 
+from ....dialects import pd
 from ....dialects.core.params import lift
 from ....dialects.errors import Error, error_prefix, need, printable
 from ....dialects.ir.functions import Tracer
@@ -16,7 +17,7 @@ from ....dialects.ir.signature import Argument, Signature, unique
 from ...dims import Dims, with_user_dims
 from ...format import Loaded, ReadOptions
 from ...paddle.read.supplied import MAX_NAMED, Supplied, by_paddle_name
-from . import ops  # noqa: F401, which fills READERS
+from . import ops, own_exports  # noqa: F401  # importing `ops` fills READERS
 from .parsing import parse_model
 from .records import Graph, Model, Node, Stored
 from .registry import READERS
@@ -39,12 +40,15 @@ def read_model(stream: IO[bytes], folder: Path | None, options: ReadOptions) -> 
     weights = _weights(model)
     with Tracer(with_user_dims(Signature([*inputs, *weights.values()]), options.dims)) as tracer:
         tensors = dict(zip(weights, tracer.inputs[len(inputs) :], strict=True))
+        if seed := own_exports.seed_input(model):
+            tensors[seed] = pd.seed_of_call()
         walk = Walk(model, tensors, supplied, training=options.training)
         outputs = walk.main(tracer.inputs[: len(inputs)])
         for name, output in zip(model.graph.outputs, outputs, strict=True):
             need(output.dtype not in UNSIGNED, f"the output {name!r:.200} is {output.dtype}, which is not supported")
         results = list(map(lift, outputs))
         need(results, "the model has no outputs")
+        tracer.signature.updates = own_exports.updates(model, [each.name for each in weights.values()])
         for stored, tensor in tensors.items():
             if tensor in walk.updates:
                 tracer.signature.updates[len(results)] = weights[stored].name
@@ -110,7 +114,10 @@ def _weights(model: Model) -> dict[Stored, Argument]:
     """Two branches may each have a weight of one name, and the second is then renamed."""
     taken = set(model.graph.inputs)
     weights: dict[Stored, Argument] = {}
+    seed = own_exports.seed_input(model)
     for stored, role in weight_roles(model).items():
+        if stored is seed:
+            continue
         name = stored.name
         if name in taken:
             name = unique(name, taken)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....dialects.core.dtypes import ELEMENT_TYPES, FLOATS, Array
 from ....dialects.ir.signature import Role
+from .own_exports import is_ours
 from .records import Graph, Model, Node, Stored
 from .registry import READERS, Part
 from .walk import MAX_CONSTANT_ELEMENTS
@@ -21,16 +22,20 @@ _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 def weight_roles(model: Model) -> dict[Stored, Role]:
     """The tensors that become arguments of the program. The others are written into it as constants."""
     parts = _parts(model.graph, model)
-    declared = _declared_roles(model)
+    marked = _marked_by_torch(model)
+    declared = _listed_as_inputs(model) | marked
+    fewest = 2 if marked else 1  # torch folds a scale into a vector of one element, and leaves that unmarked
     constants_train = _has_weights_in_constants(model)
     roles: dict[Stored, Role] = {}
     for stored in (stored for graph in model.graphs() for stored in graph.stored):
         array = stored.array
         is_large = array.size > MAX_CONSTANT_ELEMENTS
         plays = parts[stored.name]
-        if array.dtype not in ELEMENT_TYPES or not plays or ("setting" in plays and not is_large):
+        is_constant = not plays or ("setting" in plays and not is_large)
+        if array.dtype not in ELEMENT_TYPES or (is_constant and not (is_ours(model) and stored.is_initializer)):
             continue
-        is_weight = (stored.is_initializer or constants_train) and array.dtype in FLOATS and array.ndim and array.size
+        may_be_weight = (stored.is_initializer or constants_train) and array.dtype in FLOATS
+        is_weight = may_be_weight and array.ndim and array.size >= fewest
         if stored.name in declared or is_weight:
             may_train = plays == {"data"} and array.dtype in FLOATS and not _is_mask(array)
             roles[stored] = declared.get(stored.name, "parameter") if may_train else "buffer"
@@ -44,12 +49,15 @@ def _is_mask(array: Array) -> bool:
     return bool(array.size) and not np.max(np.abs(array)) < ml_dtypes.finfo(array.dtype).max
 
 
-def _declared_roles(model: Model) -> dict[str, Role]:
-    """The initializers that the model itself marks as weights: by listing them as inputs, or in torch's metadata."""
+def _listed_as_inputs(model: Model) -> dict[str, Role]:
+    if model.proto.ir_version < 4:  # when every initializer had to be listed
+        return {}
+    return {each.name: "parameter" for each in model.proto.graph.input}
+
+
+def _marked_by_torch(model: Model) -> dict[str, Role]:
     graph = model.proto.graph
     roles: dict[str, Role] = {}
-    if model.proto.ir_version >= 4:  # before, every initializer had to be listed
-        roles = {each.name: "parameter" for each in graph.input}
     for value in (*graph.value_info, *graph.input):
         for entry in value.metadata_props:
             if entry.key == _TORCH_KIND:
@@ -60,7 +68,7 @@ def _declared_roles(model: Model) -> dict[str, Role]:
 def _has_weights_in_constants(model: Model) -> bool:
     """Paddle2ONNX writes no initializers, and gives the weights of its layers by `Constant` nodes."""
     graph = model.graph
-    if any(each.is_initializer for each in graph.stored) or model.proto.producer_name == "xdsl-paddle":
+    if any(each.is_initializer for each in graph.stored) or is_ours(model):
         return False
     names = {each.name for each in graph.stored}
     return any(node.op_type in _LAYERS and not names.isdisjoint(node.inputs) for node in graph.nodes)

@@ -26,9 +26,9 @@ def constant(value: Value, name: str) -> Array:
     return value
 
 
-def chosen(name: str, value: object, choices: Mapping[object, T]) -> T:
+def chosen(name: str, value: str, choices: Mapping[str, T]) -> T:
     """What `choices` has for the value of an attribute."""
-    need(value in choices, f"the {name} {value!r:.40} is not supported; the choices are {', '.join(map(str, choices))}")
+    need(value in choices, f"the {name} {value!r:.40} is not supported; the choices are {', '.join(choices)}")
     return choices[value]
 
 

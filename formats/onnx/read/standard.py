@@ -1,5 +1,8 @@
 """What the `onnx` package knows of an op at an opset: its inputs, its attributes, and the function that defines it."""
 
+# The stubs of `onnx` lack much of `OpSchema`.
+# pyright: reportAttributeAccessIssue=false
+
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -13,7 +13,7 @@ from ....dialects.errors import Error, error_prefix, need, printable
 
 MAX_SPARSE_ELEMENTS = 2**28
 UNSIGNED = frozenset(map(np.dtype, ("uint16", "uint32", "uint64")))  # which no `pd` tensor has
-_DTYPES = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*ELEMENT_TYPES, *UNSIGNED)}
+_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*ELEMENT_TYPES, *UNSIGNED)}
 
 
 def dtype_of(element_type: int) -> DType:

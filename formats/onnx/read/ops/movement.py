@@ -157,8 +157,8 @@ def pad(x: Tensor, pads: Setting, value: Setting | None = None, axes: Setting | 
     count = len(dims_in(pads)) // 2
     if isinstance(axes, Tensor):
         none = pd.full([x.ndim], 0, INT64)
-        widths = [dims_in(per_axis(half, axes, none)) for half in pd.split_with_num(pads, 2)]
-        return padded(x, range(x.ndim), *widths, mode, value)
+        befores, afters = (dims_in(per_axis(half, axes, none)) for half in pd.split_with_num(pads, 2))
+        return padded(x, range(x.ndim), befores, afters, mode, value)
     if axes is None:
         axes = np.arange(x.ndim)
     widths = dims_in(pads)

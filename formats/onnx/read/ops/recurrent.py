@@ -16,7 +16,7 @@ from ..settings import chosen
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 # Each with the defaults of the alpha, and then the beta, that it takes.
-ACTIVATIONS: dict[object, tuple[Callable[..., Tensor], list[float]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], list[float]]] = {
     "relu": (pd.relu, []),
     "tanh": (pd.tanh, []),
     "sigmoid": (pd.sigmoid, []),
@@ -29,7 +29,7 @@ ACTIVATIONS: dict[object, tuple[Callable[..., Tensor], list[float]]] = {
     "affine": (pd.scale, [1.0, 0.0]),
     "scaledtanh": (lambda x, alpha, beta: pd.stanh(x, beta, alpha), [1.0, 1.0]),
 }
-DIRECTIONS: dict[object, list[bool]] = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+DIRECTIONS: dict[str, list[bool]] = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 class Step(NamedTuple):

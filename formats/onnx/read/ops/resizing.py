@@ -1,8 +1,8 @@
 """Ops that resample images."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
 
 from .....dialects import pd
 from .....dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64
@@ -17,7 +17,7 @@ from .....dialects.shapes.dims import Dim, largest
 from ..registry import Setting, Value, reads
 from ..settings import chosen, dims_in
 
-ROUNDINGS: dict[object, Callable[[Tensor], Tensor]] = {
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: pd.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: pd.floor(x + 0.5),
     "floor": pd.floor,
@@ -25,7 +25,8 @@ ROUNDINGS: dict[object, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Stretch(NamedTuple):
+@dataclass(frozen=True)
+class Stretch:
     """One axis goes from `size` pixels to `count`. `scale` is their ratio before `count` was rounded."""
 
     axis: int

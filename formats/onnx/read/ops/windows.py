@@ -18,6 +18,7 @@ from .....dialects.pd.windows import Slide, windows
 from .....dialects.shapes.dims import Dim, Shape, is_static, largest, static
 from ..registry import Setting, reads
 from ..settings import chosen, dims_in
+from .indexing import gather
 from .movement import padded
 
 Ints = Sequence[int]
@@ -90,8 +91,31 @@ def convolution(
         steps = [move.stride for move in moves]
         return op(x, filter, steps, widths, dilations=[move.dilation for move in moves], groups=group)
 
+    if not kernel_shape and not is_static(filter.shape[2:]):
+        need(not auto_pad.startswith("SAME"), f"{auto_pad} is not supported for a kernel of dynamic size")
+        moves = _slides(x.shape[2:], [1] * (filter.ndim - 2), strides, dilations, pads, auto_pad)
+        return _biased(_gathered_convolution(x, filter, moves, group), bias)
     moves = _slides(x.shape[2:], _kernel_of(filter, kernel_shape), strides, dilations, pads, auto_pad)
     return _biased(_on_planes(convolve, moves, x, filter), bias)
+
+
+def _gathered_convolution(x: Tensor, filter: Tensor, moves: Sequence[Slide], groups: int) -> Tensor:
+    """For a filter of dynamic size, as in the gradient of a filter. The windows are gathered, axis by axis."""
+    batch, channels, *_ = x.shape
+    require_equal(channels, filter.shape[1] * groups)
+    x = pd.pad(x, [0, 0, 0, 0, *_widths(moves)])
+    for axis in reversed(range(2, x.ndim)):
+        move = moves[axis - 2]
+        kernel = filter.shape[axis]
+        count = (x.shape[axis] - move.dilation * (kernel - 1) - 1) // move.stride + 1
+        places = positions(kernel, 0, 2) * move.dilation + positions(count) * move.stride
+        x = gather(x, places, axis=axis)
+    counts = x.shape[3::2]
+    depth = math.prod(filter.shape[1:])
+    columns = x.transpose([0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)])
+    columns = columns.reshape([batch, groups, depth, math.prod(counts)])
+    weights = filter.reshape([groups, filter.shape[0] // groups, depth])
+    return (weights @ columns).reshape([batch, filter.shape[0], *counts])
 
 
 @reads("ConvTranspose")
