@@ -18,7 +18,7 @@ from .dialects.core.params import Axis
 from .dialects.core.tensor import Tensor
 from .dialects.errors import Error
 from .dialects.pd import LIBRARY_OPS, PRIMITIVES
-from .frontend.entry_points import from_paddle, to_static
+from .frontend.entry_points import explain, from_paddle, to_static
 from .lowering.decompose.target import Target
 from .lowering.transforms.optimizers import SGD, AdamW, Momentum
 
@@ -40,6 +40,7 @@ __all__ = [
     "compile",
     "decompose",
     "draw",
+    "explain",
     "from_paddle",
     "grad",
     "jacobian",

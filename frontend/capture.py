@@ -28,7 +28,7 @@ from ..dialects.ir.signature import unique
 from ..formats.files import read_text
 from ..formats.paddle.json_form import read_json
 from ..formats.paddle.records import ELEMENTS, Record, Result, all_records
-from .guards import guarding_paddle
+from .workarounds import guarding_paddle
 
 # What `Layer.__setattr__` and Paddle's tracing change, besides the layer's own `__dict__`.
 REGISTRIES = ("_buffers", "_parameters", "_sub_layers", "_original_funcs", "_non_persistable_buffer_names_set")

@@ -1,6 +1,7 @@
 """Programs from live Paddle objects."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar, overload
 
@@ -8,11 +9,13 @@ from ..api.program import Program
 from ..api.tracing import InputSpec
 from ..dialects.errors import need
 from ..formats.paddle.read.supplied import Ops, by_paddle_name
+from .report import Report
 
 if TYPE_CHECKING:
     import paddle
 
-Converted = TypeVar("Converted", bound=Callable[..., object])
+Converted = TypeVar("Converted")
+PADDLE_VERSIONS = ("3.2", "3.3")
 
 
 def from_paddle(
@@ -32,7 +35,7 @@ def from_paddle(
     A `paddle.static.Program` takes no specs. Its results are `outputs`, by default those that it fetches or else its
     loss, and its weights are read from `scope`, by default the global one.
     """
-    need(find_spec("paddle"), "from_paddle needs Paddle: pip install paddlepaddle")
+    _need_paddle("from_paddle")
     import paddle
 
     from .programs import from_layer, from_static
@@ -50,29 +53,69 @@ def from_paddle(
 
 
 @overload
-def to_static(layer: Converted, input_spec: object = None, *, ops: Ops = ()) -> Converted: ...
+def to_static(
+    layer: Converted, input_spec: object = None, *, ops: Ops = (), full_graph: bool = False, threads: int | None = None
+) -> Converted: ...
 @overload
-def to_static(*, input_spec: object = None, ops: Ops = ()) -> Callable[[Converted], Converted]: ...
-def to_static(layer: Callable[..., object] | None = None, input_spec: object = None, *, ops: Ops = ()) -> object:
-    """Make a `paddle.nn.Layer` run its forward and backward pass as our compiled code, and return it.
+def to_static(
+    *, input_spec: object = None, ops: Ops = (), full_graph: bool = False, threads: int | None = None
+) -> Callable[[Converted], Converted]: ...
+def to_static(
+    layer: object = None,
+    input_spec: object = None,
+    *,
+    ops: Ops = (),
+    full_graph: bool = False,
+    threads: int | None = None,
+) -> object:
+    """Make a `paddle.nn.Layer` run as our compiled code wherever that gives what eager mode does, and return it.
 
-    It also decorates a function, a method or a layer's class. `input_spec` has a spec for each tensor argument;
-    without it, the sizes that can vary are dynamic. `ops` are functions for Paddle ops that we lack. This needs Paddle.
+    It also takes an optimizer, and decorates a function, a method or a layer's class. `input_spec` has a spec for each
+    tensor argument; without it, the sizes that can vary are dynamic. `ops` are functions for Paddle ops that we lack.
+    With `full_graph`, a part that would run as Python is an error. This needs Paddle.
     """
-    need(find_spec("paddle"), "to_static needs Paddle: pip install paddlepaddle")
+    _need_paddle("to_static")
     from paddle.nn import Layer
+    from paddle.optimizer import Optimizer
 
-    from .static import StaticFunction
+    from .optimizer import convert_optimizer
+    from .static import Options, StaticFunction
 
+    need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
     if layer is None:
-        return lambda layer: to_static(layer, input_spec, ops=ops)
-    need(callable(layer), f"to_static takes a paddle.nn.Layer or a function, not {type(layer).__name__}")
+        return partial(to_static, input_spec=input_spec, ops=ops, full_graph=full_graph, threads=threads)
+    if isinstance(layer, Optimizer):
+        return convert_optimizer(layer, full_graph=full_graph, threads=threads)
+    need(callable(layer), f"to_static takes a paddle.nn.Layer, an optimizer or a function, not {type(layer).__name__}")
     has_forward = isinstance(layer, Layer) or (isinstance(layer, type) and issubclass(layer, Layer))
-    function = layer.forward if has_forward else layer  # pyright: ignore[reportFunctionMemberAccess]
-    static = StaticFunction(
-        function.function if isinstance(function, StaticFunction) else function, input_spec, by_paddle_name(ops)
-    )
+    function = layer.forward if has_forward else layer  # pyright: ignore[reportAttributeAccessIssue]
+    if isinstance(function, StaticFunction):
+        function = function.function
+    static = StaticFunction(function, Options(input_spec, by_paddle_name(ops), full_graph, threads))  # pyright: ignore
     if not has_forward:
         return static
-    layer.forward = static  # pyright: ignore[reportFunctionMemberAccess, reportAttributeAccessIssue]
+    layer.forward = static  # pyright: ignore[reportAttributeAccessIssue]
     return layer
+
+
+def explain(converted: object) -> Report:
+    """Report on what `to_static` returned: how often it was compiled, and which parts stayed Python, and why."""
+    _need_paddle("explain")
+    from .optimizer import CompiledStep
+    from .static import static_functions
+
+    if isinstance(step := getattr(converted, "_apply_optimize", None), CompiledStep):
+        return step.report
+    reports = [function.report() for function in static_functions(converted)]
+    need(reports, f"explain takes what to_static returned, and this {type(converted).__name__} is not converted")
+    eager = {part: reason for report in reports for part, reason in report.eager.items()}
+    return Report(sum(report.compilations for report in reports), eager)
+
+
+def _need_paddle(name: str) -> None:
+    need(find_spec("paddle"), f"{name} needs Paddle: pip install paddlepaddle")
+    import paddle
+
+    version = paddle.__version__
+    is_supported = version.startswith(tuple(f"{each}." for each in PADDLE_VERSIONS))
+    need(is_supported, f"{name} supports Paddle {' and '.join(PADDLE_VERSIONS)}, and this is Paddle {version}")

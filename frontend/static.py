@@ -1,43 +1,50 @@
 """The callable that `to_static` puts in place of a function or a layer's `forward`."""
 
-# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import update_wrapper
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any
 from warnings import warn
 
-import numpy as np
 import paddle
 from paddle.nn import Layer
 
+from ..api.compiling import compile
 from ..api.tracing import InputSpec
-from ..dialects.errors import Error, need
+from ..dialects.errors import need
 from ..formats.paddle.read.supplied import Supplied
 from .capture import Wrapper, converted
-from .conversion import Conversion, Dims, Invocation, Refused
-from .situation import argument_key, layer_key, outer_values, setting_key
-from .trees import map_leaves, outline
+from .graph.nodes import leaves
+from .parts import Converter, can_compile_here
+from .recording.calls import CALLABLES, call
+from .recording.recording import Recording, current, user_line
+from .report import Report
 
-MAX_QUIET_CONVERSIONS = 16
-MAX_REMEMBERED_SHAPES = 4096
-Axis = tuple[int, int]  # (which tensor argument, which of its axes)
+
+@dataclass(frozen=True)
+class Options:
+    input_spec: object
+    supplied: Supplied
+    full_graph: bool
+    threads: int | None
 
 
 class StaticFunction(Wrapper):
-    """Keeps a conversion for each cache_key in which it is called: all that a trace depends on, apart from sizes."""
-
-    def __init__(self, function: Callable[..., object], input_spec: object, supplied: Supplied):
+    def __init__(self, function: Callable[..., object], options: Options):
         update_wrapper(self, function, updated=())
         self.__signature__ = inspect.signature(function)
-        self.function, self.input_spec, self.supplied = function, input_spec, supplied
-        self.method_name: str = getattr(function, "__name__", "forward")
-        self.conversions: dict[Hashable, list[Conversion]] = {}
-        self._fitting: dict[Hashable, Conversion] = {}  # by cache_key and sizes
+        self.function = function
+        self.options = options
+        name = getattr(function, "__qualname__", type(function).__name__)
+        self.converter = Converter(name, options.supplied, partial(compile, threads=options.threads), options.full_graph)
+        self._python_calls = 0
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy of a layer converts itself anew."""
-        return StaticFunction, (self.function, self.input_spec, self.supplied)
+        return StaticFunction, (self.function, self.options)
 
     def __get__(self, instance: object, _: type | None = None) -> Callable[..., object]:
         """As a decorator of a method, it gives each instance a `StaticFunction` of its own."""
@@ -48,91 +55,49 @@ class StaticFunction(Wrapper):
             return method
         own = vars(instance).setdefault("_static_functions", _Methods())
         if self not in own:
-            own[self] = StaticFunction(method, self.input_spec, self.supplied)
+            own[self] = StaticFunction(method, self.options)
         return own[self]
 
-    def __call__(self, /, *args: object, **kwargs: object) -> object:
-        if not paddle.in_dynamic_mode():  # within another trace
+    def __call__(self, /, *args: Any, **kwargs: Any) -> object:
+        if not paddle.in_dynamic_mode():  # within one of Paddle's traces
             return converted(self.function)(*args, **kwargs)
         if Wrapper.bypassed.get():
             return self.function(*args, **kwargs)
-        structure = outline((args, kwargs), leaves := [])
-        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-            args, kwargs = map_leaves(lambda x: paddle.to_tensor(x) if isinstance(x, np.ndarray) else x, (args, kwargs))
-            return self(*args, **kwargs)
-        tensors = [leaf for leaf in leaves if isinstance(leaf, paddle.Tensor)]
-        outer, names = outer_values(self.function)
-        layers = _with_sublayers([each for each in (*leaves, *outer) if isinstance(each, Layer)])
-        cache_key = (
-            structure,
-            tuple(map(argument_key, leaves)),
-            tuple([setting_key(value, names) for value in outer]),
-            tuple([layer_key(layer, self.method_name) for layer in layers]),
-            paddle.base.core._get_amp_attrs()._amp_level,
-        )
-        buffers = [x for layer in layers for x in layer._buffers.values() if x is not None]
-        sizes = tuple(tuple(x.shape) for x in (*tensors, *buffers))
-        if conversion := self._fitting.get((cache_key, sizes)) or self._find(cache_key, sizes, tensors):
-            return conversion(tensors)
-        try:
-            return self._convert(cache_key, Invocation(self.function, (args, kwargs), tensors, layers))
-        except Error as error:
-            raise Error(f"to_static cannot convert {self.__qualname__}: {error}") from error
+        converter = self.converter
+        if not can_compile_here() or not paddle.base.framework._current_expected_place_().is_cpu_place():
+            converter.stays_python(converter.root, f"{user_line()}: auto_cast is on, or the device is not the CPU")
+            return self.function(*args, **kwargs)
+        if current.recording:
+            current.recording.stop("it calls a converted function from code that cannot be followed")
+        if not converter.root.recordings and isinstance(owner := getattr(self.function, "__self__", None), Layer):
+            converter.names = {id(layer): name for name, layer in owner.named_sublayers()}
+        if self.options.input_spec is not None:
+            self._take_dims((args, kwargs))
+        returned = converter.call(converter.root, self.function, args, kwargs)
+        if not converter.compilations and converter.root.reason:
+            self._python_calls += 1
+            if self._python_calls == 3:  # by now its sublayers have been tried
+                warn(f"to_static has compiled nothing of {converter.root.name}: {converter.root.reason}", stacklevel=2)
+        return returned
 
-    def _find(self, cache_key: Hashable, sizes: Hashable, tensors: list[paddle.Tensor]) -> Conversion | None:
-        for conversion in self.conversions.get(cache_key, ()):
-            try:
-                conversion.need_fit(tensors)
-            except Error:
-                continue
-            if len(self._fitting) > MAX_REMEMBERED_SHAPES:
-                self._fitting.clear()
-            self._fitting[cache_key, sizes] = conversion
-            return conversion
-        return None
+    def _take_dims(self, arguments: object) -> None:
+        specs = [each for each in leaves(self.options.input_spec) if isinstance(each, InputSpec | paddle.static.InputSpec)]
+        tensors = [each for each in leaves(arguments) if isinstance(each, paddle.Tensor)]
+        need(len(specs) == len(tensors), f"input_spec describes {len(specs)} tensors, and the call has {len(tensors)}")
+        self.converter.given_dims = {}
+        for spec, x in zip(specs, tensors, strict=True):
+            dims = [None if dim == -1 else dim for dim in spec.shape]
+            fits = all(dim == size for dim, size in zip(dims, x.shape, strict=False) if isinstance(dim, int))
+            if len(dims) != x.ndim or not fits:
+                dtype = str(x.dtype).removeprefix("paddle.")
+                listed = ", ".join("?" if dim is None else str(dim) for dim in dims)
+                need(False, f"the argument {dtype}[{listed}] is given {dtype}{list(x.shape)}")
+            self.converter.given_dims[id(x)] = dims
 
-    def _convert(self, cache_key: Hashable, call: Invocation) -> object:
-        """Takes the first choice of dynamic sizes that Paddle can trace, and that gives eager mode's results."""
-        failure = None
-        choices = _choices_of_dims(call.tensors) if self.input_spec is None else [self._given_dims(call)]
-        for dims in choices:
-            try:
-                conversion = Conversion(call, dims, self.supplied)
-                conversion.need_fit(call.tensors)
-                # A size that the weights fix is better known to the trace: `x.shape[-1] ** -0.5` is then a number.
-                if self.input_spec is None and (narrower := _with_implied_sizes(conversion)) != dims:
-                    conversion = Conversion(call, narrower, self.supplied)
-                returned = conversion.first_call(call)
-            except Refused:
-                raise
-            except Error as error:
-                failure = error
-                continue
-            self.conversions.setdefault(cache_key, []).append(conversion)
-            if sum(map(len, self.conversions.values())) == MAX_QUIET_CONVERSIONS:
-                warn(
-                    f"{self.__qualname__} has been compiled {MAX_QUIET_CONVERSIONS} times. A Python value that "
-                    "changes, or a size that Paddle cannot trace as dynamic, compiles it again",
-                    stacklevel=3,
-                )
-            return returned
-        raise failure or Error("there is nothing to trace")
-
-    def _given_dims(self, call: Invocation) -> list[Dims]:
-        specs = _specs(self.input_spec)
-        count = len(call.tensors)
-        need(len(specs) == count, f"input_spec describes {len(specs)} tensors, and the call has {count}")
-        return [[None if dim == -1 else dim for dim in spec.shape] for spec in specs]
-
-
-def _specs(tree: object) -> list[InputSpec | paddle.static.InputSpec]:
-    if isinstance(tree, InputSpec | paddle.static.InputSpec):
-        return [tree]
-    if isinstance(tree, dict):
-        return _specs(list(tree.values()))
-    if isinstance(tree, list | tuple):
-        return [spec for item in tree for spec in _specs(item)]
-    return []
+    def report(self) -> Report:
+        converter = self.converter
+        parts = [converter.root, *converter.sublayers.values()]
+        return Report(converter.compilations, {part.name: part.reason for part in parts if part.reason})
 
 
 class _Methods(dict[StaticFunction, StaticFunction]):
@@ -140,30 +105,19 @@ class _Methods(dict[StaticFunction, StaticFunction]):
         return _Methods, ()
 
 
-def _choices_of_dims(tensors: Sequence[paddle.Tensor]) -> Iterator[list[Dims]]:
-    """From every size dynamic to none. Paddle needs to know features and channels: the last axis, or axis 1."""
-    every = [(place, axis) for place, x in enumerate(tensors) for axis in range(x.ndim)]
-    matrices = [place for place, x in enumerate(tensors) if x.ndim > 1 and x.is_floating_point()]
-    last = [(place, tensors[place].ndim - 1) for place in matrices]
-    second = [(place, 1) for place in matrices]
-    ones = [(place, axis) for place, axis in every if axis and tensors[place].shape[axis] == 1]
-    choices: list[list[Axis]] = [[], *([axis] for axis in (*last, *second)), last, second]
-    choices += [ones, last + ones, second + ones, last + second + ones, [each for each in every if each[1]], every]
-    for fixed in dict.fromkeys(map(frozenset, choices)):
-        yield [
-            [size if (place, axis) in fixed else None for axis, size in enumerate(x.shape)]
-            for place, x in enumerate(tensors)
-        ]
+def _call_within(recording: Recording, static: StaticFunction, /, *args: object, **kwargs: object) -> object:
+    """A converted function that another one calls becomes part of that one's graph."""
+    return call(recording.outside.part(static, "function"), *args, **kwargs)
 
 
-def _with_implied_sizes(conversion: Conversion) -> list[Dims]:
-    inputs = conversion.analysis.with_role("input")
-    return [[size if isinstance(size, int) else None for size in x.shape] for x in inputs]
+CALLABLES[StaticFunction] = _call_within
 
 
-def _with_sublayers(roots: list[Layer]) -> list[Layer]:
-    """`Layer.sublayers` is too slow for each call."""
-    layers = list(roots)
-    for layer in layers:  # which grows meanwhile
-        layers += [each for each in layer._sub_layers.values() if each is not None]
-    return list(dict.fromkeys(layers))
+def static_functions(converted: object) -> list[StaticFunction]:
+    """Return the converted functions of a layer and its sublayers, or the function itself."""
+    if not isinstance(converted, Layer):
+        return [converted] if isinstance(converted, StaticFunction) else []
+    found: list[object] = []
+    for layer in converted.sublayers(include_self=True):
+        found += [layer.forward, *vars(layer).get("_static_functions", {}).values()]
+    return [each for each in dict.fromkeys(found) if isinstance(each, StaticFunction)]

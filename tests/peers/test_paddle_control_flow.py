@@ -8,7 +8,7 @@ from paddle_backward import assert_backward_loads
 from support import op_names, random_arrays
 
 import xdsl_paddle as pdx
-from xdsl_paddle.frontend.guards import guarding_paddle
+from xdsl_paddle.frontend.workarounds import guarding_paddle
 
 nn = paddle.nn
 pytestmark = pytest.mark.filterwarnings("ignore")

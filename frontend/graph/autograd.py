@@ -1,0 +1,275 @@
+"""A compiled program as one node of Paddle's autograd graph."""
+
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
+# pyright: reportIncompatibleMethodOverride=false
+
+from collections.abc import Callable, Sequence
+from ctypes import c_void_p
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial, wraps
+from typing import Any
+from weakref import WeakSet, ref
+
+import numpy as np
+import paddle
+from paddle.autograd import PyLayer, PyLayerContext
+
+from ...api.program import Program
+from ...api.transforms import decompose, split, vjp
+from ...dialects.core.dtypes import FLOATS, Array, DType, read_type
+from ...dialects.errors import need
+from ...dialects.ir.operation import PdOperation
+from ...dialects.ir.signature import main_function
+from ...interp.arguments import detached
+from ...lowering.analysis.dependence import dependence
+from ..tensors import View, as_array, as_tensor
+from . import retaining
+
+Compile = Callable[[Program], Program]
+Replay = Callable[[list[paddle.Tensor]], list[paddle.Tensor]]
+
+
+def _run(program: Program, inputs: Sequence[Array | None], weights: dict[str, Array]) -> Sequence[Array]:
+    """A call that is given its weights, so that two threads, or two calls that await a backward pass, share nothing."""
+    return program._without(inputs).run(*program.checker(inputs, weights), 0)
+
+
+def dependencies(program: Program) -> list[int]:
+    """Return, for each result, a bit for each argument to which it passes a gradient."""
+    block = main_function(program.module).body.block
+
+    def passes(op: Any, result: Any) -> bool:
+        return isinstance(op, PdOperation) and op.SCHEMA.differentiable and read_type(result.type)[1] in FLOATS
+
+    bits = dependence(block, {argument: 1 << place for place, argument in enumerate(block.args)}, passes)
+    return [bits[result] for result in block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
+
+
+class Differentiable:
+    """Runs a program on Paddle's tensors: one for each input, then one for each weight.
+
+    It is compiled once for each set of arguments that want a gradient.
+    """
+
+    def __init__(self, program: Program, compile: Compile):
+        self.program = program
+        self.compile = compile
+        self.signature = program.signature
+        self.dependencies = dependencies(program)
+        names = [weight.name for weight in self.signature.weights]
+        self.updated = {place: names.index(name) for place, name in self.signature.updates.items()}
+        reached = 0
+        for place, bits in enumerate(self.dependencies):
+            if place in self.updated:
+                self.dependencies[place] = 0
+            else:
+                reached |= bits
+        self._reached = [place for place in range(reached.bit_length()) if reached >> place & 1]
+        self._views = {name: View() for name in names}
+        self._halves: dict[tuple[int, ...], ForwardBackward] = {}
+
+    @cached_property
+    def _forward_only(self) -> Program:
+        return self.compile(self.program)
+
+    def __call__(self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None) -> list[paddle.Tensor]:
+        """`replay` computes the same in eager mode."""
+        # As in eager mode, a weight that no result depends on gets no gradient, and so an optimizer leaves it alone.
+        wrt = tuple([place for place in self._reached if not tensors[place].stop_gradient])
+        if not wrt or not paddle.is_grad_enabled():
+            return list(map(as_tensor, _run(self._forward_only, *self.arrays(tensors))))
+        if wrt not in self._halves:
+            self._halves[wrt] = ForwardBackward(self, wrt)
+            retaining.install()
+            _watch_writes()
+        wanted = [tensors[place] for place in wrt]
+        call = _Call(self._halves[wrt], tuple(tensors), replay)
+        anchor = _Anchor.apply(address := c_void_p(), *wanted)
+        address.value = retaining.node_of(anchor)
+        results = list(_Node.apply(call, [anchor, *wanted]))
+        for result in results:
+            if not result.stop_gradient:
+                call.node = retaining.node_of(result)
+                result._register_grad_hook(partial(_need_alive, ref(call)))
+        _pending.add(call)
+        return results
+
+    def arrays(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Array], dict[str, Array]]:
+        count = len(tensors) - len(self._views)
+        weights = {name: view(x) for (name, view), x in zip(self._views.items(), tensors[count:], strict=True)}
+        return list(map(as_array, tensors[:count])), weights
+
+
+class ForwardBackward:
+    """The forward and the backward program, for the gradients of the arguments at the places `wrt`."""
+
+    def __init__(self, whole: Differentiable, wrt: tuple[int, ...]):
+        self.whole = whole
+        self.wrt = wrt
+        self.both = vjp(whole.program, [whole.signature.arguments[place].name for place in wrt])
+        self.forward, self.backward = map(whole.compile, split(decompose(self.both)))
+        wanted = sum(1 << place for place in wrt)
+        self.is_constant = [not bits & wanted for bits in whole.dependencies]
+
+    @cached_property
+    def differentiable_again(self) -> Differentiable:
+        return Differentiable(self.both, self.whole.compile)
+
+
+@dataclass(eq=False)
+class _Call:
+    """What the backward pass of one call needs."""
+
+    halves: ForwardBackward
+    tensors: tuple[paddle.Tensor, ...]
+    replay: Replay | None
+    node: int = 0  # its address
+    saved: Sequence[Array] = ()
+    weights: dict[str, Array] = field(default_factory=dict)
+    versions: dict[int, int] = field(default_factory=dict)  # of the arguments that it may read again, by their places
+    seeded: dict[int, tuple[tuple[int, ...], DType]] = field(default_factory=dict)  # the results with a cotangent
+    originals: dict[int, paddle.Tensor] = field(default_factory=dict)  # of the arguments that were overwritten since
+
+
+_pending: WeakSet[_Call] = WeakSet()  # those through which a backward pass may still come
+
+
+def before_writing(*tensors: paddle.Tensor) -> None:
+    """Keep the values that a pending backward pass was computed from."""
+    if not _pending:
+        return
+    ids = set(map(id, tensors))
+    for call in _pending:
+        for place, x in enumerate(call.tensors):
+            if id(x) in ids and place not in call.originals:
+                call.originals[place] = x.detach().clone()
+
+
+@cache
+def _watch_writes() -> None:
+    """`set_value` and an optimizer change a tensor without counting a new version, so they must tell us."""
+    set_value = paddle.Tensor.set_value
+    apply = paddle.optimizer.Optimizer._apply_optimize
+
+    @wraps(set_value)
+    def setting(self: paddle.Tensor, *args: object, **kwargs: object) -> None:
+        before_writing(self)
+        return set_value(self, *args, **kwargs)
+
+    @wraps(apply)
+    def applying(self: object, loss: object, startup_program: object, params_grads: Any, *args: Any, **kwargs: Any) -> Any:
+        pairs = params_grads["params"] if isinstance(params_grads, dict) else params_grads
+        before_writing(*(weight for weight, _ in pairs))
+        return apply(self, loss, startup_program, params_grads, *args, **kwargs)
+
+    paddle.Tensor.set_value = setting
+    paddle.optimizer.Optimizer._apply_optimize = applying
+
+
+def _need_alive(call: "ref[_Call]", _: paddle.Tensor | None) -> None:
+    """Paddle would crash on coming to a node whose context it has freed."""
+    need(call() is not None, "backward() has passed through this call before; give the first one retain_graph=True")
+
+
+class _Anchor(PyLayer):
+    """Lets `paddle.grad` ask for only some of the gradients.
+
+    A `PyLayer` must then return None for the others, but is not told which they are. Of a list of tensors, only the
+    first is held to that. So `_Node` takes one list, headed by this, which is needed whenever any of the rest is.
+    """
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, address: c_void_p, *tensors: paddle.Tensor) -> paddle.Tensor:
+        ctx.count = len(tensors)
+        ctx.set_materialize_grads(False)
+        ctx.address = address  # of its node, once that exists
+        return as_tensor(np.zeros((), np.float32))
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, _: None) -> tuple[None, ...]:
+        retaining.note_passing(ctx.address.value, ctx)
+        return (None,) * ctx.count
+
+
+class _Node(PyLayer):
+    @staticmethod
+    def forward(ctx: PyLayerContext, call: _Call, _: list[paddle.Tensor]) -> tuple[paddle.Tensor, ...]:
+        halves = call.halves
+        whole = halves.whole
+        inputs, call.weights = whole.arrays(call.tensors)
+        updates = whole.signature.updates
+        count = len(whole.dependencies)
+        for name in updates.values():  # the caller is about to overwrite it
+            call.weights[name] = call.weights[name].copy()
+        results = _run(halves.forward, inputs, call.weights)
+        call.saved = results[count:]
+        outputs = detached(results[:count], call.saved)  # the caller may change an output in place
+        owners = {id(each.base) for each in call.saved} | set(map(id, call.saved))
+        kept = [place for place, x in enumerate(inputs) if id(x) in owners or id(x.base) in owners]
+        kept += range(len(inputs), len(call.tensors))
+        call.versions = {place: call.tensors[place].inplace_version for place in kept}
+        call.seeded = {i: (y.shape, y.dtype) for i, y in enumerate(outputs) if y.dtype in FLOATS and i not in updates}
+        ctx.call = call
+        tensors = tuple(map(as_tensor, outputs))
+        ctx.mark_non_differentiable(*(y for y, constant in zip(tensors, halves.is_constant, strict=True) if constant))
+        ctx.set_materialize_grads(False)
+        return tensors
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *given: paddle.Tensor | None) -> tuple[list[paddle.Tensor | None]]:
+        call: _Call = ctx.call
+        halves = call.halves
+        retaining.note_passing(call.node, ctx)
+        for place, version in call.versions.items():
+            if call.tensors[place].inplace_version != version and place not in call.originals:
+                need(False, f"{call.tensors[place].name} was changed in place, and the backward pass needs it")
+        reached = 0
+        for place in call.seeded:
+            if given[place] is not None:
+                reached |= halves.whole.dependencies[place]
+        if not reached:
+            gradients = [None] * len(halves.wrt)
+        elif call.originals and call.replay:
+            gradients = _as_eager_mode(call, call.replay, given)
+        elif paddle.is_grad_enabled():  # `create_graph=True`
+            gradients = _with_graph(call, given)
+        else:
+            cotangents = [_cotangent(call, place, given[place]) for place in call.seeded]
+            gradients = list(map(as_tensor, _run(halves.backward, [*call.saved, *cotangents], call.weights)))
+        return ([None, *(g if reached >> place & 1 else None for place, g in zip(halves.wrt, gradients, strict=True))],)
+
+
+def _cotangent(call: _Call, place: int, given: paddle.Tensor | None) -> Array | None:
+    """An absent one makes another program, so zeros stand for one that reaches nothing anyway."""
+    if given is not None:
+        return as_array(given)
+    if call.halves.is_constant[place]:
+        return np.zeros(*call.seeded[place])
+    return None
+
+
+def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor]:
+    """Return the gradients as the results of another node, whose program is the forward and backward pass together."""
+    halves = call.halves
+    count = len(call.tensors) - len(call.weights)
+    updated = halves.whole.signature.updates.values()
+    pairs = zip(call.weights.items(), call.tensors[count:], strict=True)
+    weights = [as_tensor(before) if name in updated else tensor for (name, before), tensor in pairs]
+    cotangents = [as_tensor(np.zeros(*type)) if given[i] is None else given[i] for i, type in call.seeded.items()]
+    return halves.differentiable_again([*call.tensors[:count], *cotangents, *weights])[-len(halves.wrt) :]
+
+
+def _as_eager_mode(call: _Call, replay: Replay, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor | None]:
+    """Return the gradients of a call whose arguments were overwritten after it.
+
+    Eager mode then uses the old values of all that it computed, and the new values of the arguments themselves.
+    """
+    leaves = [call.originals.get(place, x).detach().clone() for place, x in enumerate(call.tensors)]
+    for place in call.halves.wrt:
+        leaves[place].stop_gradient = False
+    with paddle.enable_grad():
+        pairs = [(y, g) for y, g in zip(replay(leaves), given, strict=False) if g is not None and not y.stop_gradient]
+    for place in call.originals:
+        np.copyto(as_array(leaves[place]), as_array(call.tensors[place]))
+    outputs, cotangents = zip(*pairs, strict=True)
+    return paddle.grad(outputs, [leaves[place] for place in call.halves.wrt], cotangents, allow_unused=True)

@@ -1,0 +1,187 @@
+"""A compiled graph. Before it is trusted at some sizes, it is held against a replay in eager mode at those sizes."""
+
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import paddle
+
+from ...dialects.errors import Error
+from ..tensors import as_array
+from .agreement import first_difference, random_like, shaken
+from .autograd import Compile, Differentiable, before_writing
+from .draws import Draw, drawing_from
+from .nodes import Graph, Mismatch, Node, Ref, Values
+from .tracing import Segment
+
+MAX_REMEMBERED_SHAPES = 4096
+Drawn = dict[Node, list[paddle.Tensor]]
+
+
+class Disagreement(Exception):
+    """The compiled programs do not give what eager mode gives."""
+
+
+@dataclass
+class Plan:
+    """What follows from the sizes of the inputs."""
+
+    numbers: Values
+    draws: list[tuple[Node, Draw]]
+
+
+class Executable:
+    def __init__(self, graph: Graph, segments: list[Segment], compile: Compile):
+        self.graph = graph
+        self.segments = [(segment, Differentiable(segment.program, compile)) for segment in segments]
+        self._varying = list(graph.following(graph.variables))
+        self._places = {ref: place for place, ref in enumerate(graph.inputs)}
+        self._sized = [place for place, ref in enumerate(graph.inputs) if not ref.is_weight]
+        self._plans: dict[object, Plan | None] = {}
+
+    def __call__(self, tensors: Sequence[paddle.Tensor], variables: Sequence[object]) -> Values:
+        """Return the values of the graph's outputs. If it raises `Mismatch`, the call has had no effect."""
+        graph = self.graph
+        given: Values = dict(zip(graph.variables, variables, strict=True))
+        graph.check_assumed(graph.variables, given)
+        sizes = tuple([tuple(tensors[place].shape) for place in self._sized])
+        if sizes not in self._plans:
+            if len(self._plans) >= MAX_REMEMBERED_SHAPES:
+                self._plans.clear()
+            try:
+                self.check(tensors, variables, with_gradients=False)
+            except Disagreement:
+                self._plans[sizes] = None
+        if (plan := self._plans[sizes]) is None:
+            raise Mismatch
+        values = plan.numbers | given
+        for node in self._varying:
+            try:
+                node.replay(values)
+            except (ArithmeticError, ValueError):
+                raise Mismatch from None
+            graph.check_assumed(node.made, values)
+        values.update(zip(graph.inputs, tensors, strict=True))
+        generator = paddle.get_rng_state() if plan.draws else None
+        try:
+            changed = self._run(values, plan)
+            if any(read(values[ref]) != value for ref, read, value in graph.branches):
+                raise Mismatch
+        except (Error, Mismatch):  # the Python runs next, and raises Paddle's own error if the input is bad
+            if generator:
+                paddle.set_rng_state(generator)
+            raise Mismatch from None
+        for ref, new in changed.items():
+            target = tensors[self._places[ref]]
+            if ref in graph.writes:
+                before_writing(target)
+                target[...] = new
+            else:  # running statistics, which Paddle's kernel also changes without a trace
+                np.copyto(as_array(target), as_array(new))
+        return values
+
+    def _run(self, values: Values, plan: Plan) -> dict[Ref, paddle.Tensor]:
+        """Add the results to `values`, and return the new values of the inputs that change."""
+        drawn: Drawn = defaultdict(list)
+        for node, draw in plan.draws:
+            drawn[node].append(draw().flatten())
+        for ref in self.graph.writes:  # a backward pass may read the old value
+            values[ref] = values[ref].clone()
+        changed: dict[Ref, paddle.Tensor] = {}
+        numbers = {ref: values[ref] for ref in self.graph.variables}
+        for segment, differentiable in self.segments:
+            arguments = [values[ref] for ref in segment.inputs]
+            arguments += [paddle.full([], values[ref], dtype) for ref, dtype in segment.numbers]
+            arguments += [drawn[node][place] for node, place in segment.draws]
+            arguments += [values[ref] for ref in segment.weights]
+            results = differentiable(arguments, partial(_replay_segment, segment, numbers, drawn))
+            values.update(zip(segment.outputs, results, strict=False))
+            for place, weight in differentiable.updated.items():
+                values[segment.weights[weight]] = changed[segment.weights[weight]] = results[place]
+        return changed | {ref: values[new] for ref, new in self.graph.writes.items()}
+
+    def check(self, tensors: Sequence[paddle.Tensor], variables: Sequence[object], *, with_gradients: bool) -> None:
+        """Make a plan for these sizes, if the graph holds at them and the programs agree with eager mode."""
+        graph = self.graph
+        given: Values = dict(zip(graph.variables, variables, strict=True))
+        with_gradients = with_gradients and any(ref.needs_gradient for ref in graph.outputs)
+        sizes = tuple([tuple(tensors[place].shape) for place in self._sized])
+
+        def observe(values: Values, leaves: Values, changed: dict[Ref, paddle.Tensor]) -> list[paddle.Tensor | None]:
+            found = [values[ref] for ref in graph.tensor_results()]
+            found += [changed.get(ref, leaves[ref]) for ref in graph.inputs if not ref.needs_gradient]
+            outputs = [values[ref] for ref in graph.outputs if ref.needs_gradient and not values[ref].stop_gradient]
+            wanted = [leaves[ref] for ref in graph.inputs if ref.needs_gradient]
+            if with_gradients and outputs and wanted:
+                found += paddle.grad(outputs, wanted, list(map(random_like, outputs)), allow_unused=True)
+            return found
+
+        def eager(inputs: Sequence[paddle.Tensor]) -> tuple[Plan, list[paddle.Tensor | None]]:
+            leaves = self._leaves(inputs)
+            values = leaves | given
+            with _same_draws():
+                plan = self._replay(values)
+                return plan, observe(values, leaves, {ref: values[new] for ref, new in graph.writes.items()})
+
+        try:
+            plan, expected = eager(tensors)
+        except Exception as error:  # the graph does not hold here, or the input is bad
+            if not self._varying and not graph.branches and isinstance(error, Mismatch):
+                self._plans[sizes] = None
+            raise Mismatch from error
+        leaves = self._leaves(tensors)
+        values = leaves | plan.numbers
+        with _same_draws():
+            try:
+                actual = observe(values, leaves, self._run(values, plan))
+            except Error as error:
+                raise Disagreement(str(error)) from error
+        if difference := first_difference(actual, expected, lambda: eager(list(map(shaken, tensors)))[1]):
+            raise Disagreement(difference)
+        self._plans[sizes] = plan
+
+    def _leaves(self, tensors: Sequence[paddle.Tensor]) -> Values:
+        """Return stand-ins for the inputs, so that a check changes no state and runs no hook."""
+        leaves: Values = {}
+        for ref, x in zip(self.graph.inputs, tensors, strict=True):
+            leaves[ref] = x.detach() if ref.needs_gradient else x.detach().clone()
+            leaves[ref].stop_gradient = not ref.needs_gradient
+        return leaves
+
+    def _replay(self, values: Values) -> Plan:
+        draws: list[tuple[Node, Draw]] = []
+
+        def source(draw: Draw) -> paddle.Tensor:
+            draws.append((node, draw))
+            return draw()
+
+        with drawing_from(source):
+            for node in self.graph.nodes:
+                node.replay(values)
+                self.graph.check_assumed(node.made, values)
+        return Plan({ref: value for ref, value in values.items() if not ref.is_tensor}, draws)
+
+
+@contextmanager
+def _same_draws() -> Generator[None]:
+    generator = paddle.get_rng_state()
+    try:
+        yield
+    finally:
+        paddle.set_rng_state(generator)
+
+
+def _replay_segment(segment: Segment, known: Values, drawn: Drawn, arguments: list[paddle.Tensor]) -> list[paddle.Tensor]:
+    """Compute what a segment's program does, in eager mode."""
+    values = known | dict(zip(segment.inputs, arguments, strict=False))
+    values.update(zip(reversed(segment.weights), reversed(arguments), strict=False))
+    draws = iter([drawn[node][place] for node, place in segment.draws])
+    with drawing_from(lambda _: next(draws)):
+        for node in segment.nodes:
+            node.replay(values)
+    return [values[ref] for ref in segment.outputs]
