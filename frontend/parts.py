@@ -28,6 +28,7 @@ from .recording.templates import Materials
 
 MAX_RECORDINGS = 16
 MAX_COMPILATIONS = 8
+MAX_SAME_STOPS = 3
 
 
 class CompilerWarning(UserWarning):
@@ -142,6 +143,8 @@ class Converter:
         finally:
             _running.parts.pop()
         part.cache.insert(0, (recorded, compiled))
+        if recorded.reason and sum(each.reason == recorded.reason for each, _ in part.cache) >= MAX_SAME_STOPS:
+            part.is_closed = True
         if reason := recorded.reason or compiled.reason:
             self.stays_python(part, reason)
         return returned

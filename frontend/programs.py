@@ -25,6 +25,7 @@ from ..formats.paddle.read.walk import OUTPUTS
 from ..formats.paddle.records import Record, all_records
 from .capture import Captured, Serialized, capture, converted, finished, layers_of, restored
 from .tensors import copied
+from .verifying import can_verify, verify, without_dropout
 
 
 def paddle_spec(spec: InputSpec | paddle.static.InputSpec, name: str) -> paddle.static.InputSpec:
@@ -53,11 +54,17 @@ def from_layer(
         captured = capture(run, list(map(paddle_spec, specs, names)), layers)
     records = finished(captured.records, captured.outputs, _buffer_writes(captured))
     dims = {name: list(spec.shape) for name, spec in zip(names, specs, strict=True)}
-    program = Program(build_module(records if training else with_flags(records, is_test=True), dims, supplied=supplied))
+    if not training:
+        records = with_flags(records, is_test=True)
+    program = Program(build_module(records, dims, supplied=supplied))
     arrays = {weight.name: copied(captured.tensors[weight.name]) for weight in program.signature.weights}
     taken = {argument.name for argument in program.signature.arguments}
     aliases = _aliases(layers, {name: captured.tensors[name] for name in arrays})
     program.weights = Weights(arrays, aliases={alias: name for alias, name in aliases.items() if alias not in taken})
+    if can_verify(records) and paddle.in_dynamic_mode() and paddle.get_device() == "cpu":
+        steady = without_dropout(records)
+        checked = program if steady == records else program.derive(build_module(steady, dims, supplied=supplied))
+        verify(checked, layer, layers, training=training)
     return program
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Report:
-    """`compilations` counts the graphs that were compiled. `eager` gives the reason for each part that stayed Python."""
+    """`compilations` counts the graphs that were compiled. `eager` says why each other part stayed Python."""
 
     compilations: int = 0
     eager: dict[str, str] = field(default_factory=dict)

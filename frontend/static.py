@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any
 from warnings import warn
 
@@ -35,12 +36,21 @@ class Options:
 class StaticFunction(Wrapper):
     def __init__(self, function: Callable[..., object], options: Options):
         update_wrapper(self, function, updated=())
-        self.__signature__ = inspect.signature(function)
+        if inspect.ismethod(function):
+            self.__func__ = function.__func__
+            self.__self__ = function.__self__
         self.function = function
         self.options = options
         name = getattr(function, "__qualname__", type(function).__name__)
-        self.converter = Converter(name, options.supplied, partial(compile, threads=options.threads), options.full_graph)
+        self.converter = Converter(
+            name, options.supplied, partial(compile, threads=options.threads), options.full_graph
+        )
         self._python_calls = 0
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """In a method's place it passes for that method, so `paddle.jit.save` and `paddle.Model` see the original."""
+        return MethodType if "__func__" in vars(self) else StaticFunction
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy of a layer converts itself anew."""
@@ -81,7 +91,9 @@ class StaticFunction(Wrapper):
         return returned
 
     def _take_dims(self, arguments: object) -> None:
-        specs = [each for each in leaves(self.options.input_spec) if isinstance(each, InputSpec | paddle.static.InputSpec)]
+        specs = [
+            each for each in leaves(self.options.input_spec) if isinstance(each, InputSpec | paddle.static.InputSpec)
+        ]
         tensors = [each for each in leaves(arguments) if isinstance(each, paddle.Tensor)]
         need(len(specs) == len(tensors), f"input_spec describes {len(specs)} tensors, and the call has {len(tensors)}")
         self.converter.given_dims = {}

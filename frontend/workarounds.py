@@ -1,6 +1,7 @@
 """Keeps Paddle from aborting the process, reading freed memory or rounding numbers while it traces."""
 
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
+import warnings
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -55,6 +56,7 @@ def static_mode() -> Generator[paddle.static.Program]:
     """Send Paddle's ops to a new static program."""
     program = paddle.static.Program()
     with (
+        warnings.catch_warnings(action="ignore"),  # they are about static graphs, which the user never asked for
         paddle.enable_grad(),
         paddle.base.dygraph.base.to_static_mode_guard(is_to_static=True),
         paddle.base.framework._dygraph_guard(None),

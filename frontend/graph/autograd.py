@@ -124,6 +124,7 @@ class _Call:
     tensors: tuple[paddle.Tensor, ...]
     replay: Replay | None
     node: int = 0  # its address
+    takes_zeros_as_absent: bool = False
     saved: Sequence[Array] = ()
     weights: dict[str, Array] = field(default_factory=dict)
     versions: dict[int, int] = field(default_factory=dict)  # of the arguments that it may read again, by their places
@@ -157,7 +158,9 @@ def _watch_writes() -> None:
         return set_value(self, *args, **kwargs)
 
     @wraps(apply)
-    def applying(self: object, loss: object, startup_program: object, params_grads: Any, *args: Any, **kwargs: Any) -> Any:
+    def applying(
+        self: object, loss: object, startup_program: object, params_grads: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         pairs = params_grads["params"] if isinstance(params_grads, dict) else params_grads
         before_writing(*(weight for weight, _ in pairs))
         return apply(self, loss, startup_program, params_grads, *args, **kwargs)
@@ -223,6 +226,8 @@ class _Node(PyLayer):
         for place, version in call.versions.items():
             if call.tensors[place].inplace_version != version and place not in call.originals:
                 need(False, f"{call.tensors[place].name} was changed in place, and the backward pass needs it")
+        if call.takes_zeros_as_absent:
+            given = tuple(None if g is None or not as_array(g).any() else g for g in given)
         reached = 0
         for place in call.seeded:
             if given[place] is not None:
@@ -236,7 +241,17 @@ class _Node(PyLayer):
         else:
             cotangents = [_cotangent(call, place, given[place]) for place in call.seeded]
             gradients = list(map(as_tensor, _run(halves.backward, [*call.saved, *cotangents], call.weights)))
-        return ([None, *(g if reached >> place & 1 else None for place, g in zip(halves.wrt, gradients, strict=True))],)
+        pairs = zip(halves.wrt, gradients, strict=True)
+        return ([None, *(g if g is not None and reached >> i & 1 else _absent(call.tensors[i]) for i, g in pairs)],)
+
+
+def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
+    """Return no gradient for `x`. Paddle's own nodes fail on None, so they get zeros, which ours then recognise."""
+    if x.is_leaf:
+        return None
+    for call in _pending:
+        call.takes_zeros_as_absent = True
+    return paddle.zeros_like(x)
 
 
 def _cotangent(call: _Call, place: int, given: paddle.Tensor | None) -> Array | None:

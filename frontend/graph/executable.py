@@ -41,6 +41,7 @@ class Executable:
         self.segments = [(segment, Differentiable(segment.program, compile)) for segment in segments]
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
+        self._exposed = {ref for ref in graph.outputs if ref.needs_gradient}
         self._sized = [place for place, ref in enumerate(graph.inputs) if not ref.is_weight]
         self._plans: dict[object, Plan | None] = {}
 
@@ -100,7 +101,8 @@ class Executable:
             arguments += [drawn[node][place] for node, place in segment.draws]
             arguments += [values[ref] for ref in segment.weights]
             results = differentiable(arguments, partial(_replay_segment, segment, numbers, drawn))
-            values.update(zip(segment.outputs, results, strict=False))
+            for ref, result in zip(segment.outputs, results, strict=False):
+                values[ref] = _exposed(result) if ref in self._exposed else result
             for place, weight in differentiable.updated.items():
                 values[segment.weights[weight]] = changed[segment.weights[weight]] = results[place]
         return changed | {ref: values[new] for ref, new in self.graph.writes.items()}
@@ -167,6 +169,13 @@ class Executable:
         return Plan({ref: value for ref, value in values.items() if not ref.is_tensor}, draws)
 
 
+def _exposed(result: paddle.Tensor) -> paddle.Tensor:
+    """Return a view for the user's code. Paddle ignores what a hook on a `PyLayer`'s own result returns."""
+    if result.stop_gradient or 0 in result.shape:
+        return result
+    return paddle._C_ops.reshape(result, result.shape)
+
+
 @contextmanager
 def _same_draws() -> Generator[None]:
     generator = paddle.get_rng_state()
@@ -176,7 +185,9 @@ def _same_draws() -> Generator[None]:
         paddle.set_rng_state(generator)
 
 
-def _replay_segment(segment: Segment, known: Values, drawn: Drawn, arguments: list[paddle.Tensor]) -> list[paddle.Tensor]:
+def _replay_segment(
+    segment: Segment, known: Values, drawn: Drawn, arguments: list[paddle.Tensor]
+) -> list[paddle.Tensor]:
     """Compute what a segment's program does, in eager mode."""
     values = known | dict(zip(segment.inputs, arguments, strict=False))
     values.update(zip(reversed(segment.weights), reversed(arguments), strict=False))

@@ -47,7 +47,7 @@ def _offset() -> int:
 
 
 def node_of(result: paddle.Tensor) -> int:
-    return result.grad_fn.node_this_ptr()
+    return result.grad_fn.node_ptr()
 
 
 def note_passing(node: int, context: object) -> None:

@@ -16,7 +16,6 @@ import paddle
 from paddle.pir import Value
 
 from ...api.program import Program
-from ...dialects.core.streams import is_random
 from ...dialects.errors import Error
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.signature import main_function
@@ -26,7 +25,7 @@ from ...formats.paddle.read.supplied import Supplied
 from ...formats.paddle.records import Record
 from ..capture import Serialized, finished
 from ..workarounds import static_mode
-from .draws import Draw, drawing_from
+from .draws import Draw, drawing_from, draws_numbers
 from .nodes import Graph, Method, Node, Ref, Unsupported, Values, leaves, size_of
 
 Dims = list[int | str | None]
@@ -68,7 +67,9 @@ def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list
             analysis = _Tracer(graph, segment, dims, supplied).trace()
         names: dict[object, str] = {}
         for ref, x in zip([*segment.inputs, *segment.outputs], _boundary(segment, analysis), strict=False):
-            dims[ref] = [size if isinstance(size, int) else names.setdefault(size, f"s{place}_{len(names)}") for size in x]
+            dims[ref] = [
+                size if isinstance(size, int) else names.setdefault(size, f"s{place}_{len(names)}") for size in x
+            ]
     return segments
 
 
@@ -113,7 +114,8 @@ def _cut(graph: Graph) -> Iterator[Segment]:
             runs[-1].append(node)
             if not cuts.isdisjoint(node.made):
                 runs.append([])
-    wanted = set(results)
+    needed = {ref for node in _live(live, results) for ref in node.made}
+    wanted = {*results, *(ref for ref in _measured(graph) if ref not in needed)}
     last = [ref for ref in results if ref.from_sizes]
     segments: list[Segment] = []
     for run in reversed(runs):
@@ -159,8 +161,7 @@ class _Tracer:
         dims = {f"x{ref.index:06}": self.dims[ref] for ref in segment.inputs}
         ids = list(map(serialized.id_of, outputs))
         analysis = self._build(records, ids, dims)
-        if any(is_random(step.call) for step in analysis.steps):
-            name = next(step.call.op.name for step in analysis.steps if is_random(step.call))
+        if name := draws_numbers(analysis):
             raise Unsupported(f"only Paddle can draw the random numbers of {name}", self._blamed(name))
         if measured and any(_depends_on_data(x.shape) for step in analysis.steps for x in step[1]):
             program = segment.program

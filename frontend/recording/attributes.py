@@ -14,7 +14,7 @@ from paddle.nn import Layer
 
 from .calls import CALLABLES, GRADIENT_MODES, call, export, hook, models, python_method
 from .outside import MISSING, PLAIN, class_attribute, concrete
-from .recording import PLACES, Recording, current
+from .recording import DESCRIPTIONS, Recording, current
 from .tensors import set_tensor_attribute, tensor_attribute
 
 _LAYER_TABLES = ("_parameters", "_buffers", "_sub_layers")
@@ -79,7 +79,7 @@ def attribute(recording: Recording, owner: Any, name: str) -> Any:
         if found is MISSING or isinstance(owner.__self__, type):
             return getattr(owner, name)
         return _bound(recording, found, owner.__self__, kind)
-    if type(owner) is np.ndarray or isinstance(owner, (*PLAIN, *PLACES, slice)):
+    if type(owner) is np.ndarray or isinstance(owner, (*PLAIN, *DESCRIPTIONS, slice)):
         if not isinstance(owner, ModuleType):
             recording.inspect(owner)
         value = getattr(concrete(owner), name)
@@ -118,9 +118,9 @@ def _of_instance(recording: Recording, owner: Any, name: str) -> Any:
     if name == "__dict__" and _dict_of(recording, owner) is not None:
         return _dict_of(recording, owner)
     found = outside.inherited(kind, name)
-    if found is MISSING or not hasattr(type(found), "__set__"):
-        if (own := _dict_of(recording, owner)) is not None and (value := outside.entry(own, name)) is not MISSING:
-            return value
+    own = None if hasattr(type(found), "__set__") else _dict_of(recording, owner)
+    if own is not None and (value := outside.entry(own, name)) is not MISSING:
+        return value
     if found is not MISSING:
         return _bound(recording, found, owner, kind, name)
     if kind is MethodType:

@@ -7,16 +7,26 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from enum import EnumMeta
 from functools import partial, wraps
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 import paddle
 
 from ..graph.nodes import Function, mapped
-from .kinds import ARITHMETIC, GRADIENT_MODES, HOLDERS, INTROSPECTION, PURE, QUESTIONS, is_paddle_op, is_pure_numpy
+from .kinds import (
+    ARITHMETIC,
+    GRADIENT_MODES,
+    HOLDERS,
+    INTROSPECTION,
+    NOT_FOLLOWED,
+    PURE,
+    QUESTIONS,
+    is_paddle_op,
+    is_pure_numpy,
+)
 from .outside import MISSING, PLAIN, class_attribute, concrete
-from .recording import PLACES, Recording, current
+from .recording import DESCRIPTIONS, Recording, current
 from .rewrite import NotRewritable, is_rewritten, rewritten
 
 F = TypeVar("F", bound=Function)
@@ -48,6 +58,11 @@ def hook(native: Function) -> Callable[[Function], Function]:
         return export(either)
 
     return decorate
+
+
+@hook(lambda reason: None)
+def stop(recording: Recording, reason: str) -> None:
+    recording.stop(reason)
 
 
 def models(*functions: object) -> Callable[[F], F]:
@@ -93,7 +108,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         returned = _known(recording, function, args, kwargs)
         if returned is not MISSING:
             return returned
-    if kind is FunctionType:
+    if kind is FunctionType and function.__globals__.get("__name__", "").partition(".")[0] not in NOT_FOLLOWED:
         return _followed(recording, function)(*args, **kwargs)
     if kind in _DESCRIPTORS and args:
         return _builtin_method(recording, function, *args, **kwargs)
@@ -162,14 +177,22 @@ def _followed(recording: Recording, function: FunctionType) -> Function:
     if is_rewritten(code, RUNTIME):
         return function
     try:
-        new = rewritten(code, code.co_filename, RUNTIME)
+        new = rewritten(code, _source_file(function), RUNTIME)
     except NotRewritable as error:
         recording.stop(f"it calls {code.co_qualname}, and {error}")
         return function
-    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    # Within a class, the mere name `super` asks for `__class__`.
+    cells = {"__class__": CellType()} | dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     twin = FunctionType(new, function.__globals__, None, defaults, tuple(cells[name] for name in new.co_freevars))
     twin.__kwdefaults__ = keywords
     return twin
+
+
+def _source_file(function: FunctionType) -> str:
+    filename = function.__code__.co_filename
+    if filename.startswith("<frozen"):
+        return function.__globals__.get("__file__", filename)
+    return filename
 
 
 def _bound_builtin(recording: Recording, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -190,7 +213,7 @@ def _builtin_method(recording: Recording, method: Any, receiver: object, /, *arg
     for kind in type(receiver).__mro__:
         if kind in METHODS:
             return METHODS[kind](recording, method, receiver, *args, **kwargs)
-    if isinstance(receiver, (*PLAIN, *PLACES)) and not isinstance(receiver, type):
+    if isinstance(receiver, (*PLAIN, *DESCRIPTIONS)) and not isinstance(receiver, type):
         return pure(recording, method, receiver, *args, **kwargs)
     if method.__name__ == "__init__" and receiver not in recording.outside:
         return method(receiver, *args, **kwargs)

@@ -35,7 +35,7 @@ def hashed(recording: Recording, key: Any) -> object:
         recording.outside.whole(key)
         for each in key:
             hashed(each)
-    elif isinstance(key, PLAIN) or type(key).__hash__ is not object.__hash__:
+    elif isinstance(key, PLAIN) or type(key).__hash__ not in (object.__hash__, paddle.Tensor.__hash__):
         recording.inspect(key)
     return recording.pin(key)
 

@@ -56,9 +56,12 @@ PURE = {
     *ARITHMETIC,
     *_named(builtins, "range str repr format complex divmod ord chr bin hex bytes set frozenset"),
     *_named(paddle, "finfo iinfo CPUPlace Size is_grad_enabled"),
+    *_named(np, "finfo iinfo dtype"),
     *_named(paddle.base.data_feeder, "convert_dtype"),
     *_named(paddle.base.framework, "convert_np_dtype_to_dtype_"),
 }
+# Following a call into these would only end further from the user's line.
+NOT_FOLLOWED = frozenset({"numpy", "scipy", "sklearn", "PIL", "matplotlib", "pandas", "logging", "random", "threading"})
 # They look at a function, which must stay the same one.
 INTROSPECTION = {inspect.signature, inspect.getfullargspec, inspect.isfunction, inspect.ismethod, inspect.isclass}
 

@@ -11,6 +11,7 @@ import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -179,6 +180,15 @@ def _map_structure(function: Callable[..., object], *trees: Any) -> object:
     return type(first)(*elements) if hasattr(first, "_fields") else type(first)(elements)
 
 
+@stands_for(paddle.utils.flatten)
+def _flatten(tree: Any) -> list[object]:
+    if isinstance(tree, dict):
+        return _flatten([tree[key] for key in sorted(tree)])
+    if isinstance(tree, list | tuple):
+        return [leaf for branch in tree for leaf in _flatten(branch)]
+    return [tree]
+
+
 @models(copy.deepcopy)
 def _deepcopy(recording: Recording, value: Any) -> object:
     if isinstance(value, PLAIN):
@@ -188,6 +198,21 @@ def _deepcopy(recording: Recording, value: Any) -> object:
     if type(value) in (dict, OrderedDict):
         return type(value)((key, _deepcopy(recording, item(value, key))) for key in iterable(value))
     return pure(recording, copy.deepcopy, value)
+
+
+@stands_for(paddle.nn.functional.kl_div)
+def _divergence(input: Any, label: Any, reduction: str = "mean", log_target: bool = False, name: object = None) -> Any:
+    """Paddle's own divides by the batch size in Python, which a trace would take to be -1."""
+    if reduction != "batchmean" or not input.ndim:
+        return _kl_div(input, label, reduction, log_target)
+    return _kl_div(input, label, "sum", log_target) / input.shape[0]
+
+
+def _kl_div(*args: object) -> object:
+    return paddle.nn.functional.kl_div(*args)
+
+
+models(_kl_div)(lambda recording, *args: recording.op(paddle.nn.functional.kl_div, *args))
 
 
 @models(dataclasses.fields)
@@ -259,6 +284,31 @@ def _call_with_hooks(layer: Layer, args: Any, kwargs: Any) -> object:
         if changed is not None:
             outputs = changed
     return outputs
+
+
+@stands_for(paddle.nn.RNNCellBase.get_initial_states)
+def _initial_states(
+    cell: Any, batch_ref: Any, shape: Any = None, dtype: Any = None, init_value: float = 0.0, batch_dim_idx: int = 0
+) -> object:
+    """Paddle's own defines a class."""
+    shape = cell.state_shape if shape is None else shape
+    if not all(isinstance(size, int) for size in shape):
+        return type(shape)(_initial_states(cell, batch_ref, each, dtype, init_value, batch_dim_idx) for each in shape)
+    batch = _flatten(batch_ref)[0].shape[batch_dim_idx]
+    try:
+        dtype = dtype or cell.state_dtype
+    except NotImplementedError:
+        dtype = paddle.get_default_dtype()
+    return paddle.full([batch, *shape[shape[0] == -1 :]], init_value, dtype)
+
+
+@models(paddle.amp.auto_cast, paddle.amp.amp_guard)
+def _auto_cast(recording: Recording, enable: bool = True, *args: Any, **kwargs: Any) -> object:
+    """Nothing is recorded under `auto_cast`, so switching it off changes nothing."""
+    if enable:
+        recording.stop("it switches auto_cast on")
+        return paddle.amp.auto_cast(enable, *args, **kwargs)
+    return nullcontext()
 
 
 def _recurrence(x: Any, state: Any, weights: Any, lengths: Any, *options: Any) -> Any:

@@ -12,7 +12,7 @@ import paddle
 from .calls import MODELS, call, export, hook, models, pure, python_method
 from .containers import is_member, iterable, length, mapping
 from .outside import CONTAINERS, PLAIN, concrete
-from .recording import PLACES, Recording, current
+from .recording import DESCRIPTIONS, Recording, current
 from .rewrite import OPERATORS
 
 _SPECIAL: dict[str, Callable[[Any, Any], object]] = {
@@ -84,7 +84,9 @@ def binary(recording: Recording, name: str, a: Any, b: Any) -> Any:
     if isinstance(a, int | float) and isinstance(b, int | float):
         return recording.arithmetic(_function(plain), a, b)
     for receiver, other, special in _special_methods(name, a, b):
-        if not isinstance(receiver, (paddle.Tensor, *PLAIN)) and (method := python_method(recording, receiver, special)):
+        if not isinstance(receiver, (paddle.Tensor, *PLAIN)) and (
+            method := python_method(recording, receiver, special)
+        ):
             result = call(method, receiver, other)
             if result is not NotImplemented:
                 return result
@@ -104,7 +106,7 @@ def binary(recording: Recording, name: str, a: Any, b: Any) -> Any:
 
 
 def _is_compared_by_identity(value: object) -> bool:
-    return type(value).__eq__ is object.__eq__ and not isinstance(value, (np.ndarray, *PLACES))
+    return type(value).__eq__ is object.__eq__ and not isinstance(value, (np.ndarray, *DESCRIPTIONS))
 
 
 def _special_methods(name: str, a: object, b: object) -> list[tuple[object, object, str]]:

@@ -85,5 +85,7 @@ def _finished(recording: Recording, returned: object) -> Recorded:
             recording.reason = f"{user_line()}: {error}"
         else:
             recording.graph.outputs = list(templates.refs)
-            return Recorded(outside.guard(slots), outside.number_paths, recording.reason, recording.graph, effects, result)
+            return Recorded(
+                outside.guard(slots), outside.number_paths, recording.reason, recording.graph, effects, result
+            )
     return Recorded(outside.guard([]), outside.number_paths, recording.reason)

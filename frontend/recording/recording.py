@@ -17,7 +17,14 @@ from ..graph.nodes import Branch, Function, Graph, Method, Node, Ref, leaves, ma
 from .outside import CONTAINERS, PLAIN, Outside, Symbolic, SymbolicFloat, SymbolicInt, concrete, contents
 
 MAX_NODES = 20_000  # a longer graph is an unrolled loop, which would take minutes to compile
-PLACES = (paddle.base.core.Place, paddle.CPUPlace)
+# Objects that never change, and whose attributes only C code can read.
+DESCRIPTIONS = (
+    paddle.base.core.Place,
+    paddle.CPUPlace,
+    type(paddle.finfo("float32")),
+    type(paddle.iinfo("int8")),
+    np.finfo,
+)
 _LIBRARIES = (str(Path(__file__).parents[1]), str(Path(paddle.__file__).parent) + "/", "<")
 _KEEP_SIZES = frozenset({"getitem", "add", "sub", "mul", "floordiv", "mod", "astype", "cast", "eq", "ne", "lt", "gt"})
 
@@ -135,9 +142,9 @@ class Recording:
             self.outside.array(value)
         elif isinstance(value, paddle.Tensor):
             self.stop("it reads the value of a tensor")
-        elif callable(value) and type(value).__module__ == "builtins":
+        elif isinstance(value, DESCRIPTIONS) or (callable(value) and type(value).__module__ == "builtins"):
             self.outside.same(value)
-        elif not isinstance(value, (*PLAIN, *PLACES)):
+        elif not isinstance(value, PLAIN):
             self.stop(f"it gives a {type(value).__name__} to code that cannot be followed")
 
     def slice_parts(self, value: slice) -> tuple[object, ...]:

@@ -15,20 +15,41 @@ from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 
 Definition = ast.FunctionDef | ast.Lambda
 OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
-    **{ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-    **{ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.Is: "is",
+    ast.IsNot: "is not",
 }
 _RUNTIME = "\0runtime"  # a constant that stands for the runtime until the code is compiled
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 _READS_ITS_FRAME = frozenset({"locals", "eval", "exec", "dir", "_getframe", "currentframe"})
-_NOT_FOLLOWED = (ast.Match, ast.ClassDef, ast.AsyncFunctionDef, ast.Await, ast.AsyncFor, ast.AsyncWith)
 
 
 class NotRewritable(Exception):
@@ -101,7 +122,7 @@ def _bare(definition: Definition) -> None:
 def _class_name(code: CodeType) -> str:
     """Return the innermost class around a function, which decides what its private names mean."""
     parts = code.co_qualname.split(".")
-    classes = [name for name, after in zip(parts, parts[1:], strict=False) if "<" not in name and after != "<locals>"]
+    classes = [name for name, after in pairwise(parts) if "<" not in name and after != "<locals>"]
     return "".join(classes[-1:]).lstrip("_")
 
 
@@ -114,8 +135,6 @@ def _compiled(definition: Definition, like: CodeType, owner: str) -> CodeType:
     for _ in range(3):
         code = next(each for each in code.co_consts if isinstance(each, CodeType))
     return code
-
-
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -178,10 +197,11 @@ class _Rewriter(ast.NodeTransformer):
             return f"_{self.owner}{name}"
         return name
 
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, _NOT_FOLLOWED):
-            raise NotRewritable(f"it has a statement of the kind {type(node).__name__}")
-        return super().generic_visit(node)
+    def visit_Match(self, node: ast.Match | ast.ClassDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+        """These statements are left as they are, and end the recording if they are reached."""
+        return [ast.Expr(_hook("stop", node, f"it has a statement of the kind {type(node).__name__}")), node]
+
+    visit_ClassDef = visit_AsyncFunctionDef = visit_Match
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
@@ -240,7 +260,9 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Set(self, node: ast.Set | ast.SetComp) -> ast.expr:
-        elements = ast.List(node.elts, ast.Load()) if isinstance(node, ast.Set) else ast.ListComp(node.elt, node.generators)
+        elements = (
+            ast.List(node.elts, ast.Load()) if isinstance(node, ast.Set) else ast.ListComp(node.elt, node.generators)
+        )
         return _hook("new_set", node, self.visit(ast.copy_location(elements, node)))
 
     visit_SetComp = visit_Set

@@ -14,7 +14,7 @@ import paddle
 from ..graph.nodes import Ref, Unsupported, Values
 from .kinds import is_paddle_op
 from .outside import PLAIN, concrete, contents
-from .recording import PLACES, Recording
+from .recording import DESCRIPTIONS, Recording
 
 _HEAP_TYPE = 1 << 9  # in `type.__flags__`
 _BASES = (object, list, tuple, dict, set, OrderedDict, defaultdict, deque, SimpleNamespace)
@@ -51,7 +51,7 @@ class Templates:
             ref = recording.ref(value) if isinstance(value, paddle.Tensor) else value.ref
             self.refs[ref] = None
             return lambda materials: materials.values[ref]
-        if isinstance(value, (*PLAIN, *PLACES)) or is_paddle_op(value):
+        if isinstance(value, (*PLAIN, *DESCRIPTIONS)) or is_paddle_op(value):
             constant = concrete(value)
             return lambda _: constant
         key = id(value)

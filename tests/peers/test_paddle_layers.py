@@ -140,3 +140,25 @@ def test_logits_of_zero_have_the_true_slope():
     program = converted(nn.BCEWithLogitsLoss(reduction="sum"), ROWS * 2)
     x, label = np.zeros((1, 4), "float32"), np.array([[0, 0.25, 1, 1]], "float32")
     assert_close(pdx.decompose(pdx.grad(program, "x0"))(x, label), [0.5 - label])
+
+
+def divided_by_the_batch(x):
+    return nn.functional.kl_div(nn.functional.dropout(x), x, reduction="batchmean")
+
+
+def written_through_a_view(x):
+    h = x * 2
+    h[0][1] = 9.0
+    return nn.functional.dropout(h)
+
+
+@pytest.mark.parametrize("function", [divided_by_the_batch, written_through_a_view])
+def test_a_trace_that_differs_from_eager_mode_is_refused(function):
+    with pytest.raises(pdx.Error, match="differs from eager mode"):
+        converted(function, ROWS, training=True)
+
+
+def test_a_number_keeps_its_precision():
+    ids = converted(lambda x: x * 2654435761 + 1000000007, [pdx.InputSpec([None], "int64")])(np.array([3]))
+    assert ids.tolist() == [3 * 2654435761 + 1000000007]
+    assert converted(lambda x: x * 0.1, [pdx.InputSpec([None], "float64")])(np.array([3.0])).tolist() == [3 * 0.1]

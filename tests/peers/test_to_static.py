@@ -20,7 +20,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 
 nn, F = paddle.nn, paddle.nn.functional
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def twins(layer, *args, **options):
 
 
 def compilations(layer):
-    return sum(map(len, layer.forward.conversions.values()))
+    return pdx.explain(layer).compilations
 
 
 def gradients(layer):
@@ -58,7 +58,7 @@ def step(layer, optimizer, batch):
     return loss
 
 
-def assert_trains_alike(layer, batches, folder, within=1e-4):
+def assert_trains_alike(layer, batches, folder, within=1e-4, times=1):
     """Step for step. Before the last step, ours is set back to the start and then resumed from a checkpoint."""
     ours, theirs = twins(layer)
     optimizers, start = [momentum(ours), momentum(theirs)], copy.deepcopy(ours.state_dict())
@@ -72,7 +72,7 @@ def assert_trains_alike(layer, batches, folder, within=1e-4):
         assert_close(step(ours, optimizers[0], batch), step(theirs, optimizers[1], batch), within)
         assert list(ours.state_dict()) == list(theirs.state_dict())
         assert_close(list(ours.state_dict().values()), list(theirs.state_dict().values()), within)
-    assert compilations(ours) == 1
+    assert pdx.explain(ours).eager == {} and compilations(ours) == times
     return ours, theirs
 
 
@@ -119,7 +119,7 @@ class Recurrent(nn.Layer):
 
 def test_an_lstm_trains(tmp_path):
     batches = [[paddle.randn([len(n), max(n), 3]), paddle.to_tensor(n)] for n in ([3, 2], [1, 6, 4], [5])]
-    assert_trains_alike(Recurrent(), batches, tmp_path)
+    assert_trains_alike(Recurrent(), batches, tmp_path, times=3)  # a cell is unrolled for each length
 
 
 class Stateful(nn.Layer):
@@ -271,61 +271,66 @@ def test_what_paddle_traces_only_at_static_sizes(name):
 
 def test_a_tensor_that_the_backward_pass_needs_must_not_change():
     x = paddle.randn([3, 4])
-    y = pdx.to_static(nn.Linear(4, 2))(x)
+    layer = pdx.to_static(nn.Linear(4, 2))
+    y = [layer(x), layer(x)][1]
     x.add_(x)
     with pytest.raises(Exception, match="changed in place"):
         y.sum().backward()
 
 
-def test_a_second_backward_is_an_error_and_not_a_crash():
+def test_a_second_backward_needs_retain_graph():
     layer = pdx.to_static(nn.Linear(4, 2))
+    layer(paddle.ones([3, 4]))  # the first call is eager mode's own
     loss = layer(paddle.ones([3, 4])).sum()
     for _ in range(2):
         assert_close(paddle.grad(loss, layer.bias, retain_graph=True), paddle.full([2], 3.0))
     loss.backward(retain_graph=True)
-    with pytest.raises(Exception, match="once for each call"):
+    loss.backward()
+    assert_close(layer.bias.grad, paddle.full([2], 6.0))
+    with pytest.raises(Exception, match="retain_graph"):
         loss.backward()
 
 
-class Reverses(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(ctx, x):
-        return x * 1
+def test_full_graph_names_the_line():
+    def function(x):
+        return x / x.max().item()
 
-    @staticmethod
-    def backward(ctx, g):
-        return -g
-
-
-class Misbehaves(nn.Layer):
-    def __init__(self, how):
-        super().__init__()
-        self.how, self.count, self.history = how, 0, []
-
-    def forward(self, x):
-        if self.how == "PyLayer":
-            x = Reverses.apply(x)
-        elif self.how == "Misbehaves.count":
-            self.count += 1
-        elif self.how == "Misbehaves.history":
-            self.history.append(x)
-        elif self.how == "generator":
-            x = x * random.random()
-        elif self.how == "in place":
-            x[0] = 1
-        elif self.how == "returns a set":
-            return {1}
-        return x.tanh()
+    line = function.__code__.co_firstlineno + 1
+    with pytest.raises(pdx.Error, match=rf"test_to_static.py:{line}: it reads the value of a tensor"):
+        pdx.to_static(function, full_graph=True)(paddle.ones([2]))
 
 
-@pytest.mark.parametrize(
-    "how", ["PyLayer", "Misbehaves.count", "Misbehaves.history", "generator", "in place", "returns a set"]
-)
-def test_what_cannot_be_converted_is_refused_by_name(how):
-    layer = pdx.to_static(Misbehaves(how))
-    with pytest.raises(pdx.Error, match=f"to_static cannot convert Misbehaves.forward: .*{how}"):
-        layer(paddle.zeros([2, 2]))
-    assert (layer.count, layer.history) == (0, [])
+def test_it_warns_once_if_nothing_is_compiled():
+    function = pdx.to_static(lambda x: x * random.random())
+    with pytest.warns(UserWarning, match="compiled nothing") as caught:
+        for _ in range(6):
+            function(paddle.ones([2]))
+    assert len(caught) == 1
+    assert "it calls Random.random" in str(pdx.explain(function))
+
+
+def test_a_part_that_keeps_compiling_goes_back_to_python():
+    function = pdx.to_static(lambda x, name: x * len(name))
+    for count in range(1, 12):
+        assert function(paddle.ones([1]), "a" * count).item() == count
+    report = pdx.explain(function)
+    assert report.compilations == 8 and "args[1] keeps changing" in str(report)
+
+
+def test_another_version_of_paddle_is_refused(monkeypatch):
+    monkeypatch.setattr(paddle, "__version__", "2.6.2")
+    with pytest.raises(pdx.Error, match=r"supports Paddle 3\.2 and 3\.3, and this is Paddle 2\.6\.2"):
+        pdx.to_static(nn.Linear(2, 2))
+
+
+def test_model_fit():
+    data = paddle.io.TensorDataset([paddle.randn([12, 4]), paddle.randint(0, 3, [12, 1])])
+    layers = twins(nn.Sequential(nn.Linear(4, 3)))
+    for layer in layers:
+        model = paddle.Model(layer)
+        model.prepare(paddle.optimizer.SGD(0.1, layer.parameters()), nn.CrossEntropyLoss())
+        model.fit(data, batch_size=4, shuffle=False, verbose=0)
+    assert_close(*(layer.parameters() for layer in layers))
 
 
 def test_a_user_supplies_an_op():
@@ -409,7 +414,7 @@ def test_a_setting_that_is_no_plain_number_is_seen_to_change():
     assert layer(x).item() == 1
     layer.history.append(0.5)  # neither of these is read
     layer.config.steps += 1
-    assert layer(x).item() == 1 and len(layer.forward.conversions) == 1
+    assert layer(x).item() == 1 and compilations(layer) == 1
     layer.scales[0] = 2.0
     assert layer(x).item() == 2
     layer.terms["a"] = 3.0
@@ -427,7 +432,7 @@ def test_a_variable_that_the_function_names():
     def function(x):
         return x * late[0]
 
-    with pytest.raises(pdx.Error, match="cannot convert"):  # it is not yet assigned
+    with pytest.raises(NameError):  # it is not yet assigned
         function(paddle.ones([1]))
     late = [3.0]
     assert function(paddle.ones([1])).item() == 3
