@@ -13,9 +13,12 @@ from iree import compiler, runtime
 from recorded import Case, parse_cases, run_cases
 
 import xdsl_paddle as pdx
+from xdsl_paddle.api.saving import legal_module
 from xdsl_paddle.dialects.core.dtypes import read_type
 from xdsl_paddle.dialects.ir.signature import Signature, main_function
+from xdsl_paddle.formats.linalg.format import LINALG
 from xdsl_paddle.formats.linalg.module import convert_to_linalg
+from xdsl_paddle.lowering.transforms.seeds import draws_numbers
 
 # docs/mlir.md explains the flags.
 EXACT = ["--iree-input-demote-f64-to-f32=false"]
@@ -40,7 +43,7 @@ class CompileError(Exception):
 
 
 def compile_program(program: pdx.Program, flags: Sequence[str]) -> bytes:
-    module = program.module.clone()
+    module = legal_module(program, LINALG).clone()
     if any(op.regions for op in main_function(module).body.ops):
         flags = [*flags, *LOOPS]
     convert_to_linalg(module)
@@ -56,10 +59,12 @@ def on_cpu(program: pdx.Program, flags: Sequence[str] = CPU) -> Callable[..., li
     context.add_vm_module(runtime.VmModule.copy_buffer(context.instance, compile_program(program, flags)))
     func = main_function(program.module)
     weights = [program.parameters[weight.name] for weight in Signature.read(func).weights]
+    draws = draws_numbers(func)
     dtypes = [read_type(kind)[1] for kind in func.function_type.outputs]
 
-    def call(*inputs: np.ndarray) -> list[np.ndarray]:
-        results: Any = context.modules.module.main(*inputs, *weights)
+    def call(*inputs: np.ndarray, seed: int = 0) -> list[np.ndarray]:
+        seeds = [np.array(seed)] if draws else []
+        results: Any = context.modules.module.main(*inputs, *seeds, *weights)
         results = results if isinstance(results, tuple) else [results]
         return [np.array(result.to_host()).view(dtype) for result, dtype in zip(results, dtypes, strict=True)]
 
@@ -67,13 +72,13 @@ def on_cpu(program: pdx.Program, flags: Sequence[str] = CPU) -> Callable[..., li
 
 
 def check_on_cpu(case: Case) -> None:
-    compiled = on_cpu(case.lowered)
+    compiled = on_cpu(case.gradient)
     for run in case.runs:
         case.compare(run, compiled(*run.arguments))
 
 
 def check_on_cuda(case: Case) -> None:
-    compile_program(case.lowered, CUDA)
+    compile_program(case.gradient, CUDA)
 
 
 def isolated(check: Callable[[Case], None], case: Case) -> None:

@@ -97,7 +97,7 @@ class Facts:
         self.resolve = self.equalities.resolve
         self.no_broadcast = no_broadcast
         self.reason = ""
-        self.left_to_run_time = 0  # how many requirements could be neither proven nor recorded
+        self.left_to_run_time: list[Requirement] = []  # those that could be neither proven nor recorded
         self._broadcasts: dict[tuple[Dim, Dim], Dim] = {}
 
     def scope(self) -> "Facts":
@@ -143,7 +143,7 @@ class Facts:
         if requirement.refuted:
             raise Error(COMPLAINTS[relation].format(left, right))
         if not self.can_require(left, right):
-            self.left_to_run_time += 1
+            self.left_to_run_time.append(requirement)
             return
         if relation == "~" and self.is_never_one(left) and self.is_never_one(right):
             return self.require(left, "==", right)

@@ -11,8 +11,8 @@ func.func @main(%x: tensor<?x3xf32> {pd.dims = ["batch", 3]}, %y: tensor<?x3xf32
 // CHECK-SAME: "1.data"
 // CHECK-SAME: "1.assert"
 // CHECK-SAME: "1.add"
-// CHECK-SAME: "1.reduce_as"
-// CHECK-SAME: "1.reduce_as"
+// CHECK-SAME: "1.sum"
+// CHECK-SAME: "1.index_select"
 // CHECK-SAME: "1.fetch"
 // CHECK-SAME: "requires":{{.*}}"batch","~","y.0"
 

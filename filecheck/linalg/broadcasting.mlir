@@ -17,6 +17,7 @@ func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
   func.return %0 : tensor<?xf32>
 }
 // CHECK:      paddle.requires = ["x.0 ~ y.0"]
+// CHECK:      cf.assert
 // CHECK:      arith.select
 // CHECK:      linalg.generic
 // CHECK:      %[[I:.*]] = arith.minsi
@@ -34,4 +35,5 @@ func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
 // CHECK:     func.func @main
 // CHECK-NOT: tensor<1xi64>
 // CHECK:     tensor.expand_shape %x {{.*}} into tensor<?x?xf32>
-// CHECK:     iterator_types = ["parallel", "reduction"]
+// CHECK:     scf.for
+// CHECK:     arith.addf

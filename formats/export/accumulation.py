@@ -3,7 +3,7 @@
 Each is a rule for its op, so the op that it calls is the system's own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf, log, prod
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...dialects.core.schema import widen
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.pd.ranges import positions
-from ...dialects.pd.reduction import as_rows
+from ...dialects.pd.reduction import as_rows, reduced
 from ...dialects.pd.slicing import narrow
 from ...dialects.shapes.dims import Dim, largest, smallest
 
@@ -24,6 +24,7 @@ BLOCK = 32  # this many equal terms, added one by one, are off by about 2e-7
 LONGEST_BLOCK = 1024
 DYNAMIC_LEVELS = 2  # of blocks, for a length that only run time knows
 Along = Callable[[Tensor, int], Tensor]  # an op along one axis
+Sum = Callable[[Tensor, Sequence[int]], Tensor]  # which drops those axes
 
 
 def may_drift(x: Tensor, count: Dim) -> bool:
@@ -56,34 +57,39 @@ def _levels_after(length: Dim, levels: int) -> int:
     return levels - 1
 
 
-def sum_along(x: Tensor, axis: int, plain: Along, levels: int = DYNAMIC_LEVELS) -> Tensor:
-    """Sum each block, then each block of those sums, and so on. Like `plain`, it drops the axis."""
+def _sum_along(x: Tensor, axis: int, plain: Sum, levels: int = DYNAMIC_LEVELS) -> Tensor:
+    """Sum each block, then each block of those sums, and so on."""
     length = x.shape[axis]
     if not levels or not may_drift(x, length):
-        return plain(x, axis)
-    return sum_along(plain(_in_blocks(x, axis, levels), axis + 1), axis, plain, _levels_after(length, levels))
+        return plain(x, [axis])
+    return _sum_along(plain(_in_blocks(x, axis, levels), [axis + 1]), axis, plain, _levels_after(length, levels))
+
+
+def sum_in_blocks(x: Tensor, axes: Sequence[int], plain: Sum) -> Tensor:
+    """An accurate sum of `plain` ones. Static axes go first, so that little is copied when a dynamic one is padded."""
+    static = [axis for axis in sorted(axes) if isinstance(x.shape[axis], int)]
+    dynamic = tuple(axis for axis in axes if axis not in static)
+    total = widen(x)
+    while static:
+        together = [static.pop()]
+        while static and not may_drift(x, prod(x.shape[axis] for axis in (static[-1], *together))):
+            together.insert(0, static.pop())
+        shape = reduced(total.shape, tuple(together), keepdim=True)
+        if len(together) == 1:
+            total = _sum_along(total, together[0], plain).reshape(shape)
+        else:
+            total = plain(total, together).reshape(shape)
+    if len(dynamic) == 1:
+        total = _sum_along(total, dynamic[0], plain)
+    elif dynamic:
+        total = _sum_along(as_rows(total, dynamic), x.ndim - len(dynamic), plain)
+    return total.reshape(reduced(x.shape, tuple(axes), keepdim=False)).astype(x.dtype)
 
 
 def blocked_sum(out: ResultType, x: Tensor, axis: Ints) -> Tensor:
-    """Static axes go first, so that little is left to copy when a dynamic one is padded."""
     if not may_drift(x, prod(x.shape[each] for each in axis)):
         return NotImplemented
-    x = widen(x)
-    dynamic = tuple(each for each in axis if not isinstance(x.shape[each], int))
-    static = [each for each in axis if each not in dynamic]
-    while static:
-        together = [static.pop()]
-        while static and not may_drift(x, prod(x.shape[each] for each in (static[-1], *together))):
-            together.insert(0, static.pop())
-        if len(together) == 1:
-            x = sum_along(x, together[0], pd.sum).reshape(replaced(x.shape, together[0], 1))
-        else:
-            x = x.sum(together, keepdim=True)
-    if len(dynamic) == 1:
-        x = sum_along(x, dynamic[0], pd.sum)
-    elif dynamic:
-        x = sum_along(as_rows(x, dynamic), x.ndim - len(dynamic), pd.sum)
-    return x.reshape(out.shape).astype(out.dtype)
+    return sum_in_blocks(x, axis, pd.sum).reshape(out.shape)
 
 
 def blocked_cumsum(x: Tensor, axis: int) -> Tensor:

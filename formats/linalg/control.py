@@ -12,9 +12,11 @@ from ...dialects.core.handler import ResultType
 from ...dialects.core.schema import Call
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN, WHILE, trip_count
+from ...dialects.shapes.facts import Requirement
+from .checks import check, dim_of
 from .converter import Converter
 from .scalars import INDEX, Scalar, constant, region
-from .sizes import is_known, size
+from .sizes import as_dim, is_known, size
 from .state import conversion, converts
 from .tensors import at, dynamic_sizes, empty, mixed_sizes, reshape, type_of, with_type, wrap
 
@@ -91,6 +93,8 @@ def _scan(types: list[ResultType], call: Call) -> list[Tensor]:
         for stack, y, typed, is_sized in zip(values[count:], results[count:], types[count:], are_sized, strict=True):
             if not is_sized:
                 stack = _made_on_first_trip(stack, Scalar(step, INDEX), empty((typed.shape[0], *y.shape), y.dtype))
+                for axis, dim in enumerate(y.shape, 1):
+                    check(Requirement(as_dim(dim_of(stack, axis)), "==", dim), "the other rows of a scan")
             stacks.append(_with_row(stack, index, y))
         scf.YieldOp((Scalar(step, INDEX) + 1).value, *_as_values(results[:count], types[:count]), *stacks)
 

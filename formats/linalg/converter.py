@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
-from xdsl.dialects import tensor
 from xdsl.ir import SSAValue
 
 from ...dialects.core.dtypes import INT64
-from ...dialects.core.handler import ResultType
+from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Call, flatten
 from ...dialects.core.tensor import Tensor, as_objects
 from ...dialects.core.traits import HasBodies
 from ...dialects.ir.signature import Argument
 from ...dialects.shapes.dims import Dim, Shape, static
+from .checks import check_pending, dim_of
 from .scalars import INDEX, constant
 from .sizes import is_known
 from .sources import sizes_in
@@ -24,7 +24,15 @@ from .tensors import at, empty, wrap
 class Converter(Conversion):
     """Calls the function's ops again, so a primitive that is not in core form expands as it does everywhere."""
 
+    def emit(self, call: Call) -> list[Tensor]:
+        if call.op in CONVERSIONS and not call.op.primitive and not call.op.has(HasBodies):
+            with Handler(self.facts) as inference:
+                types = list(map(ResultType.of, inference.emit(call)))
+            return self.primitive(call, types)
+        return super().emit(call)
+
     def primitive(self, call: Call, types: list[ResultType]) -> list[Tensor]:
+        check_pending(call.op.name)
         out = types[0]
         is_plain = not call.op.has(HasBodies)
         if is_plain and out.elements is not None:
@@ -77,7 +85,7 @@ class Converter(Conversion):
 
 
 def _dim(value: SSAValue, axis: int) -> SSAValue:
-    return tensor.DimOp(value, constant(axis).value).result
+    return dim_of(value, axis).value
 
 
 def _element(holder: Tensor, place: Iterable[int]) -> SSAValue:

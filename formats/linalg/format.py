@@ -6,17 +6,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import pd
 from ...dialects.errors import need
-from ...dialects.ir.signature import Signature
-from ...lowering.decompose.target import PRIMITIVE, Target
 from ..arrays import save_with_npz
 from ..files import read_text, reading
 from ..format import Arrays, Format, Loaded, ReadOptions
 from ..text import read_file
-
-
-def _target(signature: Signature) -> Target:
-    recorded = Target.recorded(signature)
-    return recorded.changed(recorded.ops & PRIMITIVE.ops)
+from .target import linalg_target
 
 
 def _text(module: ModuleOp, _: Arrays) -> str:
@@ -38,4 +32,4 @@ def _read(file: Path, options: ReadOptions) -> Loaded:
     return read_file(file, options)
 
 
-LINALG = Format("linalg", ".linalg.mlir", _read, _write, _text, target=_target, lacks=pd.LIBRARY_OPS)
+LINALG = Format("linalg", ".linalg.mlir", _read, _write, _text, target=linalg_target, lacks=pd.LIBRARY_OPS)

@@ -2,34 +2,42 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
 from xdsl.builder import ImplicitBuilder
+from xdsl.dialects import cf
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, TensorType
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.traits import IsTerminator
 from xdsl.transforms.dead_code_elimination import LiveSet
 
-from ...dialects.core.dtypes import FLOAT64, read_type
+from ...dialects import pd
+from ...dialects.core.dtypes import read_type
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.attributes import encode
 from ...dialects.ir.replay import replay
-from ...lowering.decompose.target import Target
-from . import control, elementwise, indexing, movement, reductions  # noqa: F401  # each registers its conversions
+from ...lowering.decompose.decompose import decompose, is_legal
+from ...lowering.decompose.target import PRIMITIVE, Target
+from ..export.convolutions import FORMS, GRADIENTS
+from ..export.seeds import with_seed_input
+from . import control, convolution, elementwise, indexing, movement, reductions  # noqa: F401  # each registers its conversions
+from .checks import check_arguments, check_pending
 from .converter import Converter
 from .scalars import UINT8, element_type
 from .state import CONVERSIONS
 from .tensors import with_type
 
-LINALG = Target(frozenset(op.name for op in CONVERSIONS))
+LINALG = Target([*CONVERSIONS, pd.seed_of_call])
 
 
 class _Liveness(LiveSet):
-    """xDSL gives linalg ops no effects, and so would keep them all. On tensors they are pure, like all we emit."""
+    """xDSL gives linalg ops no effects, and so would keep them all. Of what we emit, only assertions have any."""
 
     def propagate_op_liveness(self, op: Operation) -> None:
-        if op.has_trait(IsTerminator) or any(self.is_live(use.operation) for each in op.results for use in each.uses):
+        is_needed = op.has_trait(IsTerminator) or any(isinstance(inner, cf.AssertOp) for inner in op.walk())
+        if is_needed or any(self.is_live(use.operation) for each in op.results for use in each.uses):
             self.set_live(op)
             for region in op.regions:
                 self.propagate_region_liveness(region)
@@ -43,17 +51,29 @@ def _signless(kind: Attribute) -> TensorType[Attribute]:
     return TensorType(element_type(read_type(kind)[1]), cast(TensorType[Attribute], kind).get_shape())
 
 
+def _with_plain_convolutions(func: FuncOp) -> FuncOp:
+    if is_legal(func, PRIMITIVE):
+        return func
+    rules = [rule for rule in (*FORMS.values(), *GRADIENTS.values()) if LINALG.allows(rule.op)]
+    plain = func.clone()
+    decompose(plain, Target(LINALG.ops, rules=rules))
+    return plain
+
+
 def converted(func: FuncOp) -> FuncOp:
-    """A new function. `func` holds only primitives, and is left as it is."""
+    """A new function. `func` holds only ops of `LINALG`, and is left as it is."""
+    func = with_seed_input(_with_plain_convolutions(func))
     analysis = Analysis(func)  # so that the first op is converted knowing what the last one implies
+    analysis.facts.left_to_run_time.clear()  # the conversion comes upon those again
     requirements = [str(requirement) for requirement in analysis.facts.requirements]
     arguments = analysis.signature.arguments
     kinds = func.function_type
     inputs, outputs = (list(map(_signless, side)) for side in (kinds.inputs, kinds.outputs))
     block = Block(arg_types=inputs)
     with Converter(analysis.facts, block) as converter, ImplicitBuilder(block):
-        converter.has_float64 = Target.recorded(analysis.signature).has(FLOAT64)
+        check_arguments(replace(analysis.signature, requirements=analysis.facts.requirements), block.args)
         results = replay(func.body.block, converter.declare(arguments))
+        check_pending("the program")
         ReturnOp(*(with_type(result.value, kind) for result, kind in zip(results, outputs, strict=True)))
     for new, old in zip(block.args, func.args, strict=True):
         new.name_hint = old.name_hint

@@ -10,9 +10,10 @@ from ...dialects.core.dtypes import FLOATS, INT64, widened
 from ...dialects.core.handler import ResultType
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import Dim
+from ..export.accumulation import BLOCK, may_drift
 from .movement import within
-from .reductions import accumulator, scan, summed
-from .scalars import INDEX, Scalar, constant, first_where, fold_range, guarded, select
+from .reductions import scan, summed
+from .scalars import INDEX, Scalar, constant, first_where, fold_range, guarded, select, sum_range
 from .sizes import as_dim, size
 from .state import converts
 from .tensors import Read, at, cast, compute, doubling, moved, position, positions, reshape, stored
@@ -97,10 +98,8 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
     values = stored(values)
     few = isinstance(count, int) and count <= FEW_INDICES
     order = None if few else sorting_order(targets, own_axis, operator.lt)
-    if how == "add":
-        dtype = accumulator(x.dtype, count)
-    else:
-        dtype = widened(x.dtype)
+    dtype = widened(x.dtype)
+    widths = (BLOCK**3, BLOCK**2, BLOCK) if how == "add" and may_drift(x, count) else ()
 
     def element(old: Scalar) -> Scalar:
         place = positions(x.ndim)
@@ -121,7 +120,7 @@ def _scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, how: str) ->
             source = partial(entry, order)
             first = first_where(none, every, lambda i: entry(targets, source(i).astype(INDEX)) >= here)
             end = first_where(first, every, lambda i: entry(targets, source(i).astype(INDEX)) > here)
-            return fold_range(first, end, start, lambda total, i: include(total, source(i).astype(INDEX)))
+            return sum_range(first, end, start, lambda total, i: include(total, source(i).astype(INDEX)), widths)
 
         shorter = [place[i] < size(dim) for i, dim in enumerate(values.shape) if i != axis and dim != x.shape[i]]
         if shorter:

@@ -1,6 +1,7 @@
 """Primitives that rearrange elements, windows included."""
 
 from functools import partial, reduce
+from math import prod
 from operator import mul
 
 from xdsl.dialects import tensor
@@ -10,10 +11,11 @@ from ...dialects.core.dtypes import widened
 from ...dialects.core.handler import ResultType
 from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
-from ...dialects.pd.constraints import replaced
+from ...dialects.pd.constraints import replaced, require_equal, require_stretches
 from ...dialects.pd.slicing import slice_extent
 from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Dim, Shape
+from .checks import check_pending
 from .scalars import Scalar, constant, floor_divide, fold_range, guarded, select
 from .sizes import as_dim, is_known, size
 from .state import conversion, converts
@@ -55,7 +57,10 @@ def _reshape(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
     for axis, dim in enumerate(x.shape[: len(shape)]):
         asked[axis] = select((asked[axis] == 0) & (size(x.size) != 0), size(dim), asked[axis])
     rest = floor_divide(size(x.size), reduce(mul, (select(each == -1, 1, each) for each in asked)))
-    return reshape(x, _settled(out, shape, [select(each == -1, rest, each) for each in asked]))
+    settled = _settled(out, shape, [select(each == -1, rest, each) for each in asked])
+    require_equal(prod(settled), x.size)
+    check_pending(pd.reshape.name)
+    return reshape(x, settled)
 
 
 @converts(pd.expand)
@@ -64,7 +69,10 @@ def _expand(out: ResultType, x: Tensor, shape: Shape) -> Tensor:
         return broadcast(x, out.shape)
     own = (1,) * (len(shape) - x.ndim) + x.shape
     meant = [select(size(dim) == -1, size(kept), size(dim)) for dim, kept in zip(shape, own, strict=True)]
-    return broadcast(x, _settled(out, shape, meant))
+    settled = _settled(out, shape, meant)
+    require_stretches(x.shape, settled)
+    check_pending(pd.expand.name)
+    return broadcast(x, settled)
 
 
 @converts(pd.transpose)

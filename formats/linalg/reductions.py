@@ -1,26 +1,32 @@
 """Sums, maxima, matrix products and scans."""
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf, prod
 
 from xdsl.dialects import math
+from xdsl.dialects.linalg.ops import MatmulOp
 
 from ...dialects import pd
-from ...dialects.core.dtypes import MAX_PLAIN_SUM, DType, lowest, widened
+from ...dialects.core.dtypes import FLOATS, DType, lowest, widened
 from ...dialects.core.handler import ResultType
+from ...dialects.core.schema import widen
 from ...dialects.core.tensor import Tensor
-from ...dialects.shapes.dims import Dim, Shape
-from .scalars import Scalar, constant, select
+from ...dialects.pd.constraints import replaced
+from ...dialects.pd.factorizations import transposed
+from ...dialects.shapes.dims import Shape
+from ..export.accumulation import BLOCK, may_drift, scaled_cumprod, sum_in_blocks
+from .scalars import Scalar, constant, select, sum_range
 from .sizes import as_dim, size
-from .state import conversion, converts
+from .state import converts
 from .tensors import (
     Access,
     Read,
     at,
     broadcast,
     cast,
+    compute,
     doubling,
     filled,
     generic,
@@ -29,6 +35,7 @@ from .tensors import (
     reshape,
     split_axis,
     stored,
+    wrap,
 )
 
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -43,19 +50,48 @@ def _reduce(x: Tensor, axes: Collection[int], combine: Combine, start: Scalar) -
     return cast(generic(x.ndim, [source], totals, lambda new, total: combine(total, new.astype(start.dtype))), x.dtype)
 
 
-def accumulator(dtype: DType, count: Dim) -> DType:
-    """The dtype in which `count` terms add up accurately."""
-    short = isinstance(count, int) and count <= MAX_PLAIN_SUM
-    if short:
-        return widened(dtype)
-    return conversion().precise(dtype)
+def _plain_sum(x: Tensor, axes: Collection[int]) -> Tensor:
+    return _reduce(x, axes, operator.add, constant(0, widened(x.dtype)))
 
 
-def summed(x: Tensor, axes: Collection[int]) -> Tensor:
-    dtype = accumulator(x.dtype, prod(x.shape[axis] for axis in axes))
+def _long_sum(x: Tensor, axis: int) -> Tensor:
+    """For a dynamic axis. Stretches of it are summed in parallel, and then their sums, each in nested blocks."""
+    stretch = BLOCK**2
+    length = x.shape[axis]
+    count = (length + stretch - 1) // stretch
+    zero = constant(0, widened(x.dtype))
+    terms = stored(x)
+
+    def part() -> Scalar:
+        place = positions(x.ndim)
+        first = place[axis] * stretch
+        end = size(length).minimum(first + stretch)
+        return sum_range(first, end, zero, lambda total, i: total + at(terms, moved(place, axis, i)).widened(), [BLOCK])
+
+    parts = stored(compute(replaced(x.shape, axis, count), zero.dtype, part))
+
+    def whole() -> Scalar:
+        place = positions(x.ndim - 1)
+
+        def add(total: Scalar, index: Scalar) -> Scalar:
+            return total + at(parts, [*place[:axis], index, *place[axis:]])
+
+        return sum_range(constant(0), size(count), zero, add, [stretch, BLOCK])
+
+    return compute(replaced(x.shape, axis), zero.dtype, whole)
+
+
+def summed(x: Tensor, axes: Sequence[int]) -> Tensor:
     if not axes:
         return x
-    return _reduce(x, axes, operator.add, constant(0, dtype))
+    if 0 in x.shape or not may_drift(x, prod(x.shape[axis] for axis in axes)):
+        return _plain_sum(x, axes)
+    static = [axis for axis in axes if isinstance(x.shape[axis], int)]
+    total = sum_in_blocks(widen(x), static, _plain_sum)
+    kept = [axis for axis in range(x.ndim) if axis not in static]
+    for axis in sorted(set(axes) - set(static), reverse=True):
+        total = _long_sum(total, kept.index(axis))
+    return cast(total, x.dtype)
 
 
 @converts(pd.sum)
@@ -80,9 +116,24 @@ def _reduce_as(out: ResultType, x: Tensor, target: Shape) -> Tensor:
     return reshape(x, out.shape)
 
 
+def _by_one_matrix(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
+    """`linalg.matmul`, with any batch of `x` as more rows."""
+    dtype = widened(out.dtype)
+    if transpose_x:
+        x = transposed(x)
+    if transpose_y:
+        y = transposed(y)
+    rows = prod(x.shape[:-1])
+    operands = [cast(reshape(x, (rows, x.shape[-1])), dtype).value, cast(y, dtype).value]
+    totals = filled((rows, y.shape[1]), constant(0, dtype))
+    return cast(reshape(wrap(MatmulOp(operands, [totals.value]), totals.shape, dtype), out.shape), out.dtype)
+
+
 @converts(pd.matmul)
 def _matmul(out: ResultType, x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tensor:
     """One contraction. Only a batch axis that may or may not broadcast costs a copy."""
+    if y.ndim == 2 and out.dtype in FLOATS and 0 not in x.shape + y.shape:
+        return _by_one_matrix(out, x, y, transpose_x, transpose_y)
     rank = len(out.shape)
     dtype = widened(out.dtype)
     row = rank - 2
@@ -132,5 +183,7 @@ def _logcumsumexp(x: Tensor, axis: int) -> Tensor:
 
 @converts(pd.cumprod)
 def _cumprod(x: Tensor, dim: int) -> Tensor:
-    """In float64, since the product of a stretch can overflow where no running product does."""
-    return cast(scan(x, dim, operator.mul, conversion().precise(x.dtype)), x.dtype)
+    def plain(x: Tensor, axis: int) -> Tensor:
+        return cast(scan(x, axis, operator.mul, widened(x.dtype)), x.dtype)
+
+    return scaled_cumprod(x, dim, plain)

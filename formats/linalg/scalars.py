@@ -9,7 +9,19 @@ from xdsl.dialects import arith, math, scf
 from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, i8
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ...dialects.core.dtypes import BOOL, ELEMENT_TYPES, FLOAT32, FLOAT64, FLOATS, HALVES, INT32, INT64, DType, widened
+from ...dialects.core.dtypes import (
+    BOOL,
+    ELEMENT_TYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    DType,
+    widened,
+)
 from .state import conversion
 
 UINT8 = np.dtype("uint8")
@@ -77,6 +89,8 @@ class Scalar:
             return self.widened().astype(dtype)
         if dtype == BOOL:
             return self != 0
+        if (source, dtype) == (FLOAT64, FLOAT16):
+            return self._rounded_to_odd().astype(dtype)
         if dtype in HALVES and source != FLOAT32:
             return self.astype(FLOAT32).astype(dtype)
         if INDEX in (source, dtype):
@@ -97,6 +111,13 @@ class Scalar:
             return Scalar(self.value, dtype)
         longer = arith.ExtUIOp if unsigned else arith.ExtSIOp
         return self._as(arith.TruncIOp if dtype.itemsize < source.itemsize else longer, dtype)
+
+    def _rounded_to_odd(self) -> "Scalar":
+        """A float64 as the float32 beside it whose last bit is 1, unless it is exact. That can be rounded again."""
+        near = self.astype(FLOAT32)
+        back = near.astype(FLOAT64)
+        toward_zero = near._as(arith.BitcastOp, INT32) - (abs(back) > abs(self)).astype(INT32)
+        return (toward_zero | (back != self).astype(INT32))._as(arith.BitcastOp, FLOAT32)
 
     def _as(self, op: MakeOp, dtype: DType) -> "Scalar":
         return Scalar(op(self.value, element_type(dtype)), dtype)
@@ -195,6 +216,21 @@ def fold_range(first: Scalar, end: Scalar, start: Scalar, step: Callable[[Scalar
 
     loop = region([first.value.type, start.value.type], body)
     return Scalar(scf.ForOp(first.value, end.value, constant(1).value, [start.value], loop), start.dtype)
+
+
+def sum_range(
+    first: Scalar, end: Scalar, start: Scalar, step: Callable[[Scalar, Scalar], Scalar], widths: Sequence[int]
+) -> Scalar:
+    """`fold_range` for a sum. Each block of `widths[0]` terms is summed apart, in blocks of the next width."""
+    if not widths:
+        return fold_range(first, end, start, step)
+    width = widths[0]
+
+    def add_block(total: Scalar, block: Scalar) -> Scalar:
+        begin = first + block * width
+        return total + sum_range(begin, end.minimum(begin + width), start.like(-0.0), step, widths[1:])
+
+    return fold_range(constant(0), (end - first + (width - 1)) / width, start, add_block)
 
 
 def repeat(

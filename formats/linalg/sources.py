@@ -1,6 +1,5 @@
 """Primitives that make tensors from attributes and sizes."""
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr
@@ -13,6 +12,7 @@ from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.core.tensor import Tensor
 from ...dialects.shapes.dims import static
 from ...interp.kernels import sources as kernels
+from ..export.seeds import SplitMix, digits
 from .scalars import UINT8, Scalar, constant, select
 from .sizes import size
 from .state import converts
@@ -50,39 +50,41 @@ def _arange(out: ResultType) -> Tensor:
 
 
 @converts(pd.uniform)
-def _uniform(out: ResultType, seed: int | Tensor, call_seed: int | Tensor | None) -> Tensor:
-    """The interpreter's numbers, for a call with the seed 0."""
-    digits = np.finfo(out.dtype).nmant + 1
+def _uniform(out: ResultType, seed: int | Tensor, call_seed: int | Tensor) -> Tensor:
+    """The interpreter's numbers."""
 
     def draw() -> Scalar:
         place = constant(0)
         for axis, dim in enumerate(out.shape):
             place = place * size(dim) + position(axis) if axis else position(0)
-        if isinstance(seed, Tensor) or isinstance(call_seed, Tensor):
-            of_call = _word(call_seed)
-            if is_chosen_by_user(seed):
-                of_call = select(of_call < FRESH_SEEDS_END, 0, of_call)
-            key = _mixed(_mixed(_word(seed)) + of_call * kernels.GOLDEN_GAMMA)
-        else:
-            key = kernels.stream_key(seed, call_seed or 0)
-        bits = _mixed((place.astype(INT64) + 1) * kernels.GOLDEN_GAMMA + key)
-        return (bits >> (64 - digits)).astype(out.dtype) * 2.0**-digits
+        of_call = _word(call_seed)
+        if is_chosen_by_user(seed):
+            of_call = select(of_call < FRESH_SEEDS_END, 0, of_call)
+        own = _word(seed) if isinstance(seed, Tensor) else seed
+        bits = _SplitMix().draw(place.astype(INT64), own, of_call, digits(out.dtype))
+        return bits.astype(out.dtype) * 2.0 ** -digits(out.dtype)
 
     return compute(out.shape, out.dtype, draw)
 
 
-@converts(pd.seed_of_call)
-def _seed_of_call(out: ResultType) -> Tensor:
-    return _full(out, 0)
-
-
-def _word(seed: int | Tensor | None) -> Scalar:
+def _word(seed: int | Tensor) -> Scalar:
     if isinstance(seed, Tensor):
         return at(seed, []).astype(INT64)
-    return constant(seed or 0, INT64)
+    return constant(seed, INT64)
 
 
-def _mixed(bits: Scalar) -> Scalar:
-    for shift, factor in kernels.MIX_STEPS:
-        bits = (bits ^ (bits >> shift)) * factor
-    return bits
+class _SplitMix(SplitMix[Scalar]):
+    def constant(self, word: int) -> Scalar:
+        return constant(word, INT64)
+
+    def add(self, x: Scalar, y: Scalar) -> Scalar:
+        return x + y
+
+    def multiply(self, x: Scalar, y: Scalar) -> Scalar:
+        return x * y
+
+    def xor(self, x: Scalar, y: Scalar) -> Scalar:
+        return x ^ y
+
+    def shift_right(self, x: Scalar, count: int) -> Scalar:
+        return x >> count

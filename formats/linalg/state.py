@@ -7,7 +7,6 @@ from typing import TypeVar, cast
 from xdsl.builder import ImplicitBuilder
 from xdsl.ir import Block, SSAValue
 
-from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, widened
 from ...dialects.core.handler import Handler, current
 from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.shapes.dims import Dim
@@ -25,19 +24,11 @@ class Conversion(Handler):
     def __init__(self, facts: Facts, block: Block, outer: "Conversion | None" = None):
         super().__init__(facts)
         self.block = block
-        self.has_float64 = True
         self.sources: ChainMap[Dim, Callable[[], SSAValue]] = ChainMap()  # how to read each symbol at run time
         self._shared: ChainMap[Hashable, object] = ChainMap()
         if outer:
-            self.has_float64 = outer.has_float64
             self.sources = outer.sources.new_child()
             self._shared = outer._shared.new_child()
-
-    def precise(self, dtype: DType) -> DType:
-        """The dtype for a long sum or product."""
-        if dtype in FLOATS and self.has_float64:
-            return FLOAT64
-        return widened(dtype)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """A value at the top level of the block. Regions are built before their ops, so it precedes those too."""

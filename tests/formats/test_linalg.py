@@ -19,7 +19,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import InputSpec, ops
 from xdsl_paddle.formats.linalg.module import convert_to_linalg
 
-DIALECTS = ("builtin", "func", "linalg", "tensor", "arith", "math", "scf")
+DIALECTS = ("builtin", "func", "linalg", "tensor", "arith", "math", "scf", "cf")
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 8e-3}
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 5.5, 1e-10, -7.25, 50]
@@ -332,8 +332,64 @@ def test_a_composite_is_refused_and_nothing_changes():
     assert str(module) == before
 
 
-def test_there_is_no_float64_for_a_target_without_it():
-    program = pdx.vjp(traced(lambda x: ops.cumprod(x, 0).sum(0), [None, 2], dtype="float32"))
-    assert "f64" in str(converted(pdx.decompose(program)))
-    target = pdx.Target(pdx.PRIMITIVES, ["float32", "int32", "bool"])
-    assert "f64" not in str(converted(pdx.parse(str(pdx.decompose(program, target=target)))))
+def test_the_conversion_brings_in_no_float64():
+    def function(x, index):
+        return ops.cumprod(x, 0), x.sum(0), ops.index_add(x, index, x)
+
+    assert "f64" not in str(converted(traced(function, ["n", 2], InputSpec(["n"], "int64"), dtype="float32")))
+
+
+@pytest.mark.peer
+def test_what_float32_alone_would_get_wrong(iree):
+    def function(x, long, wide):
+        table = ops.index_add(ops.full([1], 0), ops.full(long.shape, 0, "int64"), long)
+        return ops.cumprod(x, 1), long.sum(), table, wide.astype("float16")
+
+    compiled = iree.on_cpu(traced(function, [2, 5], [None], InputSpec([2], "float64"), dtype="float32"))
+    x = np.float32([[1e-30, 1e30, -1e30, 1e-30, 1e-30], [0, 1e30, 1e30, 1e30, 1e30]])
+    results = compiled(x, np.full(100_001, 0.1, "float32"), 1 + 2.0**-11 + np.array([1e-9, -1e-9]))
+    products = [[1e-30, 1, -1e30, -1, -1e-30], [0] * 5]
+    assert_close(
+        results, list(map(np.array, [products, 10_000.1, [10_000.1], [1 + 2**-10, 1]])), 2e-6, same_dtype=False
+    )
+
+
+@pytest.mark.peer
+def test_the_seed_is_an_input(iree):
+    program = traced(lambda x: (ops.dropout(x)[0], ops.uniform([3], seed=5)), [None], dtype="float32")
+    compiled, x = iree.on_cpu(program), np.ones(50, "float32")
+    for seed in (0, 1, 2**62):
+        assert_close(compiled(x, seed=seed), program(x, seed=seed))
+
+
+@pytest.mark.peer
+def test_sizes_that_do_not_fit_stop_the_call(iree):
+    def function(x, y, z, shape):
+        return x @ y, x.reshape(shape), ops.masked_select(x, x > 0) + z
+
+    compiled = iree.on_cpu(traced(function, ["n"], [None], [None], InputSpec([2], "int64"), dtype="float32"))
+    four, three, shape = np.ones(4, "float32"), np.ones(3, "float32"), np.array([2, -1])
+    assert compiled(four, four, four, shape)[0] == 4
+    for arrays in [(four, three, four, shape), (four, four, three, shape), (four, four, four, np.array([3, 2]))]:
+        with pytest.raises(Exception, match="the sizes do not fit"):
+            compiled(*arrays)
+
+
+@pytest.mark.peer
+def test_convolutions_and_products_are_named_ops(iree, tmp_path):
+    def function(x, first, second, last):
+        x = ops.conv2d(x, first, paddings=[1, 0, 2, 1], dilations=[1, 2])
+        return ops.matmul(ops.conv2d(x, second, [2, 3], [1, 1], groups=2), last, transpose_y=True)
+
+    weights = [(4, 3, 3, 2), (6, 2, 3, 2), (5, 3)]
+    program = traced(function, [None, 3, None, 6], *weights, dtype="float32")
+    gradient = pdx.vjp(program)
+    pdx.save(gradient, tmp_path / "m.linalg.mlir")
+    text = (tmp_path / "m.linalg.mlir").read_text()
+    assert [text.count(f"linalg.{name} ") for name in ("conv_2d_nchw_fchw", "conv_2d_ngchw_gfchw")] == [3, 2]
+    assert "linalg.matmul" in text
+    compiled = iree.on_cpu(gradient)
+    for image in [(2, 3, 7, 6), (1, 3, 2, 6), (0, 3, 4, 6)]:
+        inputs = random_arrays(image, *weights, dtype="float32")
+        arrays = [*inputs, *cotangents(run(program, *inputs))]
+        assert_same(compiled(*arrays), run(gradient, *arrays))

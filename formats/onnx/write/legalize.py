@@ -20,6 +20,7 @@ from ....dialects.shapes.dims import Shape, largest
 from ....lowering.decompose.expansions import functions, scans
 from ....lowering.decompose.target import Target
 from ....lowering.rules.rule import ForwardRule
+from ...export import convolutions
 from ...export.accumulation import blocked_cumsum, blocked_sum, counted_from_front, padded, scaled_cumprod
 from ...export.exporter import (
     Exporter,
@@ -31,7 +32,7 @@ from ...export.exporter import (
     nonzero_of_vector,
     safe_floor_divide,
 )
-from . import norms, windows
+from . import norms, pooling
 
 # The other primitives are expanded into these.
 PRIMITIVES = (Target.MINIMAL.ops - {pd.index_add.name}) | {
@@ -42,8 +43,9 @@ PRIMITIVES = (Target.MINIMAL.ops - {pd.index_add.name}) | {
     )
 }
 # Each of these composites and grad ops is brought to the form that ONNX has, or else decomposed.
-WHOLE = [*norms.FORMS.values(), *norms.GRADIENTS.values(), *windows.FORMS.values(), *windows.GRADIENTS.values()]
-OPS = PRIMITIVES | {op.name for op in (*norms.FORMS, *windows.FORMS, *(each.grad for each in windows.CONVOLUTIONS))}
+FORMS = convolutions.FORMS | pooling.FORMS | norms.FORMS
+GRADIENTS = convolutions.GRADIENTS | pooling.GRADIENTS | norms.GRADIENTS
+OPS = PRIMITIVES | {op.name for op in (*FORMS, *(each.grad for each in convolutions.CONVOLUTIONS))}
 
 # For the ops that are not written whole, where the usual expansion would be slow or take float64.
 EXPANSIONS = OpTable(ForwardRule)
@@ -65,7 +67,7 @@ class OnnxExporter(Exporter):
             return True
         if not super().keeps(call) or any(x.dtype != FLOAT32 for x in call.tensors()):
             return False
-        return norms.fits(call) and windows.fits(call)
+        return norms.fits(call) and pooling.fits(call)
 
     def kernel_dtype(self, call: Call, x: Tensor, out: ResultType) -> DType:
         if any(x is call.args.get(name) for name in ("index", "indices")):
@@ -83,7 +85,7 @@ def onnx_target(signature: Signature) -> Target:
     It has float64 unless the program was decomposed for a target without.
     """
     dtypes = {*signature.dtypes, "int64"} if signature.dtypes else None
-    return Target(OPS | pd.LIBRARY_OPS, dtypes, [*WHOLE, *EXPANSIONS.values()])
+    return Target(OPS | pd.LIBRARY_OPS, dtypes, [*FORMS.values(), *GRADIENTS.values(), *EXPANSIONS.values()])
 
 
 def for_onnx(func: FuncOp) -> FuncOp:

@@ -16,10 +16,11 @@ from ....dialects.core.schema import Arguments, Schema, flatten
 from ....dialects.core.table import OpFunction, OpTable
 from ....dialects.ir.operation import PdOperation
 from ....dialects.pd.control import IF, SCAN, WHILE
+from ...export.convolutions import CONVOLUTIONS, TRANSPOSED
 from ...export.translation import translate
 from .graph import Graph, Type, element_type
+from .pooling import POOLS
 from .random import uniform
-from .windows import CONVOLUTIONS, POOLS, TRANSPOSED
 
 SizesOperand: TypeAlias = str | Ints
 # Each may also ask for the `graph`, and for the types of the `operands` and the `results`.
@@ -280,15 +281,17 @@ def _log_softmax(graph: Graph, x: str, axis: int) -> str:
 
 @writes(pd.layer_norm)
 def _layer_norm(graph: Graph, x: str, scale: str, bias: str, epsilon: float, begin_norm_axis: int) -> list[str]:
-    """Nothing uses its statistics: see `norms.py`."""
+    """`norms.py` computes the statistics apart, so only the shapes of these are read."""
     out = graph.node("LayerNormalization", x, scale, bias, axis=begin_norm_axis, epsilon=float(epsilon))
-    return [out, "", ""]
+    rows = graph.node("ConstantOfShape", graph.node("Shape", x, end=begin_norm_axis))
+    return [out, rows, rows]
 
 
 @writes(pd.batch_norm)
 def _batch_norm(graph: Graph, x: str, mean: str, variance: str, scale: str, bias: str, epsilon: float) -> list[str]:
-    """Nothing uses its statistics either."""
-    return [graph.node("BatchNormalization", x, scale, bias, mean, variance, epsilon=float(epsilon)), "", "", "", ""]
+    """As in `_layer_norm`, only the shapes of the statistics are read."""
+    out = graph.node("BatchNormalization", x, scale, bias, mean, variance, epsilon=float(epsilon))
+    return [out, mean, variance, mean, variance]
 
 
 @writes(*TRANSPOSED)

@@ -1,4 +1,4 @@
-"""Convolution, pooling and their gradients, in the forms that ONNX has: channels first, and constant paddings."""
+"""Pooling and its gradient, in the form that ONNX has: channels first, and constant paddings."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -7,7 +7,7 @@ from types import NotImplementedType
 
 from ....dialects import pd
 from ....dialects.core.dtypes import FLOAT32, INT32, MAX_PLAIN_SUM
-from ....dialects.core.handler import ResultType, current
+from ....dialects.core.handler import current
 from ....dialects.core.op import Op
 from ....dialects.core.params import Ints
 from ....dialects.core.schema import Call
@@ -18,12 +18,11 @@ from ....dialects.pd.movement import channels_first, in_format
 from ....dialects.pd.ranges import positions
 from ....dialects.pd.slicing import narrow
 from ....dialects.pd.windows import Slide, slides
-from ....dialects.shapes.dims import Dim, Shape, is_static, largest, static
+from ....dialects.shapes.dims import Shape, is_static, static
 from ....lowering.rules.rule import ForwardRule, GradientRule
 from ...export.accumulation import padded
+from ...export.convolutions import spread, strides_of, unpadded, widths_of
 
-CONVOLUTIONS = (pd.conv2d, pd.depthwise_conv2d, pd.conv3d)
-TRANSPOSED = (pd.conv2d_transpose, pd.depthwise_conv2d_transpose, pd.conv3d_transpose)
 POOLS = (pd.pool2d, pd.pool3d)
 FORMS = OpTable(ForwardRule)
 GRADIENTS = OpTable(GradientRule)
@@ -39,146 +38,6 @@ def fits(call: Call) -> bool:
         is_adaptive = args["global_pooling"] or args["adaptive"]
         return not is_adaptive or _even_windows(space, args["kernel_size"], args["global_pooling"]) is not None
     return True
-
-
-def _widths(moves: Sequence[Slide]) -> list[Dim]:
-    return [width for move in moves for width in (move.before, move.after)]
-
-
-def _strides(moves: Sequence[Slide]) -> list[int]:
-    return [move.stride for move in moves]
-
-
-def _dilations(moves: Sequence[Slide]) -> list[int]:
-    return [move.dilation for move in moves]
-
-
-def _unpadded(x: Tensor, moves: Sequence[Slide], fill: float = 0) -> tuple[Tensor, list[Slide]]:
-    """Return `x` with the paddings in it, and moves that have none."""
-    return pd.pad(x, [0, 0, 0, 0, *_widths(moves)], fill), [move._replace(before=0, after=0) for move in moves]
-
-
-def _convolved(x: Tensor, filter: Tensor, moves: list[Slide], groups: int, op: Op[Tensor] | None = None) -> Tensor:
-    if not is_static(_widths(moves)):
-        x, moves = _unpadded(x, moves)
-    op = op or (pd.conv2d if len(moves) == 2 else pd.conv3d)
-    return op(x, filter, _strides(moves), _widths(moves), "EXPLICIT", _dilations(moves), groups)
-
-
-def _spread(
-    x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape, op: Op[Tensor] | None = None
-) -> Tensor:
-    """A transposed convolution as large as it can be, cut to `space`, since its paddings must be constants."""
-    op = op or (pd.conv2d_transpose if len(moves) == 2 else pd.conv3d_transpose)
-    spare = [move.stride - 1 for move in moves]
-    x = op(x, filter, _strides(moves), output_padding=spare, groups=groups, dilations=_dilations(moves))
-    for axis, (move, size) in enumerate(zip(moves, space, strict=True), 2):
-        x = narrow(x, axis, move.before, size)
-    return x
-
-
-def _input_gradient(g: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape, op: Op[Tensor]) -> Tensor:
-    """At a stride of 1 it is a convolution with the mirrored filter, which runtimes do faster than a transposed one."""
-    back = [move._replace(before=move.reach - 1 - move.before, after=move.reach - 1 - move.after) for move in moves]
-    if set(_strides(moves)) != {1} or not all(isinstance(width, int) and width >= 0 for width in _widths(back)):
-        return _spread(g, filter, moves, groups, space)
-    filters, channels, *kernel = filter.shape
-    mirrored = filter.reshape([groups, filters // groups, channels, prod(kernel)])[..., ::-1].transpose([0, 2, 1, 3])
-    return _convolved(g, mirrored.reshape([groups * channels, filters // groups, *kernel]), back, groups, op)
-
-
-def _filter_gradient(x: Tensor, filter: Tensor, g: Tensor, moves: list[Slide], groups: int, op: Op[Tensor]) -> Tensor:
-    """The one form of the grad op that is written whole. The batch will be the channels, so it must have an image."""
-    if not is_static(_widths(moves)):
-        x, moves = _unpadded(x, moves)
-    if not current().facts.at_most(1, batch := x.shape[0]):
-        x, g = (padded(each, 0, 0, largest(batch, 1) - batch) for each in (x, g))
-    return op.grad(
-        x, filter, g, _strides(moves), _widths(moves), "EXPLICIT", _dilations(moves), groups, wrt=["filter"]
-    )[0]
-
-
-def _moves(x: Tensor, filter: Tensor, strides: Ints, paddings: Ints, dilations: Ints, algorithm: str) -> list[Slide]:
-    return slides(x.shape[2:], static(*filter.shape[2:]), strides, paddings, dilations, algorithm)
-
-
-def _register_convolution(op: Op[Tensor]) -> None:
-    @FORMS.register(op)
-    def convolution(
-        input: Tensor,
-        filter: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> Tensor:
-        x = channels_first(input, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        return in_format(
-            _convolved(x, filter, list(map(Slide.overhanging, moves, x.shape[2:])), groups, op), data_format
-        )
-
-    @GRADIENTS.register(op.grad)
-    def gradients(
-        input: Tensor,
-        filter: Tensor,
-        g: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> tuple[Tensor, Tensor]:
-        x = channels_first(input, data_format)
-        g = channels_first(g, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        moves = list(map(Slide.overhanging, moves, x.shape[2:]))
-        dx = _input_gradient(g, filter, moves, groups, x.shape[2:], op)
-        return in_format(dx, data_format), _filter_gradient(x, filter, g, moves, groups, op)
-
-
-def _register_transposed(op: Op[Tensor], adjoint: Op[Tensor]) -> None:
-    @FORMS.register(op)
-    def convolution(
-        out: ResultType,
-        x: Tensor,
-        filter: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        output_size: Shape,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> Tensor:
-        if not any(paddings) and not output_size and padding_algorithm != "SAME" and not data_format.endswith("C"):
-            return NotImplemented
-        x = channels_first(x, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        space = out.shape[1:-1] if data_format.endswith("C") else out.shape[2:]
-        return in_format(_spread(x, filter, moves, groups, space, op), data_format)
-
-    @GRADIENTS.register(op.grad)
-    def gradients(
-        x: Tensor,
-        filter: Tensor,
-        g: Tensor,
-        strides: Ints,
-        paddings: Ints,
-        padding_algorithm: str,
-        dilations: Ints,
-        groups: int,
-        data_format: str,
-    ) -> tuple[Tensor, Tensor]:
-        """Those of a convolution, in which the image and the cotangent have traded places."""
-        x = channels_first(x, data_format)
-        g = channels_first(g, data_format)
-        moves = _moves(x, filter, strides, paddings, dilations, padding_algorithm)
-        dx = _convolved(g, filter, moves, groups, adjoint).reshape(x.shape)
-        return in_format(dx, data_format), _filter_gradient(g, filter, x, moves, groups, adjoint)
 
 
 def _even_windows(space: Shape, counts: Ints, is_global: bool) -> list[Slide] | None:
@@ -214,13 +73,13 @@ class Pooling:
             return self._pooled(x.reshape([batch * channels, 1, *space]), moves, kind, fill).reshape(
                 [batch, channels, *self.counts]
             )
-        widths = _widths(moves)
+        widths = widths_of(moves)
         is_narrow = is_static(widths) and all(max(static(move.before, move.after)) < move.kernel for move in moves)
         if is_narrow and all(facts.at_most(1, size) for size in (*space, *self.counts)):
-            return self.op(x, self.kernel, _strides(moves), widths, exclusive=False, pooling_type=kind)
+            return self.op(x, self.kernel, strides_of(moves), widths, exclusive=False, pooling_type=kind)
         with_spare = [move._replace(after=move.after + move.stride + 1) for move in moves]
-        x, moves = _unpadded(x, with_spare, fill)
-        x = self.op(x, self.kernel, _strides(moves), _widths(moves), exclusive=False, pooling_type=kind)
+        x, moves = unpadded(x, with_spare, fill)
+        x = self.op(x, self.kernel, strides_of(moves), widths_of(moves), exclusive=False, pooling_type=kind)
         for axis, count in enumerate(self.counts, 2):
             x = narrow(x, axis, 0, count)
         return x
@@ -238,11 +97,11 @@ class Pooling:
         if self.exclusive:
             moves = self.moves
         else:
-            ones = pd.pad(ones, [0, 0, 0, 0, *_widths(self.declared)], 1)
+            ones = pd.pad(ones, [0, 0, 0, 0, *widths_of(self.declared)], 1)
             moves = [
                 a._replace(before=0, after=a.after - b.after) for a, b in zip(self.moves, self.declared, strict=True)
             ]
-        if set(_widths(moves)) == {0}:
+        if set(widths_of(moves)) == {0}:
             return None
         return self._pooled(ones, moves, "avg", 0)
 
@@ -260,22 +119,22 @@ class Pooling:
         planes = (g / prod(self.kernel)).reshape([batch * channels, 1, *self.counts])
         for axis, count in enumerate(self.counts, 2):
             planes = padded(planes, axis, 0, int(not current().facts.at_most(1, count)))
-        return _spread(planes, pd.full([1, 1, *self.kernel], 1, FLOAT32), self.moves, 1, tuple(space)).reshape(
+        return spread(planes, pd.full([1, 1, *self.kernel], 1, FLOAT32), self.moves, 1, tuple(space)).reshape(
             self.x.shape
         )
 
     def largest_gradient(self, out: Tensor, g: Tensor) -> Tensor:
         """`MaxPool` does not say which of tied elements it points to, so each is compared, the first one last."""
-        x, _ = _unpadded(self.x, self.moves, -inf)
+        x, _ = unpadded(self.x, self.moves, -inf)
         batch, channels, *space = x.shape
         places = positions(prod(space)).astype(INT32).reshape([1, 1, *space])
-        inside, _ = _unpadded(pd.full([1, 1, *self.x.shape[2:]], True, "bool"), self.moves)
+        inside, _ = unpadded(pd.full([1, 1, *self.x.shape[2:]], True, "bool"), self.moves)
         offsets = list(product(*map(range, self.kernel)))
         winners = self._at(places, offsets[0])
         for offset in reversed(offsets):
             element = self._at(x, offset)
             wins = (element == out) | (element != element)
-            if set(_widths(self.moves)) != {0}:
+            if set(widths_of(self.moves)) != {0}:
                 wins = wins & self._at(inside, offset)
             winners = pd.where(wins, self._at(places, offset), winners)
         flat = [batch, channels, prod(self.counts)]
@@ -368,8 +227,5 @@ def _register_pool(op: Op[Tensor]) -> None:
         return in_format(windows.largest_gradient(out, g), data_format)
 
 
-for _op, _transposed in zip(CONVOLUTIONS, TRANSPOSED, strict=True):
-    _register_convolution(_op)
-    _register_transposed(_transposed, _op)
 for _op in POOLS:
     _register_pool(_op)
