@@ -134,9 +134,9 @@ class OnnxFrontend(Frontend):
     training: bool = False
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
-        folder = Path(input_name).parent if os.path.isfile(input_name) else None
+        file = Path(input_name) if os.path.isfile(input_name) else None
         with diagnostics(), reading(input_name):
-            return _from_file(read_onnx(input, folder, ReadOptions(training=self.training)).module, input_name)
+            return _from_file(read_onnx(input, file, ReadOptions(training=self.training)).module, input_name)
 
 
 def _from_file(module: ModuleOp, input_name: str) -> ModuleOp:

@@ -1,4 +1,7 @@
-"""Fine-tune a sentence encoder from its ONNX file, so that it pairs each question with its answer, and serve it."""
+"""Fine-tune a sentence encoder from its ONNX file, so that it pairs each question with its answer, and serve it.
+
+It needs `pip install huggingface_hub "tokenizers>=1" onnx onnxruntime`.
+"""
 
 import numpy as np
 import onnxruntime

@@ -57,7 +57,7 @@ def model_options(command: Command, *, required: bool = True) -> Command:
     for option in (
         click.option("--training", is_flag=True, help="Put dropout and batch norm in training mode."),
         click.option("--ops", metavar="FILE", help="A Python file to run, with functions for Paddle ops that we lack."),
-        click.option("--weights", metavar="FILE", help="The .pdiparams file, if it is not beside the model."),
+        click.option("--weights", metavar="FILE", help="A .pdparams, or a .pdiparams that is not beside the model."),
         click.option(
             "--dim",
             multiple=True,

@@ -18,17 +18,17 @@ def _need_onnx() -> None:
     need(find_spec("onnx"), "ONNX files need the onnx package: pip install 'xdsl-paddle[onnx]'")
 
 
-def read_onnx(stream: IO[bytes], folder: Path | None, options: ReadOptions) -> Loaded:
-    """Read a model whose external data, if it has any, is in `folder`."""
+def read_onnx(stream: IO[bytes], file: Path | None, options: ReadOptions) -> Loaded:
+    """Read a model. Without its `file`, it can have no external data."""
     _need_onnx()
     from .read.importer import read_model
 
-    return read_model(stream, folder, options)
+    return read_model(stream, file, options)
 
 
 def _read(file: Path, options: ReadOptions) -> Loaded:
     with reading(file), file.open("rb") as stream:
-        loaded = read_onnx(stream, file.parent, options)
+        loaded = read_onnx(stream, file, options)
     return with_other_weights(file, loaded, options.weights)
 
 

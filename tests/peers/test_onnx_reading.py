@@ -184,6 +184,10 @@ def test_external_data_comes_only_from_the_models_folder():
             pdx.load(with_external_data(location))
     with pytest.raises(pdx.Error, match="cut short"):
         pdx.load(with_external_data("w.bin", offset=8))
+    Path("snapshot").mkdir()
+    for name in ("m.onnx", "w.bin"):
+        Path("snapshot", name).symlink_to(Path("..", with_external_data("w.bin"), name))
+    np.testing.assert_array_equal(pdx.load("snapshot").parameters["w"], [9, 1])
 
 
 def function(name, nodes):
@@ -195,6 +199,10 @@ BROKEN = {
     "has a cycle": "a = Add(x, y)  y = Neg(a) }",
     "calls itself": "y = local.F(x) } " + function("F", "y = local.F(x)"),
     "at most 1,000,000 nodes": "y = local.F0(x) } " + DOUBLING + function("F40", "y = Neg(x)"),
+    "those of a loop 6 times": "y = Scan(x) <num_scan_inputs = 1, body = b (x) => (y) { " * 9
+    + "y = Neg(x)"
+    + " }>" * 9
+    + "}",
     "nothing defines it": "y = Neg(z) }",
     "defined twice": "y = Neg(x)  y = Abs(x) }",
     "no attribute 'beta'": "y = Elu <beta = 1.0> (x) }",

@@ -176,15 +176,19 @@ def test_a_saved_layer_with_complex_ends(tmp_path):
 
 LEGACY_DETECTOR = """
 import sys, paddle
+paddle.enable_static()
 with paddle.pir_utils.OldIrGuard():
     main, start = paddle.static.Program(), paddle.static.Program()
     with paddle.static.program_guard(main, start):
         scores, boxes = paddle.static.data("scores", [None, 2, 3]), paddle.static.data("boxes", [None, 3, 4])
-        gain = paddle.static.create_parameter([1], "float32", default_initializer=paddle.nn.initializer.Constant(0.5))
-        scaled = paddle.static.nn.cond(scores.sum() > 0, lambda: scores * gain, lambda: scores - gain)
+        gain = paddle.static.create_parameter([2], "float32", default_initializer=paddle.nn.initializer.Constant(0.5))
         block = main.global_block()
+        scaled = block.create_var(dtype="float32")
+        inputs = {"X": scores, "Y": gain}
+        block.append_op(type="elementwise_mul", inputs=inputs, outputs={"Out": scaled}, attrs={"axis": 1})
         outputs = {name: block.create_var(dtype=dtype) for name, dtype in OUTPUTS.items()}
-        block.append_op("multiclass_nms3", {"BBoxes": boxes, "Scores": scaled}, outputs, ATTRIBUTES)
+        inputs = {"BBoxes": boxes, "Scores": scaled}
+        block.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=ATTRIBUTES)
     executor = paddle.static.Executor()
     executor.run(start)
     fetched = [outputs["Out"], outputs["NmsRoisNum"]]
@@ -205,4 +209,4 @@ def test_a_whole_detector_of_paddle_2_in_its_folder(tmp_path):
     found, counts, of_gain = gradient(boxes, scores, np.ones((3, 6), "float32"))
     np.testing.assert_allclose(found, [[0, 0.45, 0, 0, 2, 2], [0, 0.35, 3, 3, 4, 4], [1, 0.3, 0, 0, 2, 2.2]], rtol=1e-6)
     assert counts.tolist() == [3]
-    assert of_gain == pytest.approx(0.9 + 0.7 + 0.6)
+    np.testing.assert_allclose(of_gain, [0.9 + 0.7, 0.6], rtol=1e-6)

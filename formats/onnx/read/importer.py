@@ -19,18 +19,19 @@ from ...format import Loaded, ReadOptions
 from ...paddle.read.supplied import MAX_NAMED, Supplied, by_paddle_name
 from . import ops, own_exports  # noqa: F401  # importing `ops` fills READERS
 from .parsing import parse_model
-from .records import Graph, Model, Node, Stored
+from .records import Graph, Model, Stored
 from .registry import READERS
 from .roles import weight_roles
 from .standard import is_function
 from .tensors import UNSIGNED, dtype_of
 from .walk import Walk
 
-MAX_NODES = 1_000_000  # once its functions are inlined
+MAX_NODES = 1_000_000
+LOOP_VISITS = 6  # about how often the body of a loop is read, to find the sizes that it keeps
 
 
-def read_model(stream: IO[bytes], folder: Path | None, options: ReadOptions) -> Loaded:
-    model = parse_model(stream, folder)
+def read_model(stream: IO[bytes], file: Path | None, options: ReadOptions) -> Loaded:
+    model = parse_model(stream, file)
     supplied = by_paddle_name(options.ops)
     _refuse_unsupported(model, supplied)
     _need_few_nodes(model)
@@ -57,10 +58,6 @@ def read_model(stream: IO[bytes], folder: Path | None, options: ReadOptions) -> 
     return Loaded(tracer.module, {argument.name: stored.array for stored, argument in weights.items()})
 
 
-def _nodes(graph: Graph) -> list[Node]:
-    return [node for inner in graph.within() for node in inner.nodes]
-
-
 def _refuse_unsupported(model: Model, supplied: Supplied) -> None:
     """Name all the ops that we lack at once, so that a user sees how far the model is from loading."""
     lacking = Counter[str]()
@@ -74,17 +71,27 @@ def _refuse_unsupported(model: Model, supplied: Supplied) -> None:
 
 
 def _need_few_nodes(model: Model) -> None:
-    """A few functions that each call the next twice would stand for more nodes than can ever be read."""
-    bodies = {key: _nodes(function.body) for key, function in model.functions.items()}
-    calls = {key: {node.key for node in nodes if node.key in bodies} for key, nodes in bodies.items()}
+    """A few functions that each call the next twice, or a few nested loops, are more than can ever be read."""
     sizes: dict[tuple[str, str, str], int] = {}
+
+    def size_of(graph: Graph) -> int:
+        total = 0
+        for node in graph.nodes:
+            visits = LOOP_VISITS if node.op_type in ("Loop", "Scan") else 1
+            total += sizes.get(node.key, 0) + 1 + visits * sum(map(size_of, node.graphs))
+        return min(total, MAX_NODES + 1)
+
+    calls = {
+        key: {node.key for graph in function.body.within() for node in graph.nodes if node.key in model.functions}
+        for key, function in model.functions.items()
+    }
     try:
         for key in TopologicalSorter(calls).static_order():
-            sizes[key] = min(1 + sum(sizes.get(node.key, 1) for node in bodies[key]), MAX_NODES + 1)
+            sizes[key] = size_of(model.functions[key].body)
     except CycleError as error:
         raise Error(f"the function {printable(error.args[1][0][1])} calls itself, in a cycle") from None
-    total = sum(sizes.get(node.key, 1) for node in _nodes(model.graph))
-    need(total <= MAX_NODES, f"a model may have at most {MAX_NODES:,} nodes, counting those of each call of a function")
+    counting = f"counting those of a function at each call, and those of a loop {LOOP_VISITS} times"
+    need(size_of(model.graph) <= MAX_NODES, f"a model may have at most {MAX_NODES:,} nodes, {counting}")
 
 
 def _input(value: onnx.ValueInfoProto, dims: Dims | None) -> Argument:

@@ -23,8 +23,8 @@ def _need_size(size: int) -> None:
     need(size <= MAX_MODEL_BYTES, "an ONNX model may take at most 2 GiB; larger weights go in files of their own")
 
 
-def parse_model(stream: IO[bytes], folder: Path | None) -> Model:
-    """Read a model, whose external data must be within `folder`."""
+def parse_model(stream: IO[bytes], file: Path | None) -> Model:
+    """Read a model. Its `file`, if it has one, says where external data may be."""
     if stream.seekable():
         _need_size(stream.seek(0, os.SEEK_END))
         stream.seek(0)
@@ -39,7 +39,7 @@ def parse_model(stream: IO[bytes], folder: Path | None) -> Model:
         raise Error("it is not an ONNX model, or it is cut short or nested too deeply") from None
     need(proto.HasField("graph") and proto.opset_import, "it is not a whole ONNX model: it has no graph or no opset")
     proto = _upgraded(proto)
-    parser = Parser(folder)
+    parser = Parser(file)
     functions = {(_domain(f.domain), f.name, f.overload): parser.function(f) for f in proto.functions}
     return Model(proto, parser.graph(proto.graph), _opsets(proto.opset_import), functions)
 
@@ -76,17 +76,17 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
 
 
 class Parser:
-    def __init__(self, folder: Path | None = None):
-        self.folder = folder
+    def __init__(self, file: Path | None = None):
+        self.file = file
 
     def function(self, proto: onnx.FunctionProto) -> Function:
         body = self._body(list(map(_text, proto.input)), list(map(_text, proto.output)), proto.node, [])
         return Function(body, _opsets(proto.opset_import), self.attributes(proto.attribute_proto))
 
     def graph(self, proto: onnx.GraphProto) -> Graph:
-        arrays = {_text(each.name): read_tensor(each, self.folder) for each in proto.initializer}
+        arrays = {_text(each.name): read_tensor(each, self.file) for each in proto.initializer}
         for sparse in proto.sparse_initializer:
-            arrays[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.folder)
+            arrays[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.file)
         stored = [Stored(name, array, is_initializer=True) for name, array in arrays.items()]
         inputs = [_text(each.name) for each in proto.input if each.name not in arrays]
         return self._body(inputs, [_text(each.name) for each in proto.output], proto.node, stored)
@@ -136,9 +136,9 @@ class Parser:
             case list():
                 return list(map(self._decoded, value))
             case onnx.TensorProto():
-                return read_tensor(value, self.folder)
+                return read_tensor(value, self.file)
             case onnx.SparseTensorProto():
-                return read_sparse_tensor(value, self.folder)
+                return read_sparse_tensor(value, self.file)
             case onnx.GraphProto():
                 return self.graph(value)
             case _:

@@ -23,24 +23,24 @@ def dtype_of(element_type: int) -> DType:
     raise Error(f"the element type {onnx.TensorProto.DataType.Name(element_type)} is not supported")
 
 
-def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> Array:
     with error_prefix(f"the tensor {tensor.name!r:.200}"):
         dtype = dtype_of(tensor.data_type)
         shape = list(tensor.dims)
         need(min(shape, default=0) >= 0, f"its shape {shape} has a negative size")
         try:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                return _read_external(tensor, dtype, folder).reshape(shape)
+                return _read_external(tensor, dtype, model).reshape(shape)
             return np.array(numpy_helper.to_array(tensor))
         except (ValueError, OverflowError):
             raise Error(f"its data does not fill its shape {shape}") from None
 
 
-def _read_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) -> Array:
+def _read_external(tensor: onnx.TensorProto, dtype: DType, model: Path | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    if folder is None:
+    if model is None:
         raise Error("its data is in another file, so the model must be given by its path")
-    file = _file_within(folder, os.fsdecode(entries.get("location", "")))
+    file = _file_beside(model, os.fsdecode(entries.get("location", "")))
     count = math.prod(tensor.dims)
     size = count * dtype.itemsize
     offset = int(entries.get("offset") or 0)
@@ -50,19 +50,25 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, folder: Path | None) 
     return np.fromfile(file, dtype, count, offset=offset)
 
 
-def _file_within(folder: Path, location: str) -> Path:
-    """A model must not make us read any file that it likes, by its path or through a link."""
+def _file_beside(model: Path, location: str) -> Path:
+    """A model must not make us read any file that it likes, by its path or through a link.
+
+    In Hugging Face's cache the model is a link too, and its data lies beside what that leads to.
+    """
     name = printable(location)
     need(location and "\0" not in location, "it names no file for its data")
-    file = Path(os.path.realpath(folder / location))
-    need(file.is_relative_to(os.path.realpath(folder)), f"its data is in {name!r}, outside the model's folder")
+    file = Path(os.path.realpath(model.parent / location))
+    is_within = file.is_relative_to(os.path.realpath(model.parent))
+    is_plain = not os.path.isabs(location) and ".." not in Path(location).parts
+    is_linked_alike = is_plain and file.parent == Path(os.path.realpath(model)).parent
+    need(is_within or is_linked_alike, f"its data is in {name!r}, outside the model's folder")
     need(file.is_file(), f"its data is in {name!r}, and there is no such file beside the model")
     return file
 
 
-def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
-    values = read_tensor(sparse.values, folder)
-    indices = read_tensor(sparse.indices, folder)
+def read_sparse_tensor(sparse: onnx.SparseTensorProto, model: Path | None) -> Array:
+    values = read_tensor(sparse.values, model)
+    indices = read_tensor(sparse.indices, model)
     shape = list(sparse.dims)
     need(math.prod(shape) <= MAX_SPARSE_ELEMENTS, f"a sparse tensor may have at most {MAX_SPARSE_ELEMENTS} elements")
     try:
