@@ -65,7 +65,7 @@ def _record(op: Json) -> Record:
     marks = _attributes(name, op.get("OA", []))
     flags = [*marks.get("stop_gradient", []), *[False] * len(op["O"])]
     results = [_result(result, bool(flag)) for result, flag in zip(op["O"], flags, strict=False)]
-    results = [replace(result, is_marked="persistable" in marks) for result in results]
+    results = [replace(result, is_marked=marks.get("persistable", [])[:1] == [False]) for result in results]
     operands = [_expect(int, operand["%"]) or None for operand in op["I"]]
     attributes = _attributes(name, op.get("A", []))
     if name == "pd_op.data" and marks.get("persistable") == [True]:

@@ -33,7 +33,7 @@ class Result:
     element: str = ""
     omitted: bool = False
     stop_gradient: bool = False
-    is_marked: bool = False  # whether the file says if it is `persistable`, either way
+    is_marked: bool = False  # whether its op is marked `persistable: false`, as only the translator marks one
 
     @property
     def dtype(self) -> DType:

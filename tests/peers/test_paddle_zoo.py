@@ -210,3 +210,16 @@ def test_a_whole_detector_of_paddle_2_in_its_folder(tmp_path):
     np.testing.assert_allclose(found, [[0, 0.45, 0, 0, 2, 2], [0, 0.35, 3, 3, 4, 4], [1, 0.3, 0, 0, 2, 2.2]], rtol=1e-6)
     assert counts.tolist() == [3]
     np.testing.assert_allclose(of_gain, [0.9 + 0.7, 0.6], rtol=1e-6)
+
+
+def test_a_persistable_loss_does_not_pass_for_a_translated_one():
+    main = paddle.static.Program()
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(main):
+        x = paddle.static.data("x", [2])
+        x.stop_gradient = False
+        held = paddle.exp(x)
+        held.stop_gradient = True
+        loss = (held * x).sum()
+        loss.persistable = True
+    program = pdx.from_paddle(main, outputs=[loss])
+    np.testing.assert_allclose(pdx.grad(program)([0.0, 1.0]), np.exp([0, 1]), rtol=1e-6)

@@ -16,7 +16,7 @@ def untranslated(records: list[Record]) -> list[Record]:
     """Undo what Paddle's translator of `.pdmodel` files adds. Any other program comes back as it is.
 
     It makes each weight trainable, and flags `stop_gradient` on the ops of its own, such as the `reshape` that lines a
-    bias up with the channels. The model's ops have the flags of its variables, and so also a `persistable` mark.
+    bias up with the channels. The model's ops have the flags of its variables, and so also say `persistable: false`.
     """
     if not _is_translated(records):
         return records

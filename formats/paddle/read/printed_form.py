@@ -128,7 +128,8 @@ class _Reader:
         flags = attributes.get("stop_gradient", [])
         need(type(flags) is list, "stop_gradient must be a list")
         results = list(map(_result, cast(list[int], ids), types, [*flags, *[False] * len(ids)]))
-        results = [replace(result, is_marked="persistable" in attributes) for result in results]
+        marks = attributes.get("persistable")
+        results = [replace(result, is_marked=type(marks) is list and marks[:1] == [False]) for result in results]
         if op["name"] == "builtin.parameter":
             attributes = {
                 "name": attributes.get("parameter_name"),
