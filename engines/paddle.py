@@ -79,8 +79,12 @@ class PaddleEngine(Engine[DenseTensor]):
     def run(self, inputs: Sequence[Array], weights: Sequence[DenseTensor], seed: int) -> list[DenseTensor]:
         if self.takes_seed:
             inputs = [*inputs, np.array(seed % 2**64, np.uint64).view(INT64)]
+        return self.run_on_device([*map(self.put, inputs), *weights])
+
+    def run_on_device(self, arguments: Sequence[DenseTensor]) -> list[DenseTensor]:
+        """Run on arguments that are all on the device already."""
         with self.lock:
-            for name, tensor in zip(self.inputs, [*map(self.put, inputs), *weights], strict=True):
+            for name, tensor in zip(self.inputs, arguments, strict=True):
                 self.scope.var(name).get_tensor()._share_data_with(tensor)
             try:
                 self.executor.run(self.inputs, False)

@@ -9,6 +9,7 @@ from ..api.program import Program
 from ..api.tracing import InputSpec
 from ..dialects.errors import need
 from ..formats.paddle.read.supplied import Ops, by_paddle_name
+from ..lowering.decompose.target import TargetLike, as_target
 from .report import Report
 
 if TYPE_CHECKING:
@@ -54,11 +55,24 @@ def from_paddle(
 
 @overload
 def to_static(
-    layer: Converted, input_spec: object = None, *, ops: Ops = (), full_graph: bool = False, threads: int | None = None
+    layer: Converted,
+    input_spec: object = None,
+    *,
+    ops: Ops = (),
+    full_graph: bool = False,
+    threads: int | None = None,
+    backend: str | None = None,
+    target: TargetLike | None = None,
 ) -> Converted: ...
 @overload
 def to_static(
-    *, input_spec: object = None, ops: Ops = (), full_graph: bool = False, threads: int | None = None
+    *,
+    input_spec: object = None,
+    ops: Ops = (),
+    full_graph: bool = False,
+    threads: int | None = None,
+    backend: str | None = None,
+    target: TargetLike | None = None,
 ) -> Callable[[Converted], Converted]: ...
 def to_static(
     layer: object = None,
@@ -67,31 +81,47 @@ def to_static(
     ops: Ops = (),
     full_graph: bool = False,
     threads: int | None = None,
+    backend: str | None = None,
+    target: TargetLike | None = None,
 ) -> object:
     """Make a `paddle.nn.Layer` run as our compiled code wherever that gives what eager mode does, and return it.
 
     It also takes an optimizer, and decorates a function, a method or a layer's class. `input_spec` has a spec for each
     tensor argument; without it, the sizes that can vary are dynamic. `ops` are functions for Paddle ops that we lack.
-    With `full_graph`, a part that would run as Python is an error. This needs Paddle.
+    With `full_graph`, a part that would run as Python is an error. `backend` is "native", or "paddle" for Paddle's own
+    kernels, the default for tensors that are not on the CPU; with a `target`, only its ops run. This needs Paddle.
     """
     _need_paddle("to_static")
     from paddle.nn import Layer
     from paddle.optimizer import Optimizer
 
+    from .graph.backends import BackendOptions
     from .optimizer import convert_optimizer
     from .static import Options, StaticFunction
 
     need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
     if layer is None:
-        return partial(to_static, input_spec=input_spec, ops=ops, full_graph=full_graph, threads=threads)
+        return partial(
+            to_static,
+            input_spec=input_spec,
+            ops=ops,
+            full_graph=full_graph,
+            threads=threads,
+            backend=backend,
+            target=target,
+        )
+    need(backend in (None, "native", "paddle"), f'backend must be "native" or "paddle", not {backend!r:.40}')
+    need(backend != "paddle" or threads is None, "Paddle sets its own threads, so its back end takes none")
     if isinstance(layer, Optimizer):
+        need(backend != "paddle" and target is None, "an optimizer's step is native code; leave it eager on a device")
         return convert_optimizer(layer, full_graph=full_graph, threads=threads)
     need(callable(layer), f"to_static takes a paddle.nn.Layer, an optimizer or a function, not {type(layer).__name__}")
     has_forward = isinstance(layer, Layer) or (isinstance(layer, type) and issubclass(layer, Layer))
     function = layer.forward if has_forward else layer  # pyright: ignore[reportAttributeAccessIssue]
     if isinstance(function, StaticFunction):
         function = function.function
-    static = StaticFunction(function, Options(input_spec, by_paddle_name(ops), full_graph, threads))  # pyright: ignore
+    options = BackendOptions(backend, None if target is None else as_target(target), threads)
+    static = StaticFunction(function, Options(input_spec, by_paddle_name(ops), full_graph, options))  # pyright: ignore
     if not has_forward:
         return static
     layer.forward = static  # pyright: ignore[reportAttributeAccessIssue]

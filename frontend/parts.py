@@ -5,7 +5,7 @@
 import threading
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +16,7 @@ from ..api.progress import progress_bar
 from ..api.transforms import no_garbage_collection
 from ..dialects.errors import Error
 from ..formats.paddle.read.supplied import Supplied
-from .graph.autograd import Compile
+from .graph.backends import BackendOptions
 from .graph.executable import Disagreement, Executable
 from .graph.nodes import Function, Graph, Mismatch, Ref, Unsupported
 from .graph.tracing import Dims, segments_of
@@ -57,14 +57,14 @@ class Part:
 class Converter:
     """Holds the parts of one converted function, and decides how each call runs."""
 
-    def __init__(self, name: str, supplied: Supplied, compile: Compile, full_graph: bool):
+    def __init__(self, name: str, supplied: Supplied, backend: BackendOptions, full_graph: bool):
         self.root = Part(name)
         self.sublayers: WeakKeyDictionary[Layer, Part] = WeakKeyDictionary()
         self.names: dict[int, str] = {}  # of sublayers, by their ids
         self.given_dims: dict[int, Dims] = {}  # of this call's tensors, by their ids
         self.compilations = 0
         self._supplied = supplied
-        self._compile = compile
+        self._backend = backend
         self._full_graph = full_graph
         self._compiled: dict[Hashable, Compiled] = {}
 
@@ -165,7 +165,7 @@ class Converter:
             for dims in (dynamic, fixed):
                 try:
                     segments = segments_of(graph, dims, self._supplied)
-                    executable = Executable(graph, segments, lambda program: (bar.update(), self._compile(program))[1])
+                    executable = Executable(graph, segments, replace(self._backend, on_compiling=bar.update))
                     executable.check(tensors, variables, with_gradients=True)
                 except (Unsupported, Disagreement, Mismatch, Error) as error:
                     failure = error

@@ -5,7 +5,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from types import MethodType
 from typing import Any
 from warnings import warn
@@ -13,11 +13,11 @@ from warnings import warn
 import paddle
 from paddle.nn import Layer
 
-from ..api.compiling import compile
 from ..api.tracing import InputSpec
 from ..dialects.errors import need
 from ..formats.paddle.read.supplied import Supplied
 from .capture import Wrapper, converted
+from .graph.backends import BackendOptions
 from .graph.nodes import leaves
 from .parts import Converter, can_compile_here
 from .recording.calls import CALLABLES, call
@@ -30,7 +30,7 @@ class Options:
     input_spec: object
     supplied: Supplied
     full_graph: bool
-    threads: int | None
+    backend: BackendOptions
 
 
 class StaticFunction(Wrapper):
@@ -42,9 +42,7 @@ class StaticFunction(Wrapper):
         self.function = function
         self.options = options
         name = getattr(function, "__qualname__", type(function).__name__)
-        self.converter = Converter(
-            name, options.supplied, partial(compile, threads=options.threads), options.full_graph
-        )
+        self.converter = Converter(name, options.supplied, options.backend, options.full_graph)
         self._python_calls = 0
 
     @property
@@ -74,7 +72,7 @@ class StaticFunction(Wrapper):
         if Wrapper.bypassed.get():
             return self.function(*args, **kwargs)
         converter = self.converter
-        if not can_compile_here() or not paddle.base.framework._current_expected_place_().is_cpu_place():
+        if not can_compile_here():
             converter.stays_python(converter.root, f"{user_line()}: auto_cast is on, or the device is not the CPU")
             return self.function(*args, **kwargs)
         if current.recording:

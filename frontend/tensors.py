@@ -66,3 +66,15 @@ def as_tensor(array: Array) -> paddle.Tensor:
 def copied(tensor: paddle.Tensor) -> Array:
     """The elements of a tensor on any device."""
     return tensor.numpy().view(BFLOAT16) if tensor.dtype == paddle.bfloat16 else tensor.numpy()
+
+
+def placed_like(array: Array, like: paddle.Tensor) -> paddle.Tensor:
+    """Return the array as a tensor on the device of `like`."""
+    if like.place.is_cpu_place():
+        return as_tensor(array)
+    return as_tensor(array)._copy_to(like.place, True)
+
+
+def overwrite(target: paddle.Tensor, new: paddle.Tensor) -> None:
+    """Copy elements on any device, without counting a new version of `target`."""
+    target.value().get_tensor()._copy_from(new.contiguous().value().get_tensor(), target.place)

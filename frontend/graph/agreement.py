@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from ...dialects.core.dtypes import FLOATS, Array
-from ..tensors import as_array, as_tensor, dtype_of
+from ..tensors import copied, dtype_of, placed_like
 
 Observed = Sequence[paddle.Tensor | None]
 # Relative to a tensor's norm. Paddle keeps some options of float64 ops in float32.
@@ -19,7 +19,7 @@ MARGIN = 30  # times the effect of shaking the inputs
 
 def random_like(x: paddle.Tensor) -> paddle.Tensor:
     """Return a cotangent that depends only on the shape, and leaves Paddle's generator alone."""
-    return as_tensor(np.asarray(np.random.default_rng(0).uniform(0.5, 1.5, x.shape)).astype(dtype_of(x)))
+    return placed_like(np.asarray(np.random.default_rng(0).uniform(0.5, 1.5, x.shape)).astype(dtype_of(x)), x)
 
 
 def shaken(x: paddle.Tensor) -> paddle.Tensor:
@@ -27,7 +27,7 @@ def shaken(x: paddle.Tensor) -> paddle.Tensor:
     if dtype_of(x) not in FLOATS:
         return x
     noise = np.random.default_rng(1).uniform(-1, 1, x.shape) * TOLERANCES[dtype_of(x).name] / 100
-    return as_tensor(np.asarray(as_array(x).astype(np.float64) * (1 + noise)).astype(dtype_of(x)))
+    return placed_like(np.asarray(copied(x).astype(np.float64) * (1 + noise)).astype(dtype_of(x)), x)
 
 
 def first_difference(actual: Observed, expected: Observed, when_shaken: Callable[[], Observed]) -> str | None:
@@ -61,8 +61,8 @@ def _floor(like: Array) -> float:
 
 def _arrays(ours: paddle.Tensor | None, theirs: paddle.Tensor | None) -> tuple[Array, Array]:
     """An absent gradient counts as zeros."""
-    present = as_array(theirs if ours is None else ours)
-    a, b = (np.zeros_like(present) if x is None else as_array(x) for x in (ours, theirs))
+    present = copied(theirs if ours is None else ours)
+    a, b = (np.zeros_like(present) if x is None else copied(x) for x in (ours, theirs))
     return a, b
 
 

@@ -1,7 +1,7 @@
 """A compiled program as one node of Paddle's autograd graph."""
 
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
-# pyright: reportIncompatibleMethodOverride=false
+# pyright: reportIncompatibleMethodOverride=false, reportOptionalMemberAccess=false
 
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
@@ -15,23 +15,17 @@ import paddle
 from paddle.autograd import PyLayer, PyLayerContext
 
 from ...api.program import Program
-from ...api.transforms import decompose, split, vjp
-from ...dialects.core.dtypes import FLOATS, Array, DType, read_type
+from ...api.transforms import split, vjp
+from ...dialects.core.dtypes import FLOATS, DType, read_type
 from ...dialects.errors import need
 from ...dialects.ir.operation import PdOperation
 from ...dialects.ir.signature import main_function
-from ...interp.arguments import detached
 from ...lowering.analysis.dependence import dependence
-from ..tensors import View, as_array, as_tensor
+from ..tensors import as_tensor, copied, dtype_of, overwrite
 from . import retaining
+from .backends import Backend, BackendOptions
 
-Compile = Callable[[Program], Program]
 Replay = Callable[[list[paddle.Tensor]], list[paddle.Tensor]]
-
-
-def _run(program: Program, inputs: Sequence[Array | None], weights: dict[str, Array]) -> Sequence[Array]:
-    """A call that is given its weights, so that two threads, or two calls that await a backward pass, share nothing."""
-    return program._without(inputs).run(*program.checker(inputs, weights), 0)
 
 
 def dependencies(program: Program) -> list[int]:
@@ -51,9 +45,9 @@ class Differentiable:
     It is compiled once for each set of arguments that want a gradient.
     """
 
-    def __init__(self, program: Program, compile: Compile):
+    def __init__(self, program: Program, options: BackendOptions):
         self.program = program
-        self.compile = compile
+        self.options = options
         self.signature = program.signature
         self.dependencies = dependencies(program)
         names = [weight.name for weight in self.signature.weights]
@@ -65,8 +59,14 @@ class Differentiable:
             else:
                 reached |= bits
         self._reached = [place for place in range(reached.bit_length()) if reached >> place & 1]
-        self._views = {name: View() for name in names}
+        self.backend: Backend[Any] | None = None  # chosen at the first call, by where the tensors are
+        self._views: dict[str, Callable[[paddle.Tensor], Any]] = {}
         self._halves: dict[tuple[int, ...], ForwardBackward] = {}
+
+    def compile(self, program: Program) -> Program:
+        if self.options.on_compiling:
+            self.options.on_compiling()
+        return self.backend.compile(program)
 
     @cached_property
     def _forward_only(self) -> Program:
@@ -74,10 +74,14 @@ class Differentiable:
 
     def __call__(self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None) -> list[paddle.Tensor]:
         """`replay` computes the same in eager mode."""
+        if self.backend is None:
+            self.backend = self.options.for_tensors(tensors)
+            self._views = {weight.name: self.backend.weight_reader() for weight in self.signature.weights}
+        backend = self.backend
         # As in eager mode, a weight that no result depends on gets no gradient, and so an optimizer leaves it alone.
         wrt = tuple([place for place in self._reached if not tensors[place].stop_gradient])
         if not wrt or not paddle.is_grad_enabled():
-            return list(map(as_tensor, _run(self._forward_only, *self.arrays(tensors))))
+            return list(map(backend.tensor, backend.run(self._forward_only, *self.values(tensors))))
         if wrt not in self._halves:
             self._halves[wrt] = ForwardBackward(self, wrt)
             retaining.install()
@@ -94,10 +98,10 @@ class Differentiable:
         _pending.add(call)
         return results
 
-    def arrays(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Array], dict[str, Array]]:
+    def values(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Any], dict[str, Any]]:
         count = len(tensors) - len(self._views)
         weights = {name: view(x) for (name, view), x in zip(self._views.items(), tensors[count:], strict=True)}
-        return list(map(as_array, tensors[:count])), weights
+        return list(map(self.backend.value, tensors[:count])), weights
 
 
 class ForwardBackward:
@@ -107,13 +111,13 @@ class ForwardBackward:
         self.whole = whole
         self.wrt = wrt
         self.both = vjp(whole.program, [whole.signature.arguments[place].name for place in wrt])
-        self.forward, self.backward = map(whole.compile, split(decompose(self.both)))
+        self.forward, self.backward = map(whole.compile, split(whole.backend.lower(self.both)))
         wanted = sum(1 << place for place in wrt)
         self.is_constant = [not bits & wanted for bits in whole.dependencies]
 
     @cached_property
     def differentiable_again(self) -> Differentiable:
-        return Differentiable(self.both, self.whole.compile)
+        return Differentiable(self.both, self.whole.options)
 
 
 @dataclass(eq=False)
@@ -125,8 +129,8 @@ class _Call:
     replay: Replay | None
     node: int = 0  # its address
     takes_zeros_as_absent: bool = False
-    saved: Sequence[Array] = ()
-    weights: dict[str, Array] = field(default_factory=dict)
+    saved: Sequence[Any] = ()
+    weights: dict[str, Any] = field(default_factory=dict)
     versions: dict[int, int] = field(default_factory=dict)  # of the arguments that it may read again, by their places
     seeded: dict[int, tuple[tuple[int, ...], DType]] = field(default_factory=dict)  # the results with a cotangent
     originals: dict[int, paddle.Tensor] = field(default_factory=dict)  # of the arguments that were overwritten since
@@ -199,21 +203,21 @@ class _Node(PyLayer):
     def forward(ctx: PyLayerContext, call: _Call, _: list[paddle.Tensor]) -> tuple[paddle.Tensor, ...]:
         halves = call.halves
         whole = halves.whole
-        inputs, call.weights = whole.arrays(call.tensors)
+        backend = whole.backend
+        inputs, call.weights = whole.values(call.tensors)
         updates = whole.signature.updates
         count = len(whole.dependencies)
         for name in updates.values():  # the caller is about to overwrite it
-            call.weights[name] = call.weights[name].copy()
-        results = _run(halves.forward, inputs, call.weights)
+            call.weights[name] = backend.copy(call.weights[name])
+        results = backend.run(halves.forward, inputs, call.weights)
         call.saved = results[count:]
-        outputs = detached(results[:count], call.saved)  # the caller may change an output in place
-        owners = {id(each.base) for each in call.saved} | set(map(id, call.saved))
-        kept = [place for place, x in enumerate(inputs) if id(x) in owners or id(x.base) in owners]
+        tensors = tuple(map(backend.tensor, backend.apart_from(results[:count], call.saved)))
+        kept = backend.shared_with(inputs, call.saved)
         kept += range(len(inputs), len(call.tensors))
         call.versions = {place: call.tensors[place].inplace_version for place in kept}
-        call.seeded = {i: (y.shape, y.dtype) for i, y in enumerate(outputs) if y.dtype in FLOATS and i not in updates}
+        types = {place: (tuple(y.shape), dtype_of(y)) for place, y in enumerate(tensors) if place not in updates}
+        call.seeded = {place: type for place, type in types.items() if type[1] in FLOATS}
         ctx.call = call
-        tensors = tuple(map(as_tensor, outputs))
         ctx.mark_non_differentiable(*(y for y, constant in zip(tensors, halves.is_constant, strict=True) if constant))
         ctx.set_materialize_grads(False)
         return tensors
@@ -227,7 +231,7 @@ class _Node(PyLayer):
             if call.tensors[place].inplace_version != version and place not in call.originals:
                 need(False, f"{call.tensors[place].name} was changed in place, and the backward pass needs it")
         if call.takes_zeros_as_absent:
-            given = tuple(None if g is None or not as_array(g).any() else g for g in given)
+            given = tuple(None if g is None or not copied(g).any() else g for g in given)
         reached = 0
         for place in call.seeded:
             if given[place] is not None:
@@ -240,7 +244,9 @@ class _Node(PyLayer):
             gradients = _with_graph(call, given)
         else:
             cotangents = [_cotangent(call, place, given[place]) for place in call.seeded]
-            gradients = list(map(as_tensor, _run(halves.backward, [*call.saved, *cotangents], call.weights)))
+            backend = halves.whole.backend
+            results = backend.run(halves.backward, [*call.saved, *cotangents], call.weights)
+            gradients = list(map(backend.tensor, results))
         pairs = zip(halves.wrt, gradients, strict=True)
         return ([None, *(g if g is not None and reached >> i & 1 else _absent(call.tensors[i]) for i, g in pairs)],)
 
@@ -254,12 +260,13 @@ def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
     return paddle.zeros_like(x)
 
 
-def _cotangent(call: _Call, place: int, given: paddle.Tensor | None) -> Array | None:
+def _cotangent(call: _Call, place: int, given: paddle.Tensor | None) -> object:
     """An absent one makes another program, so zeros stand for one that reaches nothing anyway."""
+    backend = call.halves.whole.backend
     if given is not None:
-        return as_array(given)
+        return backend.value(given)
     if call.halves.is_constant[place]:
-        return np.zeros(*call.seeded[place])
+        return backend.value(as_tensor(np.zeros(*call.seeded[place])))
     return None
 
 
@@ -269,7 +276,7 @@ def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[padd
     count = len(call.tensors) - len(call.weights)
     updated = halves.whole.signature.updates.values()
     pairs = zip(call.weights.items(), call.tensors[count:], strict=True)
-    weights = [as_tensor(before) if name in updated else tensor for (name, before), tensor in pairs]
+    weights = [halves.whole.backend.tensor(before) if name in updated else tensor for (name, before), tensor in pairs]
     cotangents = [as_tensor(np.zeros(*type)) if given[i] is None else given[i] for i, type in call.seeded.items()]
     return halves.differentiable_again([*call.tensors[:count], *cotangents, *weights])[-len(halves.wrt) :]
 
@@ -285,6 +292,6 @@ def _as_eager_mode(call: _Call, replay: Replay, given: Sequence[paddle.Tensor | 
     with paddle.enable_grad():
         pairs = [(y, g) for y, g in zip(replay(leaves), given, strict=False) if g is not None and not y.stop_gradient]
     for place in call.originals:
-        np.copyto(as_array(leaves[place]), as_array(call.tensors[place]))
+        overwrite(leaves[place], call.tensors[place])
     outputs, cotangents = zip(*pairs, strict=True)
     return paddle.grad(outputs, [leaves[place] for place in call.halves.wrt], cotangents, allow_unused=True)

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import paddle
 
 from ...dialects.errors import Error
-from ..tensors import as_array
+from ..tensors import overwrite
 from .agreement import first_difference, random_like, shaken
-from .autograd import Compile, Differentiable, before_writing
+from .autograd import Differentiable, before_writing
+from .backends import BackendOptions
 from .draws import Draw, drawing_from
 from .nodes import Graph, Mismatch, Node, Ref, Values
 from .tracing import Segment
@@ -36,9 +36,9 @@ class Plan:
 
 
 class Executable:
-    def __init__(self, graph: Graph, segments: list[Segment], compile: Compile):
+    def __init__(self, graph: Graph, segments: list[Segment], options: BackendOptions):
         self.graph = graph
-        self.segments = [(segment, Differentiable(segment.program, compile)) for segment in segments]
+        self.segments = [(segment, Differentiable(segment.program, options)) for segment in segments]
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
         self._exposed = {ref for ref in graph.outputs if ref.needs_gradient}
@@ -83,7 +83,7 @@ class Executable:
                 before_writing(target)
                 target[...] = new
             else:  # running statistics, which Paddle's kernel also changes without a trace
-                np.copyto(as_array(target), as_array(new))
+                overwrite(target, new)
         return values
 
     def _run(self, values: Values, plan: Plan) -> dict[Ref, paddle.Tensor]:

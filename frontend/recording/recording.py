@@ -176,9 +176,9 @@ class Recording:
             return self.stop("it uses a tensor of unknown origin")
         name = self.outside.name(x)
         path = self.outside.path(x)
-        if not (x._is_initialized() or 0 in x.shape) or not x.is_dense() or not x.place.is_cpu_place():
+        if not (x._is_initialized() or 0 in x.shape) or not x.is_dense():
             self.outside.same(x)
-            return self.stop(f"{path} is not a dense tensor on the CPU")
+            return self.stop(f"{path} is not a dense tensor")
         ref.is_weight = isinstance(x, paddle.base.framework.EagerParamBase) or "._buffers." in path
         sizes = f"{name}.shape == {list(x.shape)}" if ref.is_weight else f"{name}.ndim == {x.ndim}"
         dtype = self.outside.constant(x.dtype)

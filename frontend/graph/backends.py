@@ -1,0 +1,166 @@
+"""How a program runs on Paddle's tensors: as native code on the CPU, or in Paddle's executor where they are."""
+
+# pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import paddle
+
+from ...api.compiling import compile
+from ...api.program import Program
+from ...api.transforms import decompose
+from ...dialects.core.dtypes import Array
+from ...dialects.errors import Error, need
+from ...engines.engine import RunFailed
+from ...formats.paddle.write.legalize import paddle_target
+from ...interp.arguments import detached
+from ...lowering.decompose.target import Target
+from ..tensors import View, as_array, as_tensor, copied, dtype_of
+
+Value = TypeVar("Value")
+
+
+class Backend(ABC, Generic[Value]):
+    """A `Value` is a tensor as the back end takes it, in the same memory."""
+
+    @abstractmethod
+    def lower(self, program: Program) -> Program: ...
+
+    @abstractmethod
+    def compile(self, program: Program) -> Program: ...
+
+    @abstractmethod
+    def value(self, tensor: paddle.Tensor) -> Value: ...
+
+    @abstractmethod
+    def tensor(self, value: Value) -> paddle.Tensor: ...
+
+    @abstractmethod
+    def copy(self, value: Value) -> Value: ...
+
+    @abstractmethod
+    def run(self, program: Program, inputs: Sequence[Value | None], weights: dict[str, Value]) -> Sequence[Value]:
+        """Call what `compile` gave. It is given its weights, so that two calls share nothing."""
+
+    def weight_reader(self) -> Callable[[paddle.Tensor], Value]:
+        """Return `value`, for one weight."""
+        return self.value
+
+    def apart_from(self, outputs: Sequence[Value], saved: Sequence[Value]) -> Sequence[Value]:
+        """Return the outputs in memory that no saved value uses, since the caller may change them in place."""
+        return outputs
+
+    def shared_with(self, inputs: Sequence[Value], saved: Sequence[Value]) -> list[int]:
+        """Return the places of the inputs whose own memory is saved."""
+        return []
+
+
+@dataclass(frozen=True)
+class Native(Backend[Array]):
+    threads: int | None
+    target: Target | None
+
+    def lower(self, program: Program) -> Program:
+        return decompose(program, target=self.target)
+
+    def compile(self, program: Program) -> Program:
+        if self.target is not None:
+            program = self.lower(program)
+        return compile(program, threads=self.threads)
+
+    def value(self, tensor: paddle.Tensor) -> Array:
+        return as_array(tensor)
+
+    def tensor(self, value: Array) -> paddle.Tensor:
+        return as_tensor(value)
+
+    def copy(self, value: Array) -> Array:
+        return value.copy()
+
+    def run(self, program: Program, inputs: Sequence[Array | None], weights: dict[str, Array]) -> Sequence[Array]:
+        return program._without(inputs).run(*program.checker(inputs, weights), 0)
+
+    def weight_reader(self) -> View:
+        return View()
+
+    def apart_from(self, outputs: Sequence[Array], saved: Sequence[Array]) -> Sequence[Array]:
+        return detached(outputs, saved)
+
+    def shared_with(self, inputs: Sequence[Array], saved: Sequence[Array]) -> list[int]:
+        owners = {id(each.base) for each in saved} | set(map(id, saved))
+        return [place for place, x in enumerate(inputs) if id(x) in owners or id(x.base) in owners]
+
+
+@dataclass(frozen=True)
+class Executor(Backend[paddle.Tensor]):
+    """Each result has memory of its own."""
+
+    place: Any
+    target: Target | None
+
+    def lower(self, program: Program) -> Program:
+        return decompose(program, target=self.target or paddle_target(program.signature))
+
+    def compile(self, program: Program) -> Program:
+        return compile(self.lower(program), backend="paddle", devices=self.place)
+
+    def value(self, tensor: paddle.Tensor) -> paddle.Tensor:
+        tensor = tensor.detach().contiguous()
+        if tensor.place._equals(self.place):
+            return tensor
+        need(tensor.place.is_cpu_place(), f"the tensor {tensor.name} is not on {self.place}")
+        return tensor._copy_to(self.place, True)
+
+    def tensor(self, value: paddle.Tensor) -> paddle.Tensor:
+        return value
+
+    def copy(self, value: paddle.Tensor) -> paddle.Tensor:
+        return value.clone()
+
+    def run(
+        self, program: Program, inputs: Sequence[paddle.Tensor | None], weights: dict[str, paddle.Tensor]
+    ) -> Sequence[paddle.Tensor]:
+        declared = program.signature.inputs
+        stand_ins = [_stand_in(x, holds_sizes=bool(each.elements)) for x, each in zip(inputs, declared, strict=True)]
+        checked, _ = program.checker(stand_ins, {name: _stand_in(x) for name, x in weights.items()})
+        engine = program._without(inputs).engine
+        arguments = []
+        for x, array in zip([*inputs, *weights.values()], checked, strict=True):
+            if x is None:
+                arguments.append(engine.put(array))
+            else:
+                arguments.append((x if dtype_of(x) == array.dtype else x.astype(array.dtype.name)).value().get_tensor())
+        try:
+            return [paddle.Tensor(result, self.place) for result in engine.run_on_device(arguments)]
+        except RunFailed as failure:
+            raise Error(str(failure)) from None
+
+
+def _stand_in(x: paddle.Tensor | None, *, holds_sizes: bool = False) -> Array | None:
+    """Return an array for the checks of a call, which read no elements but sizes."""
+    if x is None:
+        return None
+    if holds_sizes:
+        return copied(x)
+    return np.broadcast_to(np.zeros((), dtype_of(x)), x.shape)
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """The arguments of `to_static` that choose a back end."""
+
+    name: str | None
+    target: Target | None
+    threads: int | None
+    on_compiling: Callable[[], object] | None = None
+
+    def for_tensors(self, tensors: Sequence[paddle.Tensor]) -> Backend[Any]:
+        """By default, tensors that are not on the CPU stay where they are."""
+        devices = [x.place for x in tensors if not x.place.is_cpu_place()]
+        if self.name == "native" or (self.name is None and not devices):
+            return Native(self.threads, self.target)
+        return Executor(devices[0] if devices else paddle.CPUPlace(), self.target)
