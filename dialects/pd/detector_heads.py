@@ -25,7 +25,7 @@ from .sources import assign_value, full
 from .unary import exp, log
 
 
-def _overlaps(a: Tensor, b: Tensor, one: int = 0) -> Tensor:
+def overlaps(a: Tensor, b: Tensor, one: int = 0) -> Tensor:
     """The intersection over the union of boxes, which broadcast. `one` is added to each side."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
@@ -150,7 +150,7 @@ def matrix_nms(
     def decays(values: Sequence[Tensor]) -> list[Tensor]:
         (boxes,) = values
         is_better = positions(best) < positions(best, 0, 2)
-        overlap = where(is_better, _overlaps(boxes[:, None], boxes, int(not normalized)), 0)
+        overlap = where(is_better, overlaps(boxes[:, None], boxes, int(not normalized)), 0)
         worst = reduction.max(overlap, 1)
         if use_gaussian:
             decay = exp((worst * worst - overlap * overlap) * gaussian_sigma)
@@ -215,11 +215,11 @@ def yolo_loss(
         (corners + sigmoid(head[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) / height,
         exp(head[..., 2:4]) * index_select(priors, own_anchors)[:, None, None],
     ).reshape([images, own * height * width, 1, 4])
-    is_near = is_valid[:, None] & (_overlaps(predicted, _around(centres, sides)[:, None]) > ignore_thresh)
+    is_near = is_valid[:, None] & (overlaps(predicted, _around(centres, sides)[:, None]) > ignore_thresh)
     objectness = -reduction.any(is_near, -1).astype(x.dtype)
 
     # The prediction that answers for each true box.
-    anchor = argmax(_overlaps(_around(0, sides)[:, :, None], _around(0, priors)), -1)
+    anchor = argmax(overlaps(_around(0, sides)[:, :, None], _around(0, priors)), -1)
     matches = is_valid[..., None] & (anchor[..., None] == own_anchors)
     is_own = reduction.any(matches, -1)
     slot = argmax(matches.astype(INT32), -1)

@@ -44,7 +44,7 @@ def test_the_node_tests_of_the_standard():
     cases = [case for case in onnx_node_tests.node_tests() if "_expanded" not in case.name]
     outcomes = {case.name: onnx_node_tests.outcome(case, Path("m.onnx")) for case in cases}
     assert {name: why for name, (verdict, why) in outcomes.items() if verdict == "wrong"} == {}
-    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) > 0.88 * len(cases)
+    assert sum(verdict == "passed" for verdict, _ in outcomes.values()) > 0.9 * len(cases)
 
 
 def test_weights_train_and_settings_do_not():

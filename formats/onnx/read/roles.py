@@ -14,7 +14,14 @@ from .registry import READERS, Part
 from .walk import MAX_CONSTANT_ELEMENTS
 
 # Their outputs are their inputs, rearranged. What they feed decides the part that those inputs play.
-_PASS_ON = frozenset({"Identity", "Cast", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice"})
+_PASS_ON = {"Identity", "Cast", "CastLike", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice"}
+# For ops that have no reader to say so, the inputs that hold tables, masks or the weights of classes.
+_STATES = {
+    "RotaryEmbedding": (1, 2),
+    "Attention": (3,),
+    "NegativeLogLikelihoodLoss": (2,),
+    "SoftmaxCrossEntropyLoss": (2,),
+}
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
@@ -31,8 +38,9 @@ def weight_roles(model: Model) -> dict[Stored, Role]:
         array = stored.array
         is_large = array.size > MAX_CONSTANT_ELEMENTS
         plays = parts[stored.name]
-        is_constant = not plays or ("setting" in plays and not is_large)
-        if array.dtype not in ELEMENT_TYPES or (is_constant and not (is_ours(model) and stored.is_initializer)):
+        if marked.get(stored.name) == "parameter" or (is_ours(model) and stored.is_initializer):
+            plays = plays - {"setting"} | {"data"}  # an exponent or a bound can be learnt too
+        if array.dtype not in ELEMENT_TYPES or not plays or ("setting" in plays and not is_large):
             continue
         may_be_weight = (stored.is_initializer or constants_train) and array.dtype in FLOATS
         is_weight = may_be_weight and array.ndim and array.size >= fewest
@@ -95,7 +103,7 @@ def _parts(main: Graph, model: Model) -> Mapping[str, set[Part]]:
         if function := model.functions.get(node.key):
             return set[Part]().union(*(parts[name] for name in function.body.inputs[place : place + 1]))
         if node.domain or node.op_type not in READERS:
-            return {"data"}
+            return {"state" if place in _STATES.get(node.op_type, ()) else "data"}
         part = READERS[node.op_type].part_of_input(place)
         if node.op_type in _PASS_ON and (place == 0 or node.op_type == "Concat"):
             return set[Part]().union(*(parts[name] for name in node.outputs))

@@ -11,19 +11,13 @@ from ....dialects.core.dtypes import INT64, Array
 from ....dialects.core.handler import current
 from ....dialects.core.params import lift, wrap_axis
 from ....dialects.core.tensor import Tensor
-from ....dialects.errors import Error, need
+from ....dialects.errors import need
 from ....dialects.pd.control import emit_if
 from ....dialects.pd.ranges import positions
 from ....dialects.shapes.dims import Dim
 from .registry import Value
 
 T = TypeVar("T")
-
-
-def constant(value: Value, name: str) -> Array:
-    if isinstance(value, Tensor):
-        raise Error(f"its input {name} must be a constant")
-    return value
 
 
 def chosen(name: str, value: str, choices: Mapping[str, T]) -> T:

@@ -1,6 +1,9 @@
 """Gathers, scatters and selections."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from .....dialects import pd
 from .....dialects.core.dtypes import FLOAT32, INT64
@@ -8,11 +11,13 @@ from .....dialects.core.params import lift, wrap_axis
 from .....dialects.core.tensor import Tensor
 from .....dialects.errors import need
 from .....dialects.pd.constraints import replaced, require_shape
+from .....dialects.pd.control import emit_scan
+from .....dialects.pd.detector_heads import overlaps
 from .....dialects.pd.movement import move_axis
 from .....dialects.pd.ranges import positions
 from .....dialects.shapes.dims import static
-from ..registry import Setting, reads
-from ..settings import chosen, constant, dims_in
+from ..registry import Setting, Value, reads
+from ..settings import chosen, dims_in
 
 REDUCTIONS = {"none": "assign", "add": "add", "mul": "mul", "max": "amax", "min": "amin", "mean": "mean"}
 
@@ -135,8 +140,21 @@ def non_max_suppression(
     candidates = pd.full(scores.shape, True, "bool")
     if score_threshold is not None:
         candidates = ranked > lift(score_threshold).astype(FLOAT32).reshape([])
-    threshold = 0.0 if iou_threshold is None else constant(iou_threshold, "iou_threshold").item()
-    kept = pd.suppress(corners, candidates, threshold)
+    kept = _suppressed(corners, candidates, np.float32([0]) if iou_threshold is None else iou_threshold)
     limit = 0 if most is None else lift(most).reshape([])
     places = pd.nonzero(kept & (pd.cumsum(kept, -1) <= limit))
     return pd.concat([places[:, :2], pd.gather_nd(order, places)[:, None]], 1)
+
+
+def _suppressed(boxes: Tensor, candidates: Tensor, threshold: Value) -> Tensor:
+    """`pd.suppress` takes a constant threshold. For any other, each box in turn strikes out those after it."""
+    if not isinstance(threshold, Tensor):
+        return pd.suppress(boxes, candidates, threshold.item())
+    places = positions(boxes.shape[2])
+
+    def strike(values: Sequence[Tensor]) -> list[Tensor]:
+        kept, place = values
+        is_near = overlaps(boxes[:, :, place, None], boxes) > threshold.reshape([])
+        return [kept & ~(kept[:, :, place, None] & is_near & (places > place))]
+
+    return emit_scan(strike, [candidates], [places])[0]
