@@ -479,3 +479,13 @@ def test_a_scaled_gradient_keeps_an_infinite_value(route):
         return ops.embedding_with_scaled_gradient(TWICE, table)
 
     check(route, read, [[2], [-inf]], [[-inf], [2], [-inf]], 1)
+
+
+@pytest.mark.parametrize(("replacement", "second"), [(True, [0.25, 0, 0.75]), (False, [0.75, 0, 0.25])])
+def test_multinomial_draws_in_proportion(replacement, second):
+    draw = pdx.trace(lambda x: ops.multinomial(x, 2, replacement), [pdx.InputSpec([None, 3])])
+    draws = draw(np.tile(np.float32([1, 0, 3]), (4000, 1)), seed=0)
+    shares = [np.bincount(column, minlength=3) / 4000 for column in draws.T]
+    np.testing.assert_allclose(shares, [[0.25, 0, 0.75], second], atol=0.025)
+    with pytest.raises(pdx.Error):
+        draw(np.float32([[1, -1, 3]]))

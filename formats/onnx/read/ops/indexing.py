@@ -140,7 +140,7 @@ def non_max_suppression(
     candidates = pd.full(scores.shape, True, "bool")
     if score_threshold is not None:
         candidates = ranked > lift(score_threshold).astype(FLOAT32).reshape([])
-    kept = _suppressed(corners, candidates, np.float32([0]) if iou_threshold is None else iou_threshold)
+    kept = _suppressed(corners, candidates, np.zeros(1) if iou_threshold is None else iou_threshold)
     limit = 0 if most is None else lift(most).reshape([])
     places = pd.nonzero(kept & (pd.cumsum(kept, -1) <= limit))
     return pd.concat([places[:, :2], pd.gather_nd(order, places)[:, None]], 1)
