@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, TensorType, i64
+from xdsl.dialects.builtin import DenseIntElementsAttr, DenseIntOrFPElementsAttr, TensorType, i64
 from xdsl.dialects.linalg.ops import Conv2DNchwFchwOp, Conv2DNgchwGfchwOp
 
 from ...dialects.core.dtypes import widened
@@ -33,7 +33,7 @@ def _padded(x: Tensor, paddings: Ints) -> Tensor:
     return wrap(inserted, shape, x.dtype)
 
 
-def _pair(numbers: Sequence[int]) -> DenseIntOrFPElementsAttr:
+def _pair(numbers: Sequence[int]) -> DenseIntElementsAttr:
     return DenseIntOrFPElementsAttr.from_list(TensorType(i64, [2]), numbers)
 
 

@@ -205,3 +205,11 @@ def test_a_bad_file(tmp_path, text, cause):
     (tmp_path / "t.toml").write_text(text)
     with pytest.raises(pdx.Error, match=rf"t\.toml: .*{cause}"):
         Target.load(tmp_path / "t.toml")
+
+
+def test_a_kept_dropout_has_an_int32_mask_where_the_target_has_no_uint8():
+    gradient = pdx.vjp(traced(lambda x: ops.dropout(x)[0], [None], dtype="float32"))
+    low = pdx.decompose(gradient, keep=["dropout"], target=pdx.Target(pdx.PRIMITIVES, ["float32", "int32", "bool"]))
+    assert "pd.dropout_grad" in str(low) and "ui8" not in str(low)
+    ones = np.ones(20, "float32")
+    assert_close(low(ones, ones, seed=1), gradient(ones, ones, seed=1))

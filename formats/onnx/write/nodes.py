@@ -232,8 +232,10 @@ def _filter_gradient(
     rank = len(strides)
     space = tuple(range(2, 2 + rank))
     channels = operands[1][0][1]
-    interleaves = isinstance(channels, int) and dilations[-1] == 1
     spacing = [1] * rank
+    if isinstance(channels, int) and dilations[-1] == 1:
+        spacing[-1] = channels
+    interleaves = spacing[-1] > 1
     image = graph.node("Shape", input, start=2)
     per_group = graph.node("Shape", filter, start=1, end=2)
     if groups > 1:  # [N, groups * C, ...] becomes [groups * N, C, ...]
@@ -241,7 +243,6 @@ def _filter_gradient(
         merged = graph.node("Concat", graph.constant([-1]), per_group, image, axis=0)
         input = graph.node("Reshape", _transpose(graph, split, (1, 0, 2)), merged)
     if interleaves:
-        spacing[-1] = channels
         images = _transpose(graph, input, (0, *space, 1))
         leading = graph.constant([1, -1])
     else:

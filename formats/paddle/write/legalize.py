@@ -47,12 +47,15 @@ _TAKE_ANY_DTYPE |= {pd.shape, pd.nonzero, pd.equal, pd.less_than, pd.less_equal,
 _CONVOLUTIONS = (pd.conv2d, pd.depthwise_conv2d, pd.conv3d)
 _TRANSPOSED = (pd.conv2d_transpose, pd.depthwise_conv2d_transpose, pd.conv3d_transpose)
 _POOLS = (pd.pool2d, pd.pool3d)
-_ACTIVATIONS = (pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.gelu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus)
+_NORMS = (pd.softmax, pd.layer_norm, pd.batch_norm)
+_ACTIVATIONS = (pd.relu, pd.relu6, pd.sigmoid, pd.silu, pd.hardswish, pd.leaky_relu, pd.elu, pd.softplus)
 # The composites that are written whole, each with its grad op.
-OWN_KERNELS = frozenset(pd.with_grad_ops([*_CONVOLUTIONS, *_TRANSPOSED, *_POOLS, pd.softmax, *norms.FORMS]))
+OWN_KERNELS = frozenset(pd.with_grad_ops([*_CONVOLUTIONS, *_TRANSPOSED, *_POOLS, *_NORMS, pd.gelu]))
 # Those that are written whole if the user keeps them, and the primitives whose grad ops are.
 ON_REQUEST = frozenset(pd.with_grad_ops([*_ACTIVATIONS, pd.log_softmax, pd.embedding, pd.matmul, pd.tanh]))
 
+# For the ops that are not written whole, where the usual decomposition would be slow.
+EXPANSIONS = OpTable(ForwardRule)
 # For the uses of an op that Paddle's kernel refuses or gets wrong.
 REWRITES = OpTable(ForwardRule)
 REWRITES.register(pd.elementwise_pow)(exact_power)
@@ -156,7 +159,8 @@ def paddle_target(signature: Signature) -> Target:
     ops = recorded.ops & (PRIMITIVE.ops | OWN_KERNELS | ON_REQUEST)
     if not signature.lacks:
         ops |= OWN_KERNELS
-    return Target(ops, {*signature.dtypes, "int64"} if signature.dtypes else None)
+    rules = [rule for rule in EXPANSIONS.values() if rule.op.name not in ops and not signature.lacks]
+    return Target(ops, {*signature.dtypes, "int64"} if signature.dtypes else None, rules)
 
 
 def for_paddle(func: FuncOp) -> FuncOp:
@@ -178,6 +182,12 @@ def _is_unsavable(value: float) -> bool:
 def _rounded(values: Sequence[float], dtype: DType) -> list[float]:
     with np.errstate(over="ignore"):
         return np.asarray(values).astype(dtype).astype(FLOAT64 if dtype in FLOATS else INT64).tolist()
+
+
+@EXPANSIONS.register(pd.relu)
+def _relu(x: Tensor) -> Tensor:
+    """Paddle's own passes over NaN, and its `where` takes ten times as long as its `maximum`."""
+    return pd.maximum(x, pd.full(x.shape, 0, x.dtype))
 
 
 @REWRITES.register(pd.full)
