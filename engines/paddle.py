@@ -17,9 +17,7 @@ from ..dialects.ir.signature import Signature, main_function
 from ..formats.paddle.write.program import resident_json
 from .engine import Engine, RunFailed
 
-# These have no type annotations.
-core: Any = paddle.base.core
-libpaddle: Any = paddle.base.libpaddle
+core: Any = paddle.base.core  # which has no type annotations
 DenseTensor = Any
 BFLOAT16 = as_dtype("bfloat16")  # which Paddle passes to NumPy as uint16
 
@@ -51,7 +49,7 @@ class PaddleEngine(Engine[DenseTensor]):
         func = main_function(module)
         text, self.inputs, self.outputs = resident_json(func)
         self.takes_seed = len(self.inputs) > len(Signature.read(func).arguments)
-        self.program = libpaddle.pir.Program()
+        self.program = core.pir.Program()
         with TemporaryDirectory() as folder:
             file = Path(folder, "program.json")
             file.write_text(text)

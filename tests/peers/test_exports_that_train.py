@@ -118,6 +118,13 @@ def test_running_statistics_are_results_and_no_argument_changes(backend, is_test
         assert_close(call(*arrays), run(program, *arrays), 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("function", [pooled("max", [2, 3], adaptive=True), pooled("avg", [2], [2], [0])])
+def test_a_pooling_that_paddle_lacks_is_decomposed(function):
+    program = traced(function, [None, 2, 5, 4], dtype="float32")
+    (x,) = random_arrays((2, 2, 5, 4), dtype="float32")
+    assert_close(on("paddle", pdx.vjp(program))(x, program(x)), run(pdx.vjp(program), x, program(x)), 1e-6)
+
+
 def test_a_maximum_in_onnx_keeps_nan_and_minus_infinity():
     program = pdx.vjp(traced(pooled("max", [1, 2], [1, 2], [0, 1]), [1, 1, 1, 7], dtype="float32"))
     x = np.float32([-INF, NAN, 1, 1, NAN, -INF, -INF]).reshape(1, 1, 1, 7)

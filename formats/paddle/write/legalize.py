@@ -142,8 +142,18 @@ def _with_spare(x: Tensor) -> Tensor:
 
 
 def _windows_fit(call: Call) -> bool:
-    """Paddle's mean takes the padding before for both sides, and a volume's `output_size` must be a constant."""
+    """Whether Paddle's kernel has these windows, and gives our values for them.
+
+    It needs an attribute for each axis, and a constant `output_size` for a volume. The gradient of its adaptive maximum
+    is wrong, and its mean takes the padding before for both sides.
+    """
     args = call.args
+    if "strides" not in args:
+        return True
+    if any(len(args[name]) == 1 for name in ("kernel_size", "strides", "paddings", "dilations") if name in args):
+        return False
+    if args.get("pooling_type") == "max" and args["adaptive"]:
+        return False
     if args.get("pooling_type") == "avg" and not args["exclusive"]:
         paddings = args["paddings"]
         is_uneven = len(paddings) > args["x"].ndim - 2 and paddings[::2] != paddings[1::2]
