@@ -7,7 +7,6 @@ are collected in place of being run, and become one program together with the cl
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ from ..dialects.core.tensor import Tensor
 from ..dialects.errors import need
 from .graph.autograd import before_writing
 from .report import Report
-from .tensors import View, as_array
+from .tensors import as_array
 from .workarounds import replacing
 
 MAX_COMPILATIONS = 8
@@ -45,6 +44,15 @@ _KERNELS = {
 }
 _ORIGINALS = {name: getattr(paddle._C_ops, name) for name in _KERNELS}
 _NAMES = {kernel: names.split() for kernel, names in _KERNELS.items()}
+_GIVEN = ("grad", "learning_rate")
+_WRITTEN = ("param", "velocity", "moment1", "moment2", "moment2_max", "beta1_pow", "beta2_pow", "master_param")
+_TENSORS = (*_GIVEN, *_WRITTEN)
+# The places of each kernel's arguments: those that are new at each step, those that it writes, and its settings.
+_FRESH = {kernel: [names.index(name) for name in _GIVEN] for kernel, names in _NAMES.items()}
+_STATE = {kernel: [i for i, name in enumerate(names) if name in _WRITTEN] for kernel, names in _NAMES.items()}
+_SETTINGS = {
+    kernel: [i for i, name in enumerate(names) if name not in (*_TENSORS, "_")] for kernel, names in _NAMES.items()
+}
 _SCALARS = ("learning_rate", "beta1_pow", "beta2_pow")
 
 
@@ -63,7 +71,16 @@ class Update(NamedTuple):
 
     @property
     def written(self) -> list[str]:
-        return [name for name, _ in self.tensors if name not in ("grad", "learning_rate")]
+        return [name for name, _ in self.tensors if name in _WRITTEN]
+
+
+class _Binding(NamedTuple):
+    """An update, with flat views of what it writes."""
+
+    key: object  # what it was made from
+    update: Update
+    number: int  # the same for equal updates
+    state: dict[str, Array]
 
 
 Clip = tuple[type, float, float] | None
@@ -83,8 +100,9 @@ class CompiledStep:
         self.full_graph = full_graph
         self.threads = threads
         self.report = Report()
-        self._programs: dict[object, tuple[Program, list[list[str]]]] = {}
-        self._views: dict[tuple[int, str], View] = defaultdict(View)  # by a weight's id, and the name of a state
+        self._programs: dict[object, Program] = {}
+        self._bindings: dict[int, _Binding] = {}  # by the ids of the weights
+        self._numbers: dict[Update, int] = {}
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return CompiledStep, (self.owner, self.full_graph, self.threads)
@@ -110,34 +128,43 @@ class CompiledStep:
         if not calls:  # `GradScaler` has found an infinity
             return []
         by_weight = {id(weight): decay for (weight, _), decay in zip(pairs, decays, strict=True)}
-        updates: list[Update] = []
-        arrays: list[dict[str, Array]] = []
-        for kernel, args in calls:
-            update, named = self._update(kernel, args, by_weight[id(args[0])])
-            updates.append(update)
-            arrays.append(named)
-        key = (tuple(updates), _clip_of(clip))
+        bindings = [self._bound(kernel, args, by_weight[id(args[0])]) for kernel, args in calls]
+        key = (tuple([each.number for each in bindings]), _clip_of(clip))
         if key not in self._programs:
             if len(self._programs) >= MAX_COMPILATIONS:
                 self.stays_eager("its settings, or the weights that have gradients, keep changing")
                 return eager()
-            self._programs[key] = compile(_program(*key), threads=self.threads), [each.written for each in updates]
+            program = _program([each.update for each in bindings], key[1])
+            self._programs[key] = compile(program, threads=self.threads)
             self.report.compilations += 1
         before_writing(*(weight for weight, _ in pairs))
-        self._run(*self._programs[key], updates, arrays)
+        _run(self._programs[key], bindings, [args for _, args in calls])
         return []
 
-    def _run(
-        self, program: Program, written: list[list[str]], updates: list[Update], arrays: list[dict[str, Array]]
-    ) -> None:
-        shrink, *results = program(*(array for named in arrays for array in named.values()))
-        targets = (named[name] for named, names in zip(arrays, written, strict=True) for name in names)
-        for target, result in zip(targets, results, strict=True):
-            target[...] = result
-        if shrink != 1:  # Paddle clips by the global norm in place, where a script may see it
-            for update, named in zip(updates, arrays, strict=True):
-                if update.is_clipped:
-                    named["grad"] *= shrink.astype(named["grad"].dtype)
+    def _bound(self, kernel: str, args: Sequence[Any], decay: Any) -> "_Binding":
+        """Return the weight's binding, which is made again only if a setting or an address has changed."""
+        settings = [args[place] for place in _SETTINGS[kernel]]
+        addresses = [args[place].data_ptr() for place in _STATE[kernel] if args[place] is not None]
+        decay = decay and (type(decay), decay._coeff)
+        is_clipped = getattr(args[0], "need_clip", True) is not False
+        key = (
+            addresses,
+            decay,
+            is_clipped,
+            [each.item() if type(each) is paddle.Tensor else each for each in settings],
+        )
+        binding = self._bindings.get(id(args[0]))
+        if binding is None or binding.key != key:
+            named = dict(zip(_NAMES[kernel], args, strict=True))
+            arrays = {name: as_array(x).reshape(-1) for name, x in named.items() if name in _TENSORS and x is not None}
+            options = {name: None for name in named if name in _TENSORS and name not in arrays}
+            options |= {_NAMES[kernel][place]: value for place, value in zip(_SETTINGS[kernel], key[3], strict=True)}
+            tensors = tuple((name, array.dtype) for name, array in arrays.items())
+            update = Update(kernel, tensors, tuple(options.items()), is_clipped, decay)
+            number = self._numbers.setdefault(update, len(self._numbers))
+            state = {name: arrays[name] for name in update.written}
+            binding = self._bindings[id(args[0])] = _Binding(key, update, number, state)
+        return binding
 
     def _regularizer(self, weight: paddle.Tensor) -> Any:
         own = getattr(weight, "regularizer", None)
@@ -175,21 +202,24 @@ class CompiledStep:
             self.owner._create_optimization_pass(params_grads, param_group_idx=group)
         return calls
 
-    def _update(self, kernel: str, args: Sequence[Any], decay: Any) -> tuple[Update, dict[str, Array]]:
-        arrays: dict[str, Array] = {}
-        options: list[tuple[str, object]] = []
-        for name, value in zip(_NAMES[kernel], args, strict=True):
-            if isinstance(value, paddle.Tensor):
-                if name in ("beta1", "beta2", "epsilon", "coeff"):
-                    options.append((name, value.item()))
-                else:
-                    view = as_array if name in ("grad", "learning_rate") else self._views[id(args[0]), name]
-                    arrays[name] = view(value).reshape(-1)
-            elif name != "_":
-                options.append((name, value))
-        tensors = tuple([(name, array.dtype) for name, array in arrays.items()])
-        is_clipped = getattr(args[0], "need_clip", True) is not False
-        return Update(kernel, tensors, tuple(options), is_clipped, decay and (type(decay), decay._coeff)), arrays
+
+def _run(program: Program, bindings: list[_Binding], calls: list[tuple[Any, ...]]) -> None:
+    inputs: list[Array] = []
+    gradients: list[Array] = []
+    rates: dict[int, Array] = {}  # most weights share one
+    for binding, args in zip(bindings, calls, strict=True):
+        gradient, rate = (args[place] for place in _FRESH[binding.update.kernel])
+        if id(rate) not in rates:
+            rates[id(rate)] = as_array(rate).reshape(1)
+        gradients.append(as_array(gradient).reshape(-1))
+        inputs += [gradients[-1], rates[id(rate)], *binding.state.values()]
+    shrink, *results = program(*inputs)
+    for target, result in zip((x for each in bindings for x in each.state.values()), results, strict=True):
+        target[...] = result
+    if shrink != 1:  # Paddle clips by the global norm in place, where a script may see it
+        for binding, gradient in zip(bindings, gradients, strict=True):
+            if binding.update.is_clipped:
+                gradient *= shrink.astype(gradient.dtype)
 
 
 def _clip_of(clip: Any) -> Clip:
@@ -203,14 +233,14 @@ def _clip_of(clip: Any) -> Clip:
 def _program(updates: Sequence[Update], clip: Clip) -> Program:
     """Return the program from each update's tensors to the global clip's factor, and then all that they write."""
     specs = [
-        InputSpec([1 if name in _SCALARS else f"n{place}"], dtype)
+        InputSpec([1 if name in _SCALARS else f"n{place}"], dict(update.tensors)[name])
         for place, update in enumerate(updates)
-        for name, dtype in update.tensors
+        for name in (*_GIVEN, *update.written)
     ]
 
     def step(*inputs: Tensor) -> list[Tensor]:
         rest = iter(inputs)
-        operands = [{name: next(rest) for name, _ in update.tensors} for update in updates]
+        operands = [{name: next(rest) for name in (*_GIVEN, *update.written)} for update in updates]
         results = [_clip([each for update, each in zip(updates, operands, strict=True) if update.is_clipped], clip)]
         for update, named in zip(updates, operands, strict=True):
             if update.decay:

@@ -9,6 +9,7 @@ from ..dialects.core.dtypes import BFLOAT16, Array, DType, as_dtype
 from ..dialects.errors import Error
 
 _CPU = paddle.CPUPlace()
+_initialize = getattr(paddle, "original_init", paddle.Tensor.__init__)  # without the slow wrapper around it
 _DTYPES: dict[paddle.dtype, DType] = {}
 
 
@@ -58,9 +59,9 @@ class View:
 
 def as_tensor(array: Array) -> paddle.Tensor:
     """The array must be contiguous."""
-    return paddle.Tensor(
-        array.view("u2") if array.dtype == BFLOAT16 else array, _CPU, False, array.size > 0, None, True
-    )
+    tensor = paddle.Tensor.__new__(paddle.Tensor)
+    _initialize(tensor, array.view("u2") if array.dtype == BFLOAT16 else array, _CPU, False, array.size > 0, None, True)
+    return tensor
 
 
 def copied(tensor: paddle.Tensor) -> Array:

@@ -17,6 +17,7 @@ VERSIONS = {
     "paddleseg": "2.8.0",
     "paddledet": "2.6.0",
     "paddlenlp": "2.8.1",
+    "paddleformers": "0.2.4",
     "six": "1.17.0",
     "paddlex": "3.7.2",
     "ppgan": "2.1.0",
@@ -25,16 +26,17 @@ VERSIONS = {
 # Their `__init__` files import every data set, tool and model, so these packages are entered without running them.
 PACKAGES = """paddleclas paddleclas.ppcls paddleclas.ppcls.arch paddleclas.ppcls.arch.backbone paddleclas.ppcls.utils
 paddleseg ppdet ppgan ppgan.models ppgan.models.generators ppgan.models.discriminators paddlenlp paddlenlp.transformers
-paddlenlp.data
+paddlenlp.data paddleformers paddleformers.transformers paddleformers.data paddleformers.transformers.llama
+paddleformers.transformers.qwen2_moe
 ppsci ppsci.arch ppsci.utils paddlex paddlex.inference paddlex.inference.models paddlex.inference.models.common
 paddlex.inference.models.text_detection paddlex.inference.models.text_recognition paddlex.inference.utils
 paddlex.inference.models.image_classification paddlex.inference.models.image_classification.modeling"""
-PACKAGES += "".join(f" paddlenlp.transformers.{name}" for name in ("bert", "ernie", "gpt", "llama", "mixtral", "t5"))
+PACKAGES += "".join(f" paddlenlp.transformers.{name}" for name in ("bert", "ernie", "gpt", "llama", "t5"))
 # Libraries for data, logs and downloads, which the models import and do not use.
 ABSENT = """cv2 sklearn skimage pandas visualdl pycocotools shapely lap motmetrics numba terminaltables typeguard
 requests colorlog colorama sentencepiece aistudio_sdk datasets jieba easydict prettytable sympy meshio pyevtk imageio
 h5py pydantic ruamel chardet ujson omegaconf hydra pkg_resources multiprocess dill rich typer huggingface_hub
-modelscope faiss wget imgaug tokenizers regex cpuinfo"""
+modelscope faiss wget imgaug tokenizers regex cpuinfo transformers"""
 
 
 class _Stub(types.ModuleType):
@@ -83,9 +85,9 @@ def prepare(suite):
     """Do what a suite's models need of the `__init__` files that were skipped."""
     if suite == "paddleclas":
         import_module("paddleclas.ppcls.utils.logger")._logger = logging.getLogger(suite)
-    if suite == "paddlenlp":
+    if suite in ("paddlenlp", "paddleformers"):
         import_module(suite).__version__ = VERSIONS[suite]
-        models = import_module("paddlenlp.transformers")
-        models.PretrainedConfig = import_module("paddlenlp.transformers.configuration_utils").PretrainedConfig
+        models = import_module(f"{suite}.transformers")
+        models.PretrainedConfig = import_module(f"{suite}.transformers.configuration_utils").PretrainedConfig
         for name in ("PretrainedModel", "register_base_model"):
-            setattr(models, name, getattr(import_module("paddlenlp.transformers.model_utils"), name))
+            setattr(models, name, getattr(import_module(f"{suite}.transformers.model_utils"), name))

@@ -150,8 +150,8 @@ def detr():
     return net, lambda: net(batch)["loss"]
 
 
-def language_model(module, name, config, options):
-    prefix = f"paddlenlp.transformers.{module}"
+def language_model(module, name, config, options, suite="paddlenlp"):
+    prefix = f"{suite}.transformers.{module}"
     net = find(f"{prefix}.modeling", name)(find(f"{prefix}.configuration", config)(vocab_size=512, **options))
     tokens = paddle.randint(3, 512, [8, 32])
     labels = paddle.randint(0, 2, [8]) if "Classification" in name else paddle.randint(3, 512, [8, 32])
@@ -167,11 +167,17 @@ family(
     ernie=("ernie", "ErnieForSequenceClassification", "ErnieConfig", SIZES),
     gpt=("gpt", "GPTForCausalLM", "GPTConfig", SIZES),
     llama=("llama", "LlamaForCausalLM", "LlamaConfig", DECODER),
-    mixtral=("mixtral", "MixtralForCausalLM", "MixtralConfig", DECODER | {"num_local_experts": 4}),
     t5=("t5", "T5ForConditionalGeneration", "T5Config", {
         "d_model": 128, "d_kv": 32, "d_ff": 256, "num_layers": 2, "num_heads": 4, "bos_token_id": 0
     }),
 )  # fmt: skip
+
+
+@model("paddleformers")
+def qwen2_moe():
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+    options = DECODER | experts | {"shared_expert_intermediate_size": 128}
+    return language_model("qwen2_moe", "Qwen2MoeForCausalLM", "Qwen2MoeConfig", options, "paddleformers")
 
 
 def gan(module, name, arguments, shape):

@@ -243,10 +243,7 @@ class _Node(PyLayer):
         elif paddle.is_grad_enabled():  # `create_graph=True`
             gradients = _with_graph(call, given)
         else:
-            cotangents = [_cotangent(call, place, given[place]) for place in call.seeded]
-            backend = halves.whole.backend
-            results = backend.run(halves.backward, [*call.saved, *cotangents], call.weights)
-            gradients = list(map(backend.tensor, results))
+            gradients = _compiled(call, given)
         pairs = zip(halves.wrt, gradients, strict=True)
         return ([None, *(g if g is not None and reached >> i & 1 else _absent(call.tensors[i]) for i, g in pairs)],)
 
@@ -260,14 +257,13 @@ def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
     return paddle.zeros_like(x)
 
 
-def _cotangent(call: _Call, place: int, given: paddle.Tensor | None) -> object:
-    """An absent one makes another program, so zeros stand for one that reaches nothing anyway."""
+def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor]:
+    """Run the backward program, or its variant that leaves out what only the absent cotangents reach."""
     backend = call.halves.whole.backend
-    if given is not None:
-        return backend.value(given)
-    if call.halves.is_constant[place]:
-        return backend.value(as_tensor(np.zeros(*call.seeded[place])))
-    return None
+    present = [None if given[i] is None and not call.halves.is_constant[i] else True for i in call.seeded]
+    program = call.halves.backward._without([*call.saved, *present])
+    cotangents = [as_tensor(np.zeros(*type)) if given[i] is None else given[i] for i, type in call.seeded.items()]
+    return list(map(backend.tensor, backend.run(program, [*call.saved, *map(backend.value, cotangents)], call.weights)))
 
 
 def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor]:

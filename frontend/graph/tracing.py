@@ -7,6 +7,7 @@ hooks and `paddle.grad`. So the graph is cut after each such result, into *segme
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 import operator
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +20,7 @@ from ...api.program import Program
 from ...dialects.errors import Error
 from ...dialects.ir.analysis import Analysis
 from ...dialects.ir.signature import main_function
-from ...dialects.shapes.dims import atoms_within, depends_on_data, of_atom
+from ...dialects.shapes.dims import Dim, atoms_within, depends_on_data, of_atom
 from ...formats.paddle.read.importer import build_module
 from ...formats.paddle.read.supplied import Supplied
 from ...formats.paddle.records import Record
@@ -56,7 +57,18 @@ class Segment:
 
 def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list[Segment]:
     """Return the programs of a graph, for inputs with these dims. This may add to `graph.assumed`."""
-    dims = dict(dims)
+    dims = {ref: [f"x{ref.index}_{axis}" if dim is None else dim for axis, dim in enumerate(dims[ref])] for ref in dims}
+    names: dict[tuple[str, int | None], str] = {
+        (dim, None): dim for shape in dims.values() for dim in shape if isinstance(dim, str)
+    }
+
+    def named(size: Dim, place: int) -> int | str:
+        """Equal sizes get one name in all the segments. One that depends on data is its own segment's."""
+        if isinstance(size, int):
+            return size
+        name = names.setdefault((str(size), place if _depends_on_data([size]) else None), f"size_{len(names)}")
+        return names.setdefault((name, None), name)
+
     segments = list(_cut(graph))
     for place, segment in enumerate(segments):
         analysis = _Tracer(graph, segment, dims, supplied).trace()
@@ -65,11 +77,8 @@ def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list
         if any(dims[ref] != implied[ref] for ref in implied):
             dims |= implied
             analysis = _Tracer(graph, segment, dims, supplied).trace()
-        names: dict[object, str] = {}
-        for ref, x in zip([*segment.inputs, *segment.outputs], _boundary(segment, analysis), strict=False):
-            dims[ref] = [
-                size if isinstance(size, int) else names.setdefault(size, f"s{place}_{len(names)}") for size in x
-            ]
+        for ref, shape in zip([*segment.inputs, *segment.outputs], _boundary(segment, analysis), strict=False):
+            dims[ref] = [named(size, place) for size in shape]
     return segments
 
 
@@ -99,6 +108,24 @@ def _measured(graph: Graph) -> list[Ref]:
     return list(dict.fromkeys(node.operands[0] for node in _live(numbers, roots) if node.function is size_of))
 
 
+def _runs(nodes: list[Node], on_sizes: list[Node], cuts: set[Ref]) -> list[list[Node]]:
+    """Group the nodes so that each cut is used only by later groups, in as few groups as that allows.
+
+    A node's depth is the most cuts on any path from it to the end. So the keys and values of one attention, which a
+    decoder returns, share a group.
+    """
+    depths: defaultdict[Ref, int] = defaultdict(lambda: -1)  # of each value's deepest user
+    runs: defaultdict[int, list[Node]] = defaultdict(list, {0: []})
+    tensors = set(nodes)
+    for node in sorted([*nodes, *on_sizes], key=lambda node: -node.made[0].index):
+        depth = max(0, *(depths[ref] + (ref in cuts) for ref in node.made))
+        if node in tensors:
+            runs[depth].append(node)
+        for ref in node.operands:
+            depths[ref] = max(depths[ref], depth)
+    return [runs[depth][::-1] for depth in sorted(runs, reverse=True)]
+
+
 def _cut(graph: Graph) -> Iterator[Segment]:
     results = graph.tensor_results()
     statistics = [ref for node in graph.nodes if "batch_norm" in node.name for ref in node.made[:1]]
@@ -108,12 +135,7 @@ def _cut(graph: Graph) -> Iterator[Segment]:
     # Sizes are computed again in each segment that needs them, so that its shapes can be inferred.
     on_sizes = [node for node in live if node.is_number or node.made[0].from_sizes]
     is_on_sizes = set(on_sizes)
-    runs: list[list[Node]] = [[]]
-    for node in live:
-        if node not in is_on_sizes:
-            runs[-1].append(node)
-            if not cuts.isdisjoint(node.made):
-                runs.append([])
+    runs = _runs([node for node in live if node not in is_on_sizes], on_sizes, cuts)
     needed = {ref for node in _live(live, results) for ref in node.made}
     wanted = {*results, *(ref for ref in _measured(graph) if ref not in needed)}
     last = [ref for ref in results if ref.from_sizes]

@@ -229,7 +229,9 @@ class Recording:
             self.stop(f"{node.name} raises an error")
             raise
         changed = [x for x, version in zip(tensors, versions, strict=True) if x.inplace_version != version]
-        is_named_so = function is operator.setitem or (node.name.endswith("_") and not node.name.endswith("__"))
+        is_named_so = node.name.endswith("_") and not node.name.endswith("__")
+        if getattr(function, "__module__", "") == "_operator":
+            is_named_so = function is operator.setitem
         if kwargs.get("out") is not None or any(not args or x is not args[0] for x in changed):
             self.stop(f"{node.name} writes to an argument other than its first")
         elif (changed or is_named_so) and args and isinstance(args[0], paddle.Tensor):
