@@ -22,6 +22,8 @@ for shape in ([32, 8], [32, 32]):
     for name, convert in CONVERSIONS.items():
         model = convert(script["Reverser"]())
         optimizer = paddle.optimizer.AdamW(3e-3, parameters=model.parameters())
+        if convert is pdx.to_static:
+            pdx.to_static(optimizer)
         steps[name] = partial(script["train_step"], model, optimizer, tokens)
         print(f"{name}: the first step takes {timing.once(steps[name])[1]:.1f} s")
     times = timing.interleaved(steps, least_seconds=0.1)

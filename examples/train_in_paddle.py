@@ -1,4 +1,4 @@
-"""An ordinary Paddle training script, in which one line is ours. The model learns to reverse sequences."""
+"""An ordinary Paddle training script, in which two calls are ours. The model learns to reverse sequences."""
 
 import paddle
 from paddle import nn
@@ -31,8 +31,8 @@ def train_step(model, optimizer, tokens):
 if __name__ == "__main__":
     paddle.seed(0)
     model = Reverser()
-    model = pdx.to_static(model)  # this is the line
-    optimizer = paddle.optimizer.AdamW(3e-3, parameters=model.parameters())
+    model = pdx.to_static(model)
+    optimizer = pdx.to_static(paddle.optimizer.AdamW(3e-3, parameters=model.parameters()))
     for step in range(301):
         loss = train_step(model, optimizer, paddle.randint(0, TOKENS, [32, 4 + step % 5]))
         if step % 50 == 0:

@@ -4,6 +4,7 @@
 
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,6 +30,8 @@ from .recording.templates import Materials
 MAX_RECORDINGS = 16
 MAX_COMPILATIONS = 8
 MAX_SAME_STOPS = 3
+MAX_SAME_CAUSES = 3  # of compilations
+_SIZE_OR_TEST = "a size, or the outcome of a test,"
 
 
 class CompilerWarning(UserWarning):
@@ -48,6 +51,7 @@ class Part:
         self.name = name
         self.cache: list[tuple[Recorded, Compiled]] = []
         self.variable: set[str] = set()  # the paths of the numbers that have been seen to change
+        self.causes = Counter[str]()  # how many compilations a change at each path has led to
         self.recordings = 0
         self.compilations = 0
         self.reason: str | None = None  # why it last ran as Python
@@ -74,7 +78,7 @@ class Converter:
         return self.sublayers[layer]
 
     def call(self, part: Part, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        changed = "a size, or the outcome of a test,"
+        changed = _SIZE_OR_TEST
         for place, (recorded, compiled) in enumerate(part.cache):
             found = recorded.match(function, args, kwargs)
             if isinstance(found, str):
@@ -95,7 +99,8 @@ class Converter:
                 return recorded.deliver(Materials(found, {own: values[ref] for own, ref in outputs}))
             if compiled.reason:
                 return self._as_python(part, compiled.reason, function, args, kwargs)
-        if part.recordings >= MAX_RECORDINGS or part.compilations >= MAX_COMPILATIONS:
+        is_restless = changed != _SIZE_OR_TEST and part.causes[changed] >= MAX_SAME_CAUSES
+        if is_restless or part.recordings >= MAX_RECORDINGS or part.compilations >= MAX_COMPILATIONS:
             if not part.is_closed:
                 part.is_closed = True
                 part.reason = f"{user_line()}: {changed} keeps changing"
@@ -103,7 +108,10 @@ class Converter:
             part.variable.add(changed)
         if part.is_closed:
             return self._as_python(part, part.reason or "", function, args, kwargs)
-        return self._record(part, function, args, kwargs)
+        before = part.compilations
+        returned = self._record(part, function, args, kwargs)
+        part.causes[changed] += part.compilations - before
+        return returned
 
     def stays_python(self, part: Part, reason: str) -> None:
         if self._full_graph:
@@ -167,7 +175,7 @@ class Converter:
                     segments = segments_of(graph, dims, self._supplied)
                     executable = Executable(graph, segments, replace(self._backend, on_compiling=bar.update))
                     executable.check(tensors, variables, with_gradients=True)
-                except (Unsupported, Disagreement, Mismatch, Error) as error:
+                except Exception as error:  # whatever went wrong, eager mode has given the answer
                     failure = error
                     continue
                 compiled.executables.append(executable)

@@ -24,6 +24,8 @@ _unstack = paddle._C_ops.unstack
 _scale = paddle._C_ops.scale
 _array_to_tensor = paddle._C_ops.array_to_tensor
 _block_args = Block.args
+_item = Value.__getitem__
+MAX_DYNAMIC_INDEX = 64  # a larger one fixes the size
 
 
 @contextmanager
@@ -62,8 +64,15 @@ def static_mode() -> Generator[paddle.static.Program]:
         paddle.base.framework._dygraph_guard(None),
         paddle.static.program_guard(program, paddle.static.Program()),
         guarding_paddle(),
+        replacing(Value, {"__getitem__": _bounded_item}),
     ):
         yield program
+
+
+def _bounded_item(x: Value, index: object) -> Value:
+    """A loop over the rows of a tensor would never end if their count is dynamic."""
+    need(type(index) is not int or index < MAX_DYNAMIC_INDEX or x.shape[0] >= 0, "it loops over a dynamic size")
+    return _item(x, index)
 
 
 def _exact_scale(x: Any, scale: Any, bias: Any, bias_after_scale: bool) -> Value:

@@ -138,7 +138,8 @@ def detr():
     backbone = detection("backbones", "ResNet", 18, return_idx=[3])
     sizes = {"hidden_dim": 64, "nhead": 4, "num_encoder_layers": 2, "num_decoder_layers": 2, "dim_feedforward": 128}
     transformer = detection("transformers", "DETRTransformer", 20, backbone_num_channels=512, **sizes)
-    loss = detection("losses", "DETRLoss", CLASSES, detection("transformers", "HungarianMatcher"))
+    weights = {"class": 1, "bbox": 5, "giou": 2, "no_object": 0.1}  # it overwrites its default
+    loss = detection("losses", "DETRLoss", CLASSES, detection("transformers", "HungarianMatcher"), weights)
     head = detection("heads", "DETRHead", CLASSES, 64, 4, loss=loss)
     net = detection("architectures", "DETR", backbone, transformer, head, None)
     batch = {

@@ -17,7 +17,7 @@ from .autograd import Differentiable, before_writing
 from .backends import BackendOptions
 from .draws import Draw, drawing_from
 from .nodes import Graph, Mismatch, Node, Ref, Values
-from .tracing import Segment
+from .tracing import Segment, live
 
 MAX_REMEMBERED_SHAPES = 4096
 Drawn = dict[Node, list[paddle.Tensor]]
@@ -42,6 +42,9 @@ class Executable:
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
         self._exposed = {ref for ref in graph.outputs if ref.needs_gradient}
+        # The caller may write through a view of an input, so Paddle makes those.
+        self._views = live(graph.nodes, [ref for ref in graph.outputs if ref.views_input and not ref.needs_gradient])
+        self._views = [node for node in self._views if node.made[0].views_input]
         self._sized = [place for place, ref in enumerate(graph.inputs) if not ref.is_weight]
         self._plans: dict[object, Plan | None] = {}
 
@@ -77,6 +80,9 @@ class Executable:
             if generator:
                 paddle.set_rng_state(generator)
             raise Mismatch from None
+        values.update(zip(graph.inputs, tensors, strict=True))
+        for node in self._views:
+            node.replay(values)
         for ref, new in changed.items():
             target = tensors[self._places[ref]]
             if ref in graph.writes:

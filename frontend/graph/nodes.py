@@ -36,6 +36,7 @@ class Ref:
     number: object = None
     needs_gradient: bool = False
     is_weight: bool = False  # an input whose sizes are fixed
+    views_input: bool = False  # it shares an input's memory
     from_sizes: bool = False  # a tensor whose elements follow from sizes alone
 
     @property
@@ -157,17 +158,20 @@ class Graph:
     def key(self) -> Hashable:
         """Return what two graphs share if one compilation can serve both."""
 
+        made = [ref for node in self.nodes for ref in node.made]
+        numbers = {ref: number for number, ref in enumerate([*self.inputs, *self.variables, *made])}
+
         def text(leaf: object) -> object:
             if type(leaf) is Ref:
-                return "%", leaf.index
+                return "%", numbers[leaf]
             if isinstance(leaf, np.ndarray):
                 return leaf.dtype.str, leaf.shape, leaf.tobytes()
             return leaf
 
         inputs = [(x.dtype, x.needs_gradient, x.shape if x.is_weight else len(x.shape)) for x in self.inputs]
         calls = [(node.args, node.kwargs, node.results, node.with_gradient) for node in self.nodes]
-        assumed = sorted((ref.index, ref.number) for ref in self.assumed)
-        rest = (self.inputs, self.variables, self.outputs, list(self.writes.items()), self.branches)
+        assumed = [(ref, ref.number) for ref in numbers if ref in self.assumed]
+        rest = (len(self.variables), self.outputs, list(self.writes.items()), self.branches)
         return tuple(node.function for node in self.nodes), repr(mapped(text, (inputs, calls, assumed, rest)))
 
     def check_assumed(self, refs: Iterable[Ref], values: Values) -> None:

@@ -90,7 +90,8 @@ def _narrowed(dims: Dims, implied: Sequence[object]) -> Dims:
     return [size if isinstance(size, int) else dim for dim, size in zip(dims, implied, strict=True)]
 
 
-def _live(nodes: Sequence[Node], wanted: Sequence[Ref]) -> list[Node]:
+def live(nodes: Sequence[Node], wanted: Sequence[Ref]) -> list[Node]:
+    """Return the nodes that these values need, in order."""
     needed = set(wanted)
     kept: list[Node] = []
     for node in reversed(nodes):
@@ -105,7 +106,7 @@ def _measured(graph: Graph) -> list[Ref]:
     numbers = [node for node in graph.nodes if node.is_number]
     roots = [*graph.assumed, *(ref for ref in graph.outputs if not ref.is_tensor)]
     roots += [ref for node in numbers if node.function not in (size_of, *_ON_SIZES) for ref in node.made]
-    return list(dict.fromkeys(node.operands[0] for node in _live(numbers, roots) if node.function is size_of))
+    return list(dict.fromkeys(node.operands[0] for node in live(numbers, roots) if node.function is size_of))
 
 
 def _runs(nodes: list[Node], on_sizes: list[Node], cuts: set[Ref]) -> list[list[Node]]:
@@ -129,20 +130,20 @@ def _runs(nodes: list[Node], on_sizes: list[Node], cuts: set[Ref]) -> list[list[
 def _cut(graph: Graph) -> Iterator[Segment]:
     results = graph.tensor_results()
     statistics = [ref for node in graph.nodes if "batch_norm" in node.name for ref in node.made[:1]]
-    live = _live(graph.nodes, [*results, *statistics, *_measured(graph)])
-    feeds_gradient = {ref for node in live if any(x.needs_gradient for x in node.made) for ref in node.operands}
+    kept = live(graph.nodes, [*results, *statistics, *_measured(graph)])
+    feeds_gradient = {ref for node in kept if any(x.needs_gradient for x in node.made) for ref in node.operands}
     cuts = {ref for ref in graph.outputs if ref.needs_gradient and ref in feeds_gradient}
     # Sizes are computed again in each segment that needs them, so that its shapes can be inferred.
-    on_sizes = [node for node in live if node.is_number or node.made[0].from_sizes]
+    on_sizes = [node for node in kept if node.is_number or node.made[0].from_sizes]
     is_on_sizes = set(on_sizes)
-    runs = _runs([node for node in live if node not in is_on_sizes], on_sizes, cuts)
-    needed = {ref for node in _live(live, results) for ref in node.made}
+    runs = _runs([node for node in kept if node not in is_on_sizes], on_sizes, cuts)
+    needed = {ref for node in live(kept, results) for ref in node.made}
     wanted = {*results, *(ref for ref in _measured(graph) if ref not in needed)}
     last = [ref for ref in results if ref.from_sizes]
     segments: list[Segment] = []
     for run in reversed(runs):
-        used = {*run, *_live(on_sizes, [*last, *(ref for node in run for ref in node.operands)])}
-        nodes = [node for node in live if node in used]
+        used = {*run, *live(on_sizes, [*last, *(ref for node in run for ref in node.operands)])}
+        nodes = [node for node in kept if node in used]
         made = {ref for node in nodes for ref in node.made}
         taken = [ref for node in nodes for ref in node.operands if ref.is_tensor and ref not in made]
         taken = list(dict.fromkeys(taken))

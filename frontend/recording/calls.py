@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from enum import EnumMeta
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, TypeVar
 
@@ -249,6 +249,22 @@ def _call_partial(recording: Recording, function: partial[object], /, *args: Any
     return call(inner, *given, *args, **(keywords | kwargs))
 
 
+def _call_cached(recording: Recording, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A function with a cache is called again by the guards, which is as quick, and its result is a read."""
+    outside = recording.outside
+    args = tuple(map(recording.pin, args))
+    if kwargs or not all(isinstance(each, PLAIN) or each in outside for each in args):
+        return _give_up(recording, function, args, kwargs)
+    current.recording = None
+    try:
+        value = function(*args)
+    finally:
+        current.recording = recording
+    expression = f"{outside.name(function)}({', '.join(map(outside.name, args))})"
+    return outside.read(expression, value, f"{function.__name__}()")
+
+
+CALLABLES[type(cache(len))] = _call_cached
 CALLABLES[partial] = _call_partial
 MODELS[partial] = lambda _, /, *args, **kwargs: partial(*args, **kwargs)
 METHODS[paddle.Tensor] = lambda recording, method, /, *args, **kwargs: recording.op(method, *args, **kwargs)

@@ -19,7 +19,7 @@ import paddle
 from paddle.nn import Layer
 
 from .attributes import attribute
-from .calls import CALLABLES, MODELS, RUNTIME, call, models, pure, python_method, stands_for
+from .calls import MODELS, RUNTIME, call, models, pure, python_method, stands_for
 from .containers import item, iterable
 from .operators import unary
 from .outside import MISSING, PLAIN, concrete
@@ -242,7 +242,6 @@ def _initialize_dataclass(recording: Recording, initializer: Any, instance: Any,
 
 
 RUNTIME.initialize_dataclass = _initialize_dataclass
-CALLABLES[operator.itemgetter] = lambda recording, getter, owner: pure(recording, getter, owner)
 
 
 @models(Layer.__init__)

@@ -59,9 +59,19 @@ def record(
     outside.keys(kwargs)
     given = [outside.element(args, index) for index in range(outside.length(args))]
     named = {name: outside.entry(kwargs, name) for name in kwargs}
+    generator = paddle.get_rng_state()
     current.recording = recording
     try:
-        returned = call(function, *given, **named)
+        try:
+            returned = call(function, *given, **named)
+        except Exception as error:
+            if not recording.is_repeatable():
+                raise
+            # Either the error comes again with a plain traceback, or the Python does what cannot be followed.
+            current.recording = None
+            paddle.set_rng_state(generator)
+            returned = function(*args, **kwargs)
+            recording.stop(f"following it raises {error!r}")
         if paddle.is_grad_enabled() != with_gradient:
             recording.stop("it leaves gradients switched on or off")
         if outside.has_changed_an_array():

@@ -71,6 +71,12 @@ class Recording:
             current.recording = None
             self._on_stop(self.reason, self.layers)
 
+    def is_repeatable(self) -> bool:
+        """Whether the call has so far changed nothing but Paddle's generator."""
+        has_statistics = any("batch_norm" in node.name for node in self.graph.nodes)
+        has_written = self.outside.effects or self.graph.writes or self.outside.has_changed_an_array()
+        return not (self.reason or has_written or has_statistics)
+
     # Numbers
 
     def is_symbolic(self, value: object) -> bool:
@@ -183,6 +189,7 @@ class Recording:
         sizes = f"{name}.shape == {list(x.shape)}" if ref.is_weight else f"{name}.ndim == {x.ndim}"
         dtype = self.outside.constant(x.dtype)
         self.outside.require(f"{name}.stop_gradient is {x.stop_gradient} and {name}.dtype == {dtype} and {sizes}", path)
+        ref.views_input = True
         self.graph.inputs.append(ref)
         self.input_slots.append(self.outside.slot(x))
         self.tensors.append(x)
@@ -265,6 +272,7 @@ class Recording:
                 if x._is_shared_buffer_with(base):
                     self._views[id(x)] = family = self._views.setdefault(id(base), {id(base)})
                     family.add(id(x))
+                    ref.views_input = all(each.views_input for each in node.operands if each.is_tensor)
         self.graph.nodes.append(node)
 
     def overwrite(self, x: paddle.Tensor, node: Node) -> None:

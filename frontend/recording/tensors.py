@@ -13,7 +13,7 @@ import paddle
 from ..graph.nodes import Method, overwritten
 from .calls import CALLABLES, models
 from .kinds import is_paddle_op
-from .outside import MISSING, class_attribute
+from .outside import MISSING, SymbolicInt, class_attribute
 from .recording import Recording
 
 _OF_THE_TYPE = frozenset({"dtype", "ndim", "stop_gradient", "place"})
@@ -36,7 +36,7 @@ def tensor_attribute(recording: Recording, x: paddle.Tensor, name: str) -> Any:
         recording.ref(x)
         return getattr(x, name)
     if name == "size":
-        return reduce(lambda a, b: recording.arithmetic(operator.mul, a, b), recording.shape(x), 1)
+        return _size(recording, x)
     if name == "T":
         return recording.op(transposed, x)
     if name == "mT":
@@ -52,6 +52,25 @@ def tensor_attribute(recording: Recording, x: paddle.Tensor, name: str) -> Any:
         return MISSING
     recording.stop(f"it reads the {name} of a tensor")
     return getattr(x, name)
+
+
+class _Size(SymbolicInt):
+    """A tensor's `size` is its count of elements, and can also be called, as in `x.size(0)`."""
+
+    shape: list[int]
+
+    def __call__(self, dim: int | None = None) -> object:
+        return self.shape if dim is None else self.shape[dim]
+
+
+def _size(recording: Recording, x: paddle.Tensor) -> int:
+    shape = recording.shape(x)
+    count = reduce(lambda a, b: recording.arithmetic(operator.mul, a, b), shape, 1)
+    if not recording.is_symbolic(count):
+        return x.size
+    size = _Size(count)
+    vars(size).update(vars(count), shape=shape)
+    return size
 
 
 def set_tensor_attribute(recording: Recording, x: paddle.Tensor, name: str, value: object) -> None:
@@ -109,3 +128,4 @@ for _question in (paddle.is_floating_point, paddle.is_complex, paddle.is_integer
     models(_question)(lambda recording, x, name=_question.__name__: _call_method(recording, Method(name), x))
 models(paddle.is_tensor)(lambda _, x: paddle.is_tensor(x))
 CALLABLES[Method] = _call_method
+CALLABLES[_Size] = lambda recording, size, dim=None: size(recording.pin(dim))

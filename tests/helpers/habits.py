@@ -361,7 +361,13 @@ def a_weight_that_is_clamped(self, x):
     return self.a(x)
 
 
+def writing_to_the_result(net, x, step):
+    plain_step(net, x, step)[1][0] = 7.0
+    return x
+
+
 habits(
+    a_returned_view=Habit(lambda self, x: (self.a(x), x.reshape([-1])), step=writing_to_the_result),
     features_from_a_hook=Habit(
         usual, store_features, step=lambda net, x, i: (net(x).mean() + net.table["hidden"].square().sum()).backward()
     ),
@@ -438,8 +444,15 @@ def teacher(net, x):
     return net.b(x)
 
 
+@functools.cache
+def ramp(length):
+    return paddle.arange(length, dtype="float32")
+
+
 Pair = collections.namedtuple("Pair", "first second")
 habits(
+    a_cached_table=lambda self, x: self.a(x) * ramp(4),
+    masks_that_are_combined=lambda self, x: paddle.where((x > 0) & (x < 1), self.a(x), paddle.finfo(x.dtype).eps),
     a_teacher=lambda self, x: self.a(x) - teacher(self, x),
     comprehensions=lambda self, x: {name: layer(x) for name, layer in zip("ab", (self.a, self.b), strict=True)},
     map_and_reduce=lambda self, x: functools.reduce(paddle.multiply, map(lambda f: f(x), [self.a, self.b])),  # noqa: C417
@@ -459,6 +472,7 @@ habits(
 
 habits(
     a_branch_on_a_size=Habit(lambda self, x: self.a(x) if x.shape[0] > 4 else self.b(x), compilations=2),
+    size_as_a_method=lambda self, x: self.a(x).reshape([x.size(0), -1]) / x.size,
     a_root_of_a_size=lambda self, x: self.a(x) / math.sqrt(len(x)),
     reshaping=lambda self, x: (
         self.a(x).reshape([x.shape[0] * 2, 2]) + paddle.arange(2 * len(x))[:, None].astype(x.dtype)

@@ -314,7 +314,7 @@ def test_a_part_that_keeps_compiling_goes_back_to_python():
     for count in range(1, 12):
         assert function(paddle.ones([1]), "a" * count).item() == count
     report = pdx.explain(function)
-    assert report.compilations == 8 and "args[1] keeps changing" in str(report)
+    assert report.compilations == 4 and "args[1] keeps changing" in str(report)
 
 
 def test_another_version_of_paddle_is_refused(monkeypatch):
