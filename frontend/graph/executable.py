@@ -127,6 +127,8 @@ class Executable:
             wanted = [leaves[ref] for ref in graph.inputs if ref.needs_gradient]
             if with_gradients and outputs and wanted:
                 found += paddle.grad(outputs, wanted, list(map(random_like, outputs)), allow_unused=True)
+            elif with_gradients:
+                found += [None] * len(wanted)
             return found
 
         def eager(inputs: Sequence[paddle.Tensor]) -> tuple[Plan, list[paddle.Tensor | None]]:

@@ -30,12 +30,15 @@ from .draws import Draw, drawing_from, draws_numbers
 from .nodes import Graph, Method, Node, Ref, Unsupported, Values, leaves, size_of
 
 Dims = list[int | str | None]
+MAX_TRACED_TWICE = 150  # nodes
 _ON_SIZES = frozenset({operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, min, max})
 _COMPARISONS = frozenset({operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge})
 _ARITHMETIC = frozenset({operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod})
 # With a size that is not known, Paddle aborts the process in these, or computes with -1.
 _NEED_SIZES = frozenset({"unstack", "unbind", "tensor_split", "hsplit", "vsplit", "dsplit", "trapezoid", "cov", "take"})
 _NEED_SIZES |= {"cumulative_trapezoid", "corrcoef", "fftshift", "ifftshift"}
+# Eager mode gives the label of these losses no gradient.
+_IGNORE_LABEL = frozenset({"kl_div", "binary_cross_entropy", "binary_cross_entropy_with_logits", "log_loss"})
 
 
 class _Computed:
@@ -74,7 +77,7 @@ def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list
         analysis = _Tracer(graph, segment, dims, supplied).trace()
         # A size that the weights fix is better known to the trace: `x.shape[-1] ** -0.5` is then a constant.
         implied = {ref: _narrowed(dims[ref], x.shape) for ref, x in zip(segment.inputs, analysis.inputs, strict=False)}
-        if any(dims[ref] != implied[ref] for ref in implied):
+        if len(segment.nodes) <= MAX_TRACED_TWICE and any(dims[ref] != implied[ref] for ref in implied):
             dims |= implied
             analysis = _Tracer(graph, segment, dims, supplied).trace()
         for ref, shape in zip([*segment.inputs, *segment.outputs], _boundary(segment, analysis), strict=False):
@@ -283,6 +286,11 @@ class _Tracer:
             return self._pinned(ref, node) if value is _Computed or pins_numbers else value
 
         args, kwargs = node.bound(value_of)
+        if node.name in _IGNORE_LABEL:
+            if "label" in kwargs:
+                kwargs["label"] = kwargs["label"].detach()
+            else:
+                args[1] = args[1].detach()
         if is_operator:
             args = [self._operand(node, given, value) for given, value in zip(node.args, args, strict=True)]
         if node.function is operator.setitem:

@@ -171,7 +171,8 @@ class Recording:
         return x in self.outside
 
     def _new_ref(self, x: paddle.Tensor) -> Ref:
-        ref = Ref(next(self._indices), x.dtype, tuple(x.shape), needs_gradient=not x.stop_gradient)
+        needs_gradient = not x.stop_gradient and (x.is_floating_point() or x.is_complex())
+        ref = Ref(next(self._indices), x.dtype, tuple(x.shape), needs_gradient=needs_gradient)
         self._refs[id(x)] = ref
         self._alive.append(x)
         return ref

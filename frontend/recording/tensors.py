@@ -76,7 +76,7 @@ def _size(recording: Recording, x: paddle.Tensor) -> int:
 def set_tensor_attribute(recording: Recording, x: paddle.Tensor, name: str, value: object) -> None:
     if name != "stop_gradient":
         recording.stop(f"it assigns to the {name} of a tensor")
-    elif bool(value) != (not recording.ref(x).needs_gradient):
+    elif recording.ref(x) and bool(value) != x.stop_gradient:
         if value and not recording.is_input(x):
             return recording.detach_in_place(x)
         recording.stop("it changes which tensors have gradients")

@@ -4,6 +4,7 @@ The programs run in the interpreter, since what is tested is how they are record
 """
 
 import inspect
+import warnings
 
 import numpy as np
 import pytest
@@ -17,8 +18,10 @@ F = paddle.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
 MODULES = {"paddle": paddle, "F": F, "linalg": paddle.linalg, "fft": paddle.fft}
 TENSORS = ("x", "input", "y", "other", "label")
-# Their elements are not defined, or eager mode itself aborts on a matrix.
+# Its elements are not defined.
 LEFT_OUT = {"empty_like"}
+# These run in eager mode, with a warning: it lacks a gradient that we have, or reads a matrix in its own way.
+DISAGREE = {"paddle.gammainc", "paddle.gammaincc", "F.instance_norm"}
 
 
 def tensor_count(function):
@@ -57,7 +60,8 @@ def observed(function, arrays):
     losses = [(y * y).sum() for y in outputs if y.is_floating_point() and not y.stop_gradient]
     if losses:
         sum(losses).backward()
-    return [each.numpy() for each in (*outputs, *(x.grad for x in inputs)) if each is not None]
+    gradients = [paddle.zeros_like(x) if x.grad is None else x.grad for x in inputs]
+    return [each.numpy() for each in (*outputs, *gradients)]
 
 
 def assert_alike(function, input_sets):
@@ -72,8 +76,11 @@ def assert_alike(function, input_sets):
     return pdx.explain(converted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_function(name):
+    if name in DISAGREE:
+        warnings.simplefilter("ignore")
     function = FUNCTIONS[name]
     count = tensor_count(function)
 
@@ -83,12 +90,14 @@ def test_function(name):
     rng = np.random.default_rng(0)
     input_sets = [list(rng.uniform(0.1, 0.9, [count, size, size]).astype("float32")) for size in (3, 4)]
     try:
-        observed(after_dropout, input_sets[0])
+        for arrays in input_sets:
+            observed(after_dropout, arrays)
     except Exception:
         pytest.skip("eager mode does not take float matrices here")
     assert_alike(after_dropout, input_sets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer(name):
     layer, inputs = LAYERS[name]()
