@@ -45,7 +45,7 @@ def first_difference(actual: Observed, expected: Observed, when_shaken: Callable
         allowed = TOLERANCES.get(b.dtype.name, 0) * _distance(b, np.where(np.isfinite(b), 0, b))
         if gap <= allowed:
             continue
-        other, _ = _arrays(when_shaken()[place], as_tensor(b))
+        other = b if theirs is None else _arrays(when_shaken()[place], theirs)[0]
         if other.shape == b.shape and gap <= allowed + MARGIN * _distance(other, b) + _floor(b):
             continue
         return f"value {place} of {len(actual)}, a {b.dtype}{list(b.shape)}, is off by {gap:.3g}"

@@ -12,7 +12,7 @@ from live_paddle import paddle
 from paddle_layers import LAYERS, draw
 
 import xdsl_paddle as pdx
-from xdsl_paddle.frontend import static
+from xdsl_paddle.frontend.graph import backends
 
 F = paddle.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
@@ -21,7 +21,7 @@ TENSORS = ("x", "input", "y", "other", "label")
 # Its elements are not defined.
 LEFT_OUT = {"empty_like"}
 # These run in eager mode, with a warning: it lacks a gradient that we have, or reads a matrix in its own way.
-DISAGREE = {"paddle.gammainc", "paddle.gammaincc", "F.instance_norm"}
+DISAGREE = {"paddle.gammainc", "paddle.gammaincc", "F.instance_norm", "linalg.cholesky_solve"}
 
 
 def tensor_count(function):
@@ -50,7 +50,7 @@ FUNCTIONS = {
 
 @pytest.fixture(autouse=True)
 def interpreted(monkeypatch):
-    monkeypatch.setattr(static, "compile", lambda program, threads: program)
+    monkeypatch.setattr(backends, "compile", lambda program, threads: program)
 
 
 def observed(function, arrays):
