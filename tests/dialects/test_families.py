@@ -27,7 +27,9 @@ def tables_that_lack(op, tables):
 @pytest.mark.parametrize("op", PRIMITIVES, ids=str)
 def test_a_primitive_is_in_every_table(op):
     assert any(map(op.has, SORTS)), "it needs a trait that says what sort of op it is"
-    tables = {"KERNELS": KERNELS, "linalg's CONVERSIONS": CONVERSIONS}
+    tables = {"KERNELS": KERNELS}
+    if op is not pd.seed_of_call:  # which becomes an argument there
+        tables["linalg's CONVERSIONS"] = CONVERSIONS
     if op.name not in pdx.Target.MINIMAL.ops:
         tables["EXPANSIONS"] = EXPANSIONS
     if not op.has(traits.Elementwise) and op is not pd.shape:
