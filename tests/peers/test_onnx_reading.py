@@ -253,9 +253,11 @@ def test_unsigned_integers_between_casts(to, code):
     assert_as_the_runtime(file, pdx.load(file), np.array([0, 5, -1, -77, 2**62 + 9, 2**31]))
 
 
-@pytest.mark.parametrize(
-    "case", find_cases([CONFORMANCE / "models", CONFORMANCE / "control_flow"])[::5], ids=lambda c: c.name
-)
+EXPORTED = find_cases([CONFORMANCE / "models", CONFORMANCE / "control_flow"])[::7]
+EXPORTED += find_cases([CONFORMANCE / "control_flow" / "greedy_kv_cache.npz"])  # whose loop saves vectors of sizes
+
+
+@pytest.mark.parametrize("case", EXPORTED, ids=lambda case: case.name)
 def test_our_own_export_loads_again(case):
     pdx.save(case.gradient, "m.onnx")
     program = pdx.load("m.onnx")

@@ -89,7 +89,12 @@ class Parser:
             arrays[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.file)
         stored = [Stored(name, array, is_initializer=True) for name, array in arrays.items()]
         inputs = [_text(each.name) for each in proto.input if each.name not in arrays]
-        return self._body(inputs, [_text(each.name) for each in proto.output], proto.node, stored)
+        body = self._body(inputs, [_text(each.name) for each in proto.output], proto.node, stored)
+        for output in proto.output:
+            dims = output.type.tensor_type.shape.dim
+            if dims and dims[-1].dim_value > 0:
+                body.widths[_text(output.name)] = dims[-1].dim_value
+        return body
 
     def _body(
         self, inputs: list[str], outputs: list[str], protos: Iterable[onnx.NodeProto], stored: list[Stored]

@@ -65,6 +65,7 @@ class Graph:
     outputs: list[str]
     nodes: list[Node]
     stored: list[Stored]
+    widths: dict[str, int] = field(default_factory=dict[str, int])  # of the outputs whose last size is declared
 
     @cached_property
     def outer_names(self) -> set[str]:

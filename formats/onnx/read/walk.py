@@ -9,13 +9,15 @@ from math import prod
 
 import numpy as np
 
-from ....dialects.core.handler import current
+from ....dialects import pd
+from ....dialects.core.dtypes import INT64
+from ....dialects.core.handler import MAX_AXES, current
 from ....dialects.core.params import lift
 from ....dialects.core.schema import as_list
 from ....dialects.core.tensor import Tensor
 from ....dialects.core.user_code import wrap_user_code
 from ....dialects.errors import Error, error_prefix, need, printable
-from ....dialects.shapes.dims import is_static, static
+from ....dialects.shapes.dims import depends_on_data, is_static, static
 from ....interp.eager import Eager
 from ...paddle.read.supplied import Supplied
 from .records import Attribute, Function, Graph, Model, Node, Opsets, Stored
@@ -89,7 +91,9 @@ class Walk:
             scope.values.update(zip(node.outputs, map(_array_if_known, results), strict=False))
         outputs = [value for value in map(scope.value, graph.outputs) if value is not None]
         need(len(outputs) == len(graph.outputs), "an output of the graph has no value")
-        return outputs
+        if not outer.values:  # a model's own outputs, or a function's, are as they are computed
+            return outputs
+        return list(map(_with_width, outputs, map(graph.widths.get, graph.outputs)))
 
     def _node(self, node: Node, scope: Scope) -> list[Value]:
         inputs = list(map(scope.value, node.inputs))
@@ -144,6 +148,15 @@ class Walk:
         results = self._read(READERS[node.op_type], node, [*inputs[:3], *latest], scope)
         self.updates.update(zip(statistics, map(lift, results[1:]), strict=True))
         return results
+
+
+def _with_width(value: Value, width: int | None) -> Value:
+    """How many sizes a row holds decides a rank, so it must be static. A declared width is checked at run time."""
+    if not isinstance(value, Tensor) or value.dtype != INT64 or not depends_on_data(*value.shape[-1:]):
+        return value
+    if width is None or width > MAX_AXES:
+        return value
+    return pd.index_select(pd.asserted(value, pd.shape(value)[-1] == width), np.arange(width), -1)
 
 
 def _is_small(x: Tensor) -> bool:
