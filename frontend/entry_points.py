@@ -146,6 +146,6 @@ def _need_paddle(name: str) -> None:
     need(find_spec("paddle"), f"{name} needs Paddle: pip install paddlepaddle")
     import paddle
 
-    version = paddle.__version__
+    version = paddle.__version__  # pyright: ignore[reportPrivateImportUsage]
     is_supported = version.startswith(tuple(f"{each}." for each in PADDLE_VERSIONS))
     need(is_supported, f"{name} supports Paddle {' and '.join(PADDLE_VERSIONS)}, and this is Paddle {version}")

@@ -3,7 +3,8 @@
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false
 import warnings
 from collections.abc import Generator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,9 @@ from paddle.pir import Block, Value
 from ..dialects.errors import need
 
 try:
-    from paddle.jit.dy2static import parameter_recorder
-except ImportError:
-    parameter_recorder = None
-with suppress(ImportError):  # where Paddle 3.2 has it
-    from paddle.jit.pir_dy2static import parameter_recorder  # pyright: ignore[reportMissingImports]
+    parameter_recorder = import_module("paddle.jit.dy2static.parameter_recorder")
+except ImportError:  # where Paddle 3.2 has it
+    parameter_recorder = import_module("paddle.jit.pir_dy2static.parameter_recorder")
 
 _unbind = paddle._C_ops.unbind
 _unstack = paddle._C_ops.unstack

@@ -257,7 +257,7 @@ def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
     return paddle.zeros_like(x)
 
 
-def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor]:
+def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> Sequence[paddle.Tensor]:
     """Run the backward program, or its variant that leaves out what only the absent cotangents reach."""
     backend = call.halves.whole.backend
     present = [None if given[i] is None and not call.halves.is_constant[i] else True for i in call.seeded]
@@ -277,7 +277,9 @@ def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[padd
     return halves.differentiable_again([*call.tensors[:count], *cotangents, *weights])[-len(halves.wrt) :]
 
 
-def _as_eager_mode(call: _Call, replay: Replay, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor | None]:
+def _as_eager_mode(
+    call: _Call, replay: Replay, given: Sequence[paddle.Tensor | None]
+) -> Sequence[paddle.Tensor | None]:
     """Return the gradients of a call whose arguments were overwritten after it.
 
     Eager mode then uses the old values of all that it computed, and the new values of the arguments themselves.

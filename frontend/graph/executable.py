@@ -20,6 +20,8 @@ from .nodes import Graph, Mismatch, Node, Ref, Values
 from .tracing import Segment, live
 
 MAX_REMEMBERED_SHAPES = 4096
+# Eager mode's backward pass crashes if a result of one of these is unused, and the script may never run that pass.
+_MAY_CRASH_BACKWARD = frozenset({"unstack", "qr", "pca_lowrank", "svd_lowrank"})
 Drawn = dict[Node, list[paddle.Tensor]]
 
 
@@ -117,6 +119,7 @@ class Executable:
         """Make a plan for these sizes, if the graph holds at them and the programs agree with eager mode."""
         graph = self.graph
         given: Values = dict(zip(graph.variables, variables, strict=True))
+        with_gradients = with_gradients and not any(node.name in _MAY_CRASH_BACKWARD for node in graph.nodes)
         with_gradients = with_gradients and any(ref.needs_gradient for ref in graph.outputs)
         sizes = tuple([tuple(tensors[place].shape) for place in self._sized])
 

@@ -297,6 +297,8 @@ class _Tracer:
             return paddle.static.setitem(paddle.assign(args[0]), *args[1:])
         if node.in_place:
             return _out_of_place(node.name)(*args, **kwargs)
+        if "legacy" in getattr(node.function, "__module__", "") and len(args) == 1:  # as in `BatchNorm(act=...)`
+            return getattr(paddle.nn.functional, node.name)(*args)
         return node.function(*args, **kwargs)
 
     def _operand(self, node: Node, given: object, value: Any) -> object:

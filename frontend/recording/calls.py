@@ -2,6 +2,7 @@
 
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import is_dataclass
@@ -202,7 +203,7 @@ def _bound_builtin(recording: Recording, method: Any, args: tuple[Any, ...], kwa
         if issubclass(receiver, tuple | dict | list) or receiver in (object, *HOLDERS):
             return method(args[0], *(RUNTIME.iterable(each) for each in args[1:] if receiver is tuple))
         return pure(recording, method, *args, **kwargs)
-    for owner in type(receiver).__mro__:
+    for owner in inspect.getmro(type(receiver)):
         unbound = vars(owner).get(name)
         if isinstance(unbound, _DESCRIPTORS) and unbound.__get__(receiver) == method:
             return call(unbound, receiver, *args, **kwargs)

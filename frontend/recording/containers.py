@@ -54,7 +54,7 @@ def item(recording: Recording, owner: Any, key: Any) -> Any:
     if isinstance(owner, (*SEQUENCES, dict)):
         return _builtin_item(recording, owner, key)
     if isinstance(owner, type) or type(owner).__module__ == "typing":
-        return owner[key]
+        return operator.getitem(owner, key)
     return pure(recording, operator.getitem, owner, key)
 
 
@@ -176,7 +176,7 @@ def unpacked(value: Any, pattern: tuple[object, ...] | str | None) -> Any:
 
 
 @export
-def each(value: Any, pattern: tuple[object, ...] | None) -> Iterable[object]:
+def each(value: Any, pattern: tuple[object, ...] | None) -> Iterable[Any]:
     if not pattern:
         return iterable(value)
     return (unpacked(element, pattern) for element in iterable(value))

@@ -123,7 +123,7 @@ def _of_containers(recording: Recording, name: str, a: Any, b: Any) -> Any:
         call(list.extend, a, b)
         return a
     if name in ("add", "iadd") and are_sequences:
-        return _like(a + b if type(a) in (list, tuple) else a[:0] + b[:0], [*iterable(a), *iterable(b)])
+        return operator.add(iterable(a), iterable(b))
     if name == "mul" and isinstance(a, list | tuple) and isinstance(b, int):
         return iterable(a) * recording.pin(b)
     if name == "or" and isinstance(a, dict) and isinstance(b, dict):
@@ -135,10 +135,6 @@ def _of_containers(recording: Recording, name: str, a: Any, b: Any) -> Any:
     if name.startswith("i") and a in recording.outside and not isinstance(a, tuple | frozenset):
         recording.stop(f"it changes a {type(a).__name__} with an operator")
     return NotImplemented
-
-
-def _like(example: object, elements: list[object]) -> object:
-    return tuple(elements) if isinstance(example, tuple) else elements
 
 
 @export

@@ -371,6 +371,9 @@ habits(
     features_from_a_hook=Habit(
         usual, store_features, step=lambda net, x, i: (net(x).mean() + net.table["hidden"].square().sum()).backward()
     ),
+    a_batch_norm_with_an_activation=Habit(
+        lambda self, x: self.n(self.a(x)) * x, having(n=lambda: nn.BatchNorm(4, act="relu"))
+    ),
     a_shared_batch_norm=Habit(lambda self, x: self.n(self.a(self.n(x))) * x, having(n=lambda: nn.BatchNorm1D(4))),
 )
 
@@ -472,6 +475,7 @@ habits(
 
 habits(
     a_branch_on_a_size=Habit(lambda self, x: self.a(x) if x.shape[0] > 4 else self.b(x), compilations=2),
+    joining_shapes=lambda self, x: self.a(x).reshape(x.shape[:1] + [2, 2]).reshape([1] + x.shape),  # noqa: RUF005
     size_as_a_method=lambda self, x: self.a(x).reshape([x.size(0), -1]) / x.size,
     a_root_of_a_size=lambda self, x: self.a(x) / math.sqrt(len(x)),
     reshaping=lambda self, x: (

@@ -18,8 +18,8 @@ F = paddle.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
 MODULES = {"paddle": paddle, "F": F, "linalg": paddle.linalg, "fft": paddle.fft}
 TENSORS = ("x", "input", "y", "other", "label")
-# Its elements are not defined.
-LEFT_OUT = {"empty_like"}
+# The first has no defined elements, and eager mode crashes in the gradients of the others.
+LEFT_OUT = {"empty_like", "pca_lowrank", "svd_lowrank"}
 # These run in eager mode, with a warning: it lacks a gradient that we have, or reads a matrix in its own way.
 DISAGREE = {"paddle.gammainc", "paddle.gammaincc", "F.instance_norm", "linalg.cholesky_solve"}
 
