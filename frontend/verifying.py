@@ -40,8 +40,8 @@ def without_dropout(records: list[Record]) -> list[Record]:
 
 
 def can_verify(records: list[Record]) -> bool:
-    """A loop may never end on inputs that its author did not foresee."""
-    return not any(record.base_name == "while" for record in all_records(records))
+    """A loop may never end on inputs that its author did not foresee, and Paddle's `rnn` kernel crashes on some."""
+    return not any(record.base_name in ("while", "rnn") for record in all_records(records))
 
 
 def verify(program: Program, function: Callable[..., object], layers: Sequence[Layer], *, training: bool) -> None:

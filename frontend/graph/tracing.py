@@ -166,6 +166,7 @@ class _Tracer:
         self.segment = segment
         self.dims = dims
         self.supplied = supplied
+        self.used = {*segment.outputs, *(ref for node in segment.nodes for ref in node.operands)}
         self.values: Values = dict.fromkeys(graph.variables, _Computed)
 
     def trace(self) -> Analysis:
@@ -238,7 +239,7 @@ class _Tracer:
                 raise Unsupported(f"Paddle cannot trace {node.name}: {failure}", node)
         else:
             raise Unsupported(f"Paddle cannot trace {node.name}: {failure}", node)
-        for ref in node.made:
+        for ref in (ref for ref in node.made if ref in self.used):
             if ref not in self.values:
                 raise Unsupported(f"Paddle traces {node.name} with fewer results", node)
             if self.values[ref].dtype != ref.dtype:
