@@ -74,7 +74,12 @@ def test_no_import_by_name_leaves_its_package():
     assert [module for module, path in FILES.items() if re.search(r"import_module\(f?\"\.\.", path.read_text())] == []
 
 
+def any_per_thousand_lines(paths):
+    lines = [line for path in paths for line in path.read_text().splitlines() if line.strip()]
+    return 1000 * sum(len(re.findall(r"\bAny\b", line)) for line in lines) / len(lines)
+
+
 def test_any_is_rare():
-    lines = [line for path in FILES.values() for line in path.read_text().splitlines() if line.strip()]
-    count = sum(len(re.findall(r"\bAny\b", line)) for line in lines)
-    assert 1000 * count / len(lines) <= 3
+    assert any_per_thousand_lines(FILES.values()) <= 12
+    # The front end follows a user's Python objects, which may be of any type.
+    assert any_per_thousand_lines(path for path in FILES.values() if "frontend" not in path.parts) <= 3

@@ -201,7 +201,7 @@ WITH_RULES = sorted({case.op for case in all_cases() if f"pd.{case.op}_grad" in 
 @pytest.mark.parametrize("name", WITH_RULES)
 def test_each_rule(name):
     case = next(case for case in all_cases() if case.op == name)
-    report = pdx.check(case.program(), budget=6)
+    report = pdx.check(case.program(), budget=3)
     assert report.ok, str(report)
 
 

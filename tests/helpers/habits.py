@@ -388,7 +388,9 @@ habits(
     numpys_generator=Habit(lambda self, x: self.a(x) * np.random.rand(), python="rand"),
     an_iterator=Habit(lambda self, x: self.a(x) * next(self.i), having(i=lambda: iter(range(9))), python="iterator"),
     a_pylayer=Habit(lambda self, x: self.b(Reverses.apply(self.a(x))), python="it", compilations=2),
-    an_op_that_we_lack=Habit(lambda self, x: self.a(x) * paddle.histogram(x, 4).astype(x.dtype), python="histogram"),
+    an_op_that_we_lack=Habit(
+        lambda self, x: self.a(x) * paddle.nextafter(x.detach(), 2 * x.detach()), python="nextafter"
+    ),
     multinomial=Habit(lambda self, x: self.a(x) * paddle.multinomial(x.abs()).astype(x.dtype), python="multinomial"),
     recomputing=Habit(lambda self, x: recompute(self.b, self.a(x)), python="it", compilations=3),
     a_size_that_depends_on_data=Habit(

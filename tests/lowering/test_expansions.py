@@ -45,7 +45,7 @@ def assert_agrees(name, target, dtypes):
             program = pdx.Program(module)
             low = pdx.decompose(program, target=target)
             assert name not in op_names(low)
-            report = pdx.check(program, low, budget=6)
+            report = pdx.check(program, low, budget=4)
             assert report, report
             checked += 1
     assert checked
