@@ -46,7 +46,9 @@ def can_verify(records: list[Record]) -> bool:
 
 def verify(program: Program, function: Callable[..., object], layers: Sequence[Layer], *, training: bool) -> None:
     """Raise an error if a program without dropout differs from the function. Inputs that either refuses say nothing."""
-    if draws_numbers(Analysis(main_function(program.module))):
+    # Paddle's kernels read out of bounds on integers that do not mean what they should, such as counts of boxes.
+    takes_integers = any(x.dtype.kind in "iu" for x in program.signature.inputs)
+    if takes_integers or draws_numbers(Analysis(main_function(program.module))):
         return
 
     def eager(tensors: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
