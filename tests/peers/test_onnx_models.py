@@ -43,6 +43,44 @@ def test_minilm_gives_the_runtimes_values_and_its_slopes():
     assert (values[0] - values[1]) / 2 == pytest.approx(np.sum(gradient * step), rel=2e-3)
 
 
+def minilm_in_torch(weights, input_ids, attention_mask, token_type_ids):
+    functional = pytest.importorskip("torch").nn.functional
+    matrices = iter([weight for name, weight in weights.items() if name.startswith("onnx::MatMul")])
+
+    def dense(x, name):
+        return x @ next(matrices) + weights[f"{name}.bias"]
+
+    def norm(x, name):
+        return functional.layer_norm(x, [384], weights[f"{name}.weight"], weights[f"{name}.bias"], 1e-12)
+
+    x = weights["embeddings.word_embeddings.weight"][input_ids]
+    x = x + weights["embeddings.token_type_embeddings.weight"][token_type_ids]
+    x = norm(x + weights["embeddings.position_embeddings.weight"][: x.shape[1]], "embeddings.LayerNorm")
+    for layer in (f"encoder.layer.{place}" for place in range(6)):
+        qkv = [dense(x, f"{layer}.attention.self.{part}") for part in ("query", "key", "value")]
+        heads = [each.unflatten(2, [12, 32]).transpose(1, 2) for each in qkv]
+        attended = functional.scaled_dot_product_attention(*heads, attention_mask[:, None, None] == 1)
+        x = x + dense(attended.transpose(1, 2).flatten(2), f"{layer}.attention.output.dense")
+        x = norm(x, f"{layer}.attention.output.LayerNorm")
+        x = x + dense(functional.gelu(dense(x, f"{layer}.intermediate.dense")), f"{layer}.output.dense")
+        x = norm(x, f"{layer}.output.LayerNorm")
+    return x
+
+
+def test_minilm_has_torchs_gradients():
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("huggingface_hub")
+    program = pdx.load(public_models.minilm())
+    weights = {name: torch.tensor(program.parameters[name], requires_grad=True) for name in program.trainable}
+    inputs = tokens(3, 9)
+    cotangent = np.random.default_rng(1).standard_normal((3, 9, 384), "float32")
+    minilm_in_torch(weights, *map(torch.tensor, inputs.values())).backward(torch.tensor(cotangent))
+    _, *gradients = pdx.vjp(program, wrt=list(weights))(*inputs.values(), cotangent)
+    for (name, weight), gradient in zip(weights.items(), gradients, strict=True):
+        if not name.endswith("key.bias"):  # softmax cancels it, so its gradient is rounding alone
+            assert_near(gradient, weight.grad.numpy())
+
+
 def test_the_example_teaches_minilm_its_answers(capsys, tmp_path, monkeypatch):
     pytest.importorskip("tokenizers")
     monkeypatch.chdir(tmp_path)
