@@ -28,6 +28,8 @@ from .workarounds import replacing
 _dropout = paddle._C_ops.dropout
 # The dynamic sizes to try, of the first axis and of the others. A deep network takes only large images.
 _SIZES = (((2, 5), (2, 8), (2, 32), (2, 64)), ((3, 6), (3, 16), (3, 64)))
+# On random inputs a loop may never end, Paddle's `rnn` kernel may crash, and boxes are inside out.
+_NEED_REAL_INPUTS = frozenset({"while", "rnn", "nms", "multiclass_nms3", "matrix_nms"})
 
 
 def without_dropout(records: list[Record]) -> list[Record]:
@@ -40,8 +42,7 @@ def without_dropout(records: list[Record]) -> list[Record]:
 
 
 def can_verify(records: list[Record]) -> bool:
-    """A loop may never end on inputs that its author did not foresee, and Paddle's `rnn` kernel crashes on some."""
-    return not any(record.base_name in ("while", "rnn") for record in all_records(records))
+    return not any(record.base_name in _NEED_REAL_INPUTS for record in all_records(records))
 
 
 def verify(program: Program, function: Callable[..., object], layers: Sequence[Layer], *, training: bool) -> None:
