@@ -204,7 +204,7 @@ def _bound_builtin(recording: Recording, method: Any, args: tuple[Any, ...], kwa
             return method(args[0], *(RUNTIME.iterable(each) for each in args[1:] if receiver is tuple))
         return pure(recording, method, *args, **kwargs)
     for owner in inspect.getmro(type(receiver)):
-        unbound = vars(owner).get(name)
+        unbound: Any = vars(owner).get(name, MISSING)
         if isinstance(unbound, _DESCRIPTORS) and unbound.__get__(receiver) == method:
             return call(unbound, receiver, *args, **kwargs)
     return _give_up(recording, method, args, kwargs)
