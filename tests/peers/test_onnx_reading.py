@@ -271,6 +271,7 @@ def test_an_exported_step_trains_on_with_the_same_random_numbers():
     train = pdx.minimize(loss, pdx.AdamW(0.1))
     pdx.save(train, "m.onnx")
     again = pdx.load("m.onnx")
+    assert sorted(again.trainable) == sorted(model.trainable)  # and not the optimizer's state
     (x,) = floats((9, 4))
     np.testing.assert_allclose([again.step(x) for _ in range(3)], [train.step(x) for _ in range(3)], rtol=1e-5)
 

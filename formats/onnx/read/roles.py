@@ -8,7 +8,7 @@ import numpy as np
 
 from ....dialects.core.dtypes import ELEMENT_TYPES, FLOATS, Array
 from ....dialects.ir.signature import Role
-from .own_exports import is_ours
+from .own_exports import buffers, is_ours
 from .records import Graph, Model, Node, Stored
 from .registry import READERS, Part
 from .walk import MAX_CONSTANT_ELEMENTS
@@ -30,7 +30,7 @@ def weight_roles(model: Model) -> dict[Stored, Role]:
     """The tensors that become arguments of the program. The others are written into it as constants."""
     parts = _parts(model.graph, model)
     marked = _marked_by_torch(model)
-    declared = _listed_as_inputs(model) | marked
+    declared = _listed_as_inputs(model) | marked | dict[str, Role].fromkeys(buffers(model), "buffer")
     fewest = 2 if marked else 1  # torch folds a scale into a vector of one element, and leaves that unmarked
     constants_train = _has_weights_in_constants(model)
     roles: dict[Stored, Role] = {}

@@ -1,5 +1,6 @@
 """A function as an ONNX model of standard ops."""
 
+import json
 import re
 from itertools import count
 
@@ -22,6 +23,7 @@ from .random import NO_SEED, given_or_fresh
 
 OPSET = 18
 IR_VERSION = 8
+BUFFERS = "buffers"  # the metadata that lists the weights that do not train
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"
 
 
@@ -67,7 +69,9 @@ def build_model(func: FuncOp, *, seed_is_optional: bool = True) -> onnx.ModelPro
         producer_name="xdsl-paddle",
     )
     if signature.requirements:
-        helper.set_model_props(model, {"requires": "\n".join(map(str, signature.requirements))})
+        model.metadata_props.add(key="requires", value="\n".join(map(str, signature.requirements)))
+    if buffers := [each.name for each in signature.arguments if each.role == "buffer"]:
+        model.metadata_props.add(key=BUFFERS, value=json.dumps(buffers))
     return model
 
 
