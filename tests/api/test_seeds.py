@@ -46,7 +46,11 @@ def test_an_op_with_a_seed_of_its_own_repeats_unless_the_call_has_one(prepare):
     assert free.tobytes() != free_again.tobytes()
 
 
-@pytest.mark.parametrize("function", [dropped, dropped_in_a_loop, dropped_in_a_branch, noisy], ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [dropped, dropped_in_a_loop, dropped_in_a_branch, noisy],
+    ids=lambda each: getattr(each, "__name__", str(each)),
+)
 @pytest.mark.parametrize("lower", [lambda program: program, pdx.decompose], ids=["grad ops", "primitives"])
 def test_the_halves_of_a_split_share_their_numbers(function, lower):
     """Each function is linear, so at ones its gradient equals its value."""
@@ -77,7 +81,9 @@ def test_halves_share_their_numbers_when_compiled_narrowed_or_called_in_a_trace(
     assert_close(*pdx.trace(both, VECTOR)(X))
 
 
-@pytest.mark.parametrize("function", [dropped, dropped_in_a_loop, noisy], ids=str)
+@pytest.mark.parametrize(
+    "function", [dropped, dropped_in_a_loop, noisy], ids=lambda each: getattr(each, "__name__", str(each))
+)
 def test_in_a_trace_a_seed_may_be_a_tensor(function):
     program = pdx.trace(function, VECTOR)
     outer = pdx.trace(lambda x, seed: program(x, seed=seed), [*VECTOR, pdx.InputSpec([], "int64")])
