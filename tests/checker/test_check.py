@@ -198,8 +198,9 @@ WITH_RULES = sorted({case.op for case in all_cases() if f"pd.{case.op}_grad" in 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", WITH_RULES)
-def test_each_rule(name):
+@pytest.mark.parametrize("name", WITH_RULES[::2])
+def test_the_rules_pass(name):
+    """A sample, for false alarms. test_ops.py holds every rule against finite differences."""
     case = next(case for case in all_cases() if case.op == name)
     report = pdx.check(case.program(), budget=3)
     assert report.ok, str(report)

@@ -49,6 +49,8 @@ def every_rank():
             "reduce_as": (lambda x, target: ops.reduce_as(x, target), shape, shape),
             "take_along_axis": (lambda x, at: ops.take_along_axis(x, at, -1), shape, indices(*shape)),
         }
+        if rank == 4:  # its 81 ways to broadcast take a quarter of a minute
+            del programs["elementwise_pow"]
         if rank:
             programs["matmul"] = (ops.matmul, shape, shape)
         for name, program in programs.items():

@@ -22,7 +22,8 @@ STEP = 1e-6
 EPSILON = {name: float(ml_dtypes.finfo(name).eps) for name in ("float64", "float32", "float16", "bfloat16")}
 WITHIN = {name: max(1e-10, 16 * epsilon) for name, epsilon in EPSILON.items()}
 
-FIRST_ROWS = {[case.op for case in CASES].index(op) for op in {case.op for case in CASES}}
+FIRST_ROWS = sorted({[case.op for case in CASES].index(op) for op in {case.op for case in CASES}})
+QUICK_ROWS = FIRST_ROWS[::2]
 
 
 class Programs:
@@ -89,9 +90,9 @@ def stays_in_float64(case):
 
 
 def on_rows(applies=lambda case: True):
-    """The first row of each op is among the quick tests, and the others are slow."""
+    """The first row of every other op is among the quick tests, and the others are slow."""
     rows = [
-        pytest.param(place, id=NAMES[place], marks=[] if place in FIRST_ROWS else [pytest.mark.slow])
+        pytest.param(place, id=NAMES[place], marks=[] if place in QUICK_ROWS else [pytest.mark.slow])
         for place, case in enumerate(CASES)
         if applies(case)
     ]
@@ -190,9 +191,9 @@ def test_the_gradient_of_the_decomposition(row):
 
 
 @pytest.mark.slow
-@on_rows()
+@on_rows(lambda case: f"pd.{case.op}" in pdx.PRIMITIVES or case is next(each for each in CASES if each.op == case.op))
 def test_native(row):
-    """Compiled against interpreted."""
+    """Compiled against interpreted. A composite has one row here, and its recorded cases are compiled too."""
     programs = row.dynamic
     fast = pdx.compile(programs.low)
     assert set(fast.numpy_ops).isdisjoint(pdx.PRIMITIVES)

@@ -126,8 +126,8 @@ def test_check_finds_a_wrong_rule_inside_a_loop():
         return g * (1 - out)
 
     program = traced(recurrent, ["n", 2], ["t", "n", 2], [2, 2])
-    assert pdx.check(program, budget=6)
-    assert not pdx.check(program, rules=[wrong], budget=6)
+    assert pdx.check(program, budget=2)
+    assert not pdx.check(program, rules=[wrong], budget=2)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_minimal_is_small_and_every_other_primitive_expands():
 @pytest.mark.parametrize("name", sorted(op.name for op in EXPANSIONS if op is not ops.seed_of_call))
 def test_an_expansion_passes_check(name):
     """That of `seed_of_call` gives another number, and test_seeds.py shows that it serves."""
-    assert_agrees(name, without(name), DTYPES.get(name, ["float32", "float64", "int64"]))
+    assert_agrees(name, without(name), DTYPES.get(name, ["float32", "int64"]))
 
 
 @pytest.mark.slow

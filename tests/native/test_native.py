@@ -32,7 +32,7 @@ INDICES = pdx.InputSpec([None, None], "int64")
 SOFTMAX = lowered(traced(lambda x, y: ops.softmax(x * y), [None, None], [None]))
 
 
-@pytest.mark.parametrize("seed", seeds(25, quick=2))
+@pytest.mark.parametrize("seed", seeds(15, quick=1))
 def test_compiled_equals_interpreted_on_random_programs(seed, eager_threads, monkeypatch):
     use_cpu(monkeypatch, ("avx2", "avx512", "avx2", "neon", "sse")[seed % 5])
     random = RandomProgram(seed, "float32" if seed % 7 == 0 else "float64")

@@ -60,7 +60,7 @@ def test_the_kit(name):
     module = sample.program(np.dtype("float32" if sample.takes(np.dtype("float32")) else "int64"))
     function = jax.jit(pdx.to_jax(pdx.Program(module)))
     with jax.enable_x64(True):
-        for vector in vectors(module, 1, 0):
+        for vector in vectors(module, 2, 0):
             arrays = [x for x in (*vector.inputs, *vector.expected) if x.dtype.kind == "f"]
             if not any(((x != 0) & (abs(x) < np.finfo(x.dtype).tiny)).any() for x in arrays):
                 assert not vector.fault(list(map(np.asarray, function({}, 0, *vector.inputs))))

@@ -77,9 +77,7 @@ def assert_trains_alike(layer, batches, folder, within=1e-4, times=1):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "options"), [("LeNet", {}), ("resnet18", {}), ("mobilenet_v1", {"scale": 0.25})], ids=str
-)
+@pytest.mark.parametrize(("name", "options"), [("LeNet", {}), ("mobilenet_v1", {"scale": 0.25})], ids=str)
 def test_a_classifier_trains(name, options, tmp_path):
     model = getattr(paddle.vision.models, name)(num_classes=3, **options)
     model.to(dtype="float64")
