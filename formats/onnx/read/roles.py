@@ -30,7 +30,9 @@ def weight_roles(model: Model) -> dict[Stored, Role]:
     """The tensors that become arguments of the program. The others are written into it as constants."""
     parts = _parts(model.graph, model)
     marked = _marked_by_torch(model)
-    declared: dict[str, Role] = _listed_as_inputs(model) | marked | dict[str, Role].fromkeys(buffers(model), "buffer")
+    declared = _listed_as_inputs(model) | marked
+    for name in buffers(model):
+        declared[name] = "buffer"
     fewest = 2 if marked else 1  # torch folds a scale into a vector of one element, and leaves that unmarked
     constants_train = _has_weights_in_constants(model)
     roles: dict[Stored, Role] = {}
