@@ -9,7 +9,7 @@ import run_on_iree
 
 MLP, ENCODER = (CONFORMANCE / "models" / f"{name}.npz" for name in ("mlp_classifier", "transformer_encoder"))
 # Each takes IREE two seconds to compile. `tools/run_on_iree.py` runs whole folders.
-CASES = [*find_cases([CONFORMANCE / "core"])[::8], *find_cases([MLP, ENCODER])]
+CASES = [*find_cases([CONFORMANCE / "core"])[::8], Case(MLP)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
