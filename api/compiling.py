@@ -17,11 +17,12 @@ from ..dialects.errors import need, suggest
 from ..dialects.ir.signature import Signature, main_function, need_only_pd_ops
 from ..engines.registry import BACKENDS
 from ..interp.arguments import ArgumentChecker
+from ..lowering.decompose.precision import Precision, need_precision
 from ..lowering.transforms.seeds import draws_numbers
 from ..native.graph.steps import NeedsInterpreter
 from .on_engine import EngineProgram
 from .program import Program, chosen_seed
-from .transforms import in_primitives
+from .transforms import decompose, in_primitives
 
 if TYPE_CHECKING:
     from ..native.runtime.profile import Profile
@@ -145,25 +146,45 @@ def _as_word(seed: int) -> Array:
 
 @overload
 def compile(
-    program: Program, *, threads: int | None = None, backend: Literal["native"] = "native"
+    program: Program,
+    *,
+    threads: int | None = None,
+    precision: Precision = "float32",
+    backend: Literal["native"] = "native",
 ) -> CompiledProgram: ...
 @overload
-def compile(program: Program, *, threads: int | None = None, backend: str, devices: object = None) -> Program: ...
+def compile(
+    program: Program,
+    *,
+    threads: int | None = None,
+    precision: Precision = "float32",
+    backend: str,
+    devices: object = None,
+) -> Program: ...
 @no_garbage_collection()
 @entry_point
 def compile(
-    program: Program, *, threads: int | None = None, backend: str = "native", devices: object = None
+    program: Program,
+    *,
+    threads: int | None = None,
+    precision: Precision = "float32",
+    backend: str = "native",
+    devices: object = None,
 ) -> Program:
     """The program as native code for this CPU, or on another system's devices. It is decomposed first, as needed.
 
     `backend` is "native", "jax", "onnxruntime" or "paddle", and `devices` names devices as that system does.
-    `threads` is how many a large kernel uses: by default `OMP_NUM_THREADS`, or else one for each core.
+    `threads` is how many a large kernel uses: by default `OMP_NUM_THREADS`, or else one for each core that we may use.
+    With the `precision` "bfloat16", products and convolutions round their operands to it, and sum in float32.
     """
     need(isinstance(program, Program), f"compile takes a Program, not {type(program).__name__}")
     need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
+    need_precision(precision)
     names = ["native", *BACKENDS]
     need(backend in names, f"there is no back end {backend!r:.40}; {suggest(backend, names)}")
     if backend != "native":
-        return EngineProgram(program, backend, devices, threads)
+        return EngineProgram(program, backend, devices, threads, precision)
     need(devices is None, 'native code runs on this CPU; devices go with a back end such as "jax"')
+    if precision != "float32":
+        program = decompose(program, precision=precision).with_weights(program.weights)
     return CompiledProgram(program, threads)

@@ -14,6 +14,7 @@ from ..engines.engine import Backend, RunFailed
 from ..engines.registry import BACKENDS
 from ..interp.eager import Eager
 from ..lowering.decompose.decompose import is_legal
+from ..lowering.decompose.precision import Precision
 from .program import Program, chosen_seed
 from .transforms import decompose
 from .weights import PartlyResident, Resident
@@ -30,10 +31,14 @@ def need_packages(backend: Backend) -> None:
 class EngineProgram(Program):
     """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
 
-    def __init__(self, program: Program, backend: str, devices: object, threads: int | None):
+    def __init__(
+        self, program: Program, backend: str, devices: object, threads: int | None, precision: Precision = "float32"
+    ):
         chosen = BACKENDS[backend]
         need_packages(chosen)
         target = chosen.target(program.signature)
+        if precision != "float32":
+            program = decompose(program, target=target, precision=precision).with_weights(program.weights)
         self.module = program.module
         self.weights = program.weights
         self.weights.on_devices()

@@ -29,6 +29,7 @@ from ..lowering.passes import (
     AutodiffPass,
     DecomposePass,
     InlinePass,
+    MixedPrecisionPass,
     PrintShapesPass,
     SplitPass,
 )
@@ -150,7 +151,15 @@ UNIVERSE = Universe(
     all_dialects={"pd": pd.dialect},
     all_passes={
         each.name: (lambda each=each: each)
-        for each in (InlinePass, AutodiffPass, DecomposePass, SplitPass, PrintShapesPass, ConvertToLinalgPass)
+        for each in (
+            InlinePass,
+            AutodiffPass,
+            DecomposePass,
+            MixedPrecisionPass,
+            SplitPass,
+            PrintShapesPass,
+            ConvertToLinalgPass,
+        )
     },
     all_targets={format.name: partial(target_for, format) for format in FORMATS if format.text},
     all_frontends={

@@ -7,12 +7,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ..dialects.collector import no_garbage_collection
+from ..dialects.core.dtypes import BFLOAT16
 from ..dialects.core.schema import as_list
 from ..dialects.core.user_code import entry_point
 from ..dialects.errors import need
 from ..dialects.ir.functions import keep_results
 from ..dialects.ir.signature import Signature, main_function
 from ..lowering.decompose import decompose as decomposition
+from ..lowering.decompose.precision import Precision, need_precision, round_products
 from ..lowering.decompose.target import PRIMITIVE, Target, TargetLike, as_target
 from ..lowering.rules.rule import Rule
 from ..lowering.transforms import autodiff, program_transforms
@@ -177,15 +179,22 @@ def decompose(
     target: TargetLike | None = None,
     rules: Sequence[Rule] = (),
     assume_no_broadcast: bool = False,
+    precision: Precision = "float32",
 ) -> Program:
     """The program in the ops and dtypes of `target`, by default the primitives, simplified.
 
     The ops in `keep` stay whole too, and so do their grad ops. `rules` take the place of ours, for this call. With
-    `assume_no_broadcast`, dynamic dims are taken never to broadcast, and a call in which they do is an error.
+    `assume_no_broadcast`, dynamic dims are taken never to broadcast, and a call in which they do is an error. With the
+    `precision` "bfloat16", the float32 operands of products and convolutions are rounded to it.
     """
+    need_precision(precision)
 
     def change(func: FuncOp) -> None:
-        decomposition.decompose(func, target_for(program, keep, rules, target), no_broadcast=assume_no_broadcast)
+        chosen = target_for(program, keep, rules, target)
+        decomposition.decompose(func, chosen, no_broadcast=assume_no_broadcast)
+        if precision == "bfloat16":
+            need(chosen.has(BFLOAT16), 'the precision "bfloat16" needs a target that has that dtype')
+            round_products(func)
 
     return transformed(program, change)
 

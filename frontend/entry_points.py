@@ -9,6 +9,7 @@ from ..api.program import Program
 from ..api.tracing import InputSpec
 from ..dialects.errors import need
 from ..formats.paddle.read.supplied import Ops, by_paddle_name
+from ..lowering.decompose.precision import Precision, need_precision
 from ..lowering.decompose.target import TargetLike, as_target
 from .report import Report
 
@@ -61,6 +62,7 @@ def to_static(
     ops: Ops = (),
     full_graph: bool = False,
     threads: int | None = None,
+    precision: Precision = "float32",
     backend: str | None = None,
     target: TargetLike | None = None,
 ) -> Converted: ...
@@ -71,6 +73,7 @@ def to_static(
     ops: Ops = (),
     full_graph: bool = False,
     threads: int | None = None,
+    precision: Precision = "float32",
     backend: str | None = None,
     target: TargetLike | None = None,
 ) -> Callable[[Converted], Converted]: ...
@@ -81,6 +84,7 @@ def to_static(
     ops: Ops = (),
     full_graph: bool = False,
     threads: int | None = None,
+    precision: Precision = "float32",
     backend: str | None = None,
     target: TargetLike | None = None,
 ) -> object:
@@ -89,7 +93,8 @@ def to_static(
     It also takes an optimizer, and decorates a function, a method or a layer's class. `input_spec` has a spec for each
     tensor argument; without it, the sizes that can vary are dynamic. `ops` are functions for Paddle ops that we lack.
     With `full_graph`, a part that would run as Python is an error. `backend` is "native", or "paddle" for Paddle's own
-    kernels, the default for tensors that are not on the CPU; with a `target`, only its ops run. This needs Paddle.
+    kernels, the default for tensors that are not on the CPU; with a `target`, only its ops run. With the
+    `precision` "bfloat16", compiled products and convolutions round their operands to it. This needs Paddle.
     """
     _need_paddle("to_static")
     from paddle.nn import Layer
@@ -100,6 +105,7 @@ def to_static(
     from .static import Options, StaticFunction
 
     need(threads is None or (type(threads) is int and threads > 0), "threads must be a positive integer")
+    need_precision(precision)
     if layer is None:
         return partial(
             to_static,
@@ -107,6 +113,7 @@ def to_static(
             ops=ops,
             full_graph=full_graph,
             threads=threads,
+            precision=precision,
             backend=backend,
             target=target,
         )
@@ -120,7 +127,7 @@ def to_static(
     function = layer.forward if has_forward else layer  # pyright: ignore[reportAttributeAccessIssue]
     if isinstance(function, StaticFunction):
         function = function.function
-    options = BackendOptions(backend, None if target is None else as_target(target), threads)
+    options = BackendOptions(backend, None if target is None else as_target(target), threads, precision)
     static = StaticFunction(function, Options(input_spec, by_paddle_name(ops), full_graph, options))  # pyright: ignore
     if not has_forward:
         return static

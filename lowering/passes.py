@@ -14,6 +14,7 @@ from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.attributes import encode
 from ..dialects.ir.signature import check_version, has_signature, main_function
 from .decompose.decompose import decompose
+from .decompose.precision import round_products
 from .decompose.target import as_target
 from .transforms.autodiff import differentiate
 from .transforms.inline import inline
@@ -58,6 +59,18 @@ class DecomposePass(ModulePass):
             check_version(op)
             target = as_target(self.target).keeping(self.keep, (inner.name for inner in op.walk()))
             decompose(op, target, no_broadcast=self.assume_no_broadcast)
+
+
+@dataclass(frozen=True)
+class MixedPrecisionPass(ModulePass):
+    """Rounds the float32 operands of products and convolutions to bfloat16. It follows `pd-decompose`."""
+
+    name = "pd-mixed-precision"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with diagnostics():
+            check_version(op)
+            round_products(op)
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from .codegen.function import ENTRY
 from .codegen.jit import MachineCode, object_code, optimised_text
 from .codegen.writer import KernelWriter
 from .cpu import Cpu
+from .cpu.system import usable_cores
 from .graph.build import lower
 from .graph.nodes import Block, Interpreted, Tiled
 from .kernels.choice import routines
 from .kernels.launch import Routine
 from .runtime.control import SHARED_LOOP
-from .runtime.driver import MAX_THREADS
 from .runtime.function import NativeFunction
 from .runtime.plan import DRIVER
-from .schedule.loops import FusedKernel
-from .schedule.stages import schedule
+from .runtime.threads import MAX_THREADS
+from .schedule.stages import fused_kernels, schedule
 
 
 class Compilation(NamedTuple):
@@ -51,7 +51,7 @@ class Compilation(NamedTuple):
 def _named_sources(block: Block, cpu: Cpu) -> Iterator[str]:
     """Name each fused kernel, and return their sources. Kernels with the same code, as in equal layers, share one."""
     names: dict[str, str] = {}
-    for kernel in (stage for stage in block.walk() if isinstance(stage, FusedKernel)):
+    for kernel in fused_kernels(block):
         source = KernelWriter(kernel, cpu).source()
         kernel.name = names.setdefault(source, f"{ENTRY}{len(names)}")
     return (source.replace(f'@"{ENTRY}"', f'@"{name}"') for source, name in names.items())
@@ -75,7 +75,7 @@ class Executable(NativeFunction):
         if any(isinstance(stage, Tiled) for stage in stages):
             shared.add(SHARED_LOOP)
         addresses: dict[str | Routine, int] = {each: _shared_code(each, cpu).address(ENTRY) for each in shared}
-        addresses |= {stage.name: self._code.address(stage.name) for stage in stages if isinstance(stage, FusedKernel)}
+        addresses |= {kernel.name: self._code.address(kernel.name) for kernel in fused_kernels(block)}
         super().__init__(block, cpu, min(threads or default_threads(), MAX_THREADS), addresses)
 
 
@@ -84,6 +84,4 @@ def default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return usable_cores()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict, get_args
 
 import click
 
@@ -19,6 +19,7 @@ from ...dialects.errors import Error, error_prefix, need, printable
 from ...dialects.ir.signature import main_function
 from ...formats.files import reading
 from ...formats.paths import program_file
+from ...lowering.decompose.precision import Precision
 from ...lowering.transforms.specialize import Bounds
 from ..loading import load
 from ..program import Program
@@ -77,6 +78,12 @@ def list_option(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, multiple=True, metavar="NAMES", help=help, callback=split)
 
 
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    default="float32",
+    help="Of the operands of products and convolutions. Default: float32.",
+)
 wrt_option = list_option("--wrt", "The inputs and parameters to differentiate for. Default: all.")
 keep_option = list_option("--keep", "Ops to leave whole, with their grad ops.")
 

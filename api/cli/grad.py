@@ -10,6 +10,7 @@ from ...formats.format import Format
 from ...formats.paths import as_path
 from ...formats.registry import format_to_write, written_suffixes
 from ...formats.text import MLIR
+from ...lowering.decompose.precision import Precision
 from ...lowering.decompose.target import Target
 from ...lowering.reports.explain import explain_reductions
 from ...lowering.transforms.optimizers import SGD, AdamW, Momentum
@@ -25,6 +26,7 @@ from .common import (
     load_model,
     model_options,
     op_counts,
+    precision_option,
     spare_inputs,
     target_option,
     wrt_option,
@@ -39,6 +41,7 @@ OPTIMIZERS = {"sgd": SGD, "momentum": Momentum, "adamw": AdamW}
 @wrt_option
 @keep_option
 @target_option
+@precision_option
 @click.option("--assume-no-broadcast", is_flag=True, help="Take it that dynamic dims never broadcast; runs check it.")
 @click.option("--optimizer", type=click.Choice(list(OPTIMIZERS)), help="Write a whole training step, for a loss.")
 @click.option("--learning-rate", type=float, help="For --optimizer. Default: 0.001.")
@@ -51,6 +54,7 @@ def grad(
     wrt: list[str],
     keep: list[str],
     target: str | None,
+    precision: Precision,
     assume_no_broadcast: bool,
     optimizer: str | None,
     learning_rate: float | None,
@@ -76,7 +80,11 @@ def grad(
                 both = vjp(program, wrt or None)
             bar.update()
             low = decompose(
-                both, keep, target=chosen or _default_target(both, format), assume_no_broadcast=assume_no_broadcast
+                both,
+                keep,
+                target=chosen or _default_target(both, format),
+                assume_no_broadcast=assume_no_broadcast,
+                precision=precision,
             )
     if output:
         save(low, output)

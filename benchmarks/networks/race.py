@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""A float32 training step (the loss, and every weight's gradient) of whole networks, beside the peers.
+"""A training step (the loss, and every weight's gradient) of whole networks, beside the peers.
 
-    race.py [-n NETWORKS] [-c CONTENDERS] [-t THREADS] [--python NAME=PATH ...]
+    race.py [-n NETWORKS] [-c CONTENDERS] [-t THREADS] [--precision bfloat16] [--runs 3] [--python NAME=PATH ...]
     race.py --save        writes the Paddle programs again; needs Paddle
 
-Each contender has a process of its own. They take turns, and each gets its least time. Gradients are compared with
-torch's; batch norm and ReLU make float32 errors of up to 3e-2 normal for the two convolutional networks. Peak is the
-growth of resident memory over a first step, in a separate process with the default allocator.
+Each contender has a process of its own. They take turns, and each gets its least time. The error of the gradients is
+against torch in float64; batch norm and ReLU make up to 3e-2 normal in float32 for the two convolutional networks. Peak
+is the growth of resident memory over a first step, in a separate process with the default allocator. In bfloat16 the
+peers are torch's, under autocast.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import importlib
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +23,8 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-CONTENDERS = "torch,ours,torch_nhwc,inductor,jax,paddle"
+CONTENDERS = {"float32": "torch,ours,torch_nhwc,inductor,jax,paddle", "bfloat16": "torch,ours,torch_nhwc"}
+REFERENCE = "float64"
 
 
 def applied(network, F, count):
@@ -57,14 +60,15 @@ def save(name, network, specs, sizes, folder):
     (folder / f"{name}.weights.txt").write_text(json.dumps(weights) + "\n")
 
 
-def prepare(who, network, specs, inputs, weights, program, threads):
+def prepare(who, network, specs, inputs, weights, program, threads, precision):
     import frameworks
 
     if who == "ours":
         import xdsl_paddle as pdx
 
         model = pdx.load(program, dims={f"x{i}": shape for i, (shape, _, _) in enumerate(specs)}, training=True)
-        fast = pdx.compile(pdx.value_and_grad(model, [f"w{i}" for i in range(len(weights))]), threads=threads)
+        gradient = pdx.value_and_grad(model, [f"w{i}" for i in range(len(weights))])
+        fast = pdx.compile(gradient, threads=threads, precision=precision)
         return lambda: fast(*inputs, *weights)
     if who == "jax":
         import jax
@@ -83,10 +87,13 @@ def prepare(who, network, specs, inputs, weights, program, threads):
 
     torch.set_num_threads(threads)
     loss = applied(network, frameworks.torch_functions(), len(inputs))
+    loss = torch.autocast("cpu", enabled=precision == "bfloat16" and who != REFERENCE)(loss)
     loss = torch.compile(loss, dynamic=False) if who == "inductor" else loss
 
     def tensor(array):
-        last = who != "torch" and array.ndim == 4
+        if who == REFERENCE and array.dtype.kind == "f":
+            array = array.astype("float64")
+        last = who in ("torch_nhwc", "inductor") and array.ndim == 4
         return torch.tensor(array).to(memory_format=torch.channels_last if last else torch.preserve_format)
 
     xs, ws = [*map(tensor, inputs)], [tensor(w).requires_grad_() for w in weights]
@@ -97,7 +104,7 @@ def resident(field):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
 
 
-def work(who, name, table, threads, scratch):
+def work(who, name, table, args, scratch):
     """Answers each line on standard input with one step's seconds."""
     import networks
     import numpy as np
@@ -108,15 +115,16 @@ def work(who, name, table, threads, scratch):
     inputs, weights = networks.arrays(specs, json.loads((folder / f"{name}.weights.txt").read_text()), sizes)
     __import__({"ours": "xdsl_paddle", "jax": "jax", "paddle": "paddle"}.get(who, "torch"))
     start = time.perf_counter()
-    step = prepare(who, network, specs, inputs, weights, folder / f"{name}.json", threads)
+    step = prepare(who, network, specs, inputs, weights, folder / f"{name}.json", args.t, args.precision)
     before = resident("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")
     results = step()
     first, peak = time.perf_counter() - start, resident("VmHWM") - before
     flat = np.concatenate([np.ravel(r.detach().numpy() if hasattr(r, "detach") else r) for r in results[1:]])
-    if not (reference := Path(scratch, f"{name}.npy")).exists():
-        np.save(reference, flat)
-    error = float(np.linalg.norm(flat - np.load(reference)) / np.linalg.norm(flat))
+    reference = Path(scratch, f"{name}.npy")
+    if who == REFERENCE:
+        np.save(reference, flat.astype("float32"))
+    error = float(np.linalg.norm(flat - np.load(reference)) / np.linalg.norm(np.load(reference)))
     del results, flat
     print(json.dumps({"first": first, "peak": peak, "error": error}), file=answers)
     for _ in sys.stdin:
@@ -143,6 +151,8 @@ def race(name, args, scratch):
         )
         return worker, json.loads(line)
 
+    if not Path(scratch, f"{name}.npy").exists():
+        start(REFERENCE, {})[0].communicate()
     for who in args.c.split(","):
         workers[who], rows[who] = start(who, mapped)
         rows[who] |= {"step": math.inf, "peak": math.nan}
@@ -157,7 +167,7 @@ def race(name, args, scratch):
     for who, row in rows.items():
         workers[who].communicate()
         print(
-            f"{name:14}{who:12}{row['step'] * 1e3:9.0f}{row['first']:9.1f}{row['peak']:10.0f}{row['error']:10.0e}",
+            f"{name:14}{who:12}{row['step'] * 1e3:9.0f}{row['first']:9.1f}{row['peak']:10.0f}{row['error']:10.1e}",
             flush=True,
         )
     return rows
@@ -166,7 +176,9 @@ def race(name, args, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-n", help="networks, with commas")
-    parser.add_argument("-c", default=CONTENDERS, help="contenders; the first is the reference for values")
+    parser.add_argument("-c", help="contenders, with commas")
+    parser.add_argument("--precision", choices=CONTENDERS, default="float32")
+    parser.add_argument("--runs", type=int, default=1, help="of the whole race; the median and the range are given")
     parser.add_argument("-t", type=int, default=1, help="threads")
     parser.add_argument("-r", type=int, default=4, help="rounds")
     parser.add_argument("--python", nargs="*", default=[], help="a contender's own interpreter")
@@ -176,32 +188,37 @@ def main():
     parser.add_argument("--save", action="store_true")
     parser.add_argument("--work", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.c = args.c or CONTENDERS[args.precision]
     if args.work or args.save:
         sys.path.append(str(args.networks.parent))
         rows = importlib.import_module(args.networks.stem).NETWORKS
         table = {name: (row, args.networks.parent) for name, row in rows.items()}
         if args.work:
-            return work(*args.work[:2], table, args.t, args.work[2])
+            return work(*args.work[:2], table, args, args.work[2])
         return [save(name, *row, folder) for name, (row, folder) in table.items()]
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-args.t :])
     names = args.n.split(",") if args.n else sorted(path.stem for path in args.networks.parent.glob("*.json"))
     print(f"{'':26}{'step, ms':>9}{'first, s':>9}{'peak, MiB':>10}{'error':>10}")
     with tempfile.TemporaryDirectory() as scratch:
-        table = {name: race(name, args, scratch) for name in names}
+        runs = [{name: race(name, args, scratch) for name in names} for _ in range(args.runs)]
     if args.json:
-        args.json.write_text(json.dumps(table))
-    leads = {
-        name: min(row["step"] for who, row in rows.items() if who != "ours") / rows["ours"]["step"]
-        for name, rows in table.items()
-    }
-    mean = math.prod(leads.values()) ** (1 / len(leads))
-    print(
-        "fastest peer / ours:", *(f"{name} {lead:.2f}," for name, lead in leads.items()), f"geometric mean {mean:.2f}"
-    )
+        args.json.write_text(json.dumps(runs))
+    summarise("fastest peer / ours", runs, lead)
     if "torch" in args.c.split(","):
-        peaks = {name: rows["ours"]["peak"] / rows["torch"]["peak"] for name, rows in table.items()}
-        mean = math.prod(peaks.values()) ** (1 / len(peaks))
-        print("our peak / torch's:", *(f"{name} {x:.2f}," for name, x in peaks.items()), f"geometric mean {mean:.2f}")
+        summarise("our peak / torch's", runs, lambda rows: rows["ours"]["peak"] / rows["torch"]["peak"])
+
+
+def lead(rows):
+    return min(row["step"] for who, row in rows.items() if who != "ours") / rows["ours"]["step"]
+
+
+def summarise(title, runs, ratio):
+    """Prints the median and the range over the runs, for each network and for the geometric mean."""
+    columns = {name: [ratio(run[name]) for run in runs] for name in runs[0]}
+    columns["geometric mean"] = [statistics.geometric_mean(map(ratio, run.values())) for run in runs]
+    print(f"{title}:")
+    for name, ratios in columns.items():
+        print(f"  {name:16}{statistics.median(ratios):.2f}  ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ import time
 from pathlib import Path
 
 import networks
-from llvmlite import ir
 
 import xdsl_paddle as pdx
 from xdsl_paddle.dialects.core.dtypes import FLOAT32
@@ -38,7 +37,7 @@ def seconds(work):
 def limit():
     """In floating-point operations a second."""
     host, chains, trips = cpu.host(), 12, 10**7
-    f = function.FunctionBuilder(ir.Module(), "spin", [FLOAT32])
+    f = function.FunctionBuilder(memory.Module(host), "spin", [FLOAT32])
     vectors = [f.pointers[0].vector(chain * host.lanes, host.lanes) for chain in range(chains + 1)]
     factor, *totals = (memory.Variable(vector.load()) for vector in vectors)
     with f.loop(0, trips):

@@ -10,7 +10,11 @@ class Primitive(OpTrait):
     """Back ends implement it. Its function gives only the result's type."""
 
 
-class Library(Primitive):
+class KeepsPrecision(OpTrait):
+    """The products in its body and in its rule are not a layer's, so mixed precision leaves them in float32."""
+
+
+class Library(Primitive, KeepsPrecision):
     """What a back end takes from LAPACK or an FFT library. It is not among the primitives, and may be refused."""
 
 
@@ -32,6 +36,10 @@ class MovesData(KeepsHalves):
 
 class ProductOrGather(OpTrait):
     """It is a matrix product or a gather, or only wraps one. A loop can take a weight's gradient through it at once."""
+
+
+class Multiplies(OpTrait):
+    """It is a matrix product or a convolution of its two operands, which mixed precision rounds."""
 
 
 class Exact(OpTrait):

@@ -6,6 +6,7 @@ from typing import Literal
 from ..core.op import Op, op
 from ..core.params import Ints, Sizes
 from ..core.tensor import Tensor
+from ..core.traits import Multiplies
 from ..errors import need
 from ..shapes.dims import Dim, static
 from .constraints import require_at_most, require_equal, require_rank
@@ -48,7 +49,7 @@ def _convolution(name: str, rank: int) -> Op[Tensor]:
         weights = filter.reshape([*_in_groups(filter.shape[0], groups), filter.shape[1] * area])
         return in_format((weights @ columns).reshape([batch, filter.shape[0], *counts]), data_format)
 
-    return op(name=f"pd.{name}")(convolution)
+    return op(Multiplies, name=f"pd.{name}")(convolution)
 
 
 def _transposed_convolution(name: str, rank: int) -> Op[Tensor]:
@@ -85,7 +86,7 @@ def _transposed_convolution(name: str, rank: int) -> Op[Tensor]:
         columns = columns.reshape([batch, filter.shape[1] * groups, math.prod(kernel), *counts])
         return in_format(add_windows(columns, moves, space), data_format)
 
-    return op(name=f"pd.{name}")(convolution)
+    return op(Multiplies, name=f"pd.{name}")(convolution)
 
 
 conv2d = _convolution("conv2d", 2)

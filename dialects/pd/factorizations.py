@@ -8,7 +8,7 @@ from ..core.handler import ResultType
 from ..core.op import op, primitive, primitive_of_several
 from ..core.params import Indices
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, Broadcasts, Library, MayFail
+from ..core.traits import Accumulates, Broadcasts, KeepsPrecision, Library, MayFail
 from ..errors import need
 from ..shapes.dims import Dim, Shape, provably_differ, smallest
 from .constraints import broadcast_shape, common_dtype, require_equal, require_float, require_shape
@@ -177,14 +177,14 @@ def slogdet(x: Tensor) -> Tensor:
     return stack(slogdet_v2(x))
 
 
-@op
+@op(KeepsPrecision)
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
     """The solution of `a @ out == x`, where `y` is the Cholesky factor of `a`."""
     lower = transposed(y) if upper else y
     return triangular_solve(transposed(lower), triangular_solve(lower, x, upper=False))
 
 
-@op
+@op(KeepsPrecision)
 def matrix_power(x: Tensor, n: int) -> Tensor:
     """`x` to an integer power, by repeated squaring. A negative one inverts it."""
     _squares(x)
@@ -229,7 +229,7 @@ def lu_unpack(
     return permutation(y, rows, x.dtype), tril(lower, -1) + identity_like(lower), triu(narrow(x, x.ndim - 2, 0, count))
 
 
-@op
+@op(KeepsPrecision)
 def lu_solve(b: Tensor, lu: Tensor, pivots: Indices, trans: Literal["N", "T", "C"] = "N") -> Tensor:
     """The solution of `a @ out == b`, or unless `trans` is "N" of `a.T @ out == b`, given the results of `lu(a)`."""
     p = permutation(pivots, _squares(lu)[1], lu.dtype)

@@ -11,7 +11,7 @@ from ..core.handler import current
 from ..core.op import op
 from ..core.params import Axis, Sizes
 from ..core.tensor import Tensor
-from ..core.traits import KeepsHalves, MovesData
+from ..core.traits import KeepsHalves, KeepsPrecision, MovesData
 from ..errors import need
 from ..shapes.dims import Dim, largest, static
 from .arithmetic import clip
@@ -117,7 +117,7 @@ def maxout(x: Tensor, groups: int, axis: Axis = 1) -> Tensor:
     return take_along_axis(runs, argmax(runs, axis + 1, True), axis + 1).reshape(replaced(x.shape, axis, count))
 
 
-@op(saves=[shape_of("input")])
+@op(KeepsPrecision, saves=[shape_of("input")])
 def affine_grid(input: Tensor, output_shape: Sizes, align_corners: bool = True) -> Tensor:
     """The grid with which `grid_sample` applies a batch of affine maps, each 2 by 3 or 3 by 4.
 

@@ -9,7 +9,7 @@ from ..core.handler import current
 from ..core.op import op
 from ..core.params import Scalar
 from ..core.tensor import Tensor
-from ..core.traits import NoGradient
+from ..core.traits import KeepsPrecision, NoGradient
 from ..errors import need
 from ..shapes.dims import largest, smallest
 from . import reduction
@@ -64,7 +64,7 @@ def matrix_rank_atol_rtol(x: Tensor, atol: Tensor, rtol: Tensor | None = None, h
     return _count_above(values, maximum(atol.astype(values.dtype), relative))
 
 
-@op(results=["solution", "residuals", "rank", "singular_values"])
+@op(KeepsPrecision, results=["solution", "residuals", "rank", "singular_values"])
 def lstsq(
     x: Tensor, y: Tensor, rcond: Scalar = 0.0, driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gels"
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

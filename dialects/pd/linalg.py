@@ -6,7 +6,7 @@ from ..core.handler import ResultType
 from ..core.op import op, primitive
 from ..core.params import wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import Accumulates, Broadcasts, KeepsHalves, ProductOrGather
+from ..core.traits import Accumulates, Broadcasts, KeepsHalves, Multiplies, ProductOrGather
 from ..errors import need
 from ..shapes.dims import Shape, provably_differ
 from .constraints import broadcast_shape, common_dtype, require_equal, require_rank, require_shape
@@ -24,7 +24,7 @@ def _matrix_shape(x: Tensor, transpose: bool) -> Shape:
     return x.shape[-2:]
 
 
-@primitive(ProductOrGather, Broadcasts, Accumulates)
+@primitive(Multiplies, ProductOrGather, Broadcasts, Accumulates)
 def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor | ResultType:
     """The matrix product of the last two axes, which a flag first swaps. The other axes broadcast.
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ..core.op import op
 from ..core.params import Axes, Axis, Ints, wrap_axis
 from ..core.tensor import Tensor
-from ..core.traits import ReturnsStatistics
+from ..core.traits import KeepsPrecision, ReturnsStatistics
 from ..errors import need
 from .arithmetic import add_n
 from .constraints import require_equal, require_float, require_rank
@@ -195,7 +195,7 @@ def rms_norm(
     return out, (inverse / unit).reshape(x.shape[:first])
 
 
-@op
+@op(KeepsPrecision)
 def spectral_norm(
     weight: Tensor, u: Tensor, v: Tensor, dim: Axis = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Tensor:

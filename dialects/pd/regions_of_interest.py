@@ -10,6 +10,7 @@ from ..core.op import op
 from ..core.params import Indices, Ints
 from ..core.tape import zeros_like
 from ..core.tensor import Tensor
+from ..core.traits import KeepsPrecision
 from ..errors import need
 from ..shapes.dims import Dim, largest, static
 from . import reduction
@@ -91,7 +92,7 @@ def _sample_taps(start: Tensor, length: Tensor, bins: int, size: Dim, sampling_r
     return _Taps(pixels, concat([share * (1 - (place - below)), share * (place - below)], -1))
 
 
-@op
+@op(KeepsPrecision)
 def roi_align(
     x: Tensor,
     boxes: Tensor,

@@ -63,6 +63,9 @@ class Differentiable:
         self._views: dict[str, Callable[[paddle.Tensor], Any]] = {}
         self._halves: dict[tuple[int, ...], ForwardBackward] = {}
 
+    def lower(self, program: Program) -> Program:
+        return self.backend.lower(program, self.options.precision)
+
     def compile(self, program: Program) -> Program:
         if self.options.on_compiling:
             self.options.on_compiling()
@@ -70,7 +73,7 @@ class Differentiable:
 
     @cached_property
     def _forward_only(self) -> Program:
-        return self.compile(self.program)
+        return self.compile(self.lower(self.program))
 
     def __call__(self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None) -> list[paddle.Tensor]:
         """`replay` computes the same in eager mode."""
@@ -111,7 +114,7 @@ class ForwardBackward:
         self.whole = whole
         self.wrt = wrt
         self.both = vjp(whole.program, [whole.signature.arguments[place].name for place in wrt])
-        self.forward, self.backward = map(whole.compile, split(whole.backend.lower(self.both)))
+        self.forward, self.backward = map(whole.compile, split(whole.lower(self.both)))
         wanted = sum(1 << place for place in wrt)
         self.is_constant = [not bits & wanted for bits in whole.dependencies]
 

@@ -18,6 +18,7 @@ from ...dialects.errors import Error, need
 from ...engines.engine import RunFailed
 from ...formats.paddle.write.legalize import paddle_target
 from ...interp.arguments import detached
+from ...lowering.decompose.precision import Precision
 from ...lowering.decompose.target import Target
 from ..tensors import View, as_array, as_tensor, copied, dtype_of
 
@@ -28,7 +29,7 @@ class Backend(ABC, Generic[Value]):
     """A `Value` is a tensor as the back end takes it, in the same memory."""
 
     @abstractmethod
-    def lower(self, program: Program) -> Program: ...
+    def lower(self, program: Program, precision: Precision = "float32") -> Program: ...
 
     @abstractmethod
     def compile(self, program: Program) -> Program: ...
@@ -64,8 +65,8 @@ class Native(Backend[Array]):
     threads: int | None
     target: Target | None
 
-    def lower(self, program: Program) -> Program:
-        return decompose(program, target=self.target)
+    def lower(self, program: Program, precision: Precision = "float32") -> Program:
+        return decompose(program, target=self.target, precision=precision)
 
     def compile(self, program: Program) -> Program:
         if self.target is not None:
@@ -102,8 +103,8 @@ class Executor(Backend[paddle.Tensor]):
     place: Any
     target: Target | None
 
-    def lower(self, program: Program) -> Program:
-        return decompose(program, target=self.target or paddle_target(program.signature))
+    def lower(self, program: Program, precision: Precision = "float32") -> Program:
+        return decompose(program, target=self.target or paddle_target(program.signature), precision=precision)
 
     def compile(self, program: Program) -> Program:
         return compile(self.lower(program), backend="paddle", devices=self.place)
@@ -156,6 +157,7 @@ class BackendOptions:
     name: str | None
     target: Target | None
     threads: int | None
+    precision: Precision = "float32"
     on_compiling: Callable[[], object] | None = None
 
     def for_tensors(self, tensors: Sequence[paddle.Tensor]) -> Backend[Any]:

@@ -5,7 +5,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import paddle
@@ -41,6 +41,11 @@ class Executable:
     def __init__(self, graph: Graph, segments: list[Segment], options: BackendOptions):
         self.graph = graph
         self.segments = [(segment, Differentiable(segment.program, options)) for segment in segments]
+        # Rounding to bfloat16 would hide a fault, so the programs that are held against eager mode stay in float32.
+        self._exact_segments = self.segments
+        if options.precision != "float32":
+            exact = replace(options, precision="float32")
+            self._exact_segments = [(segment, Differentiable(segment.program, exact)) for segment in segments]
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
         self._exposed = {ref for ref in graph.outputs if ref.needs_gradient}
@@ -75,7 +80,7 @@ class Executable:
         values.update(zip(graph.inputs, tensors, strict=True))
         generator = paddle.get_rng_state() if plan.draws else None
         try:
-            changed = self._run(values, plan)
+            changed = self._run(self.segments, values, plan)
             if any(read(values[ref]) != value for ref, read, value in graph.branches):
                 raise Mismatch
         except (Error, Mismatch):  # the Python runs next, and raises Paddle's own error if the input is bad
@@ -94,7 +99,9 @@ class Executable:
                 overwrite(target, new)
         return values
 
-    def _run(self, values: Values, plan: Plan) -> dict[Ref, paddle.Tensor]:
+    def _run(
+        self, segments: Sequence[tuple[Segment, Differentiable]], values: Values, plan: Plan
+    ) -> dict[Ref, paddle.Tensor]:
         """Add the results to `values`, and return the new values of the inputs that change."""
         drawn: Drawn = defaultdict(list)
         for node, draw in plan.draws:
@@ -103,7 +110,7 @@ class Executable:
             values[ref] = values[ref].clone()
         changed: dict[Ref, paddle.Tensor] = {}
         numbers = {ref: values[ref] for ref in self.graph.variables}
-        for segment, differentiable in self.segments:
+        for segment, differentiable in segments:
             arguments = [values[ref] for ref in segment.inputs]
             arguments += [paddle.full([], values[ref], dtype) for ref, dtype in segment.numbers]
             arguments += [drawn[node][place] for node, place in segment.draws]
@@ -151,7 +158,7 @@ class Executable:
         values = leaves | plan.numbers
         with _same_draws():
             try:
-                actual = observe(values, leaves, self._run(values, plan))
+                actual = observe(values, leaves, self._run(self._exact_segments, values, plan))
             except Error as error:
                 raise Disagreement(str(error)) from error
         if difference := first_difference(actual, expected, lambda: eager(list(map(shaken, tensors)))[1]):

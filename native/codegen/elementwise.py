@@ -129,6 +129,21 @@ def from_memory(stored: Value, dtype: DType) -> Value:
     return stored.astype(dtype)
 
 
+def as_factor(stored: Value, dtype: DType, *, rounds: bool) -> Value:
+    """An operand of a product, which a product of bfloat16 `rounds` as it reads it."""
+    value = from_memory(stored, dtype)
+    if rounds and dtype != BFLOAT16:
+        return compute(pd.cast, BFLOAT16, [value])
+    return value
+
+
+def exactly_to_memory(value: Value, dtype: DType) -> Value:
+    """`to_memory`, for a value that has been rounded to `dtype` already."""
+    if dtype == BFLOAT16:
+        return (value.view(UINT32) >> 16).astype(UINT16)
+    return to_memory(value, dtype)
+
+
 def to_memory(value: Value, dtype: DType) -> Value:
     if dtype == BFLOAT16:
         bits = value.view(UINT32)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from ...dialects.core.dtypes import INT32, INT64, DType
 from ...lowering.analysis.placement import ALIGNMENT
-from .memory import POINTER, Address, Variable
+from ..cpu import Cpu
+from .memory import POINTER, Address, Module, Variable
 from .values import BYTE, Raw, Value, call, constant, llvm_type, smaller
 
 ENTRY = "kernel"  # the name of the function that a module is written for
@@ -48,6 +49,9 @@ class Pointer:
     def __setitem__(self, index: Index, value: Value | float) -> None:
         self.vector(index, 1).store(value if isinstance(value, Value) else constant(self.builder, value, self.dtype))
 
+    def only_if(self, condition: Value, otherwise: "Pointer") -> "Pointer":
+        return replace(self, raw=self.builder.select(condition.raw, self.raw, otherwise.raw))
+
     def prefetch(self, level: int = 1) -> None:
         """Into that level of the cache. Any address is safe."""
         read, nearness, data = (ir.IntType(32)(number) for number in (0, 4 - level, 1))
@@ -57,7 +61,7 @@ class Pointer:
 class FunctionBuilder:
     """It takes pointers, then int64 numbers, and returns an int64."""
 
-    def __init__(self, module: ir.Module, name: str, pointers: Sequence[DType], numbers: int = 0):
+    def __init__(self, module: Module, name: str, pointers: Sequence[DType], numbers: int = 0):
         types = [POINTER] * len(pointers) + [llvm_type(INT64)] * numbers
         self.module = module
         self.raw = ir.Function(module, ir.FunctionType(llvm_type(INT64), types), name)
@@ -88,6 +92,15 @@ class FunctionBuilder:
         raw.align = ALIGNMENT
         raw.type = POINTER
         return Pointer(self.builder, raw, dtype)
+
+    def zeros(self, dtype: DType, count: int) -> Pointer:
+        """A constant array."""
+        array = ir.ArrayType(llvm_type(dtype), count)
+        raw: Raw = ir.GlobalVariable(self.module, array, self.module.get_unique_name("zeros"))
+        raw.initializer = ir.Constant(array, None)
+        raw.linkage = "internal"
+        raw.global_constant = True
+        return self.pointer(self.address(raw), dtype)
 
     def pointer(self, address: Value, dtype: DType) -> Pointer:
         return Pointer(self.builder, self.builder.inttoptr(address.raw, POINTER), dtype)
@@ -154,10 +167,10 @@ class KernelBuilder(FunctionBuilder):
     The table starts with a register and a byte offset for each operand, whose sum is its address. Numbers follow.
     """
 
-    def __init__(self, operands: Sequence[DType]):
-        super().__init__(ir.Module(), ENTRY, [INT64, INT64, BYTE])
-        whole_table, registers, self.scratch = self.pointers
-        self.addresses = [registers[whole_table[2 * i]] + whole_table[2 * i + 1] for i in range(len(operands))]
+    def __init__(self, cpu: Cpu, operands: Sequence[DType]):
+        super().__init__(Module(cpu), ENTRY, [INT64, INT64, BYTE])
+        whole_table, self.registers, self.scratch = self.pointers
+        self.addresses = [self.registers[whole_table[2 * i]] + whole_table[2 * i + 1] for i in range(len(operands))]
         self.operands = list(map(self.pointer, self.addresses, operands))
         self.table = whole_table.at(2 * len(operands))
 

@@ -1,13 +1,23 @@
-"""Loads and stores of a vector's worth of elements. No lane that a mask turns off touches memory."""
+"""Loads and stores of a vector's worth of elements. A lane that a mask turns off is not written, and cannot fault."""
 
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from ...dialects.core.dtypes import BOOL, INT64, DType
-from .values import Raw, Value, call, constant, llvm_type, shuffled, type_suffix
+from ..cpu import Cpu
+from .values import Raw, Value, call, constant, llvm_type, select, shuffled, type_suffix
 
 POINTER = ir.PointerType()
+PAGE = 4096  # bytes, at least
+
+
+class Module(ir.Module):
+    """Code for one CPU."""
+
+    def __init__(self, cpu: Cpu):
+        super().__init__()
+        self.cpu = cpu
 
 
 class Address(NamedTuple):
@@ -52,22 +62,36 @@ class Address(NamedTuple):
     def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
         """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
         builder = self.offset.builder
-        type = llvm_type(self.dtype, self.lanes)
         if self.lanes > 1 and self.offset.lanes == 1 and isinstance(self.stride, int) and self.stride == 2:
             return self._every_other(mask, otherwise)
         if self.lanes == 1 or (self.is_dense and mask is None):
-            raw = builder.load(self._pointer(), typ=type, align=1)
+            raw = builder.load(self._pointer(), typ=llvm_type(self.dtype, self.lanes), align=1)
             if invariant:
                 raw.set_metadata("invariant.load", builder.module.add_metadata([]))
-        else:
-            name, args = self._masked("load", "gather", mask)
-            # The spare lanes hold 1, which no function takes a slow path for.
-            if otherwise is None:
-                rest = constant(builder, 1, self.dtype)
-            else:
-                rest = otherwise
-            raw = call(builder, name, type, [*args, rest.spread(self.lanes).raw])
-        return Value(builder, raw, self.dtype, self.lanes)
+            return Value(builder, raw, self.dtype, self.lanes)
+        if otherwise is None:
+            otherwise = constant(builder, 1, self.dtype)  # which no function takes a slow path for
+        if self.is_dense and mask is not None and self.dtype.itemsize not in builder.module.cpu.masked_sizes:
+            return self._whole_within_page(mask.spread(self.lanes), otherwise.spread(self.lanes))
+        return self._masked_load(mask, otherwise)
+
+    def _masked_load(self, mask: Value | None, otherwise: Value) -> Value:
+        name, args = self._masked("load", "gather", mask)
+        rest = otherwise.spread(self.lanes)
+        return rest.like(call(rest.builder, name, rest.raw.type, [*args, rest.raw]))
+
+    def _whole_within_page(self, mask: Value, otherwise: Value) -> Value:
+        """With no masked load, LLVM goes lane by lane. But all of a page can be read if one element of it can."""
+        builder = mask.builder
+        address = Value(builder, builder.ptrtoint(self._pointer(), llvm_type(INT64)), INT64)
+        is_in_one_page = (address & (PAGE - 1)) <= PAGE - self.lanes * self.dtype.itemsize
+        result = Variable(otherwise)
+        with builder.if_then(mask.any().raw), builder.if_else(is_in_one_page.raw, likely=True) as (whole, by_lane):
+            with whole:
+                result.set(select(mask, self.load(), otherwise))
+            with by_lane:
+                result.set(self._masked_load(mask, otherwise))
+        return result.get()
 
     def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
         """Two dense loads and a shuffle are much faster than a gather."""

@@ -26,6 +26,21 @@ def llvm_type(dtype: DType, lanes: int = 1) -> Any:
     return ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
 
 
+class _BFloatType(ir.Type):
+    """llvmlite lacks it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT = _BFloatType()
+
+
+def pairs_of_bfloat16(words: "Value") -> Raw:
+    """A vector of 32-bit words, as an intrinsic takes it."""
+    return words.builder.bitcast(words.raw, ir.VectorType(_BFLOAT, 2 * words.lanes))
+
+
 def type_suffix(dtype: DType, lanes: int) -> str:
     """How the name of an intrinsic spells a type."""
     return (f"v{lanes}" if lanes > 1 else "") + llvm_type(dtype).intrinsic_name
@@ -159,6 +174,11 @@ class Value:
     def view(self, dtype: DTypeLike) -> "Value":
         """The same bits as another dtype of the same size."""
         return self.like(self.builder.bitcast(self.raw, llvm_type(np.dtype(dtype), self.lanes)), np.dtype(dtype))
+
+    def regrouped(self, dtype: DType) -> "Value":
+        """The same bits as a vector of wider or narrower elements."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Value(self.builder, self.builder.bitcast(self.raw, llvm_type(dtype, lanes)), dtype, lanes)
 
     __add__ = _arithmetic("fadd", "add")
     __radd__ = _arithmetic("fadd", "add", reflected=True)

@@ -14,7 +14,7 @@ from ...dialects.shapes.dims import bounds
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
-from .elementwise import COMBINE, compute, from_memory, memory_dtype, to_memory
+from .elementwise import COMBINE, compute, exactly_to_memory, from_memory, memory_dtype, to_memory
 from .function import KernelBuilder
 from .memory import Address, Variable
 from .values import Value, select
@@ -42,7 +42,7 @@ class KernelWriter(KernelBuilder):
     """
 
     def __init__(self, kernel: FusedKernel, cpu: Cpu):
-        super().__init__([memory_dtype(access.dtype) for access in kernel.accesses])
+        super().__init__(cpu, [memory_dtype(access.dtype) for access in kernel.accesses])
         self.kernel = kernel
         self.cpu = cpu
         self.loops([i for i, loop in enumerate(kernel.loops) if not loop.in_row], Scope({}, {}), self.row)
@@ -239,7 +239,7 @@ class KernelWriter(KernelBuilder):
     def store(self, node: Store, value: Value, scope: Scope) -> None:
         address = self.place(node, scope)
         if node.op is None:
-            return address.store(to_memory(value, node.dtype), scope.mask)
+            return address.store(exactly_to_memory(value, node.dtype), scope.mask)
         if not node.may_be_plain:
             return self.accumulate(node, value, address, scope)
         with self.either(self.entry(self.kernel.table_offset_of(node) + IS_PLAIN) != 0) as (plain, summed):

@@ -8,6 +8,7 @@ from llvmlite import binding
 from ...dialects.errors import need
 from . import arm64, x86
 from .description import Cpu
+from .system import data_caches
 
 __all__ = ["Cpu", "host"]
 
@@ -26,4 +27,6 @@ def host() -> Cpu:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
         features = ""
-    return _ARCHITECTURES[architecture].describe(binding.get_host_cpu_name(), features)
+    family = _ARCHITECTURES[architecture].describe(binding.get_host_cpu_name(), features)
+    caches = data_caches()
+    return family._replace(l1_bytes=caches.get(1, family.l1_bytes), l2_bytes=caches.get(2, family.l2_bytes))

@@ -15,6 +15,8 @@ def describe(name: str, features: str) -> Cpu:
         l2_bytes=2**19,
         cache_line=64,
         has_cheap_masks=False,
+        masked_sizes=(),
         converts_float16=True,
+        bfloat16_unit=None,
         spin_hint=None,
     )

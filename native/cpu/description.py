@@ -1,12 +1,12 @@
 """What generated code may assume about a processor."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...dialects.core.dtypes import FLOAT32, DType
 
 
 class Cpu(NamedTuple):
-    """Kernels ask this, and name no architecture. The caches are those that the family has at least."""
+    """Kernels ask this, and name no architecture."""
 
     name: str  # as LLVM knows it
     features: str  # as LLVM lists them: "+avx2,-avx512f,..."
@@ -18,7 +18,9 @@ class Cpu(NamedTuple):
     l2_bytes: int
     cache_line: int  # in bytes
     has_cheap_masks: bool  # whether a masked load or store costs what a plain one does
+    masked_sizes: tuple[int, ...]  # of the elements, in bytes, for which it has a masked load at all
     converts_float16: bool
+    bfloat16_unit: Literal["tiles", "dots"] | None  # what multiplies pairs of bfloat16: AMX, or `vdpbf16ps`
     spin_hint: str | None  # the intrinsic that tells the core that a thread is waiting
 
     def has(self, feature: str) -> bool:

@@ -39,7 +39,7 @@ class _Walk:
     def function(self, body: RecordedBody, saved: Collection[int] = ()) -> Block:
         """A body as a block that can be called. Its arguments are the body's, and then the seed."""
         arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
-        builder = GraphBuilder(seed := View.new((), INT64))
+        builder = GraphBuilder(seed := View.new((), INT64), arguments)
         results: list[View] = []
         taken = {view.buffer for view in arguments}
         for index, node in enumerate(self.body(builder, body, list(map(Load.of, arguments)))):

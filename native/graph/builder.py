@@ -1,6 +1,6 @@
 """Builds nodes. Ops that only move data become views, and cost nothing unless a copy is needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from ...dialects.shapes.dims import Shape
 from .nodes import Compute, Constant, HostStage, Load, Node, Store
 from .operands import Windows
 from .steps import Sizing
-from .views import POSITIONS, Order, View
+from .views import POSITIONS, Buffer, Order, View
 
 N = TypeVar("N", bound=Node)
 # Each has a node for each tensor. It may also ask for the `builder`, and for `out`, the first result's tensor.
@@ -43,13 +43,16 @@ class GraphBuilder:
     passes over is then dead, and fusion drops it.
     """
 
-    def __init__(self, seed: View):
+    def __init__(self, seed: View, inputs: Iterable[View] = ()):
         self.seed = seed
+        self.inputs = {view.buffer for view in inputs}  # which exist before the block runs, and after it
         self.nodes: list[Node] = []  # all but constants and loads
         self.first_sizing = self.sizing = Sizing()
         self.source = ""
         self.homes: dict[Node, View] = {}
+        self.copies: dict[Buffer, Store] = {}  # for each buffer that holds one value, the store that fills it
         self.dense_copies: dict[Node, View] = {}
+        self.narrow_copies: dict[tuple[Node, Shape], Buffer] = {}  # of values of bfloat16, by their strides
         self.before_reshape: dict[Node, Node] = {}
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
@@ -75,7 +78,9 @@ class GraphBuilder:
         return view
 
     def copy(self, node: Node, order: Order = None) -> View:
-        return self.store(node, View.new(node.shape, node.dtype, order))
+        view = View.new(node.shape, node.dtype, order)
+        self.copies[view.buffer] = self.add(Store(view.shape, node.dtype, [node], view))
+        return view
 
     def view(self, node: Node) -> View:
         """Where the node's value is in memory."""

@@ -7,6 +7,7 @@ from ...dialects.core.dtypes import FLOATS
 from ...dialects.pd.windows import Slide
 from ...dialects.shapes.dims import Shape
 from .builder import Factors, GraphBuilder
+from .casts import narrowest
 from .nodes import Depthwise, Load, Node
 from .operands import Windows
 from .views import View
@@ -16,6 +17,7 @@ CHANNELS_FIRST = (1, 0, 2, 3)  # each channel is then one stretch of memory, and
 
 def planes(builder: GraphBuilder, view: View) -> View:
     """The images of a view with dense rows, which are copied if they are not so."""
+    view = narrowest(builder, view)
     if view.strides[-1] == 1:
         return view
     return builder.copy(Load.of(view), CHANNELS_FIRST)
@@ -57,8 +59,9 @@ def add_convolution(builder: GraphBuilder, factors: Factors, out: View) -> bool:
         or out.strides[-1] != 1
     ):
         return False
-    filter = reshaped_view(builder, weights, _filter_shape(windows))
-    builder.add(Depthwise(y.shape, weights.dtype, [], planes(builder, windows.image), filter, y, windows.slides))
+    dtype = out.buffer.dtype
+    filter = reshaped_view(builder, builder.cast(weights, dtype), _filter_shape(windows))
+    builder.add(Depthwise(y.shape, dtype, [], planes(builder, windows.image), filter, y, windows.slides))
     return True
 
 
@@ -78,5 +81,5 @@ def add_filter_gradient(builder: GraphBuilder, factors: Factors, out: View) -> b
         return False
     x = planes(builder, windows.image)
     y = planes(builder, reshaped_view(builder, cotangent, (images, channels, *windows.counts)))
-    builder.add(Depthwise(y.shape, columns.dtype, [], x, filter, y, windows.slides, gives_filter=True))
+    builder.add(Depthwise(y.shape, out.buffer.dtype, [], x, filter, y, windows.slides, gives_filter=True))
     return True

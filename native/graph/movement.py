@@ -13,7 +13,7 @@ from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
 from ...interp.kernels.registry import run_kernel
 from .builder import GraphBuilder, lowers, positions
-from .nodes import Constant, Load, Node
+from .nodes import Compute, Constant, Load, Node
 from .products import multiply
 from .views import View
 
@@ -73,6 +73,8 @@ def _transpose(builder: GraphBuilder, out: Tensor, x: Node, perm: Ints) -> Node:
     if x in builder.factors and x in builder.used_once and perm[-1] >= out.ndim - 2:
         # A product can be written so that its transpose is dense, if one axis of its matrices comes last.
         x = multiply(builder, builder.factors[x], View.new(x.shape, x.dtype, perm))
+    elif isinstance(x, Compute) and x in builder.used_once and not x.order and perm[-1] == out.ndim - 1:
+        builder.homes.setdefault(x, builder.copy(x, perm))  # so can any value, and a reshape of it is then a view
     return builder.transpose(x, perm)
 
 

@@ -1,7 +1,7 @@
 """What a program becomes before fusion: arithmetic on loads and stores, which fuses, and nodes that stand alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -113,6 +113,12 @@ class Product(Node):
     y: Operand
     out: Operand
     accumulates: bool = False  # whether it is added to what `out` holds
+    in_bfloat16: bool = False  # whether `x` and `y` are rounded to that as they are read, unless they are stored so
+
+    @property
+    def mT(self) -> "Product":
+        """The same product, as `out' = y' @ x'`."""
+        return replace(self, x=self.y.mT, y=self.x.mT, out=self.out.mT)
 
     @property
     def reads(self) -> list[View]:
@@ -130,6 +136,7 @@ class Depthwise(Node):
     """`y` is the convolution of each plane of `x` with its channel's `filter`, which is `[C, kh, kw]`.
 
     If it `spreads`, `y` is the adjoint of that. If it `gives_filter`, `y` is a cotangent, and `filter` is the result.
+    An image that it reads may be stored as bfloat16.
     """
 
     x: View
@@ -163,6 +170,7 @@ class PaddingRepair(Node):
     filter: View
     out: View
     slides: Sequence[Slide]
+    in_bfloat16: bool = False  # as in a `Product`
 
     @property
     def reads(self) -> list[View]:

@@ -1,12 +1,13 @@
 """The operands of a product. An axis of one may be several axes of a view, so no reshape needs a copy."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
+from math import prod
 from typing import NamedTuple
 
 from ...dialects.pd.windows import Slide
 from ...dialects.shapes.dims import Dim, Shape, divide_exactly
-from .views import POSITIONS, View
+from .views import POSITIONS, Buffer, View
 
 
 class Guard(NamedTuple):
@@ -25,6 +26,16 @@ class Operand(NamedTuple):
     @staticmethod
     def of(view: View) -> "Operand":
         return Operand(view, (1,) * len(view.shape))
+
+    @property
+    def shape(self) -> Shape:
+        sizes = iter(self.view.shape)
+        return tuple(prod(islice(sizes, rank)) for rank in self.ranks)
+
+    def in_buffer(self, buffer: Buffer) -> "Operand":
+        """The same places in another buffer."""
+        image = self.image and self.image._replace(buffer=buffer)
+        return self._replace(view=self.view._replace(buffer=buffer), image=image)
 
     @property
     def memory(self) -> View:

@@ -1,9 +1,11 @@
 """Products. A convolution arrives as `unfold` and `matmul`, and its product reads the windows where they lie."""
 
+from dataclasses import replace
+
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOATS, INT64, widened
+from ...dialects.core.dtypes import BFLOAT16, FLOATS, INT64, widened
 from ...dialects.core.tensor import Tensor
-from . import depthwise
+from . import casts, depthwise
 from .builder import Factors, GraphBuilder, lowers
 from .nodes import Load, Node, Product
 from .operands import Operand
@@ -13,7 +15,10 @@ from .views import View
 @lowers(pd.matmul)
 def _matmul(builder: GraphBuilder, out: Tensor, x: Node, y: Node, transpose_x: bool, transpose_y: bool) -> Node:
     dtype = widened(out.dtype) if out.dtype in FLOATS else INT64
-    factors = Factors(builder.cast(x, dtype), builder.cast(y, dtype), transpose_x, transpose_y)
+    if out.dtype != BFLOAT16:  # which the kernels read as it is
+        x = builder.cast(x, dtype)
+        y = builder.cast(y, dtype)
+    factors = Factors(x, y, transpose_x, transpose_y)
     # A batch axis that only y has joins the columns, so it goes beside them.
     x_batch = (1,) * (out.ndim - len(x.shape)) + x.shape[:-2]
     of_columns = [axis for axis, size in enumerate(x_batch) if size == 1]
@@ -41,7 +46,19 @@ def add_product(builder: GraphBuilder, x: Operand, y: Operand, out: Operand) -> 
     x = x.with_rank(rank)
     y = y.with_rank(rank)
     out = out.with_rank(rank)
-    builder.add(Product(out.view.shape, out.view.buffer.dtype, [], x, y, out))
+    product = Product(out.view.shape, out.view.buffer.dtype, [], x, y, out)
+    if (narrow_x := _in_bfloat16(builder, x)) and (narrow_y := _in_bfloat16(builder, y)):
+        product = replace(product, x=narrow_x, y=narrow_y, in_bfloat16=True)
+    builder.add(product)
+
+
+def _in_bfloat16(builder: GraphBuilder, operand: Operand) -> Operand | None:
+    buffer = casts.in_bfloat16(builder, operand.view.buffer)
+    if buffer is None:
+        return None
+    if operand.image is None:  # windows overlap, so they would be rounded many times
+        buffer = casts.before_rounding(builder, buffer)
+    return operand.in_buffer(buffer)
 
 
 def _operand(builder: GraphBuilder, node: Node) -> Operand:

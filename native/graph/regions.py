@@ -25,7 +25,7 @@ def in_driver(
     results = [View.new(result.shape, result.dtype) for result in step.results]
 
     def block(name: str, own: Sequence[View], targets: Sequence[View]) -> Block:
-        inner = GraphBuilder(builder.seed)
+        inner = GraphBuilder(builder.seed, inputs)
         outputs = lower_body(inner, step.bodies[name], [*map(Load.of, own), *captured])
         return Block(inner.nodes, list(map(inner.store, outputs, targets)), inner.first_sizing)
 

@@ -1,16 +1,18 @@
 """`unfold` and `fold`. Windows are a view, and a `fold` of a product is another convolution, so no columns are made."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product as combinations
 from math import gcd, prod
 
 from ...dialects import pd
-from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, widened
+from ...dialects.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Shape
 from .builder import Factors, GraphBuilder, lowers
+from .casts import before_rounding, in_bfloat16, narrowest
 from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
 from .nodes import Constant, Depthwise, Load, Node, PaddingRepair, Store
 from .operands import Operand, Windows
@@ -102,7 +104,14 @@ def _as_transposed_convolution(builder: GraphBuilder, factors: Factors, result: 
         )
     else:
         _add_phases(builder, source, filter.transposed((0, 2, 1, 3, 4)), result)
-    builder.add(PaddingRepair(out.shape, weights.dtype, [], source, filter, out, slides))
+    repair = PaddingRepair(out.shape, weights.dtype, [], narrowest(builder, source), filter, out, slides)
+    if (
+        not is_depthwise
+        and repair.source_image.buffer.dtype == BFLOAT16
+        and (narrow := in_bfloat16(builder, filter.buffer))
+    ):
+        repair = replace(repair, filter=filter._replace(buffer=before_rounding(builder, narrow)), in_bfloat16=True)
+    builder.add(repair)
     return True
 
 

@@ -19,10 +19,10 @@ class Box(NamedTuple):
     offsets: list[int]  # by access
 
     @staticmethod
-    def of(kernel: FusedKernel, size_of: Callable[[Dim], int]) -> "Box":
+    def of(kernel: FusedKernel, size_of: Callable[[Dim], int], *, joins_loops: bool = True) -> "Box":
         sizes = [size_of(loop.size) for loop in kernel.loops]
         by_loop = [list(map(size_of, loop.strides)) for loop in kernel.loops]
-        if kernel.vector is not None:
+        if kernel.vector is not None and joins_loops:
             _lengthen_vector_loop(kernel, kernel.vector, sizes, by_loop)
         strides = [[loop[access] for loop in by_loop] for access in range(len(kernel.accesses))]
         return Box(sizes, strides, [size_of(access.view.offset) for access in kernel.accesses])

@@ -31,7 +31,7 @@ class Candidate(ABC, Generic[N]):
         """Roughly how many cycles it takes on one thread, at the sizes of one call."""
 
     @abstractmethod
-    def routines(self, stage: N) -> list[Routine]:
+    def routines(self, stage: N, cpu: Cpu) -> list[Routine]:
         """All the shared code that it may launch. That is compiled with the program, so a new size compiles nothing."""
 
     @abstractmethod

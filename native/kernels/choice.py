@@ -4,6 +4,7 @@ from typing import Any
 
 from ..cpu import Cpu
 from ..graph.nodes import Depthwise, Node, PaddingRepair, Product, Sequential
+from ..schedule.epilogues import FusedProduct
 from ..schedule.loops import FusedKernel
 from . import depthwise, fused, matmul, repair, sequences
 from .candidate import Candidate
@@ -12,6 +13,7 @@ from .launch import LaunchContext, Routine
 CANDIDATES: dict[type[Node], list[Candidate[Any]]] = {
     FusedKernel: [fused.Fused()],
     Product: [matmul.PackedProduct()],
+    FusedProduct: [matmul.PackedProduct()],
     Depthwise: [depthwise.Convolution(), depthwise.FilterGradient()],
     PaddingRepair: [repair.Repair()],
     Sequential: [sequences.Scan(), sequences.Scatter(), sequences.IndexAdd(), sequences.Argsort(), sequences.Nonzero()],
@@ -25,7 +27,7 @@ def applicable(stage: Node, cpu: Cpu) -> list[Candidate[Any]]:
 
 def routines(stage: Node, cpu: Cpu) -> list[Routine]:
     """The shared code that a stage may launch, whichever candidate its sizes favour."""
-    return [routine for candidate in applicable(stage, cpu) for routine in candidate.routines(stage)]
+    return [routine for candidate in applicable(stage, cpu) for routine in candidate.routines(stage, cpu)]
 
 
 def cheapest(stage: Node, context: LaunchContext) -> Candidate[Any]:

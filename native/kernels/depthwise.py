@@ -14,6 +14,7 @@ from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from ...dialects.core.dtypes import DType
+from ..codegen.elementwise import from_memory, memory_dtype
 from ..codegen.floats import multiply_add
 from ..codegen.function import KernelBuilder, Pointer
 from ..codegen.memory import Variable
@@ -73,7 +74,7 @@ class _Direct(Candidate[Depthwise]):
             for first, end in context.ranges(table.end_channel, work)
         ]
         sums = (table.taps + TAPS_AT_ONCE) * context.cpu.lanes_of(stage.dtype)
-        (routine,) = self.routines(stage)
+        (routine,) = self.routines(stage, context.cpu)
         return [Launch(routine, parts, work, (table.size + sums) * stage.dtype.itemsize)]
 
 
@@ -81,16 +82,20 @@ class Convolution(_Direct):
     def applies(self, stage: Depthwise, cpu: Cpu) -> bool:
         return not stage.gives_filter
 
-    def routines(self, stage: Depthwise) -> list[Routine]:
-        return [Routine(write_convolution, (stage.dtype,))]
+    def routines(self, stage: Depthwise, cpu: Cpu) -> list[Routine]:
+        return [Routine(write_convolution, _dtypes(stage))]
 
 
 class FilterGradient(_Direct):
     def applies(self, stage: Depthwise, cpu: Cpu) -> bool:
         return stage.gives_filter
 
-    def routines(self, stage: Depthwise) -> list[Routine]:
-        return [Routine(write_filter_gradient, (stage.dtype,))]
+    def routines(self, stage: Depthwise, cpu: Cpu) -> list[Routine]:
+        return [Routine(write_filter_gradient, _dtypes(stage))]
+
+
+def _dtypes(stage: Depthwise) -> tuple[DType, ...]:
+    return tuple(view.buffer.dtype for view in (stage.x, stage.filter, stage.y))
 
 
 def _lay_out(stage: Depthwise, context: LaunchContext) -> tuple[Table[int], list[int]]:
@@ -158,8 +163,9 @@ def _lay_out(stage: Depthwise, context: LaunchContext) -> tuple[Table[int], list
 
 
 class _Writer(KernelBuilder):
-    def __init__(self, cpu: Cpu, dtype: DType):
-        super().__init__([dtype] * 3)
+    def __init__(self, cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType):
+        super().__init__(cpu, [memory_dtype(x_dtype), dtype, memory_dtype(y_dtype)])
+        self.x_dtype = x_dtype
         self.x, self.filter, self.y = self.operands
         self.sizes = Table(*self.entries(len(Table._fields)))
         self.taps = self.table.at(len(Table._fields))
@@ -170,6 +176,9 @@ class _Writer(KernelBuilder):
         with self.loop(0, self.sizes.size, self.lanes) as index:
             self.plane.vector(index, self.lanes).store(self.zeros)
 
+    def read(self, source: Pointer, dtype: DType, index: Value, mask: Value | None = None) -> Value:
+        return from_memory(source.vector(index, self.lanes).load(mask, self.number(0, source.dtype)), dtype)
+
     def copy_plane(self, image: Value, channel: Value) -> None:
         """Copy a plane of `x` to the scratch. It stores whole vectors, whose spare lanes are zeros like the padding."""
         sizes = self.sizes
@@ -179,7 +188,7 @@ class _Writer(KernelBuilder):
 
         def load(row: Value, column: Value) -> Value:
             mask = self.first_lanes(sizes.width - column, lanes)
-            return source.vector(row * sizes.x_row + column, lanes).load(mask, self.zeros)
+            return self.read(source, self.x_dtype, row * sizes.x_row + column, mask)
 
         def store(row: Value, column: Value, vector: Value) -> None:
             target.vector(row * sizes.pitch + column, vector.lanes).store(vector)
@@ -190,7 +199,7 @@ class _Writer(KernelBuilder):
         whole = (sizes.width - 1) & -lanes
         with self.when(as_it_is & (sizes.width > 0)), self.loop(0, sizes.height) as row:
             with self.loop(0, whole, lanes) as column:
-                store(row, column, source.vector(row * sizes.x_row + column, lanes).load())
+                store(row, column, self.read(source, self.x_dtype, row * sizes.x_row + column))
             store(row, whole, load(row, whole))
         with (
             self.when(sorted_in_two),
@@ -208,7 +217,7 @@ class _Writer(KernelBuilder):
         otherwise = ~(as_it_is | sorted_in_two | spread_by_two)
         with self.when(otherwise), self.loop(0, sizes.height) as row, self.loop(0, sizes.width) as column:
             place = column % sizes.remainders * sizes.remainder_step + column / sizes.remainders * sizes.spread
-            store(row, place, source[row * sizes.x_row + column])
+            store(row, place, from_memory(source[row * sizes.x_row + column], self.x_dtype))
 
     def prefetcher(self, image: Value, channel: Value, calls: Value) -> Callable[[], None]:
         """A function that fetches the next plane in `calls` calls, so that memory is busy during this one."""
@@ -217,7 +226,7 @@ class _Writer(KernelBuilder):
         start = select(
             is_last, (channel + 1) * sizes.x_channel, (image + 1) * sizes.x_image + channel * sizes.x_channel
         )
-        line = self.line
+        line = self.module.cpu.per_line(self.x.dtype)
         share = (sizes.height * sizes.x_row / larger(calls, 1) + line - 1) & -line
         cursor = self.variable(start)
 
@@ -232,13 +241,13 @@ class _Writer(KernelBuilder):
         return self.y.at(image * self.sizes.y_image + channel * self.sizes.y_channel)
 
 
-def write_convolution(cpu: Cpu, dtype: DType) -> str:
+def write_convolution(cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType) -> str:
     """Computes `y` a band of rows at a time, with a vector of totals for each row.
 
     `y` is dense within a plane. So the spare lanes of a row's last vector may spill into the next row, which is
     written later: the vectors of a band go from right to left.
     """
-    f = _Writer(cpu, dtype)
+    f = _Writer(cpu, x_dtype, dtype, y_dtype)
     sizes = f.sizes
     lanes = f.lanes
     last_vector = (sizes.columns - 1) & -lanes
@@ -276,9 +285,9 @@ def write_convolution(cpu: Cpu, dtype: DType) -> str:
     return f.source()
 
 
-def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
+def write_filter_gradient(cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType) -> str:
     """Each tap has a vector of totals. A strip of a plane is summed in registers, and then added to it."""
-    f = _Writer(cpu, dtype)
+    f = _Writer(cpu, x_dtype, dtype, y_dtype)
     sizes = f.sizes
     lanes = f.lanes
     sums = f.plane.at(sizes.size)
@@ -298,7 +307,7 @@ def write_filter_gradient(cpu: Cpu, dtype: DType) -> str:
                 with f.loop(0, sizes.rows) as row:
                     cotangent.at(ahead.get()).prefetch()
                     ahead.set(ahead.get() + lanes)
-                    factor = cotangent.vector(row * sizes.y_row + column, lanes).load(mask, f.zeros)
+                    factor = f.read(cotangent, y_dtype, row * sizes.y_row + column, mask)
                     windows = f.plane.at(row * sizes.window_step + column)
                     for offset, total in zip(offsets, totals, strict=True):
                         total.set(multiply_add(windows.vector(offset, lanes).load(), factor, total.get()))

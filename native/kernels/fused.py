@@ -31,6 +31,14 @@ class Totals(NamedTuple):
     after: list[Launch]
 
 
+class Tables(NamedTuple):
+    """A kernel's table for each thread, and the launches that prepare and finish its totals."""
+
+    before: list[Launch]
+    parts: list[KernelArgs]
+    after: list[Launch]
+
+
 class Fused(Candidate[FusedKernel]):
     """Launches the code that `codegen/writer.py` wrote for this kernel."""
 
@@ -38,7 +46,7 @@ class Fused(Candidate[FusedKernel]):
         elements = prod([context.size_of(loop.size) for loop in stage.loops])
         return elements * len(stage.nodes) // NODES_IN_A_CYCLE
 
-    def routines(self, stage: FusedKernel) -> list[Routine]:
+    def routines(self, stage: FusedKernel, cpu: Cpu) -> list[Routine]:
         routines: list[Routine] = []
         for store in stage.accesses:
             if isinstance(store, Store) and store.view.buffer.fill is not None:
@@ -48,40 +56,45 @@ class Fused(Candidate[FusedKernel]):
         return routines
 
     def launches(self, stage: FusedKernel, context: LaunchContext) -> list[Launch]:
-        size_of = context.size_of
         work = self.cost(stage, context)
-        whole = Box.of(stage, size_of)
+        whole = Box.of(stage, context.size_of)
         cut, boxes = whole.parts(stage, context.shares(work))
-        operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
-        numbers = [list(box.sizes) for box in boxes]
-        before: list[Launch] = []
-        after: list[Launch] = []
-        for index, access in enumerate(stage.accesses):
-            buffer = access.view.buffer
-            size = size_of(buffer.size)
-            extent = 1
-            step = 0
-            if isinstance(access, Gather):
-                extent = size_of(access.extent)
-                step = size_of(access.step)
-            assert buffer.is_positions or whole.stays_within(index, size, extent, step)
-            is_plain = False
-            pitch = 0
-            if isinstance(access, Store) and buffer.fill is not None:
-                are_apart = len(boxes) == 1 or whole.separates(cut, index)
-                is_plain = access.may_be_plain and are_apart and prod(map(size_of, access.shape)) == size
-                if not is_plain:
-                    totals = _totals(access, len(boxes) if access.op and not are_apart else 1, context)
-                    buffer = totals.buffer
-                    pitch = totals.pitch
-                    before += totals.before
-                    after += totals.after
-            for thread, box in enumerate(boxes):
-                operands[thread].append(place(buffer, box.offsets[index] + thread * pitch))
-                numbers[thread] += extent, step, is_plain, *box.strides[index]
+        before, parts, after = tables_for(stage, whole, cut, boxes, context)
         scratch = whole.vectors_in_row(stage) * stage.scratch_per_vector
-        launch = Launch(stage.name, list(map(KernelArgs, operands, numbers)), work, scratch, stage.overwrites)
-        return [*before, launch, *after]
+        return [*before, Launch(stage.name, parts, work, scratch, stage.overwrites), *after]
+
+
+def tables_for(kernel: FusedKernel, whole: Box, cut: int, boxes: list[Box], context: LaunchContext) -> Tables:
+    """A table for each of the boxes, which threads run at once, each on its own steps of the loop `cut`."""
+    size_of = context.size_of
+    operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
+    numbers = [list(box.sizes) for box in boxes]
+    before: list[Launch] = []
+    after: list[Launch] = []
+    for index, access in enumerate(kernel.accesses):
+        buffer = access.view.buffer
+        size = size_of(buffer.size)
+        extent = 1
+        step = 0
+        if isinstance(access, Gather):
+            extent = size_of(access.extent)
+            step = size_of(access.step)
+        assert buffer.is_positions or whole.stays_within(index, size, extent, step)
+        is_plain = False
+        pitch = 0
+        if isinstance(access, Store) and buffer.fill is not None:
+            are_apart = len(boxes) == 1 or whole.separates(cut, index)
+            is_plain = access.may_be_plain and are_apart and prod(map(size_of, access.shape)) == size
+            if not is_plain:
+                totals = _totals(access, len(boxes) if access.op and not are_apart else 1, context)
+                buffer = totals.buffer
+                pitch = totals.pitch
+                before += totals.before
+                after += totals.after
+        for thread, box in enumerate(boxes):
+            operands[thread].append(place(buffer, box.offsets[index] + thread * pitch))
+            numbers[thread] += extent, step, is_plain, *box.strides[index]
+    return Tables(before, list(map(KernelArgs, operands, numbers)), after)
 
 
 def _totals(store: Store, copies: int, context: LaunchContext) -> Totals:
@@ -124,7 +137,7 @@ def _finish(store: Store) -> Routine:
 
 
 def write_fill(cpu: Cpu, dtype: DType) -> str:
-    f = KernelBuilder([dtype])
+    f = KernelBuilder(cpu, [dtype])
     (out,) = f.operands
     count, bits = f.entries(2)
     f.vectors(count, cpu.lanes, lambda index, mask: out.vector(index, cpu.lanes).store(bits.astype(dtype), mask))
@@ -133,7 +146,7 @@ def write_fill(cpu: Cpu, dtype: DType) -> str:
 
 def write_finish(cpu: Cpu, op: Schema, total: DType, dtype: DType) -> str:
     """Combines the threads' copies of some totals, and rounds them."""
-    f = KernelBuilder([memory_dtype(total), memory_dtype(dtype)])
+    f = KernelBuilder(cpu, [memory_dtype(total), memory_dtype(dtype)])
     totals, out = f.operands
     count, copies, pitch = f.entries(3)
 

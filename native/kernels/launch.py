@@ -27,6 +27,13 @@ class KernelArgs(NamedTuple):
 
     operands: Sequence[BufferOffset]
     numbers: Sequence[int]
+    inner: "KernelArgs | None" = None  # the table of a kernel that this one calls, which follows its own
+
+    def buffers(self) -> list[Buffer]:
+        own = [buffer for buffer, _ in self.operands]
+        if self.inner:
+            return own + self.inner.buffers()
+        return own
 
 
 class Launch(NamedTuple):
@@ -37,6 +44,7 @@ class Launch(NamedTuple):
     work: int  # roughly, in cycles
     scratch: int = 0  # the bytes that each thread needs for itself
     overwrites: Mapping[Buffer, Sequence[Buffer]] = {}  # buffers that one may replace, if they die here
+    callees: Sequence[str | Routine] = ()  # functions whose addresses come before the numbers of each table
 
 
 class LaunchContext(NamedTuple):

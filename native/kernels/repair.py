@@ -10,11 +10,13 @@ is infinite or NaN. With the weights `[inf, 1]` and the source `[2, 3]`:
 So this kernel looks at the weights. If one is not finite, it computes each NaN again from the taps that do reach it.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from ...dialects.core.dtypes import FLOAT64, DType
-from ..codegen.function import KernelBuilder, Pointer
+from ..codegen.elementwise import as_factor, from_memory, memory_dtype
+from ..codegen.function import KernelBuilder
 from ..codegen.memory import Variable
 from ..codegen.values import Value
 from ..cpu import Cpu
@@ -54,8 +56,8 @@ class Repair(Candidate[PaddingRepair]):
     def cost(self, stage: PaddingRepair, context: LaunchContext) -> int:
         return context.size_of(prod(stage.filter.shape)) // context.cpu.lanes
 
-    def routines(self, stage: PaddingRepair) -> list[Routine]:
-        return [Routine(write_repair, (stage.dtype,))]
+    def routines(self, stage: PaddingRepair, cpu: Cpu) -> list[Routine]:
+        return [Routine(write_repair, (tuple(view.buffer.dtype for view in stage.reads), stage.in_bfloat16))]
 
     def launches(self, stage: PaddingRepair, context: LaunchContext) -> list[Launch]:
         source = stage.source_image
@@ -67,15 +69,20 @@ class Repair(Candidate[PaddingRepair]):
             dims += out.shape[axis], source.shape[axis], slide.kernel, slide.stride, slide.dilation, slide.before
             dims += source.strides[axis], out.strides[axis]
         places = [context.place(view) for view in (source, stage.filter, out)]
-        (routine,) = self.routines(stage)
+        (routine,) = self.routines(stage, context.cpu)
         return [Launch(routine, [KernelArgs(places, list(map(context.size_of, dims)))], self.cost(stage, context))]
 
 
-def write_repair(cpu: Cpu, dtype: DType) -> str:
-    f = KernelBuilder([dtype] * 3)
+def write_repair(cpu: Cpu, dtypes: tuple[DType, DType, DType], rounds: bool) -> str:
+    source_dtype, filter_dtype, dtype = dtypes
+    f = KernelBuilder(cpu, list(map(memory_dtype, dtypes)))
     source, filter, out = f.operands
     sizes, down, across = f.records(Table, Axis, Axis)
-    with f.when(_are_finite(f, filter, sizes.weights, 4 * cpu.lanes_of(dtype))):
+
+    def weights(index: Value, lanes: int = 1, mask: Value | None = None) -> Value:
+        return as_factor(filter.vector(index, lanes).load(mask), filter_dtype, rounds=rounds)
+
+    with f.when(_are_finite(f, weights, sizes.weights, dtype)):
         f.finish()
 
     def element(image: Value, channel: Value, row: Value, column: Value) -> Value:
@@ -95,7 +102,8 @@ def write_repair(cpu: Cpu, dtype: DType) -> str:
                 f.as_long_as(lambda: (index.get() < end) & (total.get() == total.get())),
             ):
                 pair = index.get() * sizes.group_channels + channel % sizes.group_channels
-                term = filter[(pair * down.taps + i) * across.taps + j] * pixel[index.get() * sizes.source_channel]
+                weight = weights((pair * down.taps + i) * across.taps + j)
+                term = weight * from_memory(pixel[index.get() * sizes.source_channel], source_dtype)
                 total.set(total.get() + term.astype(FLOAT64))
                 index.set(index.get() + 1)
         return total.get().astype(dtype)
@@ -109,12 +117,15 @@ def write_repair(cpu: Cpu, dtype: DType) -> str:
     return f.source()
 
 
-def _are_finite(f: KernelBuilder, numbers: Pointer, count: Value, lanes: int) -> Value:
+def _are_finite(
+    f: KernelBuilder, read: Callable[[Value, int, Value | None], Value], count: Value, dtype: DType
+) -> Value:
     """`x - x` is 0 for a finite number, and NaN for any other."""
-    total = Variable(f.number(0, numbers.dtype).spread(lanes))
+    lanes = 4 * f.module.cpu.lanes_of(dtype)
+    total = Variable(f.number(0, dtype).spread(lanes))
 
     def add(index: Value, mask: Value | None) -> None:
-        vector = numbers.vector(index, lanes).load(mask)
+        vector = read(index, lanes, mask)
         total.set(total.get() + (vector - vector))
 
     f.vectors(count, lanes, add)

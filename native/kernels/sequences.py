@@ -54,7 +54,7 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 
 
 def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
-    f = KernelBuilder([memory_dtype(dtype)] * 2)
+    f = KernelBuilder(cpu, [memory_dtype(dtype)] * 2)
     x, out = f.operands
     first, end, _, length, inner = f.entries(5)
     totals = f.scratch.of(FLOAT64 if dtype in FLOATS else INT64)
@@ -71,7 +71,7 @@ def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
 
 def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
     """`out[places[i]] = combine(out[places[i]], values[i])`, in order. The places have been checked."""
-    f = KernelBuilder([INT64, memory_dtype(dtype), memory_dtype(dtype)])
+    f = KernelBuilder(cpu, [INT64, memory_dtype(dtype), memory_dtype(dtype)])
     places, values, out = f.operands
     first, end, _, length, _ = f.entries(5)
     with f.loop(first * length, end * length) as index:
@@ -87,7 +87,7 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
     A counting sort lists the slices of each target. For the targets `2 0 2`, of three, `order` is `1 0 2` and `ends` is
     `1 1 3`. Each total is then made in a register, in float64, and stored once.
     """
-    f = KernelBuilder([INT64, memory_dtype(dtype), memory_dtype(dtype)])
+    f = KernelBuilder(cpu, [INT64, memory_dtype(dtype), memory_dtype(dtype)])
     targets, values, out = f.operands
     first, end, outers, length, inner, extent = f.entries(6)
     ends = f.scratch.of(INT64).at(1)
@@ -125,7 +125,7 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
 
 def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
     """A merge sort of each row's indices, from the bottom up. It is stable, and NaN is the largest value."""
-    f = KernelBuilder([memory_dtype(dtype), INT64])
+    f = KernelBuilder(cpu, [memory_dtype(dtype), INT64])
     x, out = f.operands
     first, end, _, length, _ = f.entries(5)
     halves = f.scratch.of(INT64)
@@ -168,7 +168,7 @@ def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
 
 def write_nonzero(cpu: Cpu, dtype: DType, option: str) -> str:
     """The flat positions of the true elements, whose count is known."""
-    f = KernelBuilder([BYTE, INT64])
+    f = KernelBuilder(cpu, [BYTE, INT64])
     x, out = f.operands
     _, _, _, length, _, extent = f.entries(6)
     found = f.variable(0)
@@ -191,7 +191,7 @@ class _Sequence(Candidate[Sequential]):
         sizes = Extents.of(stage, context)
         return sizes.outer * (sizes.length + sizes.extent) * sizes.inner * CYCLES_FOR_AN_ELEMENT
 
-    def routines(self, stage: Sequential) -> list[Routine]:
+    def routines(self, stage: Sequential, cpu: Cpu) -> list[Routine]:
         return [Routine(self.write, (stage.dtype, stage.option))]
 
     def launches(self, stage: Sequential, context: LaunchContext) -> list[Launch]:
@@ -199,7 +199,7 @@ class _Sequence(Candidate[Sequential]):
         work = self.cost(stage, context)
         places = [context.place(view) for view in (*stage.inputs, stage.out)]
         parts = [KernelArgs(places, [*share, *sizes]) for share in context.ranges(self.shared(sizes), work)]
-        (routine,) = self.routines(stage)
+        (routine,) = self.routines(stage, context.cpu)
         return [Launch(routine, parts, work, self.scratch_words(sizes) * INT64.itemsize)]
 
     def shared(self, sizes: Extents) -> int:

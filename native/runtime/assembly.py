@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..graph.nodes import Node
 from ..graph.views import Buffer
-from ..kernels.launch import Launch, LaunchContext, Routine
+from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine
 from .arena import Layout, lay_out
 from .driver import Op, instruction
 
@@ -31,14 +31,23 @@ class Assembler:
         self.scratch = max(self.scratch, launch.scratch)
         self.threads = max(self.threads, len(launch.parts))
         tables: list[int] = []
-        for operands, numbers in launch.parts:
-            for buffer, offset in operands:
-                register, start = self.locations[buffer]
-                tables += register, start + offset
-            tables += numbers
+        callees = [self.addresses[callee] for callee in launch.callees]
+        for args in launch.parts:
+            tables += self._table(args, callees)
         count = len(launch.parts)
         address = self.addresses[launch.function]
         return instruction(Op.LAUNCH, address, count, len(tables) // count, launch.work + LAUNCH_WORK) + tables
+
+    def _table(self, args: KernelArgs, callees: Sequence[int]) -> list[int]:
+        words: list[int] = []
+        for buffer, offset in args.operands:
+            register, start = self.locations[buffer]
+            words += register, start + offset
+        words += callees
+        words += args.numbers
+        if args.inner:
+            words += self._table(args.inner, ())
+        return words
 
 
 class PlanItem(NamedTuple):
@@ -52,7 +61,7 @@ class PlanItem(NamedTuple):
 
     @staticmethod
     def of(stage: Node, launch: Launch) -> "PlanItem":
-        buffers = {buffer: None for args in launch.parts for buffer, _ in args.operands}
+        buffers = {buffer: None for args in launch.parts for buffer in args.buffers()}
         return PlanItem(stage, buffers, lambda assembler: assembler.launch(launch), launch.work, launch.overwrites)
 
 

@@ -12,6 +12,7 @@ from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer, View
 from ..kernels.choice import cheapest
 from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
+from ..schedule.epilogues import FusedProduct
 from ..schedule.loops import FusedKernel
 from .assembly import Assembler, PlanItem, Planned
 from .driver import WIDTH, Op, Register, instruction, write_shared_loop
@@ -32,8 +33,9 @@ class Hoisting(NamedTuple):
 def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
     items: list[PlanItem] = []
     for stage in stages:
-        if not isinstance(stage, FusedKernel):  # which checks its own accesses
-            assert all(view.is_within_buffer(context.size_of) for view in (*stage.reads, *stage.writes))
+        checked = stage.product if isinstance(stage, FusedProduct) else stage
+        if not isinstance(checked, FusedKernel):  # which checks its own accesses
+            assert all(view.is_within_buffer(context.size_of) for view in (*checked.reads, *checked.writes))
         if isinstance(stage, Tiled):
             items += _tiled(stage, context)
         elif isinstance(stage, Branch):

@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from math import prod
 
-from ...dialects.core.dtypes import describe
+from ...dialects.core.dtypes import BFLOAT16, describe
 from ...dialects.shapes.dims import Dim, Shape, symbol
 from ..graph.nodes import (
     Block,
@@ -21,6 +20,7 @@ from ..graph.nodes import (
 )
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
+from ..schedule.epilogues import FusedProduct
 from ..schedule.loops import FusedKernel
 
 MAX_SIZE_TEXT = 24  # characters, beyond which a size gets a name
@@ -65,6 +65,8 @@ def listing(block: Block, argument_names: Iterable[str]) -> str:
 def name_of(stage: Node) -> str:
     if isinstance(stage, FusedKernel):
         return stage.name
+    if isinstance(stage, FusedProduct):
+        return "product"
     if isinstance(stage, Sequential):
         return stage.op.name.removeprefix("pd.")
     if isinstance(stage, Interpreted):
@@ -78,15 +80,15 @@ def name_of(stage: Node) -> str:
 
 def _detail(stage: Node, short: Shorten) -> str:
     if isinstance(stage, FusedKernel):
-        ops = Counter(node.op.name.removeprefix("pd.") for node in stage.nodes if isinstance(node, Fusible) and node.op)
-        work = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
         if stage.space.axes:
             rows = f", in rows along {list(stage.space.axes)}"
         else:
             rows = ""
-        return f"over {_shown(short(stage.shape))}{rows}: {work}"
+        return f"over {_shown(short(stage.shape))}{rows}: {_work(stage)}"
     if isinstance(stage, Product):
-        return " @ ".join(_matrices(operand, short) for operand in (stage.x, stage.y))
+        return " @ ".join(_matrices(stage, operand, short) for operand in (stage.x, stage.y))
+    if isinstance(stage, FusedProduct):
+        return f"{_detail(stage.product, short)}, and on its tiles {stage.kernel.name}: {_work(stage.kernel)}"
     if isinstance(stage, Depthwise):
         if stage.gives_filter:
             kind = ", the filter's gradient"
@@ -104,10 +106,14 @@ def _detail(stage: Node, short: Shorten) -> str:
     return f"over {_shown(short(stage.shape))}"
 
 
-def _matrices(operand: Operand, short: Shorten) -> str:
-    sizes = iter(operand.view.shape)
-    shape = tuple(prod(next(sizes) for _ in range(rank)) for rank in operand.ranks)
-    return ("windows of " if operand.image else "") + describe(short(shape), operand.view.buffer.dtype)
+def _work(kernel: FusedKernel) -> str:
+    ops = Counter(node.op.name.removeprefix("pd.") for node in kernel.nodes if isinstance(node, Fusible) and node.op)
+    return ", ".join(name if count == 1 else f"{name} ({count})" for name, count in ops.items()) or "copy"
+
+
+def _matrices(product: Product, operand: Operand, short: Shorten) -> str:
+    dtype = BFLOAT16 if product.in_bfloat16 else product.dtype
+    return ("windows of " if operand.image else "") + describe(short(operand.shape), dtype)
 
 
 def _shown(shape: Shape) -> str:

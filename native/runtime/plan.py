@@ -22,6 +22,7 @@ from .arena import MAX_BYTES, Arenas, aligned_bytes
 from .assembly import Assembler, Planned
 from .control import plan_items
 from .driver import Op, Register, Status, instruction, write_driver
+from .threads import idle_team
 
 DRIVER = Routine(write_driver)
 FUEL = 2**29  # cycles of work between chances for Ctrl-C
@@ -29,7 +30,7 @@ SMALL = 2**14  # bytes, below which aligning a result takes longer than it saves
 # A register is given the address of an array object, and the plan's first words fetch its data, as `PyArray_DATA`
 # does. That is many times faster than `array.ctypes.data`.
 _DATA_OFFSET = object.__basicsize__
-_Driver = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 4)
+_Driver = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 4)
 
 
 class Segment(NamedTuple):
@@ -108,16 +109,24 @@ class Plan:
             "q", [*_FIXED_REGISTERS, arena.address, *map(id, given), *map(id, results), *map(id, self.constants)]
         )
         registers.frombytes(bytes(8 * self.spare_registers))
-        arguments = self.words.buffer_info()[0], registers.buffer_info()[0], self.planned.layout.size, self.scratch
-        if pauses:
-            pauses(self, None)
-        while (status := self._driver(*arguments, self.threads, 1 if pauses else FUEL)) == _PAUSED:
-            if pauses:
-                pauses(self, bisect_left(self.starts, registers[Register.RESUME]) - 1)
+        if self.threads == 1:
+            status = self._drive(registers, 0, pauses)
+        else:
+            with idle_team() as team:
+                status = self._drive(registers, team, pauses)
         arenas.give_back(arena, self.arena_bytes)
         if status:
             raise NeedsInterpreter
         return results
+
+    def _drive(self, registers: "array[int]", team: int, pauses: "Pauses | None") -> int:
+        memory = self.words.buffer_info()[0], registers.buffer_info()[0], team, self.planned.layout.size, self.scratch
+        if pauses:
+            pauses(self, None)
+        while (status := self._driver(*memory, self.threads, 1 if pauses else FUEL)) == _PAUSED:
+            if pauses:
+                pauses(self, bisect_left(self.starts, registers[Register.RESUME]) - 1)
+        return status
 
 
 Pauses = Callable[[Plan, int | None], None]

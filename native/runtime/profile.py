@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from ..graph.nodes import Node, RegionNode
+from ..schedule.epilogues import FusedProduct
 from ..schedule.loops import FusedKernel
 from .listing import name_of
 from .plan import Plan
@@ -93,6 +94,8 @@ class Stopwatch:
 def _sources(stage: Node) -> Iterable[str]:
     if isinstance(stage, FusedKernel):
         return (node.source for node in stage.nodes)
+    if isinstance(stage, FusedProduct):
+        return [stage.source, *_sources(stage.kernel)]
     if isinstance(stage, RegionNode):
         return (source for block in stage.blocks for inner in block.nodes for source in _sources(inner))
     return [stage.source]

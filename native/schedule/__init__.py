@@ -6,6 +6,7 @@
     groups.py, fusion.py                 put nodes that loop over the same space in one group
     recompute.py                         choose which values pass between groups through memory
     loops.py                             turn each group into loops
+    epilogues.py                         join a kernel to the product before it
 
 `dependencies.py` has what several of them ask about a list of nodes. Nodes and views are defined in `native/graph/`,
 and docs/adding-a-native-kernel.md lists the words that are used here, such as stage, space, row and sweep.

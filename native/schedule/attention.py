@@ -11,7 +11,6 @@ gradients of all these. No names are matched, so the forward and the backward pa
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...dialects import pd
@@ -121,7 +120,7 @@ class Attention:
             raise NotAttention
         exit = product
         if product.y.view.buffer is scores.buffer:
-            exit = replace(product, x=product.y.mT, y=product.x.mT, out=product.out.mT)
+            exit = product.mT
         x = exit.x.view
         y = exit.y.view
         out = exit.out.view

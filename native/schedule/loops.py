@@ -43,15 +43,16 @@ class KernelLoop(NamedTuple):
 class FusedKernel(Node):
     """A stage that runs several nodes in one nest of loops: over rows, and inside those along a row."""
 
-    def __init__(self, group: Group, cpu: Cpu):
+    def __init__(self, group: Group, cpu: Cpu, loops: list[KernelLoop] | None = None):
         assert group.space
         super().__init__(group.space.shape, group.nodes[-1].dtype, [])
         self.nodes = group.nodes
+        self.cpu = cpu
         self.space = group.space
         self.name = ""  # of its function, which other kernels may share
         with_operands = (each for node in self.nodes for each in (*node.operands, node))
         self.accesses: list[Access] = list(dict.fromkeys(node for node in with_operands if isinstance(node, Access)))
-        self.loops = self._make_loops()
+        self.loops = loops or self._make_loops()
 
         # One loop goes a vector at a time. `vector` is its index, or None if there are no loops.
         self.vector = max(range(len(self.loops)), key=self._fitness_for_vectors, default=None)
@@ -107,6 +108,18 @@ class FusedKernel(Node):
             else:
                 loops.append(loop)
         return loops
+
+    def over_matrix(self, rows: Dim, columns: Dim) -> "FusedKernel | None":
+        """The same kernel with a loop over `rows`, and vectors along `columns`, if its own loops can be cut so."""
+        loops = self.loops
+        if len(loops) == 1 and loops[0].size == rows * columns:
+            (flat,) = loops
+            steps_down = tuple(stride * columns for stride in flat.strides)
+            loops = [KernelLoop(rows, steps_down, False), flat._replace(size=columns)]
+        if [loop.size for loop in loops] != [rows, columns]:
+            return None
+        kernel = FusedKernel(Group(self.nodes, 0, self.space), self.cpu, loops)
+        return kernel if kernel.vector == 1 else None
 
     def _axes_in_memory_order(self) -> list[int]:
         """The axes, counted from the end, as the first full-sized access that is not row-major has them."""

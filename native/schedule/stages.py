@@ -1,11 +1,14 @@
 """Turns the nodes of a block into stages: the things that run one after another.
 
-The nodes of `relu(x @ w + b)` are a product, an add, a maximum and a store. Its stages are the product, and one fused
-kernel that holds the other three.
+The nodes of `relu(x @ w + b)` are a product, an add, a maximum and a store. The last three become a fused kernel, and
+that becomes the product's epilogue, so there is one stage.
 """
+
+from collections.abc import Iterator
 
 from ..cpu import Cpu
 from ..graph.nodes import Block, Node, Tiled
+from .epilogues import FusedProduct, with_epilogues
 from .fusion import fuse
 from .groups import Group
 from .loops import FusedKernel
@@ -17,10 +20,20 @@ def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
     nodes = block.nodes
     if not is_tile:
         nodes = tile_attention(nodes, block.results)
-    block.nodes = [_as_stage(group, cpu) for group in fuse(nodes, block.results)]
+    stages = [_as_stage(group, cpu) for group in fuse(nodes, block.results)]
+    block.nodes = with_epilogues(stages, block.results)
     for stage in block.nodes:
         for inner in stage.inner_blocks:
             schedule(inner, cpu, is_tile=isinstance(stage, Tiled))
+
+
+def fused_kernels(block: Block) -> Iterator[FusedKernel]:
+    """Those of a scheduled block and of the blocks inside it, epilogues too."""
+    for stage in block.walk():
+        if isinstance(stage, FusedProduct):
+            yield stage.kernel
+        elif isinstance(stage, FusedKernel):
+            yield stage
 
 
 def _as_stage(group: Group, cpu: Cpu) -> Node:

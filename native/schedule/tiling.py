@@ -145,9 +145,9 @@ class _LoopBuilder:
             self.body.append(Store(band.shape, value.dtype, [value], band, source=writer.source))
         return band
 
-    def _add_product(self, original: Node, x: View, y: View, out: View, *, accumulates: bool = False) -> None:
-        operands = Operand.of(x), Operand.of(y), Operand.of(out)
-        self.body.append(Product(out.shape, original.dtype, [], *operands, accumulates, source=original.source))
+    def _add_product(self, original: Product, x: View, y: View, out: View, *, accumulates: bool = False) -> None:
+        operands = {"x": Operand.of(x), "y": Operand.of(y), "out": Operand.of(out)}
+        self.body.append(replace(original, shape=out.shape, accumulates=accumulates, **operands))
 
     def _in_band(self, node: Node) -> Node:
         """The node of the body that gives the current band of a value."""

@@ -1,32 +1,43 @@
 """The kernel that can do any product, on any CPU.
 
-`matrices.py` sees the operands as batches of matrices, and `blocking.py` cuts those into blocks for the caches and the
-threads. `contraction.py` writes the code that multiplies the blocks, and `packing.py` the code that copies them.
+matrices.py, blocking.py    see the operands as batches of matrices, and cut those for the caches and the threads
+contraction.py              the loops over blocks
+offsets.py, packing.py      copy a block of an operand, and cast it
+tiling.py, strip.py         the shape of a tile, and a row of tiles
+vectors.py, amx.py          the micro-kernels, which compute one tile
+epilogue.py                 the fused kernel that follows each row of tiles
 """
 
 from collections.abc import Collection
 
+from ...cpu import Cpu
 from ...graph.nodes import Product
 from ...graph.views import Buffer
+from ...schedule.epilogues import FusedProduct
 from ..candidate import Candidate, LoopLaunches
+from ..fused import Fused
 from ..launch import Launch, LaunchContext, Routine
-from .blocking import Blocking
-from .contraction import Mode, contraction
+from .blocking import Blocking, routines_of
+from .contraction import Mode
 
 
-class PackedProduct(Candidate[Product]):
-    def cost(self, stage: Product, context: LaunchContext) -> int:
+class PackedProduct(Candidate[Product | FusedProduct]):
+    def cost(self, stage: Product | FusedProduct, context: LaunchContext) -> int:
         return Blocking(stage, context).work
 
-    def routines(self, stage: Product) -> list[Routine]:
-        return [contraction(stage.dtype)]
+    def routines(self, stage: Product | FusedProduct, cpu: Cpu) -> list[Routine]:
+        if isinstance(stage, FusedProduct):
+            return [*routines_of(stage.product, cpu), *Fused().routines(stage.kernel, cpu)]
+        return [*routines_of(stage, cpu), *routines_of(stage.mT, cpu)]
 
-    def launches(self, stage: Product, context: LaunchContext) -> list[Launch]:
+    def launches(self, stage: Product | FusedProduct, context: LaunchContext) -> list[Launch]:
         return Blocking(stage, context).launches(Mode.PACK)
 
-    def launches_in_loop(self, stage: Product, context: LaunchContext, fixed: Collection[Buffer]) -> LoopLaunches:
+    def launches_in_loop(
+        self, stage: Product | FusedProduct, context: LaunchContext, fixed: Collection[Buffer]
+    ) -> LoopLaunches:
         """A `y` that is one fixed matrix, as a recurrent layer's weight is, is packed before the loop."""
         blocking = Blocking(stage, context)
-        if stage.y.view.buffer not in fixed or blocking.is_turned or blocking.matrices != 1:
+        if blocking.product.y.view.buffer not in fixed or blocking.matrices != 1:
             return LoopLaunches([], blocking.launches(Mode.PACK))
         return LoopLaunches(blocking.launches(Mode.PACK_ONLY), blocking.launches(Mode.PACKED))

@@ -2,18 +2,26 @@
 
 from itertools import chain
 from itertools import product as combinations
+from math import lcm
 from typing import NamedTuple
 
+from ....lowering.analysis.placement import aligned
+from ...cpu import Cpu
 from ...graph.nodes import Product
-from ...graph.views import Buffer
-from ..launch import KernelArgs, Launch, LaunchContext, place, rounded_up
-from .contraction import Axes, Mode, Table, Tiling, contraction, fixed_scratch
+from ...graph.views import POSITIONS, Buffer
+from ...schedule.epilogues import FusedProduct
+from .. import fused
+from ..launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
+from . import epilogue
+from .contraction import FIXED_SCRATCH, Axes, Callees, Mode, Table, write_contraction
 from .matrices import Matrices, as_matrices, length, merged
-from .packing import MAX_BLOCK_LENGTH
+from .offsets import MAX_BLOCK_LENGTH
+from .tiling import Tiling
 
 L1_SHARE = 1 / 16  # for one row of x; a tile's rows then leave most of that cache to y
 L2_SHARE = 3 / 8  # for a block of y
-MAX_DEPTH = 512  # terms that are summed at a time
+MAX_DEPTH = 512  # words that are summed at a time
+TILES_SPEED_UP = 6  # roughly, over vectors
 
 Range = tuple[int, int]
 
@@ -26,16 +34,25 @@ class Parts(NamedTuple):
     columns: list[Range]
 
 
+def routines_of(product: Product, cpu: Cpu) -> list[Routine]:
+    """The contraction, and the packing of each operand."""
+    tiling = Tiling.of(product, cpu)
+    return [Routine(write_contraction, (tiling,)), *(packing.routine for packing in tiling.packings(product))]
+
+
 class Blocking:
-    def __init__(self, product: Product, context: LaunchContext):
-        self.product = product
+    def __init__(self, stage: Product | FusedProduct, context: LaunchContext):
+        self.fused = stage if isinstance(stage, FusedProduct) else None
+        product = stage.product if isinstance(stage, FusedProduct) else stage
         self.context = context
-        self.tiling = Tiling.of(context.cpu, product.dtype)
+        self.tiling = tiling = Tiling.of(product, context.cpu)
         x, y, out = as_matrices(product, context)
-        self.is_turned = _turning_pays(out)
+        self.is_turned = not self.fused and _turning_pays(out)
         if self.is_turned:
             x, y = y.mT, x.mT
             out = out.mT
+            product = product.mT
+        self.product = product
         self.x = x
         self.y = y
         self.out = out
@@ -43,54 +60,88 @@ class Blocking:
         self.rows = length(out.rows)
         self.columns = length(out.columns)
         self.depth = length(x.columns)
-        self.work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * self.tiling.lanes)
+        self.column_unit = tiling.panel
+        self.work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * tiling.lanes)
+        if tiling.unit == "tiles":
+            self.work //= TILES_SPEED_UP
+        if self.fused:
+            self.column_unit = lcm(tiling.panel, self.fused.kernel.lanes)
+            self.work += fused.Fused().cost(self.fused.kernel, context)
         self._packed_y: dict[int, Buffer] = {}  # the copies that outlive a launch, by their first column
 
     def launches(self, mode: Mode) -> list[Launch]:
-        if 0 in (self.matrices, self.rows, self.columns):
-            return []
+        parts = self._parts(mode)
+        first_table, scratch = self._blocks(parts, mode)
+        description = self._description()
+        tables = [
+            first_table._replace(**dict(zip(Table._fields, chain(*ranges), strict=False)))
+            for ranges in combinations(*parts)
+        ]
+        contraction, pack_x, pack_y = routines_of(self.product, self.context.cpu)
+        if not self.fused or mode == Mode.PACK_ONLY:
+            if 0 in (self.matrices, self.rows, self.columns):
+                return []
+            args = [KernelArgs(self._operands(table), [*table, *description, 0]) for table in tables]
+            return [Launch(contraction, args, self.work, scratch, callees=Callees(pack_x, pack_y, contraction))]
+
+        cut = epilogue.ROWS if len(parts.rows) > 1 else epilogue.COLUMNS
+        steps, inner = epilogue.plan_epilogue(self.fused, self.context, cut, len(tables), first_table.strip_pitch)
+        args = [
+            KernelArgs(self._operands(table), [*table, *description, *steps], inner_args)
+            for table, inner_args in zip(tables, inner.parts, strict=True)
+        ]
+        callees = Callees(pack_x, pack_y, self.fused.kernel.name)
+        launch = Launch(contraction, args, self.work, scratch, epilogue.overwrites(self.fused), callees)
+        return [*inner.before, launch, *inner.after]
+
+    def _blocks(self, parts: Parts, mode: Mode) -> tuple[Table[int], int]:
+        """A table with the sizes of the blocks and their places in the scratch, and the bytes of that."""
         cpu = self.context.cpu
         tiling = self.tiling
-        dtype = self.product.dtype
-        parts = self._parts(mode)
-
-        deepest = min(int(cpu.l1_bytes * L1_SHARE) // dtype.itemsize, MAX_DEPTH)
-        block_depth = _even_block(self.depth, deepest, tiling.lanes)
-        widest = min(int(cpu.l2_bytes * L2_SHARE) // dtype.itemsize // block_depth, MAX_BLOCK_LENGTH - tiling.panel)
-        block_columns = _even_block(_longest(parts.columns), widest, tiling.panel)
+        word = tiling.word.itemsize
+        deepest = min(int(cpu.l1_bytes * L1_SHARE) // word, MAX_DEPTH)
+        words = _even_block(-(-self.depth // tiling.per_word), deepest, tiling.lanes)
+        widest = min(int(cpu.l2_bytes * L2_SHARE) // word // words, MAX_BLOCK_LENGTH - self.column_unit)
+        block_columns = _even_block(_longest(parts.columns), widest, self.column_unit)
         block_rows = _even_block(_longest(parts.rows), MAX_BLOCK_LENGTH, tiling.rows)
+        block_depth = words * tiling.per_word
 
-        line = cpu.per_line(dtype)
-        x_pitch = rounded_up(block_depth, 2 * line) + line  # an odd number of cache lines
-        x_start = block_columns * (block_depth + 1)
-        packed_elements = x_start + rounded_up(block_rows, tiling.lanes) * x_pitch
+        line = cpu.per_line(tiling.word)
+        x_pitch = rounded_up(words, 2 * line) + line  # an odd number of cache lines
+        x_start = aligned(FIXED_SCRATCH + block_columns * (words + 1) * word)
+        strip_start = aligned(x_start + rounded_up(block_rows, tiling.lanes) * x_pitch * word)
+        strip_pitch = 0
+        if self.fused and self.fused.needs_only_strips and self.depth <= block_depth:
+            strip_pitch = block_columns + line
+        x_dtype = self.product.x.view.buffer.dtype
+        is_whole = self.rows % tiling.row_unit == 0 and self.depth % (tiling.depth_unit * tiling.per_word) == 0
+        table = Table(
+            *(0,) * 6,
+            depth=self.depth,
+            block_rows=block_rows,
+            block_columns=block_columns,
+            block_depth=block_depth,
+            x_itemsize=x_dtype.itemsize,
+            y_itemsize=self.product.y.view.buffer.dtype.itemsize,
+            x_may_lie=is_whole and tiling.reads_unpacked(x_dtype, self.product),
+            x_pitch=x_pitch,
+            x_start=x_start,
+            strip_start=strip_start,
+            strip_pitch=strip_pitch,
+            accumulates=self.product.accumulates,
+            mode=mode,
+        )
+        return table, strip_start + tiling.rows * strip_pitch * tiling.dtype.itemsize
 
-        description = self._description()
-        tables: list[KernelArgs] = []
-        for matrices, rows, columns in combinations(*parts):
-            table = Table(
-                *matrices,
-                *rows,
-                *columns,
-                depth=self.depth,
-                block_rows=block_rows,
-                block_columns=block_columns,
-                block_depth=block_depth,
-                x_pitch=x_pitch,
-                x_start=x_start,
-                accumulates=self.product.accumulates,
-                mode=mode,
-            )
-            if mode == Mode.PACK:
-                operands = [self.x.place, self.y.place, self.out.place, self.y.place]  # the last is not used
-            elif mode == Mode.PACK_ONLY:
-                packed = place(self._packed(table))
-                operands = [packed, self.y.place, packed, packed]  # x and out have no address before the loop
-            else:
-                operands = [self.x.place, self.y.place, self.out.place, place(self._packed(table))]
-            tables.append(KernelArgs(operands, [*table, *description]))
-        scratch = fixed_scratch(tiling, dtype) + packed_elements * dtype.itemsize
-        return [Launch(contraction(dtype), tables, self.work, scratch)]
+    def _operands(self, table: Table[int]) -> list[tuple[Buffer, int]]:
+        """`x`, `y`, `out`, and `y` packed."""
+        unused = place(POSITIONS)
+        out = unused if table.strip_pitch else self.out.place
+        if table.mode == Mode.PACK:
+            return [self.x.place, self.y.place, out, unused]
+        if table.mode == Mode.PACK_ONLY:  # x and out have no address before the loop
+            return [unused, self.y.place, unused, place(self._packed(table))]
+        return [self.x.place, self.y.place, out, place(self._packed(table))]
 
     def _parts(self, mode: Mode) -> Parts:
         """Threads take whole matrices if those go round. Otherwise each packs all of the operand that is not cut."""
@@ -101,24 +152,25 @@ class Blocking:
             return whole._replace(matrices=context.ranges(self.matrices, self.work))
         if self.rows > self.columns and mode == Mode.PACK:
             return whole._replace(rows=context.ranges(self.rows, self.work, self.tiling.rows))
-        return whole._replace(columns=context.ranges(self.columns, self.work, self.tiling.panel))
+        return whole._replace(columns=context.ranges(self.columns, self.work, self.column_unit))
 
     def _packed(self, table: Table[int]) -> Buffer:
         """The buffer that holds one part's columns of `y`, packed."""
         columns = rounded_up(table.end_column - table.first_column, self.tiling.panel)
-        size = columns * (table.block_depth + 1) * (table.depth // table.block_depth + 1)
-        return self._packed_y.setdefault(table.first_column, Buffer(self.product.dtype, size))
+        words = table.block_depth // self.tiling.per_word
+        size = columns * (words + 1) * (table.depth // table.block_depth + 1)
+        return self._packed_y.setdefault(table.first_column, Buffer(self.tiling.word, size))
 
     def _description(self) -> list[int]:
         """The words that follow a `Table`: two images, where each axis starts, and the axes."""
         words = [*self.x.image, *self.y.image]
-        first = len(Table._fields) + len(words) + len(Axes._fields)
+        first = len(Callees._fields) + len(Table._fields) + len(words) + len(Axes._fields)
         axes: list[int] = []
         for matrices in (self.x, self.y, self.out):
             for loops in map(merged, (matrices.batch, matrices.rows, matrices.columns)):
                 words.append(first + len(axes))
                 axes += chain([len(loops)], *loops)
-        return words + axes
+        return [*words, first + len(axes), *axes]
 
 
 def _turning_pays(out: Matrices) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...graph.nodes import Product
 from ...graph.operands import Operand
 from ..launch import BufferOffset, LaunchContext
-from .packing import Image
+from .offsets import Image
 
 
 class StridedLoop(NamedTuple):

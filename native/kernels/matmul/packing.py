@@ -1,110 +1,50 @@
-"""Copies a block of a contraction's operand into the order in which the micro-kernel reads it.
+"""Copies a block of a product's operand into the order in which the micro-kernel reads it, and casts it on the way.
 
-An axis of the operand is several loops taken as one, such as a convolution's (image, row, column). An `OffsetTable`
-lists where each index of a block lies, so the element at (i, j) is at `offsets[i] + other_offsets[j]`. It also has
-coordinates in the image, which add up likewise. An element outside the image is padding: it is 0, and is never read.
+A packed block is a matrix of words. A word is one element, or for bfloat16 hardware a pair of neighbours along the
+depth. The word at (outer, inner) goes to `outer * pitch + inner // panel * panel_step + inner % panel`. Along the
+depth, the block is filled up with zeros.
 """
 
 from collections.abc import Sequence
 from itertools import product as combinations
-from typing import Generic, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-from ....dialects.core.dtypes import BOOL, INT32, INT64, DType
-from ...codegen.function import FunctionBuilder, Pointer
+from ....dialects.core.dtypes import BFLOAT16, BOOL, INT32, INT64, DType
+from ...codegen.elementwise import as_factor, exactly_to_memory, memory_dtype
+from ...codegen.function import ENTRY, FunctionBuilder, Pointer
+from ...codegen.memory import Module
 from ...codegen.values import UINT32, Value, select, shuffled, smaller
 from ...cpu import Cpu
+from ..launch import Routine
+from .offsets import CAPACITY, OffsetTable, read_image
 
-T = TypeVar("T")
-MAX_BLOCK_LENGTH = 1056  # indices
-_SLACK = 16  # a vector that starts within the block may end beyond it
-_CAPACITY = MAX_BLOCK_LENGTH + _SLACK
-_COUNT, _STEP, _IS_REGULAR, _STRETCH = range(4)  # the first words of an offset table
-_HEADER_WORDS = 8
-OFFSET_TABLE_WORDS = _HEADER_WORDS + 2 * _CAPACITY
-TURNED_AT_ONCE = 32  # rows that go to the staging area, before they are transposed
-STAGING_PITCH = _CAPACITY
+STAGED_LINES = 32  # that are gathered at a time, from a source that is dense along neither axis
+STAGING_BYTES = STAGED_LINES * (CAPACITY * INT64.itemsize + 512)
+LINES_AHEAD = 8  # that are fetched while one is copied
+
+Side = Literal["outer", "inner"]
 
 
-class Image(NamedTuple, Generic[T]):
-    """The image that an operand's windows look at."""
-
-    is_padded: T  # if not, the rest are not used
-    top: T  # the coordinates of the operand's first element
-    left: T
-    height: T
-    width: T
-
-
-class OffsetTable:
-    """For each index in one block of an axis, its element offset and its (y, x) in the image."""
-
-    def __init__(self, words: Pointer):
-        self.words = words
-        self.offsets = words.at(_HEADER_WORDS)
-        self.ys = self.offsets.at(_CAPACITY).of(INT32)
-        self.xs = self.ys.at(_CAPACITY)
+class Packing(NamedTuple):
+    source: DType
+    word: DType
+    rounds: bool  # whether elements are rounded to bfloat16
+    panel: int  # a power of 2
+    paired: Side | None  # the axis along which two elements make a word
+    depth_unit: int  # words along that axis come in multiples of this
 
     @property
-    def count(self) -> Value:
-        return self.words[_COUNT]
+    def routine(self) -> Routine:
+        return Routine(write_pack, (self,))
 
-    @property
-    def step(self) -> Value:
-        """The stride of the innermost loop."""
-        return self.words[_STEP]
-
-    @property
-    def is_regular(self) -> Value:
-        """Whether that stride holds throughout the block."""
-        return self.words[_IS_REGULAR] != 0
-
-    @property
-    def stretch(self) -> Value:
-        """How many indices in a row lie near enough to be loaded as vectors."""
-        return self.words[_STRETCH]
-
-    @property
-    def is_dense(self) -> Value:
-        return self.is_regular & (self.step == 1)
+    def per_word(self, side: Side) -> int:
+        """How many elements of an axis a word takes."""
+        return 2 if side == self.paired else 1
 
 
-def write_fill_offsets(parent: FunctionBuilder) -> FunctionBuilder:
-    """`fill_offsets(table, axis, first, count)` fills an `OffsetTable` for `count` indices from `first` on.
-
-    An axis is a count of loops, and then each loop's size, stride and steps down and across, innermost first.
-    """
-    f = parent.helper("fill_offsets", [INT64, INT64], 2)
-    words, axis = f.pointers
-    first, count = f.numbers
-    lanes = 8
-    block = OffsetTable(words)
-
-    def read_loop(index: Value | int) -> list[Value]:
-        return [axis[1 + 4 * index + word] for word in range(4)]
-
-    inner_size, *inner_steps = read_loop(0)
-    inner_stride = inner_steps[0]
-    words[_COUNT] = count
-    words[_STEP] = inner_stride
-    words[_STRETCH] = select((inner_stride == 1) | (inner_stride == 2), smaller(inner_size, count), 0)
-    done = f.variable(0)
-    with f.as_long_as(lambda: done.get() < count):  # once for each run of the innermost loop
-        rest = f.variable(first + done.get())
-        starts = [f.variable(0) for _ in inner_steps]
-        with f.loop(0, axis[0]) as loop:
-            size, *steps = read_loop(loop)
-            for start, step in zip(starts, steps, strict=True):
-                start.set(start.get() + rest.get() % size * step)
-            rest.set(rest.get() / size)
-        length = smaller(inner_size - (first + done.get()) % inner_size, count - done.get())
-        words[_IS_REGULAR] = (length == count).astype(INT64)
-        for array, start, step in zip((block.offsets, block.ys, block.xs), starts, inner_steps, strict=True):
-            stride = step.astype(array.dtype)
-            vector = start.get().astype(array.dtype) + f.number(range(lanes), array.dtype) * stride
-            with f.loop(0, length, lanes) as place:
-                array.vector(done.get() + place, lanes).store(vector + place.astype(array.dtype) * stride)
-        done.set(done.get() + length)
-    return f.finish()
+def write_pack(cpu: Cpu, packing: Packing) -> str:
+    """`pack(target, source, outer offsets, inner offsets, image, staging, pitch, panel_step)`."""
+    return str(_Packer(cpu, packing).finish().module)
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
@@ -129,103 +69,163 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-class Packer:
-    """Writes `pack(target, source, outer, inner, image, staging, pitch, panel_step)`.
+class _Lines:
+    """A source that is dense along one side. A line is a row of words along that side."""
 
-    The element at (o, i) goes to `o * pitch + i // panel * panel_step + i % panel`, and spare lanes are zeros. `outer`
-    and `inner` are offset tables, and `image` is an `Image`.
-    """
+    def __init__(self, f: FunctionBuilder, packing: Packing, dense: Side, count: Value):
+        _, self.source, self.offsets = f.pointers
+        self.f = f
+        self.packing = packing
+        self.lanes = f.module.cpu.lanes_of(packing.word)
+        self.along = packing.per_word(dense)
+        self.across = packing.per_word("inner" if dense == "outer" else "outer")
+        self.source_lines = count
+        self.count = (count + self.across - 1) / self.across
+        self.zeros = f.zeros(self.source.dtype, CAPACITY)
 
-    def __init__(self, parent: FunctionBuilder, cpu: Cpu, dtype: DType, panel: int):
-        self.parent = parent
-        self.dtype = dtype
-        self.lanes = cpu.lanes_of(dtype)
-        self.line = cpu.per_line(dtype)
-        self.panel = panel
-        copy = self._copy()
-        turn = self._turn()
-        strips = self._strips()
-        self.pack = f = parent.helper("pack", [dtype, dtype, INT64, INT64, INT64, dtype], 2)
-        target, source, outer_words, inner_words, image, staging = f.pointers
-        pitch, panel_step = f.numbers
+    def line(self, index: Value) -> list[Pointer]:
+        """The one or two lines of the source that make a line of words. Those beyond the block hold zeros."""
+        pointers: list[Pointer] = []
+        for half in range(self.across):
+            wanted = index * self.across + half
+            offset = self.offsets[smaller(wanted, self.source_lines - 1)]
+            pointers.append(self.source.at(offset).only_if(wanted < self.source_lines, self.zeros))
+        return pointers
+
+    def read(self, line: Sequence[Pointer], element: Value, mask: Value | None = None) -> Value:
+        """A vector of words, from that element of a line on."""
+        packing = self.packing
+        zero = self.f.number(0, self.source.dtype)
+        loaded = [pointer.vector(element, self.lanes * self.along).load(mask, zero) for pointer in line]
+        factors = [as_factor(vector, packing.source, rounds=packing.rounds) for vector in loaded]
+        if packing.paired is None:
+            return factors[0]
+        if self.along == 2:
+            return exactly_to_memory(factors[0], BFLOAT16).regrouped(UINT32)
+        first, second = (factor.view(UINT32) for factor in factors)
+        return (first >> 16) | second
+
+
+class _Packer(FunctionBuilder):
+    def __init__(self, cpu: Cpu, packing: Packing):
+        stored = memory_dtype(packing.source)
+        super().__init__(Module(cpu), ENTRY, [packing.word, stored, INT64, INT64, INT64, stored], 2)
+        self.cpu = cpu
+        self.packing = packing
+        self.stored = stored
+        target, source, outer_words, inner_words, image, _ = self.pointers
         outer = OffsetTable(outer_words)
         inner = OffsetTable(inner_words)
-        plain = _read_image(image).is_padded == 0
-        with f.when(plain & inner.is_dense):
-            f.call(copy, target, source.at(inner.offsets[0]), outer.offsets, outer.count, inner.count, *f.numbers)
-            f.finish()
-        with f.when(plain & outer.is_dense):
-            f.call(turn, target, source.at(outer.offsets[0]), inner.offsets, outer.count, inner.count, *f.numbers)
-            f.finish()
+        copy = self._write_copy()
+        turn = self._write_turn()
+        self.strips = self._write_strips()
+
+        is_plain = read_image(image).is_padded == 0
+        sizes = outer.count, inner.count, *self.numbers
+        with self.when((outer.count == 0) | (inner.count == 0)):
+            self.finish()
+        with self.when(is_plain & inner.is_dense):
+            self.call(copy, target, source.at(inner.offsets[0]), outer.offsets, *sizes)
+            self.finish()
+        with self.when(is_plain & outer.is_dense):
+            self.call(turn, target, source.at(outer.offsets[0]), inner.offsets, *sizes)
+            self.finish()
+
         # Vectors run along the axis that has the longer stretches of near elements.
-        with f.when(outer.stretch <= inner.stretch):
-            f.call(strips, target, source, outer_words, inner_words, image, 0, outer.count, pitch, panel_step)
-            f.finish()
-        at_once = max(TURNED_AT_ONCE, panel)
-        rows = f.local(INT64, at_once)
-        rows.vector(0, at_once).store(f.number(range(0, at_once * STAGING_PITCH, STAGING_PITCH)))
-        with f.loop(0, inner.count, at_once) as first:
-            count = smaller(inner.count - first, at_once)
-            f.call(strips, staging, source, inner_words, outer_words, image, first, count, STAGING_PITCH, panel)
-            f.call(turn, target.at(self._column(first, panel_step)), staging, rows, outer.count, count, *f.numbers)
-        f.finish()
+        with self.either(outer.stretch <= inner.stretch) as (along_inner, along_outer):
+            with along_inner:
+                if packing.source == packing.word and not packing.rounds:
+                    self.call(self.strips, target, source, outer_words, inner_words, image, 0, outer.count, *sizes[2:])
+                else:
+                    self._by_way_of_staging(copy, "inner", outer, inner)
+            with along_outer:
+                self._by_way_of_staging(turn, "outer", inner, outer)
+
+    def _by_way_of_staging(self, pack: FunctionBuilder, dense: Side, lines: OffsetTable, along: OffsetTable) -> None:
+        """Gather a few lines at a time, so that they are dense, and pack those."""
+        target, source, _, _, image, staging = self.pointers
+        pitch, panel_step = self.numbers
+        cache_line = self.cpu.per_line(self.stored)
+        staging_pitch = ((along.count + 2 * cache_line - 1) & -(2 * cache_line)) + cache_line  # an odd number of them
+        offsets = self.local(INT64, STAGED_LINES)
+        offsets.vector(0, STAGED_LINES).store(self.number(range(STAGED_LINES)) * staging_pitch)
+        with self.loop(0, lines.count, STAGED_LINES) as first:
+            count = smaller(lines.count - first, STAGED_LINES)
+            tables = lines.words, along.words, image
+            self.call(self.strips, staging, source, *tables, first, count, staging_pitch, self.packing.panel)
+            if dense == "inner":
+                into = target.at(first / self.packing.per_word("outer") * pitch)
+                self.call(pack, into, staging, offsets, count, along.count, pitch, panel_step)
+            else:
+                into = target.at(self._column(first / self.packing.per_word("inner"), panel_step))
+                self.call(pack, into, staging, offsets, along.count, count, pitch, panel_step)
 
     def _column(self, index: Value, panel_step: Value) -> Value:
-        return (index >> self.panel.bit_length() - 1) * panel_step + (index & self.panel - 1)
+        panel = self.packing.panel
+        return (index >> panel.bit_length() - 1) * panel_step + (index & panel - 1)
 
-    def _copy(self) -> FunctionBuilder:
+    def _write_copy(self) -> FunctionBuilder:
         """For a source that is dense along the inner axis."""
-        f = self.parent.helper("copy", [self.dtype, self.dtype, INT64], 4)
-        lanes = self.lanes
-        target, source, offsets = f.pointers
+        packing = self.packing
+        f = self.helper("copy", [packing.word, self.stored, INT64], 4)
+        target = f.pointers[0]
         outer_count, inner_count, pitch, panel_step = f.numbers
-        zero = f.number(0, self.dtype)
-        whole = inner_count & -self.panel
-        with f.loop(0, outer_count) as outer:
-            row = source.at(offsets[outer])
+        lines = _Lines(f, packing, "inner", outer_count)
+        lanes = lines.lanes
+        in_vector = lanes * lines.along  # elements
+        in_panel = packing.panel * lines.along
+        count = lines.count
+        if packing.paired == "outer":
+            count = (count + packing.depth_unit - 1) & -packing.depth_unit
+        whole = inner_count & -in_panel
+        with f.loop(0, count) as outer:
+            line = lines.line(outer)
+            later = lines.line(outer + LINES_AHEAD // lines.across)
             into = target.at(outer * pitch)
-            later = source.at(offsets[smaller(outer + 8, outer_count - 1)])
-            with f.loop(0, whole, self.panel) as inner:
-                for line in range(0, self.panel, self.line):
-                    later.at(inner + line).prefetch()
-                into.vector(self._column(inner, panel_step), self.panel).store(row.vector(inner, self.panel).load())
-            with f.loop(whole, inner_count, lanes) as inner:
-                last = row.vector(inner, lanes).load(f.first_lanes(inner_count - inner, lanes), zero)
-                into.vector(self._column(inner, panel_step), lanes).store(last)
+            with f.loop(0, whole, in_panel) as element:
+                for pointer, ahead in combinations(later, range(0, in_panel, self.cpu.per_line(self.stored))):
+                    pointer.at(element + ahead).prefetch()
+                panel = into.at(self._column(element / lines.along, panel_step))
+                for word in range(0, packing.panel, lanes):
+                    panel.vector(word, lanes).store(lines.read(line, element + word * lines.along))
+            with f.loop(whole, inner_count, in_vector) as element:
+                last = lines.read(line, element, f.first_lanes(inner_count - element, in_vector))
+                into.vector(self._column(element / lines.along, panel_step), lanes).store(last)
         return f.finish()
 
-    def _turn(self) -> FunctionBuilder:
+    def _write_turn(self) -> FunctionBuilder:
         """For a source that is dense along the outer axis. The target has room for whole squares."""
-        f = self.parent.helper("turn", [self.dtype, self.dtype, INT64], 4)
-        lanes = self.lanes
-        target, source, offsets = f.pointers
+        f = self.helper("turn", [self.packing.word, self.stored, INT64], 4)
+        target = f.pointers[0]
         outer_count, inner_count, pitch, panel_step = f.numbers
-        with f.loop(0, inner_count, lanes) as inner:
-            rows = [source.at(offsets[smaller(inner + lane, inner_count - 1)]) for lane in range(lanes)]
+        lines = _Lines(f, self.packing, "outer", inner_count)
+        lanes = lines.lanes
+        with f.loop(0, lines.count, lanes) as inner:
+            rows = [lines.line(inner + lane) for lane in range(lanes)]
             into = target.at(self._column(inner, panel_step))
 
-            def square(outer: Value, mask: Value | None) -> None:
-                vectors = [row.vector(outer, lanes).load(mask, f.number(0, self.dtype)) for row in rows]
-                for lane, vector in enumerate(transposed(vectors)):
+            def square(element: Value, mask: Value | None) -> None:
+                outer = element / lines.along
+                for lane, vector in enumerate(transposed([lines.read(row, element, mask) for row in rows])):
                     into.vector((outer + lane) * pitch, lanes).store(vector)
 
-            f.vectors(outer_count, lanes, square)
+            f.vectors(outer_count, lanes * lines.along, square)
         return f.finish()
 
-    def _strips(self) -> FunctionBuilder:
-        """For any source. A vector's lanes fall into runs with one stride, and each run is one masked load.
+    def _write_strips(self) -> FunctionBuilder:
+        """Copies any source as it is. A vector's lanes fall into runs with one stride, and each run is one masked load.
 
         With an image 5 wide, the 8 pixels from the fourth on are runs of 2, 5 and 1.
         """
-        f = self.parent.helper("strips", [self.dtype, self.dtype, INT64, INT64, INT64], 4)
-        lanes = self.lanes
+        f = self.helper("strips", [self.stored, self.stored, INT64, INT64, INT64], 4)
+        lanes = self.cpu.lanes_of(self.stored)
         target, source, outer_words, inner_words, image = f.pointers
         first, count, pitch, panel_step = f.numbers
         outer = OffsetTable(outer_words)
         inner = OffsetTable(inner_words)
-        is_padded, top, left, height, width = (word.astype(INT32) for word in _read_image(image))
+        is_padded, top, left, height, width = (word.astype(INT32) for word in read_image(image))
         step = select(inner.step == 2, f.number(2), 1)
-        zeros = f.number(0, self.dtype).spread(lanes)
+        zeros = f.number(0, self.stored).spread(lanes)
         with f.loop(0, inner.count, lanes) as start:
             into = target.at(self._column(start, panel_step))
             ys = inner.ys.vector(start, lanes).load() + top
@@ -254,11 +254,3 @@ class Packer:
                         vector = read(first + row, stride, bool(padded))
                         place.store(vector if is_first else select(run, vector, place.load()))
         return f.finish()
-
-
-def _read_image(words: Pointer) -> Image[Value]:
-    return Image._make(words[index] for index in range(len(Image._fields)))
-
-
-def staging_elements(panel: int) -> int:
-    return max(TURNED_AT_ONCE, panel) * STAGING_PITCH

@@ -1,0 +1,54 @@
+"""What the operating system says of this machine. Linux says it in files, which other systems simply lack."""
+
+import os
+from contextlib import suppress
+from math import ceil
+from pathlib import Path
+
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+GROUPS = Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
+
+
+def data_caches() -> dict[int, int]:
+    """The bytes of each level of a core's data caches, as far as they are known."""
+    sizes: dict[int, int] = {}
+    for cache in CACHES.glob("index*"):
+        with suppress(OSError, ValueError):
+            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))):
+                sizes[int(level)] = 1024 * kibibytes
+    return sizes
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has less time than those could give."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return min([cores, *_quotas()])
+
+
+def _quotas() -> list[int]:
+    """The limits, in cores, of this process's control group and of those around it."""
+    try:
+        lines = OWN_GROUPS.read_text().splitlines()
+    except OSError:
+        return []
+    quotas: list[int] = []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers:  # version 2
+            files = ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # with no limit, the quota is "max" or -1
+                text = " ".join((GROUPS / controllers / group / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    quotas.append(ceil(quota / period))
+    return quotas

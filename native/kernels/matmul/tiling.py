@@ -1,0 +1,65 @@
+"""The shape of the micro-kernel, from the CPU's description."""
+
+from typing import NamedTuple
+
+from ....dialects.core.dtypes import BFLOAT16, INT64, DType
+from ...codegen.function import FunctionBuilder
+from ...codegen.values import BYTE, UINT32
+from ...cpu import Cpu
+from ...graph.nodes import Product
+from .packing import Packing
+
+AMX_SIDE = 16  # a tile register has this many rows, of as many words
+
+
+class Tiling(NamedTuple):
+    """The micro-kernel holds a tile of results in registers, and reads its operands as words."""
+
+    dtype: DType  # of the results
+    unit: str | None  # the CPU's `bfloat16_unit`, if that multiplies. A word is then a pair of bfloat16
+    rows: int
+    vectors: int  # in a row
+    lanes: int
+    row_unit: int = 1  # a smaller tile has a multiple of this many rows
+    depth_unit: int = 1  # the words that one step takes
+    rows_fetched: int = 1  # of the next strip of x, by one tile
+
+    @staticmethod
+    def of(product: Product, cpu: Cpu) -> "Tiling":
+        dtype = product.dtype
+        unit = cpu.bfloat16_unit if product.in_bfloat16 else None
+        if unit == "tiles":
+            return Tiling(dtype, unit, 2 * AMX_SIDE, 2, AMX_SIDE, AMX_SIDE, AMX_SIDE, rows_fetched=4)
+        return Tiling(dtype, unit, cpu.tile_rows, cpu.tile_vectors, cpu.lanes_of(dtype))
+
+    @property
+    def panel(self) -> int:
+        """How many columns a tile has."""
+        return self.lanes * self.vectors
+
+    @property
+    def word(self) -> DType:
+        return UINT32 if self.unit else self.dtype
+
+    @property
+    def per_word(self) -> int:
+        return 2 if self.unit else 1
+
+    def packings(self, product: Product) -> list[Packing]:
+        """That of `x`, whose depth is the inner axis, and that of `y`."""
+        packings: list[Packing] = []
+        for operand, depth in ((product.x, "inner"), (product.y, "outer")):
+            source = operand.view.buffer.dtype
+            paired = depth if self.unit else None
+            packings.append(Packing(source, self.word, product.in_bfloat16, self.panel, paired, self.depth_unit))
+        return packings
+
+    def reads_unpacked(self, source: DType, product: Product) -> bool:
+        """Whether elements of that dtype make words as they lie in memory."""
+        if self.unit:
+            return source == BFLOAT16
+        return not product.in_bfloat16
+
+    def new_tile(self, parent: FunctionBuilder, height: int, width: int) -> FunctionBuilder:
+        """`tile(x, panel of y, out, offsets of its rows, later rows of x, pitch of x in bytes, depth, adds)`."""
+        return parent.helper(f"tile{height}x{width}", [BYTE, self.word, self.dtype, INT64, BYTE], 3)

@@ -1,0 +1,62 @@
+"""The micro-kernel in vector registers. At each step, one word of each row multiplies the vectors of the panel."""
+
+from ....dialects.core.dtypes import FLOATS
+from ...codegen.floats import multiply_add
+from ...codegen.function import FunctionBuilder
+from ...codegen.memory import Variable
+from ...codegen.values import Value, call, pairs_of_bfloat16
+from .tiling import Tiling
+
+UNROLLED = 4
+TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
+
+
+def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int) -> FunctionBuilder:
+    f = tiling.new_tile(parent, height, width)
+    lanes = tiling.lanes
+    x, y, out, offsets, later_row = f.pointers
+    pitch, depth, adds = f.numbers
+    targets = [out.at(offsets[row]) for row in range(height)]
+    for target in targets:
+        for line in range(0, tiling.panel, f.module.cpu.per_line(tiling.dtype)):
+            target.at(line).prefetch()
+            target.at(line + TILES_AHEAD * tiling.panel).prefetch()
+    totals = [[Variable(f.number(0, tiling.dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
+    rows = [x.at(pitch * row).of(tiling.word) for row in range(height)]
+
+    def step(k: Value) -> None:
+        vectors = [y.vector(k * tiling.panel + column * lanes, lanes).load() for column in range(width)]
+        for row, row_totals in zip(rows, totals, strict=True):
+            factor = row[k].spread(lanes)
+            for vector, total in zip(vectors, row_totals, strict=True):
+                total.set(_add_product(tiling, total.get(), factor, vector))
+
+    whole = 0
+    if height == tiling.rows:  # the others are at an edge, and are not worth unrolling
+        whole = depth & -UNROLLED
+        with f.loop(0, whole, UNROLLED) as k:
+            later_row.of(tiling.word).at(k).prefetch(level=2)
+            for more in range(UNROLLED):
+                step(k + more)
+    with f.loop(whole, depth) as k:
+        step(k)
+    cells = [
+        (target.vector(column * lanes, lanes), total)
+        for target, row_totals in zip(targets, totals, strict=True)
+        for column, total in enumerate(row_totals)
+    ]
+    with f.when(adds != 0):
+        for place, total in cells:
+            total.set(total.get() + place.load())
+    for place, total in cells:
+        place.store(total.get())
+    return f.finish()
+
+
+def _add_product(tiling: Tiling, total: Value, a: Value, b: Value) -> Value:
+    if tiling.unit == "dots":
+        operands = [total.raw, pairs_of_bfloat16(a), pairs_of_bfloat16(b)]
+        return total.like(call(total.builder, "llvm.x86.avx512bf16.dpbf16ps.512", total.raw.type, operands))
+    if tiling.dtype in FLOATS:
+        return multiply_add(a, b, total)
+    return a * b + total
