@@ -1,8 +1,8 @@
 """A function of primitives to native code, once for every size."""
 
 import os
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
@@ -10,8 +10,8 @@ from xdsl.dialects.func import FuncOp
 from ..dialects.shapes.facts import Requirement
 from .cache import cached
 from .codegen.function import ENTRY
-from .codegen.jit import MachineCode, object_code, optimised_text
-from .codegen.writer import KernelWriter
+from .codegen.jit import LARGE, MachineCode, object_code, optimised_text
+from .codegen.writer import KernelWriter, code_key
 from .cpu import Cpu
 from .cpu.system import usable_cores
 from .graph.build import lower
@@ -31,13 +31,17 @@ class Compilation(NamedTuple):
     block: Block
     requirements: dict[Requirement, str]  # all that the code relies on, whatever the function's attributes say
     cpu: Cpu
-    code: bytes  # of its fused kernels
+    code: list[bytes]  # the object files of its fused kernels
 
     @staticmethod
     def of(func: FuncOp, cpu: Cpu) -> "Compilation":
         block, facts = lower(func, cpu)
         schedule(block, cpu)
-        return Compilation(block, facts.requirements, cpu, object_code(_named_sources(block, cpu), cpu))
+        with ThreadPoolExecutor(usable_cores()) as pool:  # LLVM works while the next kernels are written
+            for routine in _routines(block, cpu):
+                pool.submit(_shared_code, routine, cpu)
+            files = [pool.submit(object_code, batch, cpu) for batch in _batches(_named_sources(block, cpu))]
+            return Compilation(block, facts.requirements, cpu, [file.result() for file in files])
 
     @property
     def llvm_ir(self) -> str:
@@ -50,18 +54,45 @@ class Compilation(NamedTuple):
 
 def _named_sources(block: Block, cpu: Cpu) -> Iterator[str]:
     """Name each fused kernel, and return their sources. Kernels with the same code, as in equal layers, share one."""
-    names: dict[str, str] = {}
+    names: dict[Hashable, str] = {}
     for kernel in fused_kernels(block):
-        source = KernelWriter(kernel, cpu).source()
-        kernel.name = names.setdefault(source, f"{ENTRY}{len(names)}")
-    return (source.replace(f'@"{ENTRY}"', f'@"{name}"') for source, name in names.items())
+        key = code_key(kernel)
+        is_new = key not in names
+        kernel.name = names.setdefault(key, f"{ENTRY}{len(names)}")
+        if is_new:
+            yield KernelWriter(kernel, cpu).source().replace(f'@"{ENTRY}"', f'@"{kernel.name}"')
 
 
-@cache
+def _batches(sources: Iterable[str]) -> Iterator[list[str]]:
+    """Groups that are each worth a process."""
+    batch: list[str] = []
+    for source in sources:
+        batch.append(source)
+        if sum(map(len, batch)) >= LARGE:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _routines(block: Block, cpu: Cpu) -> list[Routine]:
+    """The shared code that a block may launch."""
+    stages = list(block.walk())
+    needed = [routine for stage in stages for routine in routines(stage, cpu)]
+    if any(isinstance(stage, Tiled) for stage in stages):
+        needed.append(SHARED_LOOP)
+    return list(dict.fromkeys([*needed, DRIVER]))
+
+
+_loaded: dict[tuple[Routine, Cpu], MachineCode] = {}  # for ever, since helper threads sleep in the driver's code
+
+
 def _shared_code(routine: Routine, cpu: Cpu) -> MachineCode:
-    write, options = routine
-    code = cached(lambda: repr((write.__name__, options, cpu)), lambda: object_code([write(cpu, *options)], cpu))
-    return MachineCode(code, cpu)
+    if (routine, cpu) not in _loaded:
+        write, options = routine
+        code = cached(lambda: repr((write.__name__, options, cpu)), lambda: object_code([write(cpu, *options)], cpu))
+        _loaded.setdefault((routine, cpu), MachineCode([code], cpu))
+    return _loaded[routine, cpu]
 
 
 class Executable(NativeFunction):
@@ -70,12 +101,11 @@ class Executable(NativeFunction):
     def __init__(self, compilation: Compilation, threads: int | None):
         block, _, cpu, code = compilation
         self._code = MachineCode(code, cpu)
-        stages = list(block.walk())
-        shared = {DRIVER, *(routine for stage in stages for routine in routines(stage, cpu))}
-        if any(isinstance(stage, Tiled) for stage in stages):
-            shared.add(SHARED_LOOP)
-        addresses: dict[str | Routine, int] = {each: _shared_code(each, cpu).address(ENTRY) for each in shared}
-        addresses |= {kernel.name: self._code.address(kernel.name) for kernel in fused_kernels(block)}
+        addresses: dict[str | Routine, int] = {}
+        for routine in _routines(block, cpu):
+            addresses[routine] = _shared_code(routine, cpu).address(ENTRY)
+        for kernel in fused_kernels(block):
+            addresses[kernel.name] = self._code.address(kernel.name)
         super().__init__(block, cpu, min(threads or default_threads(), MAX_THREADS), addresses)
 
 

@@ -45,7 +45,7 @@ def limit():
             total.set(floats.multiply_add(factor.get(), factor.get(), total.get()))
     for vector, total in zip(vectors, totals, strict=False):
         vector.store(total.get())
-    code = jit.MachineCode(jit.object_code([str(f.finish().module)], host), host)
+    code = jit.MachineCode([jit.object_code([str(f.finish().module)], host)], host)
     spin, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("spin")), (ctypes.c_float * 256)()
     return 2 * chains * host.lanes * trips / min(seconds(lambda: spin(zeros)) for _ in range(20))
 

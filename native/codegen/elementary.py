@@ -39,9 +39,10 @@ LN2 = Fraction("0.6931471805599453094172321214581765680755")
 def exp(x: Value) -> Value:
     """Within 1.5 ulps."""
     limit = _exponent_limit(x.dtype) * float(LN2)
-    shifted, growth = _reduce_exp(clamp(x, -limit, limit), factors=2)
+    vanishes = x < -limit  # as a masked score does; to get 0 by underflow would take Intel's CPUs a slow path
+    shifted, growth = _reduce_exp(select(vanishes, 0, at_most(x, limit)), factors=2)
     first, second = power_of_two_factors(shifted)
-    return multiply_add(first, growth, first) * second
+    return select(vanishes, 0, multiply_add(first, growth, first) * second)
 
 
 def expm1(x: Value) -> Value:

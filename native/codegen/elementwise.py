@@ -16,7 +16,7 @@ from .values import BYTE, UINT16, UINT32, UINT64, Value, intrinsic, select
 
 def maximum(x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
-        return select((x > y) | (x != x), x, y)
+        return select(x != x, x, select(x > y, x, y))
     return select(x > y, x, y)
 
 

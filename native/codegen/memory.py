@@ -33,6 +33,10 @@ class Address(NamedTuple):
     def is_dense(self) -> bool:
         return self.offset.lanes == 1 and (self.lanes == 1 or (type(self.stride) is int and self.stride == 1))
 
+    @property
+    def _skips_every_other(self) -> bool:
+        return self.lanes > 1 and self.offset.lanes == 1 and type(self.stride) is int and self.stride == 2
+
     def first(self) -> "Address":
         return self._replace(stride=0, lanes=1)
 
@@ -62,7 +66,7 @@ class Address(NamedTuple):
     def load(self, mask: Value | None = None, otherwise: Value | None = None, *, invariant: bool = False) -> Value:
         """`invariant` promises that the kernel does not write there, so that LLVM may move the load out of a loop."""
         builder = self.offset.builder
-        if self.lanes > 1 and self.offset.lanes == 1 and isinstance(self.stride, int) and self.stride == 2:
+        if self._skips_every_other:
             return self._every_other(mask, otherwise)
         if self.lanes == 1 or (self.is_dense and mask is None):
             raw = builder.load(self._pointer(), typ=llvm_type(self.dtype, self.lanes), align=1)
@@ -93,17 +97,25 @@ class Address(NamedTuple):
                 result.set(self._masked_load(mask, otherwise))
         return result.get()
 
-    def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
-        """Two dense loads and a shuffle are much faster than a gather."""
+    def _even_lanes(self, mask: Value | None) -> Value:
+        """The mask of a dense vector that is twice as long."""
         builder = self.offset.builder
         lanes = self.lanes
         mask = (constant(builder, True, BOOL) if mask is None else mask).spread(lanes)
         off = constant(builder, False, BOOL).spread(lanes)
-        even = shuffled(mask, off, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
-        wide = self._replace(stride=1, lanes=2 * lanes).load(even, None if otherwise is None else otherwise.part(0))
-        return shuffled(wide, wide, range(0, 2 * lanes, 2))
+        return shuffled(mask, off, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)])
+
+    def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
+        """Two dense loads and a shuffle are much faster than a gather."""
+        dense = self._replace(stride=1, lanes=2 * self.lanes)
+        wide = dense.load(self._even_lanes(mask), None if otherwise is None else otherwise.part(0))
+        return shuffled(wide, wide, range(0, 2 * self.lanes, 2))
 
     def store(self, value: Value, mask: Value | None = None) -> None:
+        if self._skips_every_other and value.builder.module.cpu.has_cheap_masks:
+            spread = value.spread(self.lanes)
+            doubled = shuffled(spread, spread, [lane // 2 for lane in range(2 * self.lanes)])
+            return self._replace(stride=1, lanes=2 * self.lanes).store(doubled, self._even_lanes(mask))
         raw = (value.spread(self.lanes) if self.lanes > 1 else value.part(0)).raw
         if self.lanes == 1 or (self.is_dense and mask is None):
             value.builder.store(raw, self._pointer(), align=1)

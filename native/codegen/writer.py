@@ -3,23 +3,24 @@
 No size is in the code. It knows only which strides are always 0 or 1, so one function serves every shape.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import NamedTuple
 
 from ...dialects import pd
 from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT64, DType, lowest, widened
 from ...dialects.core.schema import Schema
-from ...dialects.shapes.dims import bounds
+from ...dialects.shapes.dims import Dim, bounds
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
 from .elementwise import COMBINE, compute, exactly_to_memory, from_memory, memory_dtype, to_memory
 from .function import KernelBuilder
 from .memory import Address, Variable
-from .values import Value, select
+from .values import Value, select, smaller, unless
 
-MAX_LANE_SUM = 64  # in each lane; a longer one of float32 is done in float64
+MAX_LANE_SUM = 64  # in each lane; a longer one of float32 is done in float64,
+SUMMED_IN_FLOAT32 = 8  # from partial sums of this many terms
 
 
 class Scope(NamedTuple):
@@ -29,6 +30,41 @@ class Scope(NamedTuple):
     values: dict[Node, Value]
     lanes: int = 1
     mask: Value | None = None
+
+
+def code_key(kernel: FusedKernel) -> Hashable:
+    """All that `KernelWriter` asks of a kernel. Those of equal layers have equal keys, and so are written once."""
+    values = dict.fromkeys(each for node in kernel.nodes for each in (*node.operands, node))
+    numbers = {node: number for number, node in enumerate(values)}
+
+    def described(node: Node) -> Hashable:
+        facts: list[object] = [type(node), node.dtype, *(numbers[operand] for operand in node.operands)]
+        facts += kernel.is_per_row(node), kernel.sweep.get(node)
+        if isinstance(node, Constant):
+            facts.append(repr(node.value))
+        if isinstance(node, Compute | Reduce | Store):
+            facts.append(node.op)
+        if isinstance(node, Reduce):
+            facts.append(_is_long_sum(kernel, node))
+        if isinstance(node, Store):
+            facts += str(node.total), node.may_be_plain
+        if isinstance(node, Access):
+            facts.append(node.view.buffer.is_positions)
+        return tuple(facts)
+
+    def kind(stride: Dim) -> Hashable:
+        return stride if stride in (0, 1, 2) else stride_range(stride)
+
+    loops = tuple((loop.in_row, *map(kind, loop.strides)) for loop in kernel.loops)
+    order = tuple(numbers[node] for node in (*kernel.nodes, *kernel.spilled))
+    return tuple(map(described, values)), order, loops, kernel.vector, kernel.lanes, kernel.whole_vectors
+
+
+def _is_long_sum(kernel: FusedKernel, node: Reduce) -> bool:
+    """Whether it is a sum that would drift in float32."""
+    row = [(loop.size, index == kernel.vector) for index, loop in enumerate(kernel.loops) if loop.in_row]
+    terms = prod(bounds(size)[1] / (kernel.lanes if is_vector else 1) for size, is_vector in row)
+    return node.op is pd.sum and widened(node.dtype) == FLOAT32 and not terms <= MAX_LANE_SUM
 
 
 class KernelWriter(KernelBuilder):
@@ -47,33 +83,42 @@ class KernelWriter(KernelBuilder):
         self.cpu = cpu
         self.loops([i for i, loop in enumerate(kernel.loops) if not loop.in_row], Scope({}, {}), self.row)
 
-    def repeat(self, first: Value, end: Value, step: int, body: Callable[[Value], None]) -> None:
-        with self.loop(first, end, step) as index:
-            body(index)
-
-    def loops(self, loops: Sequence[int], scope: Scope, body: Callable[[Scope], None]) -> None:
+    def loops(
+        self, loops: Sequence[int], scope: Scope, body: Callable[[Scope], None], flush: Callable[[], None] | None = None
+    ) -> None:
+        """Write a nest of loops. If there is a `flush`, it follows every few steps of the innermost."""
         if not loops:
             return body(scope._replace(values=dict(scope.values)))
-        loop = loops[0]
+        loop, *inner = loops
         lanes = self.kernel.lanes
-        size = self.entry(loops[0])
-        zero = self.number(0)
+        size = self.entry(loop)
 
         def step(index: Value, **changes: object) -> None:
-            self.loops(loops[1:], scope._replace(indices=scope.indices | {loop: index}, **changes), body)
+            self.loops(inner, scope._replace(indices=scope.indices | {loop: index}, **changes), body, flush)
 
         def masked_step(index: Value) -> None:
             step(index, lanes=lanes, mask=self.first_lanes(size - index, lanes))
 
+        def repeat(first: Value | int, end: Value, stride: int, step: Callable[[Value], None]) -> None:
+            if inner or flush is None:
+                with self.loop(first, end, stride) as index:
+                    step(index)
+                return
+            with self.loop(first, end, SUMMED_IN_FLOAT32 * stride) as start:
+                with self.loop(start, smaller(start + SUMMED_IN_FLOAT32 * stride, end), stride) as index:
+                    step(index)
+                flush()
+
         if loop != self.kernel.vector:
-            self.repeat(zero, size, 1, step)
+            repeat(0, size, 1, step)
         elif self.kernel.whole_vectors:
-            self.repeat(zero, size, lanes, lambda index: step(index, lanes=lanes))
+            repeat(0, size, lanes, lambda index: step(index, lanes=lanes))
         elif self.cpu.has_cheap_masks:
-            self.repeat(zero, size, lanes, masked_step)
+            repeat(0, size, lanes, masked_step)
         else:
-            self.repeat(zero, whole := size / lanes * lanes, lanes, lambda index: step(index, lanes=lanes))
-            self.repeat(whole, size, lanes, masked_step)
+            whole = size / lanes * lanes
+            repeat(0, whole, lanes, lambda index: step(index, lanes=lanes))
+            repeat(whole, size, lanes, masked_step)
 
     def row(self, scope: Scope) -> None:
         for sweep in range(max(self.kernel.sweep.values()) + 1):
@@ -90,7 +135,10 @@ class KernelWriter(KernelBuilder):
         loops = [index for index, loop in enumerate(kernel.loops) if loop.in_row]
         lanes = kernel.lanes if kernel.vector in loops else outer.lanes
         reductions = [node for node in nodes if isinstance(node, Reduce)]
-        totals = {node: Variable(self.identity(node.op, self.total_dtype(node)).spread(lanes)) for node in reductions}
+        totals = {node: Variable(self.identity(node.op, widened(node.dtype)).spread(lanes)) for node in reductions}
+        long_sums = {
+            node: Variable(self.number(0, FLOAT64).spread(lanes)) for node in reductions if _is_long_sum(kernel, node)
+        }
         cursor = Variable(self.number(0))  # in bytes of the scratch
 
         def spill(node: Node) -> Address:
@@ -116,8 +164,13 @@ class KernelWriter(KernelBuilder):
                     spill(node).store(to_memory(scope.values[node], widened(node.dtype)))
             cursor.set(cursor.get() + kernel.scratch_per_vector)
 
-        self.loops(loops, outer, body)
-        for node, total in totals.items():
+        def flush() -> None:
+            for node, total in long_sums.items():
+                total.set(total.get() + totals[node].get().astype(FLOAT64))
+                totals[node].set(self.number(0, FLOAT32))
+
+        self.loops(loops, outer, body, flush if long_sums else None)
+        for node, total in (totals | long_sums).items():
             if kernel.vector in loops:
                 result = total.get().across(COMBINE[node.op])
             else:
@@ -151,15 +204,6 @@ class KernelWriter(KernelBuilder):
     def identity(self, op: Schema, dtype: DType) -> Value:
         return self.number(0 if op is pd.sum else lowest(dtype), dtype)
 
-    def total_dtype(self, node: Reduce) -> DType:
-        kernel = self.kernel
-        dtype = widened(node.dtype)
-        row = [(loop.size, index == kernel.vector) for index, loop in enumerate(kernel.loops) if loop.in_row]
-        terms = prod(bounds(size)[1] / (kernel.lanes if is_vector else 1) for size, is_vector in row)
-        if node.op is pd.sum and dtype == FLOAT32 and not terms <= MAX_LANE_SUM:
-            return FLOAT64
-        return dtype
-
     def value(self, node: Node, scope: Scope) -> Value:
         if isinstance(node, Constant):
             return self.number(node.value, widened(node.dtype))
@@ -172,7 +216,9 @@ class KernelWriter(KernelBuilder):
 
     def emit(self, node: Node, scope: Scope) -> None:
         operands = [self.value(operand, scope) for operand in node.operands]
-        if isinstance(node, Compute):
+        if self.divides_by_sum(node):
+            scope.values[node] = _by_reciprocal(*operands)
+        elif isinstance(node, Compute):
             if node.op is pd.floor_divide:
                 self.fail_in_lanes(operands[1] == 0, scope)
             scope.values[node] = compute(node.op, node.dtype, operands)
@@ -180,6 +226,13 @@ class KernelWriter(KernelBuilder):
             scope.values[node] = self.gather(node, operands[0], scope)
         elif isinstance(node, Store):
             self.store(node, operands[0], scope)
+
+    def divides_by_sum(self, node: Node) -> bool:
+        """Whether it divides each element of a row by one sum, as a softmax does."""
+        match node:
+            case Compute(op=pd.divide, operands=[_, Reduce(op=pd.sum)]):
+                return node.dtype == FLOAT32 and not self.kernel.is_per_row(node)
+        return False
 
     def place(self, access: Access, scope: Scope) -> Address:
         kernel = self.kernel
@@ -278,3 +331,9 @@ class KernelWriter(KernelBuilder):
                 add_all_lanes()
             with apart:
                 add(address._replace(stride=1) if self.may_broadcast(node) else address, value)
+
+
+def _by_reciprocal(x: Value, y: Value) -> Value:
+    """`x / y`, without a division for each `x`, where `1 / y` has all its digits. It is within 1.5 ulps."""
+    is_moderate = (abs(y) > 2.0**-64) & (abs(y) < 2.0**64)
+    return unless(~is_moderate, x * (1 / y), lambda: x / y)

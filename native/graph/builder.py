@@ -29,6 +29,13 @@ class Factors(NamedTuple):
     transpose_y: bool
 
 
+class Piece(NamedTuple):
+    """A value that fills part of a `concat`, from the index `corner` on."""
+
+    node: Node
+    corner: Shape
+
+
 class GraphBuilder:
     """Collects the nodes of a block, each after what it needs.
 
@@ -56,6 +63,7 @@ class GraphBuilder:
         self.before_reshape: dict[Node, Node] = {}
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
+        self.pieces: dict[Node, list[Piece]] = {}
         self.used_once: set[Node] = set()
 
     def add(self, node: N) -> N:

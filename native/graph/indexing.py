@@ -13,6 +13,7 @@ from ...dialects.shapes.dims import Dim, Shape, bounds
 from .builder import GraphBuilder, lowers, positions
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
+from .splitting import split_that_saves_a_copy
 from .views import POSITIONS, View
 
 
@@ -39,7 +40,8 @@ def _is_at(builder: GraphBuilder, op: Schema, shape: Shape, indices: Node, axis:
 
 @lowers(pd.take_along_axis)
 def _take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int) -> Node:
-    if isinstance(arr, Compute) and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
+    has_no_memory = isinstance(arr, Compute) or split_that_saves_a_copy(builder, arr)
+    if has_no_memory and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
         # With one index for each row, as in a loss, it is a selection, and the rows need no memory.
         chosen = _is_at(builder, pd.take_along_axis, arr.shape, indices, axis)
         others = Constant(arr.shape, arr.dtype, [], -np.inf)

@@ -9,12 +9,14 @@ from ...dialects.core.params import Ints, Sizes
 from ...dialects.core.schema import Call
 from ...dialects.core.streams import FRESH_SEEDS_END, is_chosen_by_user
 from ...dialects.core.tensor import Tensor
+from ...dialects.pd.constraints import replaced
 from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
 from ...interp.kernels.registry import run_kernel
-from .builder import GraphBuilder, lowers, positions
-from .nodes import Compute, Constant, Load, Node
+from .builder import GraphBuilder, Piece, lowers, positions
+from .nodes import Compute, Constant, Load, Node, Reduce
 from .products import multiply
+from .splitting import split_between, with_axes_split
 from .views import View
 
 
@@ -65,7 +67,17 @@ def _share_data(x: Node) -> Node:
 
 @lowers(pd.reshape)
 def _reshape(builder: GraphBuilder, out: Tensor, x: Node) -> Node:
+    original = builder.before_reshape.get(x, x)
+    if _follows_a_reduction(builder, original) and (split := split_between(original.shape, out.shape)):
+        return with_axes_split(builder, original, split)
     return builder.reshape(x, out.shape)
+
+
+def _follows_a_reduction(builder: GraphBuilder, node: Node) -> bool:
+    """Whether it is a cheap op on a reduction that lost its axes, as a mean is. With those back, the two can fuse."""
+    if not isinstance(node, Compute):
+        return False
+    return any(isinstance(builder.before_reshape.get(operand), Reduce) for operand in node.operands)
 
 
 @lowers(pd.transpose)
@@ -97,9 +109,20 @@ def _strided_slice(
 
 @lowers(pd.concat)
 def _concat(builder: GraphBuilder, out: Tensor, x: list[Node], axis: int) -> Node:
-    whole = View.new(out.shape, out.dtype, next(filter(None, (part.order for part in x)), None))
+    """A part that is itself a `concat`, as in padding, has its own parts stored straight in the result."""
+    pieces: list[Piece] = []
     first: Dim = 0
     for part in x:
-        builder.store(part, whole.narrowed(axis, first, part.shape[axis])._replace(shape=part.shape))
+        if part in builder.pieces and part in builder.used_once:
+            own = builder.pieces[part]
+        else:
+            own = [Piece(part, (0,) * out.ndim)]
+        pieces += (Piece(node, replaced(corner, axis, corner[axis] + first)) for node, corner in own)
         first += part.shape[axis]
-    return Load.of(whole)
+    whole = View.new(out.shape, out.dtype, next(filter(None, (part.order for part in x)), None))
+    for node, corner in pieces:
+        offset = sum(index * stride for index, stride in zip(corner, whole.strides, strict=True))
+        builder.store(node, whole._replace(shape=node.shape, offset=offset))
+    result = Load.of(whole)
+    builder.pieces[result] = pieces
+    return result

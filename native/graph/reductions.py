@@ -1,6 +1,7 @@
 """Sums and maxima. Along the innermost axis they are rows of a kernel, and across it they accumulate in memory."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 
 from ...dialects import pd
@@ -13,6 +14,7 @@ from ...dialects.shapes.dims import Shape
 from .builder import GraphBuilder, lowers
 from .nodes import Load, Node, Reduce, Store
 from .products import multiply
+from .splitting import split_that_saves_a_copy, with_axes_split
 from .views import View
 
 # A reduction across this few rows keeps them all in the cache, whichever way they lie.
@@ -37,6 +39,15 @@ def _in_memory(
 
 def reduce(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:
     """The sum or the maximum of `x` along some axes, which stay with size 1."""
+    if split := split_that_saves_a_copy(builder, x):
+        starts = [0, *accumulate(map(len, split))]
+        fine_axes = [fine for axis in axes for fine in range(starts[axis], starts[axis + 1])]
+        total = _reduce(builder, op, with_axes_split(builder, x, split), fine_axes)
+        return builder.reshape(total, reduced(x.shape, tuple(axes), keepdim=True))
+    return _reduce(builder, op, x, axes)
+
+
+def _reduce(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:
     filled = [axis for axis in x.order or range(len(x.shape)) if x.shape[axis] != 1]
     axes = [axis for axis in axes if axis in filled]
     count = prod(x.shape[axis] for axis in axes)

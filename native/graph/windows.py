@@ -17,6 +17,7 @@ from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
 from .nodes import Constant, Depthwise, Load, Node, PaddingRepair, Store
 from .operands import Operand, Windows
 from .products import add_product
+from .splitting import split_between, with_axes_split
 from .views import Order, View
 
 MAX_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
@@ -63,9 +64,12 @@ def _fold(
     image, inside = _padded(out.shape, x, paddings, None)
     windows = Windows(image, _unpadded(slides), counts).operand().view
     combine = pd.max if out.dtype == BOOL else pd.sum  # adding single bits would wrap around
-    builder.add(
-        Store(windows.shape, out.dtype, [builder.reshape(x, windows.shape)], windows, combine, widened(out.dtype))
-    )
+    columns = builder.before_reshape.get(x, x)
+    if split := split_between(columns.shape, windows.shape):
+        terms = with_axes_split(builder, columns, split)
+    else:
+        terms = builder.reshape(x, windows.shape)
+    builder.add(Store(windows.shape, out.dtype, [terms], windows, combine, widened(out.dtype)))
     return Load.of(inside)
 
 
@@ -116,10 +120,10 @@ def _as_transposed_convolution(builder: GraphBuilder, factors: Factors, result: 
 
 
 def _taps(slide: Slide, phase: int) -> range:
-    """The taps that reach the positions `phase`, `phase + stride`, ..., from the last to the first."""
+    """The taps that reach the positions `phase`, `phase + stride`, ..."""
     reaching = [tap for tap in range(slide.kernel) if (phase + slide.before - tap * slide.dilation) % slide.stride == 0]
     if reaching:
-        return range(reaching[-1], -1, -(slide.stride // gcd(slide.stride, slide.dilation)))
+        return range(reaching[0], slide.kernel, slide.stride // gcd(slide.stride, slide.dilation))
     return range(0)
 
 
@@ -127,7 +131,8 @@ def _add_phases(builder: GraphBuilder, source: View, filter: View, result: Windo
     """Add a transposed convolution as one product for each remainder by the stride.
 
     The positions that have one remainder are a convolution of stride 1, with some of the taps.
-    With 3 taps, stride 2 and padding 1, `out[2u] = w[1] g[u]` and `out[2u + 1] = w[2] g[u] + w[0] g[u + 1]`.
+    With 3 taps, stride 2 and padding 1, `out[2u] = w[1] g[u]` and `out[2u + 1] = w[0] g[u + 1] + w[2] g[u]`. The
+    weights are read forwards, which is quicker to pack, and so the windows go backwards.
     Each product is `[groups, inputs, (outputs, kh, kw)] @ [N, groups, (outputs, kh, kw), (rows, columns)]`.
     """
     out, slides, _ = result

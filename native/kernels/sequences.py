@@ -12,7 +12,7 @@ from ...dialects.core.schema import Schema
 from ..codegen import elementary
 from ..codegen.elementwise import from_memory, maximum, memory_dtype, to_memory
 from ..codegen.function import KernelBuilder
-from ..codegen.memory import Variable
+from ..codegen.memory import Address, Variable
 from ..codegen.values import BYTE, Value, larger, select, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Sequential
@@ -103,23 +103,43 @@ def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
         ends[targets[index]] = ends[targets[index]] + 1
     total_dtype = FLOAT64 if dtype in FLOATS else dtype
 
-    def add_up(outer: Value, target: Value, place: Value | int, lanes: int, mask: Value | None) -> None:
-        total = Variable(f.number(0, total_dtype).spread(lanes))
+    lanes = cpu.lanes
+
+    def add_up(
+        outer: Value, target: Value, place: Value | int, along: Callable[[Address, Value], Address], mask: Value | None
+    ) -> None:
+        """`along(first element, its tensor's stride by outer)` gives a vector's worth of elements."""
+        into = along(out.vector((outer * extent + target) * inner + place, 1), extent)
+        total = Variable(f.number(0, total_dtype).spread(into.lanes))
         with f.loop(ends[target - 1], ends[target]) as index:
-            term = values.vector((outer * length + order[index]) * inner + place, lanes).load(mask)
+            term = along(values.vector((outer * length + order[index]) * inner + place, 1), length).load(mask)
             total.set(_add(total.get(), from_memory(term, dtype).astype(total_dtype)))
-        result = to_memory(total.get().astype(widened(dtype)), dtype)
-        out.vector((outer * extent + target) * inner + place, lanes).store(result, mask)
+        into.store(to_memory(total.get().astype(widened(dtype)), dtype), mask)
+
+    def alone(first: Address, _: Value) -> Address:
+        return first
+
+    def along_inner(first: Address, _: Value) -> Address:
+        return first._replace(lanes=lanes)
+
+    def along_outer(first: Address, stride: Value) -> Address:
+        return first._replace(stride=stride, lanes=lanes)
 
     # The range is of outer and target taken together.
-    with f.when(first < end), f.loop(first / extent, smaller((end - 1) / extent + 1, outers)) as outer:
-        low = larger(first - outer * extent, 0)
-        high = smaller(end - outer * extent, extent)
-        with f.either(inner == 1) as (single, several):
-            with single, f.loop(low, high) as target:
-                add_up(outer, target, 0, 1, None)
-            with several, f.loop(low, high) as target:
-                f.vectors(inner, cpu.lanes, lambda place, mask: add_up(outer, target, place, cpu.lanes, mask))
+    with f.when(first < end):
+        cursor = f.variable(first / extent)
+        with f.as_long_as(lambda: cursor.get() < smaller((end - 1) / extent + 1, outers)):
+            outer = cursor.get()
+            low = larger(first - outer * extent, 0)
+            high = smaller(end - outer * extent, extent)
+            takes_rows = (inner == 1) & (low == 0) & ((outer + lanes) * extent <= end)
+            with f.when(takes_rows), f.loop(0, extent) as target:
+                add_up(outer, target, 0, along_outer, None)
+            with f.when(~takes_rows & (inner == 1)), f.loop(low, high) as target:
+                add_up(outer, target, 0, alone, None)
+            with f.when(inner != 1), f.loop(low, high) as target:
+                f.vectors(inner, lanes, lambda place, mask: add_up(outer, target, place, along_inner, mask))
+            cursor.set(outer + select(takes_rows, f.number(lanes), 1))
     return f.source()
 
 

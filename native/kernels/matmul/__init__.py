@@ -1,11 +1,14 @@
 """The kernel that can do any product, on any CPU.
 
-matrices.py, blocking.py    see the operands as batches of matrices, and cut those for the caches and the threads
-contraction.py              the loops over blocks
-offsets.py, packing.py      copy a block of an operand, and cast it
-tiling.py, strip.py         the shape of a tile, and a row of tiles
-vectors.py, amx.py          the micro-kernels, which compute one tile
-epilogue.py                 the fused kernel that follows each row of tiles
+`matrices.py` sees the operands as batches of matrices, and `blocking.py` cuts those for the caches and the threads.
+The rest write code:
+
+    contraction.py         the loops over blocks
+    offsets.py             where the elements of a block lie
+    packing.py, runs.py    copy a block of an operand, and cast it
+    tiling.py, strip.py    the shape of a tile, and a row of tiles
+    vectors.py, amx.py     the micro-kernels, which compute one tile
+    epilogue.py            the fused kernel that follows each row of tiles
 """
 
 from collections.abc import Collection

@@ -19,7 +19,7 @@ from .offsets import MAX_BLOCK_LENGTH
 from .tiling import Tiling
 
 L1_SHARE = 1 / 16  # for one row of x; a tile's rows then leave most of that cache to y
-L2_SHARE = 3 / 8  # for a block of y
+L2_SHARE = 1 / 2  # for a block of y
 MAX_DEPTH = 512  # words that are summed at a time
 TILES_SPEED_UP = 6  # roughly, over vectors
 

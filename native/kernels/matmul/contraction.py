@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ....dialects.core.dtypes import INT64
 from ...codegen.function import KernelBuilder, Pointer
+from ...codegen.memory import PAGE
 from ...codegen.values import BYTE, Value, larger, select, smaller
 from ...cpu import Cpu
 from .amx import tile_registers
@@ -21,7 +22,6 @@ from .strip import Factors, StripWriter, Target
 from .tiling import Tiling
 
 T = TypeVar("T")
-CROWDED_PITCH = 1024  # bytes; rows that are a multiple of it apart compete for the same sets of a cache
 MIN_COLUMNS_TO_PACK = 256  # over which packing x can pay, if it could be read as it lies
 OFFSET_TABLES = 7  # at the start of the scratch: one for the batch, and two each for x, y and out
 OFFSET_TABLES_BYTES = OFFSET_TABLES * OFFSET_TABLE_WORDS * INT64.itemsize
@@ -162,7 +162,7 @@ class _Writer(KernelBuilder):
         sizes = self.sizes
         tiling = self.tiling
         pitch = self.x_rows.step * sizes.x_itemsize
-        is_slow = pitch % CROWDED_PITCH == 0
+        is_slow = pitch % self.crowded_pitch() == 0
         if tiling.unit == "tiles":  # which load whole cache lines
             is_slow |= pitch % self.module.cpu.cache_line != 0
         is_wide = sizes.end_column - sizes.first_column >= MIN_COLUMNS_TO_PACK
@@ -174,6 +174,11 @@ class _Writer(KernelBuilder):
             self.call(self.callees.pack_x, packed, x, *tables, self.staging, sizes.x_pitch, tiling.panel)
         unpacked = x.at((self.x_rows.offsets[0] + self.x_depth.offsets[0]) * sizes.x_itemsize)
         return unpacked.only_if(as_it_lies, packed), select(as_it_lies, pitch, sizes.x_pitch * tiling.word.itemsize)
+
+    def crowded_pitch(self) -> int:
+        """Rows that are a multiple of this many bytes apart compete for the same sets of the first cache."""
+        ways = self.module.cpu.l1_bytes // PAGE
+        return PAGE if ways >= 2 * self.tiling.rows else PAGE // 4
 
     def block(self, factors: Factors, out: Pointer, row: Value, column: Value, adds: Value, is_complete: Value) -> None:
         """Multiply the packed blocks, a strip at a time. The epilogue follows each strip that has all its terms."""

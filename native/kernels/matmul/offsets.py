@@ -13,7 +13,7 @@ from ...codegen.values import Value, select, smaller
 
 T = TypeVar("T")
 MAX_BLOCK_LENGTH = 2112  # indices
-CAPACITY = MAX_BLOCK_LENGTH + 32  # a vector that starts within the block may end beyond it
+CAPACITY = MAX_BLOCK_LENGTH + 64  # a vector that starts within the block may end beyond it
 _COUNT, _STEP, _IS_REGULAR, _STRETCH = range(4)  # the first words of an offset table
 _HEADER_WORDS = 8
 OFFSET_TABLE_WORDS = _HEADER_WORDS + 2 * CAPACITY

@@ -9,17 +9,19 @@ from collections.abc import Sequence
 from itertools import product as combinations
 from typing import Literal, NamedTuple
 
-from ....dialects.core.dtypes import BFLOAT16, BOOL, INT32, INT64, DType
+from ....dialects.core.dtypes import BFLOAT16, INT64, DType
 from ...codegen.elementwise import as_factor, exactly_to_memory, memory_dtype
 from ...codegen.function import ENTRY, FunctionBuilder, Pointer
 from ...codegen.memory import Module
-from ...codegen.values import UINT32, Value, select, shuffled, smaller
+from ...codegen.values import UINT32, Value, shuffled, smaller
 from ...cpu import Cpu
 from ..launch import Routine
 from .offsets import CAPACITY, OffsetTable, read_image
+from .runs import RunCopier
 
 STAGED_LINES = 32  # that are gathered at a time, from a source that is dense along neither axis
 STAGING_BYTES = STAGED_LINES * (CAPACITY * INT64.itemsize + 512)
+MIN_STRETCH = 4  # elements; shorter runs take longer than a gather
 LINES_AHEAD = 8  # that are fetched while one is copied
 
 Side = Literal["outer", "inner"]
@@ -118,7 +120,7 @@ class _Packer(FunctionBuilder):
         inner = OffsetTable(inner_words)
         copy = self._write_copy()
         turn = self._write_turn()
-        self.strips = self._write_strips()
+        self.collect = self._write_collect()
 
         is_plain = read_image(image).is_padded == 0
         sizes = outer.count, inner.count, *self.numbers
@@ -135,7 +137,7 @@ class _Packer(FunctionBuilder):
         with self.either(outer.stretch <= inner.stretch) as (along_inner, along_outer):
             with along_inner:
                 if packing.source == packing.word and not packing.rounds:
-                    self.call(self.strips, target, source, outer_words, inner_words, image, 0, outer.count, *sizes[2:])
+                    self.call(self.collect, target, source, outer_words, inner_words, image, 0, outer.count, *sizes[2:])
                 else:
                     self._by_way_of_staging(copy, "inner", outer, inner)
             with along_outer:
@@ -152,7 +154,7 @@ class _Packer(FunctionBuilder):
         with self.loop(0, lines.count, STAGED_LINES) as first:
             count = smaller(lines.count - first, STAGED_LINES)
             tables = lines.words, along.words, image
-            self.call(self.strips, staging, source, *tables, first, count, staging_pitch, self.packing.panel)
+            self.call(self.collect, staging, source, *tables, first, count, staging_pitch, self.packing.panel)
             if dense == "inner":
                 into = target.at(first / self.packing.per_word("outer") * pitch)
                 self.call(pack, into, staging, offsets, count, along.count, pitch, panel_step)
@@ -212,45 +214,27 @@ class _Packer(FunctionBuilder):
             f.vectors(outer_count, lanes * lines.along, square)
         return f.finish()
 
-    def _write_strips(self) -> FunctionBuilder:
-        """Copies any source as it is. A vector's lanes fall into runs with one stride, and each run is one masked load.
-
-        With an image 5 wide, the 8 pixels from the fourth on are runs of 2, 5 and 1.
-        """
-        f = self.helper("strips", [self.stored, self.stored, INT64, INT64, INT64], 4)
-        lanes = self.cpu.lanes_of(self.stored)
+    def _write_collect(self) -> FunctionBuilder:
+        """Copies `count` lines of any source from `first` on, as they are, a panel at a time."""
+        f = self.helper("collect", [self.stored, self.stored, INT64, INT64, INT64], 4)
         target, source, outer_words, inner_words, image = f.pointers
         first, count, pitch, panel_step = f.numbers
-        outer = OffsetTable(outer_words)
-        inner = OffsetTable(inner_words)
-        is_padded, top, left, height, width = (word.astype(INT32) for word in read_image(image))
-        step = select(inner.step == 2, f.number(2), 1)
-        zeros = f.number(0, self.stored).spread(lanes)
-        with f.loop(0, inner.count, lanes) as start:
-            into = target.at(self._column(start, panel_step))
-            ys = inner.ys.vector(start, lanes).load() + top
-            xs = inner.xs.vector(start, lanes).load() + left
-            origins = inner.offsets.vector(start, lanes).load() - f.number(range(lanes)) * step
-            wanted = f.first_lanes(inner.count - start, lanes)
-            left_over = f.variable(wanted)
-            with f.as_long_as(lambda: left_over.get().any()):
-                lane = left_over.get().first_true()
-                origin = inner.offsets[start + lane] - lane * step
-                run = left_over.get() & (origins == origin)
-                left_over.set(left_over.get() & ~run)
-
-                def read(index: Value, stride: int, padded: bool) -> Value:
-                    mask = run
-                    address = source.at(origin + outer.offsets[index])
-                    if padded:
-                        for place, extent in ((ys + outer.ys[index], height), (xs + outer.xs[index], width)):
-                            mask = mask & (place.view(UINT32) < extent.view(UINT32))
-                    return address.vector(0, lanes)._replace(stride=stride).load(mask, zeros)
-
-                for stride, padded, is_first in combinations((1, 2), (0, 1), (0, 1)):
-                    case = (step == stride) & (is_padded == padded) & ((lane == 0) == f.number(is_first, BOOL))
-                    with f.when(case), f.loop(0, count) as row:
-                        place = into.vector(row * pitch, lanes)
-                        vector = read(first + row, stride, bool(padded))
-                        place.store(vector if is_first else select(run, vector, place.load()))
+        copier = RunCopier(f, source, OffsetTable(outer_words), OffsetTable(inner_words), image, first, count, pitch)
+        inner = copier.inner
+        lanes = self.cpu.lanes_of(self.stored)
+        panel = max(self.packing.panel, lanes)
+        with f.loop(0, inner.count, panel) as start:
+            is_one_run = ~(copier.origins(start, panel, 1) != inner.offsets[start]).any() & (
+                start + panel <= inner.count
+            )
+            with f.either(is_one_run) as (whole, in_parts):
+                with whole:
+                    copier.copy_run(target.at(self._column(start, panel_step)), start, panel)
+                with in_parts, f.loop(start, smaller(start + panel, inner.count), lanes) as part:
+                    into = target.at(self._column(part, panel_step))
+                    with f.either((inner.stretch < MIN_STRETCH) & (copier.is_padded == 0)) as (scattered, in_runs):
+                        with scattered:
+                            copier.gather(into, part, lanes)
+                        with in_runs:
+                            copier.copy_runs(into, part, lanes)
         return f.finish()
