@@ -150,13 +150,13 @@ def svd(x: Tensor, full_matrices: bool = False) -> tuple[ResultType, ResultType,
     )
 
 
-@op
+@op(KeepsPrecision)
 def svdvals(x: Tensor) -> Tensor:
     """The singular values, in descending order."""
     return svd(x)[1]
 
 
-@op
+@op(KeepsPrecision)
 def eigvalsh(x: Tensor, uplo: Literal["L", "U"] = "L", is_test: bool = False) -> Tensor:
     """The eigenvalues that `eigh` gives."""
     if uplo == "U":
@@ -164,14 +164,14 @@ def eigvalsh(x: Tensor, uplo: Literal["L", "U"] = "L", is_test: bool = False) ->
     return eigh(x)[0]
 
 
-@op
+@op(KeepsPrecision)
 def inverse(x: Tensor) -> Tensor:
     """The inverse matrix. A singular one is an error."""
     _squares(x)
     return solve(x, expand(identity_like(x), x.shape))
 
 
-@op
+@op(KeepsPrecision)
 def slogdet(x: Tensor) -> Tensor:
     """The two results of `slogdet_v2`, stacked."""
     return stack(slogdet_v2(x))

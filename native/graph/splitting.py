@@ -79,7 +79,9 @@ def with_axes_split(builder: GraphBuilder, node: Node, split: Split) -> Node:
         if node not in made:
             shape = fine_shape(node.shape)
             assert shape is not None
-            if depth and _is_cheap(node) and all(fine_shape(operand.shape) is not None for operand in node.operands):
+            is_last_op = depth == MAX_DEPTH and isinstance(node, Compute)  # which is moved, and not repeated
+            can_move = is_last_op or (depth and _is_cheap(node))
+            if can_move and all(fine_shape(operand.shape) is not None for operand in node.operands):
                 copy = replace(node, shape=shape, operands=[moved(operand, depth - 1) for operand in node.operands])
                 if isinstance(copy, Gather):
                     copy.view = copy.view._replace(shape=shape, strides=(0,) * len(shape))

@@ -5,6 +5,7 @@
     attention.py, masks.py, tiling.py    find attention, and make it a loop over bands of rows
     groups.py, fusion.py                 put nodes that loop over the same space in one group
     recompute.py                         choose which values pass between groups through memory
+    rematerialize.py                     write activations again in the backward pass, to save memory
     loops.py                             turn each group into loops
     epilogues.py                         join a kernel to the product before it
 

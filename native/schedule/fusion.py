@@ -146,13 +146,12 @@ class _Fusion:
         """Replace each operand that another group computes by a load, or by a copy that is computed from loads."""
         stored = self._already_stored()
         for group in sorted(self.groups(), key=lambda group: group.level):
-            replacements: dict[Node, Node] = {}
             for value in self._to_load(group, stored):
                 if value not in stored:
                     stored[value] = self._store(value)
-                replacements[value] = stored[value]
+                group.known[value] = stored[value]
             for node in self._in_program_order(group.nodes):
-                self._replace_operands(node, replacements)
+                self._replace_operands(node)
 
     def _already_stored(self) -> dict[Node, Load]:
         """The values that their own group stores whole, each with the load that gives it back."""
@@ -184,13 +183,13 @@ class _Fusion:
         self.writers[view.buffer].append(store)
         return Load.of(view)
 
-    def _replace_operands(self, node: Node, replacements: dict[Node, Node]) -> None:
+    def _replace_operands(self, node: Node) -> None:
         group = self.group_of[node]
         copies: list[Node] = []
         operands = list(node.operands)
         for index, operand in enumerate(operands):
             if self.group_of.get(operand) is not group:
-                operands[index] = computed_again(operand, replacements, copies)
+                operands[index] = computed_again(operand, group.known, copies)
         node.operands = operands
         for index, copy in enumerate(copies):
             # 1/2, 1/3, 1/4 and so on before the node, so that the copies keep their order.
@@ -204,8 +203,10 @@ class _Fusion:
     def drop_dead_nodes(self, results: Sequence[View]) -> None:
         """Forget the nodes whose users all compute them again."""
         alive = set(live(self._in_program_order(list(self.group_of)), results))
+        alive.update([operand for node in alive for operand in node.operands])
         for group in self.groups():
             group.nodes = [node for node in group.nodes if node in alive]
+            group.known = {old: new for old, new in group.known.items() if new in alive}
         self.group_of = {node: group for node, group in self.group_of.items() if node in alive}
         for writers in self.writers.values():
             writers[:] = [writer for writer in writers if writer in alive]

@@ -5,7 +5,7 @@ shape `[m, n]`, reductions of those along a row, and elementwise ones of the sha
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -53,6 +53,7 @@ class Group:
     nodes: list[Node]
     level: int
     space: Space | None  # None for a node that never fuses, such as a product
+    known: dict[Node, Node] = field(default_factory=dict)  # values of other groups, and how this one gets each
 
     @staticmethod
     def of(node: Node, level: int) -> "Group":

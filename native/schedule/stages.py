@@ -12,6 +12,7 @@ from .epilogues import FusedProduct, with_epilogues
 from .fusion import fuse
 from .groups import Group
 from .loops import FusedKernel
+from .rematerialize import rematerialized
 from .tiling import tile_attention
 
 
@@ -20,7 +21,8 @@ def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
     nodes = block.nodes
     if not is_tile:
         nodes = tile_attention(nodes, block.results)
-    stages = [_as_stage(group, cpu) for group in fuse(nodes, block.results)]
+    groups = rematerialized(fuse(nodes, block.results), block.results)
+    stages = [_as_stage(group, cpu) for group in groups]
     block.nodes = with_epilogues(stages, block.results)
     for stage in block.nodes:
         for inner in stage.inner_blocks:

@@ -7,9 +7,11 @@ import re
 import numpy as np
 from case import run
 from compare import assert_close
+from plain_intrinsics import with_plain_intrinsics
 
 import xdsl_paddle as pdx
-from xdsl_paddle.native import cpu
+from xdsl_paddle.native import compiler, cpu
+from xdsl_paddle.native.codegen import jit
 from xdsl_paddle.native.cpu import arm64, x86
 
 
@@ -64,6 +66,8 @@ FAMILIES = {
     "sse": x86.describe("", ""),
     "avx2": x86.describe("", "+avx"),
     "avx512": x86.describe("", "+avx512f"),
+    "amx": x86.describe("", "+avx512f")._replace(bfloat16_unit="tiles"),
+    "dots": x86.describe("", "+avx512f")._replace(bfloat16_unit="dots"),
     "neon": arm64.describe("", ""),
 }
 
@@ -73,5 +77,10 @@ def use_cpu(monkeypatch, family):
     host = cpu.host()
     own = {field: getattr(host, field) for field in ("name", "features", "converts_float16", "spin_hint")}
     other = FAMILIES[family]._replace(**own)
+    if other.bfloat16_unit:  # whose instructions get plain bodies
+        other = other._replace(features=re.sub(r"\+(amx|avx512bf16)", r"-\1", other.features))
+        monkeypatch.setattr(
+            compiler, "object_code", lambda code, cpu: jit.object_code(with_plain_intrinsics(code), cpu)
+        )
     monkeypatch.setattr(cpu, "host", lambda: other)
     return other

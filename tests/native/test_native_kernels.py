@@ -43,7 +43,7 @@ def check(request, monkeypatch, eager_threads):
 @pytest.mark.parametrize(("turn_x", "turn_y"), [(False, False), (True, True)])
 def test_products_around_their_tiles(check, turn_x, turn_y):
     sizes = [(0, 3, 2), (3, 0, 2), (3, 2, 0), (1, 1, 1), (1, 40, 70), (40, 1, 70), (5, 15, 7), (6, 16, 8), (7, 17, 9)]
-    sizes += [(11, 63, 65), (12, 64, 64), (13, 130, 129), (1100, 9, 3), (2, 1100, 3)]
+    sizes += [(11, 63, 65), (12, 64, 64), (13, 130, 129), (2200, 9, 3), (2, 2200, 3)]
     shapes = [[(k, m) if turn_x else (m, k), (n, k) if turn_y else (k, n)] for m, n, k in sizes]
     assert set(check(lambda x, y: ops.matmul(x, y, turn_x, turn_y), [[None, None]] * 2, shapes)) == {"product"}
 
