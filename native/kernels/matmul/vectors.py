@@ -8,7 +8,6 @@ from ...codegen.values import Value, call, pairs_of_bfloat16
 from .tiling import Tiling
 
 UNROLLED = 4
-BYTES_AHEAD = 1024  # of the panel, which comes from the second cache
 TILES_AHEAD = 4  # a shallow tile is done before its own place in the result could be fetched
 
 
@@ -23,15 +22,11 @@ def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int)
             target.at(line).prefetch()
             target.at(line + TILES_AHEAD * tiling.panel).prefetch()
     totals = [[Variable(f.number(0, tiling.dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
-    rows = [x.at(pitch * row).of(tiling.word) for row in range(height)]
-
-    # With narrower vectors, the CPU's own fetching keeps up.
-    fetched = width * lanes if f.module.cpu.vector_bytes >= f.module.cpu.cache_line else 0
+    # By way of integers, so that LLVM gives each row a register, and does not add up the pitches again at each step.
+    rows = [f.pointer(f.address(x.raw) + pitch * row, tiling.word) for row in range(height)]
 
     def step(k: Value) -> None:
         vectors = [y.vector(k * tiling.panel + column * lanes, lanes).load() for column in range(width)]
-        for line in range(0, fetched, f.module.cpu.per_line(tiling.word)):
-            y.at(k * tiling.panel + line + BYTES_AHEAD // tiling.word.itemsize).prefetch()
         for row, row_totals in zip(rows, totals, strict=True):
             factor = row[k].spread(lanes)
             for vector, total in zip(vectors, row_totals, strict=True):
