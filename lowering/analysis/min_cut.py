@@ -1,6 +1,7 @@
 """Which values to keep, so that all that are wanted can be had at the least cost."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -14,8 +15,6 @@ def cheapest_to_save(recipes: Mapping[T, Sequence[T] | None], wanted: Iterable[T
 
     Of the cheapest choices, it takes the one that leaves the least to compute again.
     """
-    from scipy.sparse import csgraph, csr_array  # slow to import
-
     # Value `i` is the edge from node `2i` to node `2i + 1`, and cutting that edge saves the value.
     node = {value: 2 * index for index, value in enumerate(recipes)}
     source = 2 * len(node)
@@ -32,8 +31,16 @@ def cheapest_to_save(recipes: Mapping[T, Sequence[T] | None], wanted: Iterable[T
     edges |= {(node[value] + 1, sink): _UNLIMITED for value in wanted}
     if not edges:
         return []
-    ends = np.array(list(edges), np.int32).T
-    graph = csr_array((np.array(list(edges.values()), np.int32), tuple(ends)), shape=(sink + 1, sink + 1))
-    spare = (graph - csgraph.maximum_flow(graph, source, sink).flow) > 0
-    near_sink = set(csgraph.breadth_first_order(spare.T, sink, return_predecessors=False).tolist())
+    near_sink = _side_of_sink(tuple(edges.items()), source, sink)
     return [value for value in recipes if node[value] not in near_sink and node[value] + 1 in near_sink]
+
+
+@lru_cache(maxsize=32)  # equal layers ask the same question
+def _side_of_sink(edges: Sequence[tuple[tuple[int, int], int]], source: int, sink: int) -> set[int]:
+    """The nodes that can still reach the sink once the most has flowed along the edges, each with its capacity."""
+    from scipy.sparse import csgraph, csr_array  # slow to import
+
+    ends, capacities = (np.array(column, np.int32) for column in zip(*edges, strict=True))
+    graph = csr_array((capacities, tuple(ends.T)), shape=(sink + 1, sink + 1))
+    spare = (graph - csgraph.maximum_flow(graph, source, sink).flow) > 0
+    return set(csgraph.breadth_first_order(spare.T, sink, return_predecessors=False).tolist())

@@ -12,7 +12,7 @@ class Cpu(NamedTuple):
     features: str  # as LLVM lists them: "+avx2,-avx512f,..."
     vector_bytes: int
     registers: int  # how many vectors it holds
-    tile_rows: int  # of the part of a product that stays in registers; at most 8
+    tile_rows: int  # of the part of a product that stays in registers; an even number
     tile_vectors: int  # in each row of that tile; a power of 2
     l1_bytes: int  # of one core's data cache
     l2_bytes: int

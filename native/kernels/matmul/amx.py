@@ -43,7 +43,7 @@ def tile_registers(f: FunctionBuilder) -> Generator[None]:
 def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int) -> FunctionBuilder:
     f = tiling.new_tile(parent, height, width)
     x, y, out, offsets, later_rows = f.pointers
-    pitch, depth, adds = f.numbers
+    pitch, _, depth, adds = f.numbers
     down = range(height // AMX_SIDE)
     across = range(width)
     out_pitch = (offsets[1] - offsets[0]) * tiling.dtype.itemsize

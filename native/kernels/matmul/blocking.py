@@ -60,12 +60,12 @@ class Blocking:
         self.rows = length(out.rows)
         self.columns = length(out.columns)
         self.depth = length(x.columns)
-        self.column_unit = tiling.panel
+        self.column_unit = tiling.lanes  # at multiples of which the columns may be cut
         self.work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * tiling.lanes)
         if tiling.unit == "tiles":
             self.work //= TILES_SPEED_UP
         if self.fused:
-            self.column_unit = lcm(tiling.panel, self.fused.kernel.lanes)
+            self.column_unit = lcm(tiling.lanes, self.fused.kernel.lanes)
             self.work += fused.Fused().cost(self.fused.kernel, context)
         self._packed_y: dict[int, Buffer] = {}  # the copies that outlive a launch, by their first column
 
@@ -101,8 +101,8 @@ class Blocking:
         word = tiling.word.itemsize
         deepest = min(int(cpu.l1_bytes * L1_SHARE) // word, MAX_DEPTH)
         words = _even_block(-(-self.depth // tiling.per_word), deepest, tiling.lanes)
-        widest = min(int(cpu.l2_bytes * L2_SHARE) // word // words, MAX_BLOCK_LENGTH - self.column_unit)
-        block_columns = _even_block(_longest(parts.columns), widest, self.column_unit)
+        widest = min(int(cpu.l2_bytes * L2_SHARE) // word // words, MAX_BLOCK_LENGTH)
+        block_columns = _even_block(_longest(parts.columns), widest, lcm(tiling.panel, self.column_unit))
         block_rows = _even_block(_longest(parts.rows), MAX_BLOCK_LENGTH, tiling.rows)
         block_depth = words * tiling.per_word
 
@@ -113,17 +113,15 @@ class Blocking:
         strip_pitch = 0
         if self.fused and self.fused.needs_only_strips and self.depth <= block_depth:
             strip_pitch = block_columns + line
-        x_dtype = self.product.x.view.buffer.dtype
-        is_whole = self.rows % tiling.row_unit == 0 and self.depth % (tiling.depth_unit * tiling.per_word) == 0
         table = Table(
             *(0,) * 6,
             depth=self.depth,
             block_rows=block_rows,
             block_columns=block_columns,
             block_depth=block_depth,
-            x_itemsize=x_dtype.itemsize,
+            x_itemsize=self.product.x.view.buffer.dtype.itemsize,
             y_itemsize=self.product.y.view.buffer.dtype.itemsize,
-            x_may_lie=is_whole and tiling.reads_unpacked(x_dtype, self.product),
+            x_may_lie=tiling.reads_unpacked(self.product, self.rows, self.depth),
             x_pitch=x_pitch,
             x_start=x_start,
             strip_start=strip_start,

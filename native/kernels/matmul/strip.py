@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ....dialects.core.dtypes import INT64
+from ....dialects.core.dtypes import BOOL, INT64
 from ...codegen.function import FunctionBuilder, Pointer
 from ...codegen.memory import Variable
 from ...codegen.values import Value, smaller
@@ -57,9 +57,9 @@ class StripWriter:
         panel = tiling.panel
         x, pitch, y, panel_step, depth = factors
         out, rows, height, rows_are_regular, columns, adds = target
-        rows_fit = height % tiling.row_unit == 0
-        if tiling.row_unit > 1:
-            rows_fit &= rows_are_regular
+        rows_fit = f.number(True, BOOL)
+        if tiling.unit == "tiles":  # which are stored whole, with one stride
+            rows_fit = rows_are_regular & (height % tiling.row_unit == 0)
         with f.loop(0, columns.count, panel) as column:
             width = smaller(columns.count - column, panel)
             places = columns.offsets.at(column)
@@ -74,9 +74,9 @@ class StripWriter:
                 dense.set(~(astray & f.first_lanes(width, panel)).any())
             with f.either(dense.get() & (width % lanes == 0) & rows_fit) as (directly, indirectly):
                 with directly:
-                    f.call(tile, x, right, out.at(places[0]), rows, later_rows, pitch, depth, adds)
+                    f.call(tile, x, right, out.at(places[0]), rows, later_rows, pitch, height, depth, adds)
                 with indirectly:
-                    f.call(tile, x, right, self.spare, self.spare_rows, later_rows, pitch, depth, 0)
+                    f.call(tile, x, right, self.spare, self.spare_rows, later_rows, pitch, height, depth, 0)
                     with f.loop(0, width, lanes) as first:
                         sizes = height, smaller(width - first, lanes), columns.step
                         f.call(self.scatter, self.spare.at(first), out, rows, places.at(first), *sizes, adds)

@@ -20,7 +20,7 @@ class Tiling(NamedTuple):
     rows: int
     vectors: int  # in a row
     lanes: int
-    row_unit: int = 1  # a smaller tile has a multiple of this many rows
+    row_unit: int = 2  # there is a micro-kernel for each multiple of this many rows
     depth_unit: int = 1  # the words that one step takes
     rows_fetched: int = 1  # of the next strip of x, by one tile
 
@@ -54,12 +54,14 @@ class Tiling(NamedTuple):
             packings.append(Packing(source, self.word, product.in_bfloat16, self.panel, paired, self.depth_unit))
         return packings
 
-    def reads_unpacked(self, source: DType, product: Product) -> bool:
-        """Whether elements of that dtype make words as they lie in memory."""
-        if self.unit:
-            return source == BFLOAT16
-        return not product.in_bfloat16
+    def reads_unpacked(self, product: Product, rows: int, depth: int) -> bool:
+        """Whether the micro-kernel could read `x` as it lies in memory, and nothing beyond it."""
+        if not self.unit:
+            return not product.in_bfloat16
+        if self.unit == "tiles" and rows % self.row_unit:
+            return False
+        return product.x.view.buffer.dtype == BFLOAT16 and depth % (self.depth_unit * self.per_word) == 0
 
     def new_tile(self, parent: FunctionBuilder, height: int, width: int) -> FunctionBuilder:
-        """`tile(x, panel of y, out, offsets of its rows, later rows of x, pitch of x in bytes, depth, adds)`."""
-        return parent.helper(f"tile{height}x{width}", [BYTE, self.word, self.dtype, INT64, BYTE], 3)
+        """`tile(x, panel of y, out, offsets of its rows, later rows of x, pitch of x in bytes, rows, depth, adds)`."""
+        return parent.helper(f"tile{height}x{width}", [BYTE, self.word, self.dtype, INT64, BYTE], 4)

@@ -15,15 +15,16 @@ def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int)
     f = tiling.new_tile(parent, height, width)
     lanes = tiling.lanes
     x, y, out, offsets, later_row = f.pointers
-    pitch, depth, adds = f.numbers
-    targets = [out.at(offsets[row]) for row in range(height)]
+    pitch, count, depth, adds = f.numbers
+    indices = [*range(height - 1), count - 1]  # with an odd count, the last row is done twice
+    targets = [out.at(offsets[row]) for row in indices]
     for target in targets:
         for line in range(0, tiling.panel, f.module.cpu.per_line(tiling.dtype)):
             target.at(line).prefetch()
             target.at(line + TILES_AHEAD * tiling.panel).prefetch()
     totals = [[Variable(f.number(0, tiling.dtype).spread(lanes)) for _ in range(width)] for _ in range(height)]
     # By way of integers, so that LLVM gives each row a register, and does not add up the pitches again at each step.
-    rows = [f.pointer(f.address(x.raw) + pitch * row, tiling.word) for row in range(height)]
+    rows = [f.pointer(f.address(x.raw) + pitch * row, tiling.word) for row in indices]
 
     def step(k: Value) -> None:
         vectors = [y.vector(k * tiling.panel + column * lanes, lanes).load() for column in range(width)]
