@@ -36,7 +36,7 @@ PACKAGES += "".join(f" paddlenlp.transformers.{name}" for name in ("bert", "erni
 ABSENT = """cv2 sklearn skimage pandas visualdl pycocotools shapely lap motmetrics numba terminaltables typeguard
 requests colorlog colorama sentencepiece aistudio_sdk datasets jieba easydict prettytable sympy meshio pyevtk imageio
 h5py pydantic ruamel chardet ujson omegaconf hydra pkg_resources multiprocess dill rich typer huggingface_hub
-modelscope faiss wget imgaug tokenizers regex cpuinfo transformers jinja2 matplotlib"""
+modelscope faiss wget imgaug tokenizers regex cpuinfo transformers jinja2 matplotlib mpl_toolkits"""
 
 
 class _Stub(types.ModuleType):

@@ -33,7 +33,8 @@ def measure(name, timed_steps):
     def build():
         paddle.seed(0)
         np.random.seed(0)
-        net, loss = MODELS[name][1]()
+        with paddle.utils.unique_name.guard():  # some models name their weights, and each is built twice
+            net, loss = MODELS[name][1]()
         net.train()
         clip = paddle.nn.ClipGradByGlobalNorm(1.0)
         return net, loss, paddle.optimizer.AdamW(1e-4, parameters=net.parameters(), grad_clip=clip)
