@@ -9,22 +9,25 @@ are collected in place of being run, and become one program together with the cl
 import threading
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import paddle
 from paddle import nn, optimizer, regularizer
 
-from ..api.compiling import compile
-from ..api.program import Program
 from ..api.tracing import InputSpec, trace
+from ..api.transforms import decompose
 from ..dialects import pd
-from ..dialects.core.dtypes import Array, DType
+from ..dialects.collector import no_garbage_collection
+from ..dialects.core.dtypes import DType
 from ..dialects.core.tensor import Tensor
 from ..dialects.errors import need
+from ..dialects.ir.signature import main_function
+from ..native.in_place import InPlaceFunction
 from .graph.autograd import before_writing
 from .report import Report
-from .tensors import as_array
+from .tensors import dtype_of
 from .workarounds import replacing
 
 MAX_COMPILATIONS = 8
@@ -47,9 +50,8 @@ _NAMES = {kernel: names.split() for kernel, names in _KERNELS.items()}
 _GIVEN = ("grad", "learning_rate")
 _WRITTEN = ("param", "velocity", "moment1", "moment2", "moment2_max", "beta1_pow", "beta2_pow", "master_param")
 _TENSORS = (*_GIVEN, *_WRITTEN)
-# The places of each kernel's arguments: those that are new at each step, those that it writes, and its settings.
-_FRESH = {kernel: [names.index(name) for name in _GIVEN] for kernel, names in _NAMES.items()}
-_STATE = {kernel: [i for i, name in enumerate(names) if name in _WRITTEN] for kernel, names in _NAMES.items()}
+# The places of each kernel's arguments: its tensors, with those that it only reads first, and its settings.
+_PASSED = {kernel: [names.index(name) for name in _TENSORS if name in names] for kernel, names in _NAMES.items()}
 _SETTINGS = {
     kernel: [i for i, name in enumerate(names) if name not in (*_TENSORS, "_")] for kernel, names in _NAMES.items()
 }
@@ -69,18 +71,14 @@ class Update(NamedTuple):
     def op(self) -> Any:
         return getattr(pd, self.kernel.removesuffix("_"))
 
-    @property
-    def written(self) -> list[str]:
-        return [name for name, _ in self.tensors if name in _WRITTEN]
-
 
 class _Binding(NamedTuple):
-    """An update, with flat views of what it writes."""
+    """An update for one weight."""
 
     key: object  # what it was made from
     update: Update
     number: int  # the same for equal updates
-    state: dict[str, Array]
+    size: int
 
 
 Clip = tuple[type, float, float] | None
@@ -100,7 +98,7 @@ class CompiledStep:
         self.full_graph = full_graph
         self.threads = threads
         self.report = Report()
-        self._programs: dict[object, Program] = {}
+        self._programs: dict[object, InPlaceFunction] = {}
         self._bindings: dict[int, _Binding] = {}  # by the ids of the weights
         self._numbers: dict[Update, int] = {}
 
@@ -112,6 +110,7 @@ class CompiledStep:
         need(not self.full_graph, f"to_static cannot compile {name}: {reason}")
         self.report.eager[name] = reason
 
+    @no_garbage_collection()
     def __call__(self, loss: object, startup_program: object, params_grads: Any, param_group_idx: int = 0) -> object:
         owner = self.owner
         is_group = isinstance(params_grads, dict)
@@ -129,41 +128,51 @@ class CompiledStep:
             return []
         by_weight = {id(weight): decay for (weight, _), decay in zip(pairs, decays, strict=True)}
         bindings = [self._bound(kernel, args, by_weight[id(args[0])]) for kernel, args in calls]
+        if None in bindings:
+            self.stays_eager(
+                "a weight, its gradient or its state is complex, strided, of another size or not on the CPU"
+            )
+            return eager()
+        bindings = cast(list[_Binding], bindings)
         key = (tuple([each.number for each in bindings]), _clip_of(clip))
         if key not in self._programs:
             if len(self._programs) >= MAX_COMPILATIONS:
                 self.stays_eager("its settings, or the weights that have gradients, keep changing")
                 return eager()
-            program = _program([each.update for each in bindings], key[1])
-            self._programs[key] = compile(program, threads=self.threads)
+            self._programs[key] = _compiled([each.update for each in bindings], key[1], self.threads)
             self.report.compilations += 1
         before_writing(*(weight for weight, _ in pairs))
-        _run(self._programs[key], bindings, [args for _, args in calls])
+        addresses = [
+            args[place].data_ptr() for kernel, args in calls for place in _PASSED[kernel] if args[place] is not None
+        ]
+        self._programs[key](addresses, {f"n{place}": each.size for place, each in enumerate(bindings)})
         return []
 
-    def _bound(self, kernel: str, args: Sequence[Any], decay: Any) -> "_Binding":
-        """Return the weight's binding, which is made again only if a setting or an address has changed."""
+    def _bound(self, kernel: str, args: Sequence[Any], decay: Any) -> _Binding | None:
+        """Return the weight's binding, which is made again only if a setting or a tensor has changed.
+
+        It is None if native code cannot work in the tensors' own memory.
+        """
+        gradient, rate, *state = (args[place] for place in _PASSED[kernel])
         settings = [args[place] for place in _SETTINGS[kernel]]
-        addresses = [args[place].data_ptr() for place in _STATE[kernel] if args[place] is not None]
+        settings = [each.item() if type(each) is paddle.Tensor else each for each in settings]
         decay = decay and (type(decay), decay._coeff)
         is_clipped = getattr(args[0], "need_clip", True) is not False
-        key = (
-            addresses,
-            decay,
-            is_clipped,
-            [each.item() if type(each) is paddle.Tensor else each for each in settings],
-        )
+        memory = [(x.data_ptr(), x.shape, x.dtype) for x in state if x is not None]
+        key = (memory, gradient.shape, gradient.dtype, rate.dtype, decay, is_clipped, settings)
         binding = self._bindings.get(id(args[0]))
         if binding is None or binding.key != key:
-            named = dict(zip(_NAMES[kernel], args, strict=True))
-            arrays = {name: as_array(x).reshape(-1) for name, x in named.items() if name in _TENSORS and x is not None}
-            options = {name: None for name in named if name in _TENSORS and name not in arrays}
-            options |= {_NAMES[kernel][place]: value for place, value in zip(_SETTINGS[kernel], key[3], strict=True)}
-            tensors = tuple((name, array.dtype) for name, array in arrays.items())
+            named = {_NAMES[kernel][place]: args[place] for place in _PASSED[kernel]}
+            given = {name: x for name, x in named.items() if x is not None}
+            size = prod(args[0].shape)
+            if not all(_is_plain(x, 1 if name in _SCALARS else size) for name, x in given.items()):
+                return None
+            options = {name: None for name in named if name not in given}
+            options |= {_NAMES[kernel][place]: value for place, value in zip(_SETTINGS[kernel], settings, strict=True)}
+            tensors = tuple((name, dtype_of(x)) for name, x in given.items())
             update = Update(kernel, tensors, tuple(options.items()), is_clipped, decay)
             number = self._numbers.setdefault(update, len(self._numbers))
-            state = {name: arrays[name] for name in update.written}
-            binding = self._bindings[id(args[0])] = _Binding(key, update, number, state)
+            binding = self._bindings[id(args[0])] = _Binding(key, update, number, size)
         return binding
 
     def _regularizer(self, weight: paddle.Tensor) -> Any:
@@ -179,13 +188,11 @@ class CompiledStep:
             return "it has use_multi_tensor"
         if len({id(weight) for weight, _ in pairs}) < len(pairs):
             return "it lists a weight twice"
-        for weight, gradient in pairs:
-            if gradient is None or not gradient.is_dense() or not gradient._is_initialized():
-                return "a gradient is sparse or empty"
-            if not (weight.is_contiguous() and gradient.is_contiguous() and weight.place.is_cpu_place()):
-                return "a weight is not contiguous, or not on the CPU"
-            if weight.is_complex():
-                return "a weight is complex"
+        for _, gradient in pairs:
+            if gradient is None or not (
+                gradient.is_dense() and gradient._is_initialized() and gradient.is_contiguous()
+            ):
+                return "a gradient is sparse, empty or strided"
         return None
 
     def _collected(self, params_grads: object, group: int) -> list[tuple[str, tuple[Any, ...]]]:
@@ -203,23 +210,8 @@ class CompiledStep:
         return calls
 
 
-def _run(program: Program, bindings: list[_Binding], calls: list[tuple[Any, ...]]) -> None:
-    inputs: list[Array] = []
-    gradients: list[Array] = []
-    rates: dict[int, Array] = {}  # most weights share one
-    for binding, args in zip(bindings, calls, strict=True):
-        gradient, rate = (args[place] for place in _FRESH[binding.update.kernel])
-        if id(rate) not in rates:
-            rates[id(rate)] = as_array(rate).reshape(1)
-        gradients.append(as_array(gradient).reshape(-1))
-        inputs += [gradients[-1], rates[id(rate)], *binding.state.values()]
-    shrink, *results = program(*inputs)
-    for target, result in zip((x for each in bindings for x in each.state.values()), results, strict=True):
-        target[...] = result
-    if shrink != 1:  # Paddle clips by the global norm in place, where a script may see it
-        for binding, gradient in zip(bindings, gradients, strict=True):
-            if binding.update.is_clipped:
-                gradient *= shrink.astype(gradient.dtype)
+def _is_plain(x: paddle.Tensor, size: int) -> bool:
+    return x.is_contiguous() and x.place.is_cpu_place() and not x.is_complex() and prod(x.shape) == size
 
 
 def _clip_of(clip: Any) -> Clip:
@@ -230,47 +222,55 @@ def _clip_of(clip: Any) -> Clip:
     return type(clip), 0, clip.clip_norm
 
 
-def _program(updates: Sequence[Update], clip: Clip) -> Program:
-    """Return the program from each update's tensors to the global clip's factor, and then all that they write."""
-    specs = [
-        InputSpec([1 if name in _SCALARS else f"n{place}"], dict(update.tensors)[name])
-        for place, update in enumerate(updates)
-        for name in (*_GIVEN, *update.written)
+def _compiled(updates: Sequence[Update], clip: Clip, threads: int | None) -> InPlaceFunction:
+    """Return the function that takes each update's tensors, and writes over those that change."""
+    tensors = [(place, name, dtype) for place, update in enumerate(updates) for name, dtype in update.tensors]
+    specs = [InputSpec([1 if name in _SCALARS else f"n{place}"], dtype) for place, name, dtype in tensors]
+    # Paddle clips by the global norm in place, where a script may see it.
+    writes_gradients = clip is not None and clip[0] is nn.ClipGradByGlobalNorm
+    targets = [
+        position
+        for position, (place, name, _) in enumerate(tensors)
+        if name in _WRITTEN or (name == "grad" and writes_gradients and updates[place].is_clipped)
     ]
 
     def step(*inputs: Tensor) -> list[Tensor]:
-        rest = iter(inputs)
-        operands = [{name: next(rest) for name in (*_GIVEN, *update.written)} for update in updates]
-        results = [_clip([each for update, each in zip(updates, operands, strict=True) if update.is_clipped], clip)]
-        for update, named in zip(updates, operands, strict=True):
-            if update.decay:
-                kind, coefficient = update.decay
-                weight = named["param"] if kind is regularizer.L2Decay else pd.sign(named["param"])
-                named["grad"] = named["grad"] + (coefficient * weight).astype(named["grad"].dtype)
-            new = dict(zip(update.op.results, update.op(**named, **dict(update.options)), strict=True))
-            results += [new[f"{name}_out"].astype(named[name].dtype) for name in update.written]
-        return results
+        operands: list[dict[str, Tensor]] = [{} for _ in updates]
+        for (place, name, _), x in zip(tensors, inputs, strict=True):
+            operands[place][name] = x
+        _clip([named for update, named in zip(updates, operands, strict=True) if update.is_clipped], clip)
+        new = list(map(_updated, updates, operands))
+        return [new[place][name].astype(dtype) for place, name, dtype in map(tensors.__getitem__, targets)]
 
-    return trace(step, specs)
+    program = trace(step, specs)
+    return InPlaceFunction(str(program), lambda: main_function(decompose(program).module), targets, threads)
 
 
-def _clip(operands: list[dict[str, Tensor]], clip: Clip) -> Tensor:
-    """Replace each gradient with its clipped one, and return the factor of a clip by the global norm."""
-    shrink = pd.full((), 1, "float32")
+def _updated(update: Update, named: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the new value of each tensor. That of the gradient is as it was given."""
+    gradient = named["grad"]
+    if update.decay:
+        kind, coefficient = update.decay
+        weight = named["param"] if kind is regularizer.L2Decay else pd.sign(named["param"])
+        named = named | {"grad": gradient + (coefficient * weight).astype(gradient.dtype)}
+    results = zip(update.op.results, update.op(**named, **dict(update.options)), strict=True)
+    return {name.removesuffix("_out"): x for name, x in results} | {"grad": gradient}
+
+
+def _clip(operands: list[dict[str, Tensor]], clip: Clip) -> None:
+    """Replace each gradient with its clipped one."""
     if clip is None or not operands:
-        return shrink
+        return
     kind, low, high = clip
-    if kind is nn.ClipGradByGlobalNorm:
-        dtype = np.result_type("float32", *(each["grad"].dtype for each in operands if each["grad"].dtype.itemsize > 2))
-        gradients = [each["grad"].astype(dtype) for each in operands]
-        norm = pd.sqrt(pd.add_n([pd.sum(g * g) for g in gradients]))
-        shrink = high / pd.maximum(norm, high)
-    for each in operands:
-        g = each["grad"]
-        if kind is nn.ClipGradByValue:
-            each["grad"] = pd.clip(g, low, high)
-        elif kind is nn.ClipGradByNorm:
-            each["grad"] = pd.clip_by_norm(g, high)
-        else:
-            each["grad"] = g * shrink.astype(g.dtype)
-    return shrink
+    gradients = [each["grad"] for each in operands]
+    if kind is nn.ClipGradByValue:
+        clipped = [pd.clip(g, low, high) for g in gradients]
+    elif kind is nn.ClipGradByNorm:
+        clipped = [pd.clip_by_norm(g, high) for g in gradients]
+    else:
+        dtype = np.result_type("float32", *(g.dtype for g in gradients if g.dtype.itemsize > 2))
+        wide = [g.astype(dtype) for g in gradients]
+        shrink = high / pd.maximum(pd.sqrt(pd.add_n([pd.sum(g * g) for g in wide])), high)
+        clipped = [g * shrink.astype(g.dtype) for g in gradients]
+    for each, g in zip(operands, clipped, strict=True):
+        each["grad"] = g

@@ -1,7 +1,7 @@
 """A function of primitives to native code, once for every size."""
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from .runtime.control import SHARED_LOOP
 from .runtime.function import NativeFunction
 from .runtime.plan import DRIVER
 from .runtime.threads import MAX_THREADS
+from .schedule.donation import donate
 from .schedule.stages import fused_kernels, schedule
 
 
@@ -34,12 +35,15 @@ class Compilation(NamedTuple):
     code: list[bytes]  # the object files of its fused kernels
 
     @staticmethod
-    def of(func: FuncOp, cpu: Cpu) -> "Compilation":
+    def of(func: FuncOp, cpu: Cpu, targets: Sequence[int] = ()) -> "Compilation":
+        """With `targets`, the results replace the arguments at those positions."""
         block, facts = lower(func, cpu)
         schedule(block, cpu)
+        if targets:
+            donate(block, targets, cpu)
         with ThreadPoolExecutor(usable_cores()) as pool:  # LLVM works while the next kernels are written
             for routine in _routines(block, cpu):
-                pool.submit(_shared_code, routine, cpu)
+                pool.submit(shared_code, routine, cpu)
             files = [pool.submit(object_code, batch, cpu) for batch in _batches(_named_sources(block, cpu))]
             return Compilation(block, facts.requirements, cpu, [file.result() for file in files])
 
@@ -87,7 +91,7 @@ def _routines(block: Block, cpu: Cpu) -> list[Routine]:
 _loaded: dict[tuple[Routine, Cpu], MachineCode] = {}  # for ever, since helper threads sleep in the driver's code
 
 
-def _shared_code(routine: Routine, cpu: Cpu) -> MachineCode:
+def shared_code(routine: Routine, cpu: Cpu) -> MachineCode:
     if (routine, cpu) not in _loaded:
         write, options = routine
         code = cached(lambda: repr((write.__name__, options, cpu)), lambda: object_code([write(cpu, *options)], cpu))
@@ -103,7 +107,7 @@ class Executable(NativeFunction):
         self._code = MachineCode(code, cpu)
         addresses: dict[str | Routine, int] = {}
         for routine in _routines(block, cpu):
-            addresses[routine] = _shared_code(routine, cpu).address(ENTRY)
+            addresses[routine] = shared_code(routine, cpu).address(ENTRY)
         for kernel in fused_kernels(block):
             addresses[kernel.name] = self._code.address(kernel.name)
         super().__init__(block, cpu, min(threads or default_threads(), MAX_THREADS), addresses)

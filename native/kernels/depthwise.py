@@ -172,9 +172,9 @@ class _Writer(KernelBuilder):
         self.plane = self.scratch.of(dtype)
         self.lanes = cpu.lanes_of(dtype)
         self.line = cpu.per_line(dtype)
-        self.zeros = self.number(0, dtype).spread(self.lanes)
+        self.zero_vector = self.number(0, dtype).spread(self.lanes)
         with self.loop(0, self.sizes.size, self.lanes) as index:
-            self.plane.vector(index, self.lanes).store(self.zeros)
+            self.plane.vector(index, self.lanes).store(self.zero_vector)
 
     def read(self, source: Pointer, dtype: DType, index: Value, mask: Value | None = None) -> Value:
         return from_memory(source.vector(index, self.lanes).load(mask, self.number(0, source.dtype)), dtype)
@@ -213,7 +213,7 @@ class _Writer(KernelBuilder):
                 store(row, (column >> 1) + sizes.remainder_step * remainder, picked)
         with self.when(spread_by_two), self.loop(0, sizes.height) as row, self.loop(0, sizes.width, lanes) as column:
             picks = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
-            store(row, column * 2, shuffled(load(row, column), self.zeros, picks))
+            store(row, column * 2, shuffled(load(row, column), self.zero_vector, picks))
         otherwise = ~(as_it_is | sorted_in_two | spread_by_two)
         with self.when(otherwise), self.loop(0, sizes.height) as row, self.loop(0, sizes.width) as column:
             place = column % sizes.remainders * sizes.remainder_step + column / sizes.remainders * sizes.spread

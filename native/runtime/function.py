@@ -7,11 +7,10 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.errors import Error
-from ...dialects.shapes.dims import Dim
 from ...interp.eager import Eager
 from ..cpu import Cpu
 from ..graph.nodes import Block, HostControlFlow, HostStage, Interpreted, Measure, Node
-from ..graph.steps import DimEvaluator, NeedsInterpreter, learn
+from ..graph.steps import NeedsInterpreter, learn
 from ..graph.views import Buffer, View
 from ..kernels.launch import Routine
 from .arena import Arenas
@@ -42,7 +41,7 @@ def segments_of(block: Block) -> list[Segment]:
     last_use |= dict.fromkeys(_buffers(block.results), 2 * len(stretches))
 
     result_shapes = {view.buffer: view.shape for view in block.results if view.is_whole}
-    existing = set(_buffers(block.arguments))
+    existing = {*_buffers(block.arguments), *block.aliases}
     sizing = block.sizing
     segments: list[Segment] = []
     for index, (stages, host_stage) in enumerate(zip(stretches, host_stages, strict=True)):
@@ -59,7 +58,7 @@ def segments_of(block: Block) -> list[Segment]:
             existing.update(_buffers(host_stage.writes))
         dead = [buffer for buffer in existing if last_use[buffer] <= 2 * index + 1]
         existing.difference_update(dead)
-        segments.append(Segment(sizing, stages, given, made, host_stage, dead))
+        segments.append(Segment(sizing, stages, given, made, host_stage, dead, block.aliases))
         if host_stage:
             sizing = host_stage.sizing
     return segments
@@ -72,15 +71,6 @@ def _used_by(stages: Sequence[Node]) -> list[Buffer]:
 def _buffers(views: Sequence[View]) -> list[Buffer]:
     """The views' buffers that are arrays while a call runs: all but positions and constants."""
     return [b for b in dict.fromkeys(view.buffer for view in views) if not b.is_positions and b.contents is None]
-
-
-def _as_array(view: View, memory: Array, size_of: Callable[[Dim], int]) -> Array:
-    shape = tuple(map(size_of, view.shape))
-    dtype = view.buffer.dtype
-    if 0 in shape:  # where an empty view starts means nothing, and may be outside its buffer
-        return np.empty(shape, dtype)
-    strides = [size_of(stride) * dtype.itemsize for stride in view.strides]
-    return np.ndarray(shape, dtype, memory.reshape(-1).view(np.uint8), size_of(view.offset) * dtype.itemsize, strides)
 
 
 class NativeFunction:
@@ -109,28 +99,34 @@ class NativeFunction:
             return partial(self, sizes=sizes)
         return partial(self._planners[0](tuple(sizes.items())).run, self._arenas)
 
+    def run_at(self, addresses: Sequence[int], sizes: dict[str, int]) -> None:
+        """Run a block that has no results and no host stage, on the memory at these addresses."""
+        (planner,) = self._planners
+        planner(tuple(sizes.items())).run_at(self._arenas, addresses)
+
     def __call__(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None = None) -> list[Array]:
         """Run the block, and return its results. The last array is the seed."""
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
             return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
         memory = dict(zip(self.segments[0].given, arrays, strict=True))
+        results: list[Array] = []
         for segment, planner in zip(self.segments, self._planners, strict=True):
             plan = planner(tuple(sizes.items()))
             given = [memory[buffer] for buffer in segment.given]
             memory.update(zip(segment.made, plan.run(self._arenas, given, pauses), strict=True))
-            sizes = plan.sizes
             if host_stage := segment.host_stage:
-                sizes = dict(sizes)
-                operands = [_as_array(view, memory[view.buffer], plan.size_of) for view in host_stage.reads]
-                results = self._run_host_stage(host_stage, operands, sizes)
-                memory.update(zip((view.buffer for view in host_stage.writes), results, strict=True))
+                sizes = dict(plan.sizes)
+                operands = [plan.as_array(view, memory[view.buffer]) for view in host_stage.reads]
+                made = self._run_host_stage(host_stage, operands, sizes)
+                memory.update(zip((view.buffer for view in host_stage.writes), made, strict=True))
                 if pauses:
                     pauses(plan, len(plan.starts))
+            else:  # which is the last
+                results = [plan.as_array(view, memory[view.buffer]) for view in self.block.results]
             for buffer in segment.dead:
                 del memory[buffer]
-        size_of = DimEvaluator(sizes).__getitem__
-        return [_as_array(view, memory[view.buffer], size_of) for view in self.block.results]
+        return results
 
     def _run_host_stage(self, host_stage: HostStage, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
         """Run a host stage, and add the sizes that it finds to `sizes`. Its results are dense and unshared."""

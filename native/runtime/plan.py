@@ -11,12 +11,12 @@ import numpy as np
 from ...dialects.collector import no_garbage_collection
 from ...dialects.core.dtypes import Array, DType
 from ...dialects.errors import need
-from ...dialects.shapes.dims import Shape
+from ...dialects.shapes.dims import Dim, Shape
 from ...lowering.analysis.placement import aligned
 from ..cpu import Cpu
 from ..graph.nodes import HostStage, Node
 from ..graph.steps import NeedsInterpreter, Sizing
-from ..graph.views import POSITIONS, Buffer
+from ..graph.views import POSITIONS, Buffer, View
 from ..kernels.launch import LaunchContext, Routine
 from .arena import MAX_BYTES, Arenas, aligned_bytes
 from .assembly import Assembler, Planned
@@ -45,6 +45,21 @@ class Segment(NamedTuple):
     made: Mapping[Buffer, Shape]  # each with the shape of its array
     host_stage: HostStage | None  # which follows it
     dead: Sequence[Buffer]  # once that has run
+    aliases: Mapping[Buffer, Buffer]  # buffers that lie in the memory of given ones
+
+
+class _Layout(NamedTuple):
+    """A view at known sizes, in bytes."""
+
+    shape: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(view: View, size_of: Callable[[Dim], int]) -> "_Layout":
+        itemsize = view.buffer.dtype.itemsize
+        strides = tuple(size_of(stride) * itemsize for stride in view.strides)
+        return _Layout(tuple(map(size_of, view.shape)), size_of(view.offset) * itemsize, strides)
 
 
 class Plan:
@@ -64,7 +79,9 @@ class Plan:
         self.results: list[tuple[tuple[int, ...], DType, int]] = []
         for buffer, shape in segment.made.items():
             self.results.append((tuple(map(size_of, shape)), buffer.dtype, made[buffer]))
-        self.planned = Planned.of(plan_items(segment.stages, context), context, set(segment.given), made)
+        self.planned = Planned.of(
+            plan_items(segment.stages, context), context, {*segment.given, *segment.aliases}, made
+        )
         constants = {
             b: self._contents(b.contents, b.dtype) for b in self.planned.outer_buffers if b.contents is not None
         }
@@ -72,6 +89,7 @@ class Plan:
         memories = [*segment.given, *made, *constants]
         assembler = Assembler(addresses, Register.ARENA + 1 + len(memories))
         assembler.locations = {buffer: (register, 0) for register, buffer in enumerate(memories, Register.ARENA + 1)}
+        assembler.locations.update((buffer, assembler.locations[home]) for buffer, home in segment.aliases.items())
         assembler.locations[POSITIONS] = Register.ZERO, 0
         words = [
             word
@@ -92,11 +110,23 @@ class Plan:
         except OverflowError:
             raise MemoryError(f"the call needs {self.arena_bytes} bytes") from None
         self._driver = _Driver(addresses[DRIVER])
+        self._layouts: dict[View, _Layout] = {}
 
     def _contents(self, contents: Array, dtype: DType) -> Array:
         if contents.dtype == object:
             contents = np.array(list(map(self.size_of, contents.flat)), np.int64)
         return np.ascontiguousarray(contents, dtype)
+
+    def as_array(self, view: View, memory: Array) -> Array:
+        """What a view shows of its buffer's array, at this plan's sizes."""
+        if (layout := self._layouts.get(view)) is None:
+            layout = self._layouts[view] = _Layout.of(view, self.size_of)
+        shape, offset, strides = layout
+        if 0 in shape:  # where an empty view starts means nothing, and may be outside its buffer
+            return np.empty(shape, view.buffer.dtype)
+        if (shape, strides, view.buffer.dtype) == (memory.shape, memory.strides, memory.dtype):
+            return memory
+        return np.ndarray(shape, view.buffer.dtype, memory.reshape(-1).view(np.uint8), offset, strides)
 
     def run(self, arenas: Arenas, given: Sequence[Array], pauses: "Pauses | None" = None) -> list[Array]:
         """Run it, and return the arrays that it makes. `pauses` is told after each launch which item that was."""
@@ -104,10 +134,18 @@ class Plan:
             np.empty(shape, dtype) if size < SMALL else np.ndarray(shape, dtype, aligned_bytes(size))
             for shape, dtype, size in self.results
         ]
+        self._run(arenas, [*map(id, given), *map(id, results)], pauses)
+        return results
+
+    def run_at(self, arenas: Arenas, addresses: Sequence[int]) -> None:
+        """Run a plan that makes no arrays, on the memory at these addresses."""
+        table = array("q", addresses)
+        first = table.buffer_info()[0] - _DATA_OFFSET  # so each word passes for an array object's pointer to its data
+        self._run(arenas, range(first, first + table.itemsize * len(table), table.itemsize), None)
+
+    def _run(self, arenas: Arenas, objects: Sequence[int], pauses: "Pauses | None") -> None:
         arena = arenas.take(self.arena_bytes)
-        registers = array(
-            "q", [*_FIXED_REGISTERS, arena.address, *map(id, given), *map(id, results), *map(id, self.constants)]
-        )
+        registers = array("q", [*_FIXED_REGISTERS, arena.address, *objects, *map(id, self.constants)])
         registers.frombytes(bytes(8 * self.spare_registers))
         if self.threads == 1:
             status = self._drive(registers, 0, pauses)
@@ -117,7 +155,6 @@ class Plan:
         arenas.give_back(arena, self.arena_bytes)
         if status:
             raise NeedsInterpreter
-        return results
 
     def _drive(self, registers: "array[int]", team: int, pauses: "Pauses | None") -> int:
         memory = self.words.buffer_info()[0], registers.buffer_info()[0], team, self.planned.layout.size, self.scratch

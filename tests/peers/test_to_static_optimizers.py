@@ -3,6 +3,7 @@
 import copy
 
 import compare
+import numpy as np
 import pytest
 from live_paddle import paddle
 
@@ -61,3 +62,27 @@ def test_steps_and_state_are_paddles(name):
     compare.assert_close(actual, train(twin, *CASES[name], lambda each: each)[1], 1e-4, 1e-4, least_scale=0.01)
     report = pdx.explain(optimizer)
     assert (report.compilations > 0, bool(report.eager)) == (name != "rmsprop", name == "rmsprop")
+
+
+def test_a_step_writes_in_the_weights_own_memory():
+    layer = nn.Linear(4, 3)
+    optimizer = pdx.to_static(optimizers.SGD(0.5, layer.parameters()))
+    view, before = layer.weight.detach()[1:3], layer.weight.numpy()
+    layer(paddle.ones([2, 4])).sum().backward()
+    optimizer.step()
+    compare.assert_close(view.numpy(), before[1:3] - 1, 1e-6)
+    assert pdx.explain(optimizer).compilations == 1
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_master_weights_gather_steps_that_the_narrow_weights_would_lose(dtype):
+    weight = nn.LayerNorm(5).to(dtype=dtype).weight  # which is all ones
+    optimizer = pdx.to_static(optimizers.AdamW(1e-4, parameters=[weight], weight_decay=0.0, multi_precision=True))
+    for _ in range(40):
+        weight.astype("float32").sum().backward()
+        optimizer.step()  # for a constant gradient, Adam's step is its rate
+        optimizer.clear_grad(set_to_zero=False)
+    (master,) = optimizer.state_dict()["master_weights"].values()
+    compare.assert_close(master.numpy(), np.full(5, 1 - 40e-4, "float32"), 1e-5)
+    assert weight.astype("float32").tolist() == master.astype(dtype).astype("float32").tolist() != [1] * 5
+    assert not pdx.explain(optimizer).eager

@@ -7,7 +7,7 @@ from ...codegen.function import FunctionBuilder
 from ...codegen.values import BYTE, UINT32
 from ...cpu import Cpu
 from ...graph.nodes import Product
-from .packing import Packing
+from .packing import Packing, Side
 
 AMX_SIDE = 16  # a tile register has this many rows, of as many words
 
@@ -48,7 +48,8 @@ class Tiling(NamedTuple):
     def packings(self, product: Product) -> list[Packing]:
         """That of `x`, whose depth is the inner axis, and that of `y`."""
         packings: list[Packing] = []
-        for operand, depth in ((product.x, "inner"), (product.y, "outer")):
+        depths: list[Side] = ["inner", "outer"]
+        for operand, depth in zip((product.x, product.y), depths, strict=True):
             source = operand.view.buffer.dtype
             paired = depth if self.unit else None
             packings.append(Packing(source, self.word, product.in_bfloat16, self.panel, paired, self.depth_unit))
