@@ -172,7 +172,7 @@ class Converter:
         with progress_bar(f"compiling {part.name}", None, "program") as bar, no_garbage_collection():
             for dims in (dynamic, fixed):
                 try:
-                    segments = segments_of(graph, dims, self._supplied)
+                    segments = segments_of(graph, dims, self._supplied, as_recorded=not compiled.executables)
                     executable = Executable(graph, segments, replace(self._backend, on_compiling=bar.update))
                     executable.check(tensors, variables, with_gradients=True)
                 except Exception as error:  # whatever went wrong, eager mode has given the answer

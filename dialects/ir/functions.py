@@ -60,10 +60,10 @@ class FunctionEditor:
 class Tracer(FunctionEditor):
     """Builds a new program: `module`, whose `@main` has the given signature."""
 
-    def __init__(self, signature: Signature, emitter: MakeEmitter = Emitter):
+    def __init__(self, signature: Signature, emitter: MakeEmitter = Emitter, facts: Facts | None = None):
         types = [tensor_type(argument.shape, argument.dtype) for argument in signature.arguments]
         func = FuncOp("main", (types, []), Region(Block([ReturnOp()], arg_types=types)))
-        super().__init__(func, emitter, signature=signature)
+        super().__init__(func, emitter, facts, signature)
         self.module = ModuleOp([func], {"pd.version": encode(FORMAT_VERSION)})
         self.streams = Streams()
 

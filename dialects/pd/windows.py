@@ -12,7 +12,7 @@ from ..core.schema import Arguments
 from ..core.tensor import Tensor
 from ..core.traits import Accumulates, MovesData
 from ..errors import need
-from ..shapes.dims import Dim, Shape, is_static, largest, smallest
+from ..shapes.dims import Dim, Shape, divide_exactly, is_static, largest, smallest
 from .constraints import require_at_most, require_equal, require_rank
 from .slicing import narrow, pad
 
@@ -47,6 +47,9 @@ class Slide(NamedTuple):
         facts = current().facts
         fitting = self.reach - self.before - self.after
         if self.stride == 1 or facts.at_most(fitting, 1) or facts.at_most(fitting, size):
+            return self
+        # With "SAME" padding the division is exact, so its rounding plays no part.
+        if divide_exactly(size - fitting, self.stride) is not None or facts.assumes(fitting, "<=", size):
             return self
         if len(str(size)) > MAX_REPEATED_TEXT and facts.can_require(size):
             # Deep in a network, naming `size` twice would double the dim at each layer.

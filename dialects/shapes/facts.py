@@ -5,7 +5,7 @@ the op that implied it is gone. A size that depends on data cannot be checked on
 Nor is it about one that is too long to store.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from math import inf
@@ -80,9 +80,15 @@ class Facts:
 
     A region has a scope of its own, which reads the function's facts and adds none: the region may never run, so
     nothing in it can be required of a call. Its ops check their own operands when they run.
+
+    Given the sizes of an `example` call, a question that it settles is not left to run time. Its answer is required of
+    every call, which gives simpler dims and code, for a caller that can build the function again if a call is refused.
     """
 
-    def __init__(self, *, no_broadcast: bool = False, parent: "Facts | None" = None):
+    def __init__(
+        self, *, no_broadcast: bool = False, example: Mapping[str, int] | None = None, parent: "Facts | None" = None
+    ):
+        self.example = example
         self.parent = parent
         if parent is None:
             self.root: Facts = self
@@ -147,6 +153,8 @@ class Facts:
             return
         if relation == "~" and self.is_never_one(left) and self.is_never_one(right):
             return self.require(left, "==", right)
+        if relation == "~" and self._settles_broadcast(left, right):
+            return
         if relation == "~" and self.no_broadcast:
             with self.because(NO_BROADCAST):
                 self.require(left, "==", right)
@@ -154,6 +162,21 @@ class Facts:
             self.requirements[requirement] = self.reason
             if relation == "==":
                 self.equalities.add(left - right)
+
+    def assumes(self, left: Dim, relation: Relation, right: Dim) -> bool:
+        """Require this if it holds in the example call, and tell whether it does."""
+        if self.example is None or not self.can_require(left, right) or not symbols(left, right) <= self.example.keys():
+            return False
+        if not Requirement(left, relation, right).holds(dict(self.example)):
+            return False
+        self.require(left, relation, right)
+        return True
+
+    def _settles_broadcast(self, a: Dim, b: Dim) -> bool:
+        """Two sizes that are both 1 in the example settle nothing."""
+        if self.example is None or Requirement(a + b, "==", 2).holds(dict(self.example)):
+            return False
+        return self.assumes(a, "==", b) or self.assumes(a, "==", 1) or self.assumes(b, "==", 1)
 
     def broadcast(self, a: Dim, b: Dim) -> Dim:
         if a == b or b == 1:
@@ -202,7 +225,7 @@ class Facts:
         slack = b - a
         if isinstance(slack, int):
             return slack >= 0
-        if provably_nonnegative(slack):
+        if provably_nonnegative(slack) or Requirement(a, "<=", b) in self.requirements:
             return True
         known = (self.resolve(right - left) for left, relation, right in self.requirements if relation == "<=")
         related = (other for other in known if not slack.symbols.isdisjoint(symbols(other)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial, wraps
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet, ref
 
 import numpy as np
@@ -39,6 +39,21 @@ def dependencies(program: Program) -> list[int]:
     return [bits[result] for result in block.last_op.operands]  # pyright: ignore[reportOptionalMemberAccess]
 
 
+class Statistic(NamedTuple):
+    """The new value of a buffer, such as a running mean. It seldom needs to be a tensor, which is slow to make."""
+
+    value: Any
+    backend: Backend[Any]
+    read: Callable[[paddle.Tensor], Any]
+
+    def tensor(self) -> paddle.Tensor:
+        return self.backend.tensor(self.value)
+
+    def write_over(self, buffer: paddle.Tensor) -> None:
+        """Paddle's own kernel also changes it without a trace."""
+        self.backend.overwrite(buffer, self.read, self.value)
+
+
 class Differentiable:
     """Runs a program on Paddle's tensors: one for each input, then one for each weight.
 
@@ -59,9 +74,19 @@ class Differentiable:
             else:
                 reached |= bits
         self._reached = [place for place in range(reached.bit_length()) if reached >> place & 1]
+        self.returned = [place for place in range(len(self.dependencies)) if place not in self.updated]
         self.backend: Backend[Any] | None = None  # chosen at the first call, by where the tensors are
         self._views: dict[str, Callable[[paddle.Tensor], Any]] = {}
+        self._gradients: dict[tuple[int, ...], Differentiable] = {}
         self._halves: dict[tuple[int, ...], ForwardBackward] = {}
+
+    def gradient(self, wrt: Sequence[int]) -> Program:
+        return vjp(self.program, [self.signature.arguments[place].name for place in wrt])
+
+    def differentiable_gradient(self, wrt: tuple[int, ...]) -> "Differentiable":
+        if wrt not in self._gradients:
+            self._gradients[wrt] = Differentiable(self.gradient(wrt), self.options)
+        return self._gradients[wrt]
 
     def lower(self, program: Program) -> Program:
         return self.backend.lower(program, self.options.precision)
@@ -75,8 +100,10 @@ class Differentiable:
     def _forward_only(self) -> Program:
         return self.compile(self.lower(self.program))
 
-    def __call__(self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None) -> list[paddle.Tensor]:
-        """`replay` computes the same in eager mode."""
+    def __call__(
+        self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None
+    ) -> tuple[list[paddle.Tensor], dict[int, Statistic]]:
+        """Return the results, and the updates by their weights' places. `replay` computes the same in eager mode."""
         if self.backend is None:
             self.backend = self.options.for_tensors(tensors)
             self._views = {weight.name: self.backend.weight_reader() for weight in self.signature.weights}
@@ -84,7 +111,8 @@ class Differentiable:
         # As in eager mode, a weight that no result depends on gets no gradient, and so an optimizer leaves it alone.
         wrt = tuple([place for place in self._reached if not tensors[place].stop_gradient])
         if not wrt or not paddle.is_grad_enabled():
-            return list(map(backend.tensor, backend.run(self._forward_only, *self.values(tensors))))
+            values = backend.run(self._forward_only, *self.values(tensors))
+            return [backend.tensor(values[place]) for place in self.returned], self.statistics(values)
         if wrt not in self._halves:
             self._halves[wrt] = ForwardBackward(self, wrt)
             retaining.install()
@@ -99,7 +127,13 @@ class Differentiable:
                 call.node = retaining.node_of(result)
                 result._register_grad_hook(partial(_need_alive, ref(call)))
         _pending.add(call)
-        return results
+        return results, call.statistics
+
+    def statistics(self, results: Sequence[Any]) -> dict[int, Statistic]:
+        readers = list(self._views.values())
+        return {
+            weight: Statistic(results[place], self.backend, readers[weight]) for place, weight in self.updated.items()
+        }
 
     def values(self, tensors: Sequence[paddle.Tensor]) -> tuple[list[Any], dict[str, Any]]:
         count = len(tensors) - len(self._views)
@@ -113,14 +147,9 @@ class ForwardBackward:
     def __init__(self, whole: Differentiable, wrt: tuple[int, ...]):
         self.whole = whole
         self.wrt = wrt
-        self.both = vjp(whole.program, [whole.signature.arguments[place].name for place in wrt])
-        self.forward, self.backward = map(whole.compile, split(whole.lower(self.both)))
+        self.forward, self.backward = map(whole.compile, split(whole.lower(whole.gradient(wrt))))
         wanted = sum(1 << place for place in wrt)
         self.is_constant = [not bits & wanted for bits in whole.dependencies]
-
-    @cached_property
-    def differentiable_again(self) -> Differentiable:
-        return Differentiable(self.both, self.whole.options)
 
 
 @dataclass(eq=False)
@@ -133,6 +162,7 @@ class _Call:
     node: int = 0  # its address
     takes_zeros_as_absent: bool = False
     saved: Sequence[Any] = ()
+    statistics: dict[int, Statistic] = field(default_factory=dict)
     weights: dict[str, Any] = field(default_factory=dict)
     versions: dict[int, int] = field(default_factory=dict)  # of the arguments that it may read again, by their places
     seeded: dict[int, tuple[tuple[int, ...], DType]] = field(default_factory=dict)  # the results with a cotangent
@@ -214,27 +244,34 @@ class _Node(PyLayer):
             call.weights[name] = backend.copy(call.weights[name])
         results = backend.run(halves.forward, inputs, call.weights)
         call.saved = results[count:]
-        tensors = tuple(map(backend.tensor, backend.apart_from(results[:count], call.saved)))
+        call.statistics = whole.statistics(results)
+        tensors = tuple(
+            map(backend.tensor, backend.apart_from([results[place] for place in whole.returned], call.saved))
+        )
         kept = backend.shared_with(inputs, call.saved)
         kept += range(len(inputs), len(call.tensors))
         call.versions = {place: call.tensors[place].inplace_version for place in kept}
-        types = {place: (tuple(y.shape), dtype_of(y)) for place, y in enumerate(tensors) if place not in updates}
+        types = {place: (tuple(y.shape), dtype_of(y)) for place, y in zip(whole.returned, tensors, strict=True)}
         call.seeded = {place: type for place, type in types.items() if type[1] in FLOATS}
         ctx.call = call
-        ctx.mark_non_differentiable(*(y for y, constant in zip(tensors, halves.is_constant, strict=True) if constant))
+        ctx.mark_non_differentiable(
+            *(y for place, y in zip(whole.returned, tensors, strict=True) if halves.is_constant[place])
+        )
         ctx.set_materialize_grads(False)
         return tensors
 
     @staticmethod
-    def backward(ctx: PyLayerContext, *given: paddle.Tensor | None) -> tuple[list[paddle.Tensor | None]]:
+    def backward(ctx: PyLayerContext, *cotangents: paddle.Tensor | None) -> tuple[list[paddle.Tensor | None]]:
         call: _Call = ctx.call
         halves = call.halves
         retaining.note_passing(call.node, ctx)
         for place, version in call.versions.items():
             if call.tensors[place].inplace_version != version and place not in call.originals:
                 need(False, f"{call.tensors[place].name} was changed in place, and the backward pass needs it")
-        if call.takes_zeros_as_absent:
-            given = tuple(None if g is None or not copied(g).any() else g for g in given)
+        given: list[paddle.Tensor | None] = [None] * len(halves.is_constant)
+        for place, g in zip(halves.whole.returned, cotangents, strict=True):
+            if g is not None and not (call.takes_zeros_as_absent and not copied(g).any()):
+                given[place] = g
         reached = 0
         for place in call.seeded:
             if given[place] is not None:
@@ -269,7 +306,7 @@ def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> Sequence[pa
     return list(map(backend.tensor, backend.run(program, [*call.saved, *map(backend.value, cotangents)], call.weights)))
 
 
-def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor]:
+def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor | None]:
     """Return the gradients as the results of another node, whose program is the forward and backward pass together."""
     halves = call.halves
     count = len(call.tensors) - len(call.weights)
@@ -277,7 +314,9 @@ def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[padd
     pairs = zip(call.weights.items(), call.tensors[count:], strict=True)
     weights = [halves.whole.backend.tensor(before) if name in updated else tensor for (name, before), tensor in pairs]
     cotangents = [as_tensor(np.zeros(*type)) if given[i] is None else given[i] for i, type in call.seeded.items()]
-    return halves.differentiable_again([*call.tensors[:count], *cotangents, *weights])[-len(halves.wrt) :]
+    wrt = tuple(place for place in halves.wrt if retaining.may_be_wanted(call.tensors[place])) or halves.wrt
+    results, _ = halves.whole.differentiable_gradient(wrt)([*call.tensors[:count], *cotangents, *weights])
+    return list(map(dict(zip(wrt, results[-len(wrt) :], strict=True)).get, halves.wrt))
 
 
 def _as_eager_mode(

@@ -20,7 +20,7 @@ from ...formats.paddle.write.legalize import paddle_target
 from ...interp.arguments import detached
 from ...lowering.decompose.precision import Precision
 from ...lowering.decompose.target import Target
-from ..tensors import View, as_array, as_tensor, copied, dtype_of
+from ..tensors import View, as_array, as_tensor, copied, dtype_of, overwrite
 
 Value = TypeVar("Value")
 
@@ -46,6 +46,10 @@ class Backend(ABC, Generic[Value]):
     @abstractmethod
     def run(self, program: Program, inputs: Sequence[Value | None], weights: dict[str, Value]) -> Sequence[Value]:
         """Call what `compile` gave. It is given its weights, so that two calls share nothing."""
+
+    def overwrite(self, target: paddle.Tensor, read: Callable[[paddle.Tensor], Value], new: Value) -> None:
+        """Write to a weight, which `read` reads, without counting a new version of it."""
+        overwrite(target, self.tensor(new))
 
     def weight_reader(self) -> Callable[[paddle.Tensor], Value]:
         """Return `value`, for one weight."""
@@ -84,6 +88,12 @@ class Native(Backend[Array]):
 
     def run(self, program: Program, inputs: Sequence[Array | None], weights: dict[str, Array]) -> Sequence[Array]:
         return program._without(inputs).run(*program.checker(inputs, weights), 0)
+
+    def overwrite(self, target: paddle.Tensor, read: Callable[[paddle.Tensor], Array], new: Array) -> None:
+        if target.is_contiguous():
+            read(target)[...] = new
+        else:
+            super().overwrite(target, read, new)
 
     def weight_reader(self) -> View:
         return View()

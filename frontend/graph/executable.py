@@ -3,7 +3,7 @@
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,17 +11,17 @@ from functools import partial
 import paddle
 
 from ...dialects.errors import Error
-from ..tensors import overwrite
 from .agreement import first_difference, random_like, shaken
-from .autograd import Differentiable, before_writing
+from .autograd import Differentiable, Statistic, before_writing
 from .backends import BackendOptions
-from .draws import Draw, drawing_from
+from .draws import Draw, PlannedDraw, drawing_from, drawn_vectors
 from .nodes import Graph, Mismatch, Node, Ref, Values
 from .tracing import Segment, live
 
 MAX_REMEMBERED_SHAPES = 4096
 # Eager mode's backward pass crashes if a result of one of these is unused, and the script may never run that pass.
 _MAY_CRASH_BACKWARD = frozenset({"unstack", "qr", "pca_lowrank", "svd_lowrank"})
+Changed = Mapping[Ref, paddle.Tensor | Statistic]
 Drawn = dict[Node, list[paddle.Tensor]]
 
 
@@ -34,7 +34,8 @@ class Plan:
     """What follows from the sizes of the inputs."""
 
     numbers: Values
-    draws: list[tuple[Node, Draw]]
+    drawing_nodes: list[Node]  # that of each draw
+    draws: list[PlannedDraw]
 
 
 class Executable:
@@ -46,6 +47,7 @@ class Executable:
         if options.precision != "float32":
             exact = replace(options, precision="float32")
             self._exact_segments = [(segment, Differentiable(segment.program, exact)) for segment in segments]
+        self._is_native = options.name != "paddle"
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
         self._exposed = {ref for ref in graph.outputs if ref.needs_gradient}
@@ -92,35 +94,33 @@ class Executable:
             node.replay(values)
         for ref, new in changed.items():
             target = tensors[self._places[ref]]
-            if ref in graph.writes:
+            if isinstance(new, Statistic):
+                new.write_over(target)
+            else:
                 before_writing(target)
                 target[...] = new
-            else:  # running statistics, which Paddle's kernel also changes without a trace
-                overwrite(target, new)
         return values
 
-    def _run(
-        self, segments: Sequence[tuple[Segment, Differentiable]], values: Values, plan: Plan
-    ) -> dict[Ref, paddle.Tensor]:
+    def _run(self, segments: Sequence[tuple[Segment, Differentiable]], values: Values, plan: Plan) -> Changed:
         """Add the results to `values`, and return the new values of the inputs that change."""
         drawn: Drawn = defaultdict(list)
-        for node, draw in plan.draws:
-            drawn[node].append(draw().flatten())
+        for node, vector in zip(plan.drawing_nodes, drawn_vectors(plan.draws, natively=self._is_native), strict=True):
+            drawn[node].append(vector)
         for ref in self.graph.writes:  # a backward pass may read the old value
             values[ref] = values[ref].clone()
-        changed: dict[Ref, paddle.Tensor] = {}
+        changed: dict[Ref, Statistic] = {}
         numbers = {ref: values[ref] for ref in self.graph.variables}
         for segment, differentiable in segments:
             arguments = [values[ref] for ref in segment.inputs]
             arguments += [paddle.full([], values[ref], dtype) for ref, dtype in segment.numbers]
             arguments += [drawn[node][place] for node, place in segment.draws]
-            arguments += [values[ref] for ref in segment.weights]
-            results = differentiable(arguments, partial(_replay_segment, segment, numbers, drawn))
+            arguments += [changed[ref].tensor() if ref in changed else values[ref] for ref in segment.weights]
+            results, statistics = differentiable(arguments, partial(_replay_segment, segment, numbers, drawn))
             for ref, result in zip(segment.outputs, results, strict=False):
                 values[ref] = _exposed(result) if ref in self._exposed else result
-            for place, weight in differentiable.updated.items():
-                values[segment.weights[weight]] = changed[segment.weights[weight]] = results[place]
-        return changed | {ref: values[new] for ref, new in self.graph.writes.items()}
+            changed.update((segment.weights[weight], new) for weight, new in statistics.items())
+        values.update((ref, changed[ref].tensor()) for ref in self.graph.writes.values() if ref in changed)
+        return {**changed, **{ref: values[new] for ref, new in self.graph.writes.items()}}
 
     def check(self, tensors: Sequence[paddle.Tensor], variables: Sequence[object], *, with_gradients: bool) -> None:
         """Make a plan for these sizes, if the graph holds at them and the programs agree with eager mode."""
@@ -130,9 +130,10 @@ class Executable:
         with_gradients = with_gradients and any(ref.needs_gradient for ref in graph.outputs)
         sizes = tuple([tuple(tensors[place].shape) for place in self._sized])
 
-        def observe(values: Values, leaves: Values, changed: dict[Ref, paddle.Tensor]) -> list[paddle.Tensor | None]:
+        def observe(values: Values, leaves: Values, changed: Changed) -> list[paddle.Tensor | None]:
             found = [values[ref] for ref in graph.tensor_results()]
-            found += [changed.get(ref, leaves[ref]) for ref in graph.inputs if not ref.needs_gradient]
+            state = (changed.get(ref, leaves[ref]) for ref in graph.inputs if not ref.needs_gradient)
+            found += [x.tensor() if isinstance(x, Statistic) else x for x in state]
             outputs = [values[ref] for ref in graph.outputs if ref.needs_gradient and not values[ref].stop_gradient]
             wanted = [leaves[ref] for ref in graph.inputs if ref.needs_gradient]
             if with_gradients and outputs and wanted:
@@ -174,17 +175,20 @@ class Executable:
         return leaves
 
     def _replay(self, values: Values) -> Plan:
-        draws: list[tuple[Node, Draw]] = []
+        nodes: list[Node] = []
+        draws: list[PlannedDraw] = []
 
         def source(draw: Draw) -> paddle.Tensor:
-            draws.append((node, draw))
-            return draw()
+            numbers = draw()
+            nodes.append(node)
+            draws.append(PlannedDraw.of(draw, numbers))
+            return numbers
 
         with drawing_from(source):
             for node in self.graph.nodes:
                 node.replay(values)
                 self.graph.check_assumed(node.made, values)
-        return Plan({ref: value for ref, value in values.items() if not ref.is_tensor}, draws)
+        return Plan({ref: value for ref, value in values.items() if not ref.is_tensor}, nodes, draws)
 
 
 def _exposed(result: paddle.Tensor) -> paddle.Tensor:

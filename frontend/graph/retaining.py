@@ -22,6 +22,7 @@ _MAX_WORDS = 1024  # the node is smaller
 class _Passes(threading.local):
     def __init__(self) -> None:
         self.retained: list[list[tuple[int, object]] | None] = []  # for each pass that is running
+        self.wanted: list[set[int] | None] = []  # likewise, the addresses of the tensors that `paddle.grad` asks about
 
 
 _passes = _Passes()
@@ -55,21 +56,37 @@ def note_passing(node: int, context: object) -> None:
         retained.append((node, context))
 
 
+def may_be_wanted(x: paddle.Tensor) -> bool:
+    """Whether the pass that is running may need this tensor's gradient. A `PyLayer` is not told."""
+    return not x.is_leaf or not _passes.wanted or _passes.wanted[-1] is None or x.data_ptr() in _passes.wanted[-1]
+
+
 @cache
 def install() -> None:
-    """Wrap the function behind `backward`, which alone is told of `retain_graph`."""
+    """Wrap the functions behind `backward` and `paddle.grad`, which alone are told what the caller asked for."""
     engine = paddle.base.core.eager
     run_backward = engine.run_backward
+    run_partial_grad = engine.run_partial_grad
 
     def retaining(tensors: object, cotangents: object, retain_graph: bool, *rest: object) -> None:
         _passes.retained.append([] if retain_graph else None)
+        _passes.wanted.append(None)
         try:
             run_backward(tensors, cotangents, retain_graph, *rest)
         finally:  # `tensors` keeps each node alive
+            _passes.wanted.pop()
             for node, context in _passes.retained.pop() or ():
                 field = ctypes.c_void_p.from_address(node + _offset())
                 if field.value is None:
                     ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
                     field.value = id(context)
 
+    def noting_inputs(outputs: object, inputs: list[paddle.Tensor], *rest: object) -> object:
+        _passes.wanted.append({x.data_ptr() for x in inputs})
+        try:
+            return run_partial_grad(outputs, inputs, *rest)
+        finally:
+            _passes.wanted.pop()
+
     engine.run_backward = retaining
+    engine.run_partial_grad = noting_inputs

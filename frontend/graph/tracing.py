@@ -58,8 +58,11 @@ class Segment:
     program: Program = field(init=False)
 
 
-def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list[Segment]:
-    """Return the programs of a graph, for inputs with these dims. This may add to `graph.assumed`."""
+def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied, *, as_recorded: bool) -> list[Segment]:
+    """Return the programs of a graph, for inputs with these dims. This may add to `graph.assumed`.
+
+    With `as_recorded`, they take only calls in which the same dims broadcast, and windows fit, as when it was recorded.
+    """
     dims = {ref: [f"x{ref.index}_{axis}" if dim is None else dim for axis, dim in enumerate(dims[ref])] for ref in dims}
     names: dict[tuple[str, int | None], str] = {
         (dim, None): dim for shape in dims.values() for dim in shape if isinstance(dim, str)
@@ -74,12 +77,12 @@ def segments_of(graph: Graph, dims: dict[Ref, Dims], supplied: Supplied) -> list
 
     segments = list(_cut(graph))
     for place, segment in enumerate(segments):
-        analysis = _Tracer(graph, segment, dims, supplied).trace()
+        analysis = _Tracer(graph, segment, dims, supplied, as_recorded).trace()
         # A size that the weights fix is better known to the trace: `x.shape[-1] ** -0.5` is then a constant.
         implied = {ref: _narrowed(dims[ref], x.shape) for ref, x in zip(segment.inputs, analysis.inputs, strict=False)}
         if len(segment.nodes) <= MAX_TRACED_TWICE and any(dims[ref] != implied[ref] for ref in implied):
             dims |= implied
-            analysis = _Tracer(graph, segment, dims, supplied).trace()
+            analysis = _Tracer(graph, segment, dims, supplied, as_recorded).trace()
         for ref, shape in zip([*segment.inputs, *segment.outputs], _boundary(segment, analysis), strict=False):
             dims[ref] = [named(size, place) for size in shape]
     return segments
@@ -161,8 +164,12 @@ def _cut(graph: Graph) -> Iterator[Segment]:
 
 
 class _Tracer:
-    def __init__(self, graph: Graph, segment: Segment, dims: dict[Ref, Dims], supplied: Supplied):
+    def __init__(self, graph: Graph, segment: Segment, dims: dict[Ref, Dims], supplied: Supplied, as_recorded: bool):
         self.graph = graph
+        self.example = None
+        if as_recorded:
+            sizes = (pair for ref in segment.inputs for pair in zip(dims[ref], ref.shape, strict=True))
+            self.example = {dim: size for dim, size in sizes if isinstance(dim, str)}
         self.segment = segment
         self.dims = dims
         self.supplied = supplied
@@ -202,7 +209,9 @@ class _Tracer:
         weights = [record for record in records if record.name == "builtin.parameter"]
         rest = finished([record for record in records if record.name != "builtin.parameter"], outputs)
         try:
-            self.segment.program = Program(build_module([*weights, *rest], dims, supplied=self.supplied))
+            self.segment.program = Program(
+                build_module([*weights, *rest], dims, supplied=self.supplied, example=self.example)
+            )
         except Error as error:
             raise Unsupported(str(error), self._blamed(str(error))) from error
         return Analysis(main_function(self.segment.program.module))

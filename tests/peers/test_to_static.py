@@ -18,6 +18,7 @@ from support import ROOT
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
+from xdsl_paddle.frontend.graph import twister
 
 nn, F = paddle.nn, paddle.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
@@ -235,6 +236,59 @@ def test_dropout_follows_the_seed():
     assert_close(paddle.grad(first.sum(), x), first)
     layer.eval()
     assert_close(layer(x), x)
+
+
+def test_large_dropout_masks_and_the_draws_after_them_are_eager_modes():
+    def run(layer):
+        paddle.seed(3)
+        paddle.rand([7])  # so the generator is in the middle of its state
+        return [layer(paddle.ones([rows, 211])) for rows in (301, 301, 302)] + [paddle.rand([9]), paddle.randn([9])]
+
+    assert_close(*map(run, twins(nn.Sequential(nn.Dropout(0.5), nn.Dropout(0.75)))), 0)
+    assert twister.agrees_with_paddle()  # or the draws above were Paddle's own
+
+
+def test_a_network_that_resizes_to_its_input_is_one_program_for_all_sizes():
+    class Segmenter(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.stages = nn.LayerList(nn.Conv2D(2, 2, 3, stride=2) for _ in range(4))
+
+        def forward(self, x):
+            features = [x]
+            for stage in self.stages:
+                features.append(stage(features[-1]).tanh())
+            y = features.pop()
+            while features:
+                skip = features.pop()
+                y = skip + F.interpolate(y, skip.shape[2:], mode="bilinear")
+            return y
+
+    ours, theirs = twins(Segmenter())
+    for shape in ([2, 2, 40, 33], [1, 2, 31, 31], [3, 2, 64, 47]):
+        x = paddle.randn(shape)
+        assert_close(ours(x), theirs(x))
+    assert compilations(ours) == 1
+
+
+def test_a_dim_that_first_was_equal_may_later_broadcast():
+    def gate(x, y):
+        return x * y.sigmoid()
+
+    ours = pdx.to_static(gate)
+    for rows in ((3, 3), (5, 5), (4, 1), (1, 6), (2, 2), (7, 1)):
+        x, y = (paddle.randn([count, 4]).requires_grad_() for count in rows)
+        assert_close(*([out := f(x, y), *paddle.grad(out, [x, y])] for f in (ours, gate)))
+    assert compilations(ours) == 2
+
+
+def test_bfloat16_products():
+    ours, theirs = twins(nn.Linear(8, 4), precision="bfloat16")
+    x = paddle.randn([5, 8])
+    ours(x)  # the first call is eager mode's
+    rounded_x, rounded_weight = (each.detach().astype("bfloat16").astype("float32") for each in (x, theirs.weight))
+    (y := ours(x)).sum().backward()
+    assert_close([y, ours.weight.grad], [rounded_x @ rounded_weight, rounded_x.T @ paddle.ones([5, 4])], 1e-6)
 
 
 def test_a_gradient_penalty():

@@ -1,6 +1,7 @@
 """Builds a `pd` module from Paddle's ops: finds its signature, has `Walk` call the ops, and collects the results."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,6 +10,7 @@ from ....dialects.core.schema import Arguments, Schema
 from ....dialects.errors import Error, need, printable
 from ....dialects.ir.functions import Tracer
 from ....dialects.ir.signature import Argument, Role, Signature
+from ....dialects.shapes.facts import Facts
 from ....lowering.transforms.complex_ends import as_declared, declared_input, marked_results
 from ...dims import Dims, with_user_dims
 from ..notes import from_notes
@@ -36,10 +38,12 @@ def build_module(
     training: bool = False,
     supplied: Supplied | None = None,
     allows_complex: bool = False,
+    example: Mapping[str, int] | None = None,
 ) -> ModuleOp:
     """`training` undoes what Paddle's saver does to put a program in eval mode.
 
-    `allows_complex` is for callers that can take complex inputs and outputs as pairs of real numbers.
+    `allows_complex` is for callers that can take complex inputs and outputs as pairs of real numbers. `example`
+    has a size for each dim name, and the program then takes only calls that are like it; see `Facts`.
     """
     notes = next((record.attributes for record in records if record.name == NOTES), None)
     if notes is not None:  # we exported it, and the notes hold what its assertion checks
@@ -58,7 +62,7 @@ def build_module(
         signature = Signature(declared)
     else:
         signature = _noted(notes, declared, records)
-    with Tracer(with_user_dims(signature, dims or {})) as tracer:
+    with Tracer(with_user_dims(signature, dims or {}), facts=Facts(example=example)) as tracer:
         tensors = as_declared(tracer.signature.arguments, tracer.inputs)
         walk = Walk(records, dict(zip((argument.name for argument in declared), tensors, strict=True)), supplied)
         results = [tensor for _, tensor in sorted(walk.outputs, key=lambda output: output[0])]
