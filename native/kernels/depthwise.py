@@ -264,7 +264,7 @@ def write_convolution(cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType) ->
             for row in range(0, ROWS_AT_ONCE * lanes, f.line):  # and the results of the next band
                 out.at((band + ROWS_AT_ONCE) * sizes.columns + from_right * ROWS_AT_ONCE + row).prefetch()
             column = last_vector - from_right
-            totals = [Variable(f.zeros) for _ in range(ROWS_AT_ONCE)]
+            totals = [Variable(f.zero_vector) for _ in range(ROWS_AT_ONCE)]
             windows = f.plane.at(band * sizes.window_step + column)
             with f.loop(0, sizes.taps) as tap:
                 weight = weights[f.taps[2 * tap + 1]]
@@ -293,7 +293,7 @@ def write_filter_gradient(cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType
     sums = f.plane.at(sizes.size)
     with f.loop(sizes.first_channel, sizes.end_channel) as channel:
         with f.loop(0, sizes.taps + TAPS_AT_ONCE) as tap:
-            sums.vector(tap * lanes, lanes).store(f.zeros)
+            sums.vector(tap * lanes, lanes).store(f.zero_vector)
         with f.loop(0, sizes.images) as image:
             f.copy_plane(image, channel)
             cotangent = f.plane_of_y(image, channel)
@@ -301,7 +301,7 @@ def write_filter_gradient(cpu: Cpu, x_dtype: DType, dtype: DType, y_dtype: DType
             ahead = f.variable(sizes.y_image)
             with f.loop(0, sizes.taps, TAPS_AT_ONCE) as first, f.loop(0, sizes.columns, lanes) as column:
                 mask = f.first_lanes(sizes.columns - column, lanes)
-                totals = [Variable(f.zeros) for _ in range(TAPS_AT_ONCE)]
+                totals = [Variable(f.zero_vector) for _ in range(TAPS_AT_ONCE)]
                 offsets = [f.taps[2 * smaller(first + tap, sizes.taps - 1)] for tap in range(TAPS_AT_ONCE)]
                 prefetch()
                 with f.loop(0, sizes.rows) as row:
