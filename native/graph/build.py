@@ -1,7 +1,7 @@
 """Lowers the calls of a function to nodes. It sees only primitives, so a decomposed program is as fast as any."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from xdsl.dialects.func import FuncOp
 
@@ -11,14 +11,15 @@ from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, ShapeFromData
 from ...dialects.ir.replay import replay
 from ...dialects.ir.signature import Signature
-from ...dialects.shapes.dims import Dim, Expr, atoms_within, depends_on_data, is_static
+from ...dialects.shapes.dims import Expr, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
 from ..cpu import Cpu
 from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
 from .builder import LOWERINGS, GraphBuilder
+from .loop_fusion import with_loops_fused
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
 from .regions import in_driver, in_python
-from .steps import Reading, RecordedBody, RecordedCall, Recorder, Template
+from .steps import Reading, RecordedBody, RecordedCall, Recorder, Template, data_symbols
 from .views import View
 
 
@@ -38,6 +39,7 @@ class _Walk:
 
     def function(self, body: RecordedBody, saved: Collection[int] = ()) -> Block:
         """A body as a block that can be called. Its arguments are the body's, and then the seed."""
+        body = with_loops_fused(body, self._fits_driver)
         arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
         builder = GraphBuilder(seed := View.new((), INT64), arguments)
         results: list[View] = []
@@ -63,7 +65,9 @@ class _Walk:
                 uses.update(step.call.tensors())
         for step in body.steps:
             if isinstance(step, Reading):
-                builder.add(Measure((), INT64, [_for_python(builder, values[step.tensor])], step.symbols))
+                builder.add(
+                    Measure((), INT64, [_for_python(builder, values[step.tensor])], step.symbols, step.capacity)
+                )
             elif step.results:
                 builder.source = step.source
                 first = len(builder.nodes)
@@ -109,32 +113,24 @@ class _Walk:
         return [nodes]
 
     def _region(self, builder: GraphBuilder, step: RecordedCall, values: dict[Tensor, Node]) -> Sequence[Node]:
-        given = _data_symbols(step.call.tensors())
-        if self._needs_python(step, given):
-            return in_python(builder, step, _operands_for_python(builder, step, values), self.function)
-        return in_driver(builder, step, values, self.body)
+        if step.capacity or self._fits_driver(step):
+            return in_driver(builder, step, values, self.body)
+        return in_python(builder, step, _operands_for_python(builder, step, values), self.function)
+
+    def _fits_driver(self, step: RecordedCall) -> bool:
+        return not self._needs_python(step, data_symbols(step.call.tensors()))
 
     def _needs_python(self, step: RecordedCall | Reading, given: frozenset[str]) -> bool:
         """Whether it calls NumPy, or has a size that is not known before the outermost loop or branch starts."""
-        if isinstance(step, Reading) or not _data_symbols(step.results, elements=step.holds_sizes) <= given:
+        if isinstance(step, Reading) or not data_symbols(step.results, elements=step.holds_sizes) <= given:
             return True
         if not step.bodies:
             return not self._is_generated(step)
         if len({x.shape[0] for x in step.call.args.get("xs", ())}) > 1:  # lengths that are not proven equal
             return True
         inner = (each for body in step.bodies.values() for each in body.steps)
-        is_known = all(_data_symbols(body.inputs) <= given for body in step.bodies.values())
+        is_known = all(data_symbols(body.inputs) <= given for body in step.bodies.values())
         return not is_known or any(self._needs_python(each, given) for each in inner)
-
-
-def _data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozenset[str]:
-    """The sizes that depend on data, in the tensors' shapes, and with `elements` in their known values too."""
-    dims: list[Dim] = []
-    for tensor in tensors:
-        dims += tensor.shape
-        if elements and tensor.elements is not None:
-            dims += tensor.elements.flat
-    return frozenset(atom.text for atom in atoms_within(*dims) if atom.from_data)
 
 
 def _is_arithmetic(step: RecordedCall) -> bool:

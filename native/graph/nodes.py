@@ -215,6 +215,7 @@ class Measure(HostStage):
     """The elements of its operand are the values of these symbols."""
 
     symbols: Sequence[Dim]
+    capacity: str = ""  # if it counts a loop's trips, the symbol for how many rows that loop could save
 
 
 @dataclass(eq=False)
@@ -334,7 +335,7 @@ class Carry(NamedTuple):
 class Loop(RegionNode):
     """Its blocks are a test that sets `goes_on`, if it has that, the body, and one that copies out the carried values.
 
-    Without a test, `shape` holds the number of trips.
+    Without a test, `shape` holds the number of trips. With one, the cursors start again after that many.
     """
 
     carries: list[Carry]

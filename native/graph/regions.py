@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...dialects.core.dtypes import BOOL
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.control import IF, SCAN
+from ...dialects.shapes.dims import symbol
 from .builder import GraphBuilder
 from .nodes import Block, Branch, Carry, Constant, Cursor, HostControlFlow, Load, Loop, Node
 from .steps import RecordedBody, RecordedCall, Template
@@ -41,23 +42,35 @@ def in_driver(
     last = GraphBuilder(builder.seed)
     finish = Block(last.nodes, [last.store(Load.of(view), result) for view, result in zip(now, results, strict=False)])
     inputs += (carry.first for carry in carries)
-    outputs = [*results, *(view for carry in carries for view in (carry.first, carry.second))]
+    finals = results[: len(carries)]
+    ys = results[len(carries) :]
+    outputs = [*finals, *(view for carry in carries for view in (carry.first, carry.second))]
     if step.call.op is SCAN:
         xs = [builder.view(node) for node in args["xs"]]
-        ys = results[len(carries) :]
-        rows, cursors = zip(*(_row(view, reverse=args["reverse"]) for view in (*xs, *ys)), strict=True)
-        body = block("body", [*now, *rows[: len(xs)]], [*after, *rows[len(xs) :]])
-        builder.add(Loop(xs[0].shape[:1], BOOL, [], [body, finish], [*inputs, *xs], outputs, list(cursors), carries))
-    else:
-        goes_on = View.new((), BOOL)
-        blocks = [block("test", now, [goes_on]), block("body", now, after), finish]
-        builder.add(Loop((), BOOL, [], blocks, inputs, [*outputs, goes_on], [], carries, goes_on))
-    return list(map(Load.of, results))
+        rows, cursors = _rows([*xs, *ys], reverse=args["reverse"])
+        blocks = [block("body", [*now, *rows[: len(xs)]], [*after, *rows[len(xs) :]]), finish]
+        builder.add(Loop(xs[0].shape[:1], BOOL, [], blocks, [*inputs, *xs], [*outputs, *ys], cursors, carries))
+        return list(map(Load.of, results))
+
+    capacity = symbol(step.capacity) if step.capacity else 1
+    stacks = [View.new((capacity, *y.shape[1:]), y.buffer.dtype) for y in ys]
+    rows, cursors = _rows(stacks, reverse=False)
+    goes_on = View.new((), BOOL)
+    blocks = [block("test", now, [goes_on]), block("body", now, [*after, *rows]), finish]
+    builder.add(Loop((capacity,), BOOL, [], blocks, inputs, [*outputs, *stacks, goes_on], cursors, carries, goes_on))
+    filled = (stack.narrowed(0, 0, y.shape[0]) for stack, y in zip(stacks, ys, strict=True))
+    return list(map(Load.of, [*finals, *filled]))
 
 
 def _carry(builder: GraphBuilder, initial: Node) -> Carry:
     first = builder.copy(initial)
     return Carry(first, *(View.new(first.shape, initial.dtype) for _ in range(3)))
+
+
+def _rows(views: Sequence[View], *, reverse: bool) -> tuple[list[View], list[Cursor]]:
+    """A trip's row of each view, and the cursors that move those."""
+    pairs = [_row(view, reverse=reverse) for view in views]
+    return [row for row, _ in pairs], [cursor for _, cursor in pairs]
 
 
 def _row(view: View, *, reverse: bool) -> tuple[View, Cursor]:

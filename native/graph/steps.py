@@ -1,6 +1,6 @@
 """A function as calls of primitives in core form, and what must be worked out about sizes while it runs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from types import MappingProxyType
@@ -19,7 +19,18 @@ from ...dialects.core.traits import HasBodies
 from ...dialects.errors import Error, need
 from ...dialects.ir.analysis import Symbolic
 from ...dialects.ir.locations import source_name
-from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, apply_function, evaluate, is_symbol, static, symbols
+from ...dialects.shapes.dims import (
+    Atom,
+    Dim,
+    Expr,
+    Shape,
+    apply_function,
+    atoms_within,
+    evaluate,
+    is_symbol,
+    static,
+    symbols,
+)
 from ...dialects.shapes.facts import Facts
 
 
@@ -33,6 +44,7 @@ class RecordedCall(NamedTuple):
     holds_sizes: bool  # whether its result is known from sizes alone
     source: str  # the op that it came from
     bodies: "Mapping[str, RecordedBody]" = MappingProxyType({})
+    capacity: str = ""  # of a `while` that also stacks values, as a scan does: the symbol for the rows that fit
 
 
 class Reading(NamedTuple):
@@ -40,12 +52,23 @@ class Reading(NamedTuple):
 
     tensor: Tensor
     symbols: Sequence[Dim]
+    capacity: str = ""  # of the loop whose trips it counts
 
 
 class RecordedBody(NamedTuple):
     inputs: list[Tensor]
     steps: list[RecordedCall | Reading]
     outputs: list[Tensor]
+
+
+def data_symbols(tensors: Iterable[Tensor], *, elements: bool = True) -> frozenset[str]:
+    """The sizes that depend on data, in the tensors' shapes, and with `elements` in their known values too."""
+    dims: list[Dim] = []
+    for tensor in tensors:
+        dims += tensor.shape
+        if elements and tensor.elements is not None:
+            dims += tensor.elements.flat
+    return frozenset(atom.text for atom in atoms_within(*dims) if atom.from_data)
 
 
 class Recorder(Symbolic):

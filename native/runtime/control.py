@@ -122,6 +122,8 @@ def _loop(stage: Loop, context: LaunchContext) -> list[PlanItem]:
         body = move + body + exchange
         if stage.goes_on is None:
             return start + _counted(counter, end, body) + finish
+        if stage.cursors:
+            body += instruction(Op.SET, counter, counter, 1) + instruction(Op.DIGIT, counter, counter, 1, trips)
         trip = test[0] + _skip_unless(assembler, stage.goes_on, context, len(body) + WIDTH) + body
         return start + trip + _jump(-len(trip) - WIDTH) + finish
 

@@ -18,6 +18,7 @@ from .hosted import run_hosted
 from .plan import Pauses, Plan, Segment
 
 MAX_PLANS = 128  # of each segment
+FIRST_CAPACITY = 64  # rows, for what a `while` saves
 
 
 def segments_of(block: Block) -> list[Segment]:
@@ -73,6 +74,14 @@ def _buffers(views: Sequence[View]) -> list[Buffer]:
     return [b for b in dict.fromkeys(view.buffer for view in views) if not b.is_positions and b.contents is None]
 
 
+class _Outgrown(Exception):
+    """A `while` made more trips than it had room to save."""
+
+    def __init__(self, capacity: str, trips: int):
+        self.capacity = capacity
+        self.trips = trips
+
+
 class NativeFunction:
     """A scheduled block, whose code is at `addresses`. It keeps the plans for the sizes that it has met."""
 
@@ -88,6 +97,8 @@ class NativeFunction:
             for node in block.nodes
             if isinstance(node, HostControlFlow)
         }
+        names = [node.capacity for node in block.nodes if isinstance(node, Measure) and node.capacity]
+        self._capacities = lru_cache(MAX_PLANS)(lambda _: dict.fromkeys(names, FIRST_CAPACITY))  # by a call's sizes
         first = self.segments[0]
         are_whole = all(view.is_whole for view in block.results)
         makes_the_results = list(first.made.items()) == [(view.buffer, view.shape) for view in block.results]
@@ -109,6 +120,14 @@ class NativeFunction:
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
             return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
+        capacities = self._capacities(tuple(sizes.items()))
+        while True:
+            try:
+                return self._run_segments(arrays, sizes | capacities, pauses)
+            except _Outgrown as error:
+                capacities[error.capacity] = 2 ** error.trips.bit_length()
+
+    def _run_segments(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None) -> list[Array]:
         memory = dict(zip(self.segments[0].given, arrays, strict=True))
         results: list[Array] = []
         for segment, planner in zip(self.segments, self._planners, strict=True):
@@ -132,6 +151,8 @@ class NativeFunction:
         """Run a host stage, and add the sizes that it finds to `sizes`. Its results are dense and unshared."""
         if isinstance(host_stage, Measure):
             sizes.update(zip(map(str, host_stage.symbols), operands[0].ravel().tolist(), strict=True))
+            if host_stage.capacity and (trips := operands[0].item()) > sizes[host_stage.capacity]:
+                raise _Outgrown(host_stage.capacity, trips)
             return []
         if isinstance(host_stage, HostControlFlow):
             results = run_hosted(host_stage, self._bodies[host_stage], operands, sizes)

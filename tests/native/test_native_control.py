@@ -74,3 +74,20 @@ def test_stacked_recurrent_layers_run_forward_once():
     program = pdx.grad(traced(loss, [None, 2, 3], *shapes))
     assert stages(program).count("loop") == 4  # forward and backward, for each layer
     assert_all_as_interpreted(program, [[x - 1 for x in random_arrays((3, 2, 3), *shapes)]])
+
+
+def test_the_gradient_of_a_while_runs_its_body_once_at_any_count_of_trips():
+    def function(x, w, limit):
+        # `y` starts as `x` does, and parts from it. Only the test reads `i`.
+        x, y, _ = ops.while_loop(lambda x, y, i: i < limit, lambda x, y, i: [x @ w, y * 0.99, i + 1], [x, x, 0])
+        return (x + y).sum()
+
+    program = pdx.value_and_grad(traced(function, [None, 2], [2, 2], pdx.InputSpec([], "int64")))
+    fast = pdx.compile(program)
+    assert stages(program).count("loop") == 2 and fast.kernels.count(" @ ") == 3
+    rates = np.array([1.01, 0.98])
+    for trips in (0, 1, 64, 65, 300, 3):
+        loss, dx, dw = natively(fast, np.ones((3, 2)), np.diag(rates), np.int64(trips))
+        slopes = rates**trips + 0.99**trips
+        assert_same([loss, dx], [np.array(3 * slopes.sum()), np.tile(slopes, (3, 1))])
+        assert_same([np.diag(dw)], [3 * trips * rates ** (trips - 1)])
