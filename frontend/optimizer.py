@@ -65,6 +65,7 @@ class Update(NamedTuple):
     tensors: tuple[tuple[str, DType], ...]
     options: tuple[tuple[str, object], ...]
     is_clipped: bool
+    is_scalar: bool
     decay: tuple[type, float] | None
 
     @property
@@ -170,7 +171,7 @@ class CompiledStep:
             options = {name: None for name in named if name not in given}
             options |= {_NAMES[kernel][place]: value for place, value in zip(_SETTINGS[kernel], settings, strict=True)}
             tensors = tuple((name, dtype_of(x)) for name, x in given.items())
-            update = Update(kernel, tensors, tuple(options.items()), is_clipped, decay)
+            update = Update(kernel, tensors, tuple(options.items()), is_clipped, not args[0].shape, decay)
             number = self._numbers.setdefault(update, len(self._numbers))
             binding = self._bindings[id(args[0])] = _Binding(key, update, number, size)
         return binding
@@ -186,8 +187,8 @@ class CompiledStep:
             return "it has a clip or a regularizer of the user's own"
         if self.owner._use_multi_tensor:
             return "it has use_multi_tensor"
-        if len({id(weight) for weight, _ in pairs}) < len(pairs):
-            return "it lists a weight twice"
+        if len({weight.data_ptr() for weight, _ in pairs}) < len(pairs):
+            return "two of its weights have the same memory"
         for _, gradient in pairs:
             if gradient is None or not (
                 gradient.is_dense() and gradient._is_initialized() and gradient.is_contiguous()
@@ -226,13 +227,12 @@ def _compiled(updates: Sequence[Update], clip: Clip, threads: int | None) -> InP
     """Return the function that takes each update's tensors, and writes over those that change."""
     tensors = [(place, name, dtype) for place, update in enumerate(updates) for name, dtype in update.tensors]
     specs = [InputSpec([1 if name in _SCALARS else f"n{place}"], dtype) for place, name, dtype in tensors]
-    # Paddle clips by the global norm in place, where a script may see it.
+    # Paddle clips by the global norm in place, where a script may see it, unless the gradient is 0-d.
     writes_gradients = clip is not None and clip[0] is nn.ClipGradByGlobalNorm
-    targets = [
-        position
-        for position, (place, name, _) in enumerate(tensors)
-        if name in _WRITTEN or (name == "grad" and writes_gradients and updates[place].is_clipped)
+    written = [
+        (*_WRITTEN, "grad") if writes_gradients and x.is_clipped and not x.is_scalar else _WRITTEN for x in updates
     ]
+    targets = [position for position, (place, name, _) in enumerate(tensors) if name in written[place]]
 
     def step(*inputs: Tensor) -> list[Tensor]:
         operands: list[dict[str, Tensor]] = [{} for _ in updates]

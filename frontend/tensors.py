@@ -50,7 +50,7 @@ class View:
         self._last: tuple[paddle.Tensor, int, Array] | None = None
 
     def __call__(self, tensor: paddle.Tensor) -> Array:
-        if self._last and self._last[0] is tensor and self._last[1] == tensor.data_ptr():
+        if self._last and self._last[0] is tensor and self._last[1] == tensor.data_ptr() and tensor.is_contiguous():
             return self._last[2]
         array = as_array(tensor)
         self._last = (tensor, array.ctypes.data, array) if array.size else None

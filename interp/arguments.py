@@ -149,20 +149,20 @@ def detached(results: Sequence[Array], arguments: Sequence[Array], saved: Collec
 
     Those that are `saved` for a backward program stay as they are, since a copy of an input would cost memory.
     """
-    owners = {id(_owner(array)) for array in arguments}
+    owners = {id(owner_of(array)) for array in arguments}
     arrays: list[Array] = []
     for index, array in enumerate(results):
         if index in saved:
             arrays.append(next((arrays[i] for i in range(index) if results[i] is array), array))
             continue
-        owner = _owner(array)
+        owner = owner_of(array)
         own = id(owner) not in owners and array.flags.c_contiguous and array.flags.writeable
         arrays.append(array if own and getattr(owner, "nbytes", None) == array.nbytes else np.array(array, order="C"))
         owners.add(id(owner))
     return arrays
 
 
-def _owner(array: object) -> object:
+def owner_of(array: object) -> object:
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return array

@@ -57,11 +57,12 @@ class Statistic(NamedTuple):
 class Differentiable:
     """Runs a program on Paddle's tensors: one for each input, then one for each weight.
 
-    It is compiled once for each set of arguments that want a gradient.
+    It is compiled once for each set of arguments that want a gradient. The script may hold the first `visible` inputs.
     """
 
-    def __init__(self, program: Program, options: BackendOptions):
+    def __init__(self, program: Program, options: BackendOptions, visible: int):
         self.program = program
+        self.visible = visible
         self.options = options
         self.signature = program.signature
         self.dependencies = dependencies(program)
@@ -85,7 +86,7 @@ class Differentiable:
 
     def differentiable_gradient(self, wrt: tuple[int, ...]) -> "Differentiable":
         if wrt not in self._gradients:
-            self._gradients[wrt] = Differentiable(self.gradient(wrt), self.options)
+            self._gradients[wrt] = Differentiable(self.gradient(wrt), self.options, self.visible)
         return self._gradients[wrt]
 
     def lower(self, program: Program) -> Program:
@@ -164,9 +165,15 @@ class _Call:
     saved: Sequence[Any] = ()
     statistics: dict[int, Statistic] = field(default_factory=dict)
     weights: dict[str, Any] = field(default_factory=dict)
-    versions: dict[int, int] = field(default_factory=dict)  # of the arguments that it may read again, by their places
+    versions: Sequence[int] = ()  # of the arguments
     seeded: dict[int, tuple[tuple[int, ...], DType]] = field(default_factory=dict)  # the results with a cotangent
     originals: dict[int, paddle.Tensor] = field(default_factory=dict)  # of the arguments that were overwritten since
+
+    def need_unchanged(self, first: int = 0) -> None:
+        """Require that no op has changed an argument in place, from that one on."""
+        for place in range(first, len(self.tensors)):
+            if self.tensors[place].inplace_version != self.versions[place] and place not in self.originals:
+                need(False, f"{self.tensors[place].name} was changed in place, and the backward pass needs it")
 
 
 _pending: WeakSet[_Call] = WeakSet()  # those through which a backward pass may still come
@@ -243,14 +250,13 @@ class _Node(PyLayer):
         for name in updates.values():  # the caller is about to overwrite it
             call.weights[name] = backend.copy(call.weights[name])
         results = backend.run(halves.forward, inputs, call.weights)
-        call.saved = results[count:]
+        # Eager mode may not need an input that we do, and the script is then free to change it.
+        call.saved = backend.apart_from(results[count:], inputs[: whole.visible])
         call.statistics = whole.statistics(results)
         tensors = tuple(
             map(backend.tensor, backend.apart_from([results[place] for place in whole.returned], call.saved))
         )
-        kept = backend.shared_with(inputs, call.saved)
-        kept += range(len(inputs), len(call.tensors))
-        call.versions = {place: call.tensors[place].inplace_version for place in kept}
+        call.versions = [x.inplace_version for x in call.tensors]
         types = {place: (tuple(y.shape), dtype_of(y)) for place, y in zip(whole.returned, tensors, strict=True)}
         call.seeded = {place: type for place, type in types.items() if type[1] in FLOATS}
         ctx.call = call
@@ -265,9 +271,6 @@ class _Node(PyLayer):
         call: _Call = ctx.call
         halves = call.halves
         retaining.note_passing(call.node, ctx)
-        for place, version in call.versions.items():
-            if call.tensors[place].inplace_version != version and place not in call.originals:
-                need(False, f"{call.tensors[place].name} was changed in place, and the backward pass needs it")
         given: list[paddle.Tensor | None] = [None] * len(halves.is_constant)
         for place, g in zip(halves.whole.returned, cotangents, strict=True):
             if g is not None and not (call.takes_zeros_as_absent and not copied(g).any()):
@@ -278,10 +281,10 @@ class _Node(PyLayer):
                 reached |= halves.whole.dependencies[place]
         if not reached:
             gradients = [None] * len(halves.wrt)
-        elif call.originals and call.replay:
-            gradients = _as_eager_mode(call, call.replay, given)
         elif paddle.is_grad_enabled():  # `create_graph=True`
             gradients = _with_graph(call, given)
+        elif call.originals and call.replay:
+            gradients = _as_eager_mode(call, call.replay, given)
         else:
             gradients = _compiled(call, given)
         pairs = zip(halves.wrt, gradients, strict=True)
@@ -292,13 +295,27 @@ def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
     """Return no gradient for `x`. Paddle's own nodes fail on None, so they get zeros, which ours then recognise."""
     if x.is_leaf:
         return None
+    upstream = _nodes_behind(x)
     for call in _pending:
-        call.takes_zeros_as_absent = True
+        call.takes_zeros_as_absent |= call.node in upstream
     return paddle.zeros_like(x)
+
+
+def _nodes_behind(x: paddle.Tensor) -> set[int]:
+    """Return the addresses of the nodes that a gradient of `x` comes to."""
+    found: set[int] = set()
+    waiting = [x.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node.node_ptr() not in found:
+            found.add(node.node_ptr())
+            waiting += node.next_functions
+    return found
 
 
 def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> Sequence[paddle.Tensor]:
     """Run the backward program, or its variant that leaves out what only the absent cotangents reach."""
+    call.need_unchanged(first=len(call.tensors) - len(call.weights))
     backend = call.halves.whole.backend
     present = [None if given[i] is None and not call.halves.is_constant[i] else True for i in call.seeded]
     program = call.halves.backward._without([*call.saved, *present])
@@ -308,6 +325,8 @@ def _compiled(call: _Call, given: Sequence[paddle.Tensor | None]) -> Sequence[pa
 
 def _with_graph(call: _Call, given: Sequence[paddle.Tensor | None]) -> list[paddle.Tensor | None]:
     """Return the gradients as the results of another node, whose program is the forward and backward pass together."""
+    call.need_unchanged()
+    need(not call.originals, "create_graph=True needs the weights of the forward pass, and they were updated since")
     halves = call.halves
     count = len(call.tensors) - len(call.weights)
     updated = halves.whole.signature.updates.values()
@@ -326,6 +345,7 @@ def _as_eager_mode(
 
     Eager mode then uses the old values of all that it computed, and the new values of the arguments themselves.
     """
+    call.need_unchanged()
     leaves = [call.originals.get(place, x).detach().clone() for place, x in enumerate(call.tensors)]
     for place in call.halves.wrt:
         leaves[place].stop_gradient = False
@@ -334,4 +354,5 @@ def _as_eager_mode(
     for place in call.originals:
         overwrite(leaves[place], call.tensors[place])
     outputs, cotangents = zip(*pairs, strict=True)
-    return paddle.grad(outputs, [leaves[place] for place in call.halves.wrt], cotangents, allow_unused=True)
+    paddle.autograd.backward(list(outputs), list(cotangents))  # `paddle.grad` crashes within another
+    return [leaves[place].grad for place in call.halves.wrt]

@@ -17,7 +17,7 @@ from ...dialects.core.dtypes import Array
 from ...dialects.errors import Error, need
 from ...engines.engine import RunFailed
 from ...formats.paddle.write.legalize import paddle_target
-from ...interp.arguments import detached
+from ...interp.arguments import owner_of
 from ...lowering.decompose.precision import Precision
 from ...lowering.decompose.target import Target
 from ..tensors import View, as_array, as_tensor, copied, dtype_of, overwrite
@@ -55,13 +55,9 @@ class Backend(ABC, Generic[Value]):
         """Return `value`, for one weight."""
         return self.value
 
-    def apart_from(self, outputs: Sequence[Value], saved: Sequence[Value]) -> Sequence[Value]:
-        """Return the outputs in memory that no saved value uses, since the caller may change them in place."""
-        return outputs
-
-    def shared_with(self, inputs: Sequence[Value], saved: Sequence[Value]) -> list[int]:
-        """Return the places of the inputs whose own memory is saved."""
-        return []
+    def apart_from(self, values: Sequence[Value], others: Sequence[Value]) -> Sequence[Value]:
+        """Return the values in memory that none of the others uses, since either may be changed in place."""
+        return values
 
 
 @dataclass(frozen=True)
@@ -98,12 +94,9 @@ class Native(Backend[Array]):
     def weight_reader(self) -> View:
         return View()
 
-    def apart_from(self, outputs: Sequence[Array], saved: Sequence[Array]) -> Sequence[Array]:
-        return detached(outputs, saved)
-
-    def shared_with(self, inputs: Sequence[Array], saved: Sequence[Array]) -> list[int]:
-        owners = {id(each.base) for each in saved} | set(map(id, saved))
-        return [place for place, x in enumerate(inputs) if id(x) in owners or id(x.base) in owners]
+    def apart_from(self, values: Sequence[Array], others: Sequence[Array]) -> Sequence[Array]:
+        owners = {id(owner_of(each)) for each in others}
+        return [x.copy() if id(owner_of(x)) in owners else x for x in values]
 
 
 @dataclass(frozen=True)

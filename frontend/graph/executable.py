@@ -10,7 +10,7 @@ from functools import partial
 
 import paddle
 
-from ...dialects.errors import Error
+from ...dialects.errors import Error, need
 from .agreement import first_difference, random_like, shaken
 from .autograd import Differentiable, Statistic, before_writing
 from .backends import BackendOptions
@@ -41,12 +41,16 @@ class Plan:
 class Executable:
     def __init__(self, graph: Graph, segments: list[Segment], options: BackendOptions):
         self.graph = graph
-        self.segments = [(segment, Differentiable(segment.program, options)) for segment in segments]
+        self.segments = [
+            (segment, Differentiable(segment.program, options, len(segment.inputs))) for segment in segments
+        ]
         # Rounding to bfloat16 would hide a fault, so the programs that are held against eager mode stay in float32.
         self._exact_segments = self.segments
         if options.precision != "float32":
             exact = replace(options, precision="float32")
-            self._exact_segments = [(segment, Differentiable(segment.program, exact)) for segment in segments]
+            self._exact_segments = [
+                (segment, Differentiable(segment.program, exact, len(segment.inputs))) for segment in segments
+            ]
         self._is_native = options.name != "paddle"
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
@@ -138,6 +142,7 @@ class Executable:
             wanted = [leaves[ref] for ref in graph.inputs if ref.needs_gradient]
             if with_gradients and outputs and wanted:
                 found += paddle.grad(outputs, wanted, list(map(random_like, outputs)), allow_unused=True)
+                need(all(x is None or x.is_dense() for x in found), "a gradient is sparse")
             elif with_gradients:
                 found += [None] * len(wanted)
             return found

@@ -521,6 +521,33 @@ def overwriting(net, x, step):
     total(y).backward()
 
 
+def asking_after_a_step(net, x, step):
+    x.stop_gradient = False
+    (loss := total(net(x))).backward(retain_graph=True)
+    paddle.optimizer.SGD(0.1, net.parameters()).step()
+    return paddle.grad(loss, x)
+
+
+def adding_in_place(net, x, step):
+    x.stop_gradient = False
+    h = x * 2
+    total(h.add_(net(h))).backward()
+    return x.grad
+
+
+def weighting(net, x, step):
+    _, silenced = net(x)
+    x.stop_gradient = False
+    used, _ = net(x * 2)
+    (total(used) + 0 * total(silenced)).backward()
+
+
+def transposing(net, step):
+    if step == 2:
+        with paddle.no_grad():
+            net.a.weight.transpose_([1, 0])
+
+
 def stepping_in_between(net, x, step):
     y = net(x)
     y.sum().backward(retain_graph=True)
@@ -560,6 +587,12 @@ habits(
     ),
     weights_set_before_backward=Habit(usual, step=overwriting),
     a_step_between_two_passes=Habit(usual, step=stepping_in_between),
+    asking_for_a_gradient_after_a_step=Habit(usual, step=asking_after_a_step),
+    an_argument_that_is_changed_after_the_call=Habit(lambda self, x: self.a(F.relu(x)), step=adding_in_place),
+    a_loss_of_weight_zero_beside_an_unused_result=Habit(
+        lambda self, x: (self.a(x.detach()), self.b(x)), step=weighting, compilations=2
+    ),
+    a_weight_that_is_transposed_in_place=Habit(usual, before=transposing),
     a_gradient_penalty=Habit(usual, step=penalty),
     two_calls_before_one_backward=Habit(usual, step=lambda net, x, i: total(net(net(x))).backward(), compilations=2),
     a_hook_on_a_weight=Habit(usual, lambda net: net.a.weight.register_hook(lambda g: g.clip(-0.1, 0.1))),

@@ -321,13 +321,24 @@ def test_what_paddle_traces_only_at_static_sizes(name):
         assert_close(converted(x := paddle.randn(shape)), function(x))
 
 
-def test_a_tensor_that_the_backward_pass_needs_must_not_change():
+def test_a_weight_that_the_backward_pass_needs_must_not_change():
     x = paddle.randn([3, 4])
     layer = pdx.to_static(nn.Linear(4, 2))
     y = [layer(x), layer(x)][1]
-    x.add_(x)
+    with paddle.no_grad():
+        layer.weight.scale_(2)
     with pytest.raises(Exception, match="changed in place"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("change", [lambda x, w: x.scale_(3), lambda x, w: w.set_value(w * 2)])
+def test_create_graph_is_refused_once_the_forward_pass_cannot_be_repeated(change):
+    x = paddle.randn([3, 4])
+    layer = pdx.to_static(nn.Sequential(nn.Tanh(), nn.Linear(4, 2)))
+    y = [layer(x), layer(x)][1]
+    change(x, layer[1].weight)
+    with pytest.raises(Exception, match=r"changed in place|updated since"):
+        paddle.grad(y.sum(), layer[1].weight, create_graph=True)
 
 
 def test_a_second_backward_needs_retain_graph():
@@ -350,6 +361,13 @@ def test_full_graph_names_the_line():
     line = function.__code__.co_firstlineno + 1
     with pytest.raises(pdx.Error, match=rf"test_to_static.py:{line}: it reads the value of a tensor"):
         pdx.to_static(function, full_graph=True)(paddle.ones([2]))
+
+
+def test_a_sparse_gradient_stays_eager():
+    layer = pdx.to_static(nn.Embedding(9, 4, sparse=True))
+    for _ in range(2):
+        layer(paddle.to_tensor([1, 2])).sum().backward()
+    assert "a gradient is sparse" in str(pdx.explain(layer)) and layer.weight.grad.is_selected_rows()
 
 
 def test_it_warns_once_if_nothing_is_compiled():

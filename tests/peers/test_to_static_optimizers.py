@@ -86,3 +86,18 @@ def test_master_weights_gather_steps_that_the_narrow_weights_would_lose(dtype):
     compare.assert_close(master.numpy(), np.full(5, 1 - 40e-4, "float32"), 1e-5)
     assert weight.astype("float32").tolist() == master.astype(dtype).astype("float32").tolist() != [1] * 5
     assert not pdx.explain(optimizer).eager
+
+
+def test_weights_that_share_memory_decay_from_their_first_value():
+    a, b = (nn.LayerNorm(4).weight for _ in range(2))
+    a._share_buffer_to(b)
+    (a + 2 * b).sum().backward()
+    pdx.to_static(optimizers.SGD(0.1, [a, b], weight_decay=0.5)).step()
+    compare.assert_close(a.numpy(), np.full(4, 1 - 0.1 * (1.5 + 2.5), "float32"), 1e-6)
+
+
+def test_the_global_clip_leaves_a_scalar_gradient_as_it_was():
+    weight = paddle.create_parameter([], "float32", default_initializer=nn.initializer.Constant(1))
+    (5 * weight).backward()
+    pdx.to_static(optimizers.SGD(0.25, [weight], grad_clip=nn.ClipGradByGlobalNorm(1))).step()
+    assert (weight.item(), weight.grad.item()) == (0.75, 5)
