@@ -135,7 +135,7 @@ class _ValueNumbers:
 
     def of_loop(self, body: RecordedBody, carried: Sequence[Tensor], captured: Sequence[Tensor]) -> dict[Tensor, int]:
         """Carried values that start equal are taken to stay so, and are told apart once a trip may part them."""
-        classes = list(map(self._of, carried))
+        classes = [self._of(("carried", x)) for x in carried]
         while True:
             numbers = self._of_body(body, [*classes, *map(self._of, captured)])
             refined = [self._of((old, numbers[new])) for old, new in zip(classes, body.outputs, strict=False)]

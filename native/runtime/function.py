@@ -18,7 +18,6 @@ from .hosted import run_hosted
 from .plan import Pauses, Plan, Segment
 
 MAX_PLANS = 128  # of each segment
-FIRST_CAPACITY = 64  # rows, for what a `while` saves
 
 
 def segments_of(block: Block) -> list[Segment]:
@@ -97,8 +96,8 @@ class NativeFunction:
             for node in block.nodes
             if isinstance(node, HostControlFlow)
         }
-        names = [node.capacity for node in block.nodes if isinstance(node, Measure) and node.capacity]
-        self._capacities = lru_cache(MAX_PLANS)(lambda _: dict.fromkeys(names, FIRST_CAPACITY))  # by a call's sizes
+        # How many trips each fused `while` will have room to save in the next call.
+        self._capacities = {node.capacity: 1 for node in block.nodes if isinstance(node, Measure) and node.capacity}
         first = self.segments[0]
         are_whole = all(view.is_whole for view in block.results)
         makes_the_results = list(first.made.items()) == [(view.buffer, view.shape) for view in block.results]
@@ -120,12 +119,22 @@ class NativeFunction:
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
             return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
-        capacities = self._capacities(tuple(sizes.items()))
+        try:
+            return self._run_with_room(arrays, sizes | self._capacities, pauses)
+        except MemoryError:
+            if not self._capacities:
+                raise
+        return self._run_with_room(
+            arrays, sizes | dict.fromkeys(self._capacities, 1), pauses
+        )  # the guess was too large
+
+    def _run_with_room(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None) -> list[Array]:
+        """Start again whenever a loop outruns its capacity."""
         while True:
             try:
-                return self._run_segments(arrays, sizes | capacities, pauses)
+                return self._run_segments(arrays, sizes, pauses)
             except _Outgrown as error:
-                capacities[error.capacity] = 2 ** error.trips.bit_length()
+                sizes = sizes | {error.capacity: error.trips}
 
     def _run_segments(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None) -> list[Array]:
         memory = dict(zip(self.segments[0].given, arrays, strict=True))
@@ -147,12 +156,19 @@ class NativeFunction:
                 del memory[buffer]
         return results
 
+    def _note_trips(self, name: str, trips: int, capacity: int) -> None:
+        """Later calls get from 1.5 to 8 times this room, in powers of 2 so that few plans are made."""
+        if not 1.5 * trips <= self._capacities[name] <= 8 * trips:
+            self._capacities[name] = 2 ** (trips + trips // 2).bit_length()
+        if trips > capacity:
+            raise _Outgrown(name, trips)
+
     def _run_host_stage(self, host_stage: HostStage, operands: list[Array], sizes: dict[str, int]) -> list[Array]:
         """Run a host stage, and add the sizes that it finds to `sizes`. Its results are dense and unshared."""
         if isinstance(host_stage, Measure):
             sizes.update(zip(map(str, host_stage.symbols), operands[0].ravel().tolist(), strict=True))
-            if host_stage.capacity and (trips := operands[0].item()) > sizes[host_stage.capacity]:
-                raise _Outgrown(host_stage.capacity, trips)
+            if host_stage.capacity:
+                self._note_trips(host_stage.capacity, operands[0].item(), sizes[host_stage.capacity])
             return []
         if isinstance(host_stage, HostControlFlow):
             results = run_hosted(host_stage, self._bodies[host_stage], operands, sizes)

@@ -86,8 +86,25 @@ def test_the_gradient_of_a_while_runs_its_body_once_at_any_count_of_trips():
     fast = pdx.compile(program)
     assert stages(program).count("loop") == 2 and fast.kernels.count(" @ ") == 3
     rates = np.array([1.01, 0.98])
-    for trips in (0, 1, 64, 65, 300, 3):
+    for trips in (0, 1, 42, 64, 65, 300, 3):
         loss, dx, dw = natively(fast, np.ones((3, 2)), np.diag(rates), np.int64(trips))
         slopes = rates**trips + 0.99**trips
         assert_same([loss, dx], [np.array(3 * slopes.sum()), np.tile(slopes, (3, 1))])
         assert_same([np.diag(dw)], [3 * trips * rates ** (trips - 1)])
+
+
+def test_a_while_may_read_the_tensor_that_it_starts_from():
+    def cube(x):
+        return ops.while_loop(lambda h: h < 5, lambda h: [h * x], [x])[0]
+
+    assert natively(pdx.compile(pdx.value_and_grad(traced(cube, []))), np.array(2.0)) == [8, 12]
+
+
+def test_a_short_while_saves_little_after_a_long_one():
+    def function(x, limit):
+        return ops.while_loop(lambda x, i: i < limit, lambda x, i: [ops.sin(x), i + 1], [x, 0])[0].sum()
+
+    fast = pdx.compile(pdx.grad(traced(function, [None], pdx.InputSpec([], "int64"))))
+    x = np.ones(1000)
+    assert fast.profile(x, 100).peak_bytes > 100 * x.nbytes
+    assert fast.profile(x, 2).peak_bytes < 16 * x.nbytes
