@@ -55,6 +55,13 @@ def test_other_dtypes(dtype, tmp_path):
     assert_close(on_onnx_runtime(program, tmp_path)(x, y), run(program, x, y))
 
 
+def test_int64_keeps_all_its_bits(tmp_path):
+    x, y = np.array([2**62 + 12345, -(2**61) - 77, 2**62 + 12346, -5]), np.array([1, 2**40, -(2**55) - 1, 3])
+    program = traced(lambda x, y: (x.sum(), ops.max(x), ops.bitwise_xor(x, y)), [None], [None], dtype="int64")
+    total, most, either = on_onnx_runtime(program, tmp_path)(x, y)
+    assert (total, most, either.tolist()) == (x.sum(), x.max(), (x ^ y).tolist())
+
+
 CONVOLUTIONS = {
     "strided": (lambda x, w: ops.conv2d(x, w, [2, 3], [1, 0, 2, 1], dilations=[2, 1]), (2, 4, 7, 8), (6, 4, 3, 2)),
     "same": (

@@ -157,6 +157,22 @@ def test_a_scale_that_torch_folded_does_not_train(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_what_torch_folded_trains_only_if_it_came_from_a_parameter(tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
+
+    class Normalised(torch.nn.Sequential):
+        def forward(self, x):
+            return super().forward(x - self.mean.view(1, 4, 1, 1))
+
+    model = Normalised(torch.nn.Conv2d(4, 6, 1, bias=False), torch.nn.GroupNorm(2, 6, affine=False), torch.nn.PReLU())
+    model.register_buffer("mean", torch.rand(4))
+    torch.onnx.export(model.eval(), (torch.randn(2, 4, 3, 3),), tmp_path / "m.onnx", verbose=False)
+    program = pdx.load(tmp_path / "m.onnx")
+    assert sorted(program.parameters[name].size for name in program.trainable) == [1, 24]
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("name", ["resnet", "vit", "gpt2", "lstm"])
 def test_a_model_from_torch(name, dynamo, tmp_path):

@@ -1,5 +1,6 @@
 """Which of a model's tensors are weights, and which of those train. ONNX does not say, so their uses decide."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -24,12 +25,16 @@ _STATES = {
 }
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
+_TORCH_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
+_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 
 
 def weight_roles(model: Model) -> dict[Stored, Role]:
     """The tensors that become arguments of the program. The others are written into it as constants."""
     parts = _parts(model.graph, model)
     marked = _marked_by_torch(model)
+    folded = _folded_by_torch(model)
+    marked |= {name: "parameter" for name, trains in folded.items() if trains and parts[name] == {"data"}}
     declared = _listed_as_inputs(model) | marked
     for name in buffers(model):
         declared[name] = "buffer"
@@ -42,10 +47,12 @@ def weight_roles(model: Model) -> dict[Stored, Role]:
         plays = parts[stored.name]
         if marked.get(stored.name) == "parameter" or (is_ours(model) and stored.is_initializer):
             plays = plays - {"setting"} | {"data"}  # an exponent or a bound can be learnt too
+        if marked.get(stored.name) == "parameter":
+            plays = {"data"}  # and so can a first state
         if array.dtype not in ELEMENT_TYPES or not plays or ("setting" in plays and not is_large):
             continue
         may_be_weight = (stored.is_initializer or constants_train) and array.dtype in FLOATS
-        is_weight = may_be_weight and array.ndim and array.size >= fewest
+        is_weight = may_be_weight and array.ndim and array.size >= fewest and folded.get(stored.name, True)
         if stored.name in declared or is_weight:
             may_train = plays == {"data"} and array.dtype in FLOATS and not _is_mask(array)
             roles[stored] = declared.get(stored.name, "parameter") if may_train else "buffer"
@@ -73,6 +80,21 @@ def _marked_by_torch(model: Model) -> dict[str, Role]:
             if entry.key == _TORCH_KIND:
                 roles[value.name] = "parameter" if entry.value == "PARAMETER" else "buffer"
     return roles
+
+
+def _folded_by_torch(model: Model) -> dict[str, bool]:
+    """The values that torch's exporter computed in advance, each with whether it came from a parameter."""
+    graph = model.proto.graph
+    signature = next((entry.value for entry in graph.metadata_props if entry.key == _TORCH_SIGNATURE), None)
+    if signature is None:
+        return {}
+    parameters = set(re.findall(r": PARAMETER target='([^']*)'", signature))
+    return {
+        value.name: not parameters.isdisjoint(re.findall(r"'([^']*)'", entry.value))
+        for value in (*graph.initializer, *graph.value_info)
+        for entry in value.metadata_props
+        if entry.key == _FOLDED_FROM
+    }
 
 
 def _has_weights_in_constants(model: Model) -> bool:

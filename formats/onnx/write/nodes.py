@@ -156,7 +156,18 @@ def _reduction(name: str) -> Callable[..., str]:
     return write
 
 
-writes(pd.sum)(_reduction("ReduceSum"))
+@writes(pd.sum)
+def _sum(graph: Graph, operands: list[Type], x: str, axis: Ints, keepdim: bool) -> str:
+    """ONNX Runtime adds int64 as float64, which holds 53 bits. So the high and the low halves are added apart."""
+    total = partial(_reduction("ReduceSum"), graph, operands, axis=axis, keepdim=keepdim)
+    if operands[0][1] != INT64:
+        return total(x)
+    unit = graph.constant(2**32)
+    high = graph.node("Div", x, unit)
+    low = graph.node("Sub", x, graph.node("Mul", high, unit))
+    return graph.node("Add", graph.node("Mul", total(high), unit), total(low))
+
+
 writes(pd.max)(_reduction("ReduceMax"))
 
 

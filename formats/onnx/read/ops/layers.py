@@ -97,6 +97,7 @@ def layer_normalization(
 
 @reads("LpNormalization")
 def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
+    need(p in (1, 2), f"p must be 1 or 2, not {p}")
     norm = pd.p_norm(x, p, axis, keepdim=True)
     return pd.where(norm == 0, 0, x / pd.where(norm == 0, 1, norm))
 
