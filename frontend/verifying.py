@@ -20,7 +20,7 @@ from ..dialects.ir.analysis import Analysis
 from ..dialects.ir.signature import main_function
 from ..formats.paddle.records import Record, Region, all_records
 from .capture import restored
-from .graph.agreement import first_difference, shaken
+from .graph.agreement import first_difference
 from .graph.draws import draws_numbers
 from .tensors import as_array, as_tensor
 from .workarounds import replacing
@@ -69,7 +69,7 @@ def verify(program: Program, function: Callable[..., object], layers: Sequence[L
             return  # the tracer has made tensors of numbers
         # Paddle's tracer and its eager mode choose some dtypes differently, such as that of an index.
         actual = [y.astype(like.dtype) for y, like in zip(actual, expected, strict=False)]
-        if difference := first_difference(actual, expected, lambda given=tensors: eager(list(map(shaken, given)))):
+        if difference := first_difference(actual, expected, eager, tensors):
             sizes = ", ".join(str(list(x.shape)) for x in arrays)
             raise Error(
                 f"as Paddle traces it, it differs from eager mode on inputs of the sizes {sizes}: {difference}. "

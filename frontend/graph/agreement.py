@@ -14,7 +14,10 @@ from ..tensors import copied, dtype_of, placed_like
 Observed = Sequence[paddle.Tensor | None]
 # Relative to a tensor's norm. Paddle keeps some options of float64 ops in float32.
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-MARGIN = 30  # times the effect of shaking the inputs
+# How hard the inputs are shaken, as a share of their tolerance, and how many times the effect of that is allowed.
+# A rounding can move a value across the kink of a ReLU, so that a gradient jumps. Only the hard shake is sure to do so.
+SHAKES = {0.01: 30, 1: 3}
+MIN_ELEMENT = 1e-3
 
 
 def random_like(x: paddle.Tensor) -> paddle.Tensor:
@@ -22,17 +25,32 @@ def random_like(x: paddle.Tensor) -> paddle.Tensor:
     return placed_like(np.asarray(np.random.default_rng(0).uniform(0.5, 1.5, x.shape)).astype(dtype_of(x)), x)
 
 
-def shaken(x: paddle.Tensor) -> paddle.Tensor:
-    """Return a tensor with each element changed by a few roundings."""
+def _shaken(x: paddle.Tensor, share: float) -> paddle.Tensor:
     if dtype_of(x) not in FLOATS:
         return x
-    noise = np.random.default_rng(1).uniform(-1, 1, x.shape) * TOLERANCES[dtype_of(x).name] / 100
+    noise = np.random.default_rng(1).uniform(-1, 1, x.shape) * TOLERANCES[dtype_of(x).name] * share
     return placed_like(np.asarray(copied(x).astype(np.float64) * (1 + noise)).astype(dtype_of(x)), x)
 
 
-def first_difference(actual: Observed, expected: Observed, when_shaken: Callable[[], Observed]) -> str | None:
-    """Describe the first pair that differs. An ill-conditioned one may differ as much as shaking moves it."""
-    when_shaken = cache(when_shaken)
+def first_difference(
+    actual: Observed,
+    expected: Observed,
+    eager: Callable[[list[paddle.Tensor]], Observed],
+    inputs: Sequence[paddle.Tensor],
+) -> str | None:
+    """Describe the first pair that differs. An ill-conditioned one may differ as much as shaking `inputs` moves it."""
+
+    @cache
+    def when_shaken(share: float) -> Observed:
+        return eager([_shaken(x, share) for x in inputs])
+
+    def movement(place: int, share: float) -> float:
+        if expected[place] is None:
+            return 0
+        a, b = _arrays(when_shaken(share)[place], expected[place])
+        return _distance(a, b) if a.shape == b.shape else 0
+
+    small_element = cache(lambda: _small_element(expected))
     for place, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if ours is None and theirs is None:
             continue
@@ -42,21 +60,26 @@ def first_difference(actual: Observed, expected: Observed, when_shaken: Callable
         if np.array_equal(a, b):
             continue
         gap = _distance(a, b)
-        allowed = TOLERANCES.get(b.dtype.name, 0) * _distance(b, np.where(np.isfinite(b), 0, b))
-        if gap <= allowed:
+        tolerance = TOLERANCES.get(b.dtype.name, 0)
+        if gap <= tolerance * _norm(b):
             continue
-        other = b if theirs is None else _arrays(when_shaken()[place], theirs)[0]
-        if other.shape == b.shape and gap <= allowed + MARGIN * _distance(other, b) + _floor(b):
+        allowed = tolerance * (_norm(b) + small_element() * np.sqrt(b.size))
+        if gap <= allowed or any(gap <= allowed + margin * movement(place, share) for share, margin in SHAKES.items()):
             continue
         return f"value {place} of {len(actual)}, a {b.dtype}{list(b.shape)}, is off by {gap:.3g}"
     return None
 
 
-def _floor(like: Array) -> float:
-    """A value that should be zero holds only the rounding of larger ones."""
-    if like.dtype not in FLOATS:
-        return 0
-    return TOLERANCES[like.dtype.name] / 1000 * np.sqrt(like.size)
+def _small_element(values: Observed) -> float:
+    """The size of an element in the smaller of these. A value that should be zero holds the rounding of such ones."""
+    arrays = (copied(x) for x in values if x is not None and dtype_of(x) in FLOATS and 0 not in x.shape)
+    sizes = sorted(_norm(x) / np.sqrt(x.size) for x in arrays)
+    return max([MIN_ELEMENT, *sizes[len(sizes) // 4 :][:1]])
+
+
+def _norm(x: Array) -> float:
+    """That of its finite elements."""
+    return _distance(x, np.where(np.isfinite(x), 0, x))
 
 
 def _arrays(ours: paddle.Tensor | None, theirs: paddle.Tensor | None) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from functools import partial
 import paddle
 
 from ...dialects.errors import Error, need
-from .agreement import first_difference, random_like, shaken
+from .agreement import first_difference, random_like
 from .autograd import Differentiable, Statistic, before_writing
 from .backends import BackendOptions
 from .draws import Draw, PlannedDraw, drawing_from, drawn_vectors
@@ -167,7 +167,7 @@ class Executable:
                 actual = observe(values, leaves, self._run(self._exact_segments, values, plan))
             except Error as error:
                 raise Disagreement(str(error)) from error
-        if difference := first_difference(actual, expected, lambda: eager(list(map(shaken, tensors)))[1]):
+        if difference := first_difference(actual, expected, lambda inputs: eager(inputs)[1], tensors):
             raise Disagreement(difference)
         self._plans[sizes] = plan
 

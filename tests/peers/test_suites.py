@@ -17,7 +17,7 @@ def test_a_model_is_one_graph_that_agrees(name, suite):
     subprocess.run(
         [sys.executable, "-c", f"import installing; installing.install([{suite!r}])"], cwd=FOLDER, check=True
     )
-    command = [sys.executable, FOLDER / "train.py", name, "--steps", "1", "--json"]
+    command = [sys.executable, FOLDER / "train.py", name, "--steps", "1", "--json", "float32"]
     row = json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
     assert (row["compilations"], row["python"]) == (1, {})
     assert row["gap"] < 1e-4

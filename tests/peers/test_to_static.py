@@ -19,6 +19,7 @@ from support import ROOT
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.frontend.graph import twister
+from xdsl_paddle.frontend.graph.agreement import first_difference
 
 nn, F = paddle.nn, paddle.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore", "error:.*disagrees")
@@ -368,6 +369,17 @@ def test_a_sparse_gradient_stays_eager():
     for _ in range(2):
         layer(paddle.to_tensor([1, 2])).sum().backward()
     assert "a gradient is sparse" in str(pdx.explain(layer)) and layer.weight.grad.is_selected_rows()
+
+
+def test_a_rounding_across_a_kink_is_no_disagreement_but_a_wrong_gradient_is():
+    def slopes(inputs):
+        return [(inputs[0] > 1).astype("float32")]
+
+    x = paddle.to_tensor(1 + 2e-6 * np.arange(1, 101), "float32")
+    expected = slopes([x])
+    one_crossed = (paddle.arange(100) > 0).astype("float32")
+    assert first_difference([one_crossed], expected, slopes, [x]) is None
+    assert "off by 0.1" in first_difference([expected[0] * 1.01], expected, slopes, [x + 1])
 
 
 def test_it_warns_once_if_nothing_is_compiled():
