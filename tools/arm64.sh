@@ -27,7 +27,7 @@ install_wheels() {
 import tomllib
 print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')")
   python3 -m pip install -q --no-compile --target "$home/packages" --python-version "${version#python}" \
-    --only-binary=:all: --platform=manylinux_2_{28,27,17}_aarch64 "${requirements[@]}" pytest hypothesis
+    --only-binary=:all: --platform=manylinux_2_{28,27,17}_aarch64 "${requirements[@]}" pytest pytest-xdist hypothesis
 }
 
 if [[ ! -x $home/python ]]; then
@@ -39,4 +39,4 @@ if [[ ! -x $home/python ]]; then
   chmod +x "$home/python"
 fi
 ln -sfn "$PWD" "$home/packages/xdsl_paddle"
-PYTHONHOME=$home/root/usr PYTHONPATH=$home/packages exec "$home/python" "$@"
+UNDER_QEMU=1 PYTHONHOME=$home/root/usr PYTHONPATH=$home/packages exec "$home/python" "$@"

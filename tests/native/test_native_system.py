@@ -37,6 +37,7 @@ def test_helper_threads_outlive_a_call_and_sleep():
 
 
 @on_linux
+@pytest.mark.skipif("UNDER_QEMU" in os.environ, reason="qemu-user aborts if the child of a fork starts a thread")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_of_a_fork_starts_helpers_of_its_own():
     fast = pdx.compile(DOUBLE, threads=3)
