@@ -203,8 +203,10 @@ def main():
         runs = [{name: race(name, args, scratch) for name in names} for _ in range(args.runs)]
     if args.json:
         args.json.write_text(json.dumps(runs))
-    summarise("fastest peer / ours", runs, lead)
-    if "torch" in args.c.split(","):
+    contenders = set(args.c.split(","))
+    if contenders > {"ours"}:
+        summarise("fastest peer / ours", runs, lead)
+    if contenders >= {"ours", "torch"}:
         summarise("our peak / torch's", runs, lambda rows: rows["ours"]["peak"] / rows["torch"]["peak"])
 
 

@@ -1,5 +1,5 @@
-"""What else there is to know about our step on each network: its share of the limit, its cold and warm start, and the
-cost of a size that has not been seen. One thread.
+"""What else there is to know about our step on each network: its share of the limit, its cold and warm start, the cost
+of a size that has not been seen, and its time in bfloat16 and on two threads.
 
 The limit is a bare loop of multiply-adds. The work is that of the plain products, so skipped columns can take
 the share past 100%.
@@ -83,13 +83,17 @@ def report(name, cache, most):
     (loading, cold), (_, warm) = start_up(name, cache), start_up(name, cache)
     fast, sizes = pdx.compile(training_step(name), threads=1), networks.NETWORKS[name][2]
     arrays = arguments(name)
-    step = min(seconds(lambda: fast(*arrays)) for _ in range(5))
+    narrow = pdx.compile(training_step(name), threads=1, precision="bfloat16")
+    shared = pdx.compile(training_step(name), threads=2)
+    rounds = [[seconds(lambda each=each: each(*arrays)) for each in (fast, narrow, shared)] for _ in range(7)]
+    step, narrow_step, shared_step = map(min, zip(*rounds, strict=True))
     axis = list(sizes)[-1]
     plan = min(
         seconds(lambda less=less: fast._native.at_sizes(sizes | {axis: sizes[axis] - less})) for less in range(1, 6)
     )
     work = operations(fast, sizes)
     columns = f"{step * 1e3:.0f}", f"{work / 1e9:.0f}", f"{work / step / most:.0%}", f"{plan / step:.1%}"
+    columns += f"{narrow_step / step:.2f}", f"{step / shared_step:.2f}"
     print("", name, *columns, f"{loading:.1f}", f"{cold:.1f}", f"{warm:.2f}", "", sep=" | ")
     if name == "llama":
         short, long = (fast.profile(*arguments(name, s=sizes["s"] * factor)).peak_bytes for factor in (1, 2))
@@ -102,8 +106,9 @@ if len(sys.argv) > 1:
     print(json.dumps([time.perf_counter() - start, seconds(lambda: pdx.compile(program))]))
 else:
     print(f"The limit is {(most := limit()) / 1e9:.0f} GFLOP/s.\n")
-    print("| | Step, ms | GFLOP | Of the limit | A new size adds | Load, s | Compile, s | From the cache, s |")
-    print("|" + " --- |" * 8)
+    print("| | Step, ms | GFLOP | Of the limit | A new size adds | bfloat16 ÷ float32 | Two threads gain ", end="")
+    print("| Load, s | Compile, s | From the cache, s |")
+    print("|" + " --- |" * 10)
     with tempfile.TemporaryDirectory() as folder:
         notes = [report(name, str(Path(folder, name)), most) for name in sorted(networks.NETWORKS)]
     print("", *filter(None, notes), sep="\n")
