@@ -37,7 +37,8 @@ def measure(name, timed_steps, dtype):
         np.random.seed(0)
         with paddle.utils.unique_name.guard():  # some models name their weights, and each is built twice
             net, loss = MODELS[name][1]()
-        net.to(dtype=dtype).train()  # Paddle's older batch norm ignores the default
+        net._to_impl(dtype=dtype, floating_only=True)  # Paddle's older batch norm ignores the default
+        net.train()
         clip = paddle.nn.ClipGradByGlobalNorm(1.0)
         return net, loss, paddle.optimizer.AdamW(1e-4, parameters=net.parameters(), grad_clip=clip)
 
