@@ -1,6 +1,5 @@
 """A function of primitives to native code, once for every size."""
 
-import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from .codegen.function import ENTRY
 from .codegen.jit import LARGE, MachineCode, object_code, optimised_text
 from .codegen.writer import KernelWriter, code_key
 from .cpu import Cpu
-from .cpu.system import usable_cores
+from .cpu.system import default_threads, usable_cores
 from .graph.build import lower
 from .graph.nodes import Block, Interpreted, Tiled
 from .kernels.choice import routines
@@ -111,11 +110,3 @@ class Executable(NativeFunction):
         for kernel in fused_kernels(block):
             addresses[kernel.name] = self._code.address(kernel.name)
         super().__init__(block, cpu, min(threads or default_threads(), MAX_THREADS), addresses)
-
-
-def default_threads() -> int:
-    """`OMP_NUM_THREADS`, which may list a count for each level of nesting, or else the cores that we may use."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return usable_cores()

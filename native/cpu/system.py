@@ -2,12 +2,15 @@
 
 import os
 from contextlib import suppress
+from itertools import takewhile
 from math import ceil
 from pathlib import Path
 
 CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 GROUPS = Path("/sys/fs/cgroup")
 OWN_GROUPS = Path("/proc/self/cgroup")
+FIRST_ENVIRONMENT = Path("/proc/self/environ")
+_VARIABLE = "OMP_NUM_THREADS"
 
 
 def data_caches() -> dict[int, int]:
@@ -19,6 +22,24 @@ def data_caches() -> dict[int, int]:
             if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))):
                 sizes[int(level)] = 1024 * kibibytes
     return sizes
+
+
+def default_threads() -> int:
+    """The user's `OMP_NUM_THREADS`, which may list a count for each level of nesting, or else the usable cores."""
+    asked = os.environ.get(_VARIABLE, "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) and not (asked == "1" and _paddle_added_the_variable()):
+        return int(asked)
+    return usable_cores()
+
+
+def _paddle_added_the_variable() -> bool:
+    """The environment keeps its variables in the order in which they came, and Paddle adds one of its own first."""
+    earlier = set(takewhile(lambda name: name != _VARIABLE, os.environ))
+    with suppress(OSError):
+        inherited = [os.fsdecode(entry).partition("=")[0] for entry in FIRST_ENVIRONMENT.read_bytes().split(b"\0")]
+        if _VARIABLE in inherited and earlier <= set(inherited[: inherited.index(_VARIABLE)]):
+            return False
+    return "CUSTOM_DEVICE_ROOT" in earlier
 
 
 def usable_cores() -> int:

@@ -399,6 +399,25 @@ def test_a_part_that_keeps_compiling_goes_back_to_python():
     assert report.compilations == 4 and "args[1] keeps changing" in str(report)
 
 
+@pytest.mark.parametrize(
+    ("inherited", "first_line", "threads"),
+    [
+        ({}, "", 5),
+        ({}, "os.environ['OMP_NUM_THREADS'] = '1'", 1),
+        ({"CUSTOM_DEVICE_ROOT": "", "OMP_NUM_THREADS": "1"}, "", 1),
+        ({"OMP_NUM_THREADS": "1"}, "del os.environ['OMP_NUM_THREADS']", 5),
+    ],
+)
+def test_only_the_user_can_ask_for_one_thread(inherited, first_line, threads):
+    script = f"""import os\n{first_line}
+import paddle
+from xdsl_paddle.native.cpu import system
+system.usable_cores = lambda: 5
+print(system.default_threads())"""
+    env = {name: value for name, value in os.environ.items() if name not in ("OMP_NUM_THREADS", "CUSTOM_DEVICE_ROOT")}
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=env | inherited)) == threads
+
+
 def test_another_version_of_paddle_is_refused(monkeypatch):
     monkeypatch.setattr(paddle, "__version__", "2.6.2")
     with pytest.raises(pdx.Error, match=r"supports Paddle 3\.2 and 3\.3, and this is Paddle 2\.6\.2"):
