@@ -74,7 +74,7 @@ class Templates:
         if kind is np.ndarray and value.dtype != object:
             array = value.copy()
             return lambda _: array.copy()
-        if kind is paddle.Size:
+        if kind is getattr(paddle, "Size", None):  # which came with Paddle 3.3
             sizes = self.of(contents(value))
             return lambda materials: kind(sizes(materials))
         base: Any = next(each for each in kind.__mro__ if each in _BASES or not each.__flags__ & _HEAP_TYPE)

@@ -418,6 +418,13 @@ print(system.default_threads())"""
     assert int(subprocess.check_output([sys.executable, "-c", script], env=env | inherited)) == threads
 
 
+def test_a_tuple_is_returned_where_paddle_has_no_size_class_as_in_3_2(monkeypatch):
+    monkeypatch.delattr(paddle, "Size", raising=False)
+    both = pdx.to_static(lambda x: (x + 1, x * 3))
+    assert [[y.item() for y in both(paddle.ones([]))] for _ in range(2)] == [[2, 3], [2, 3]]
+    assert compilations(both) == 1
+
+
 def test_another_version_of_paddle_is_refused(monkeypatch):
     monkeypatch.setattr(paddle, "__version__", "2.6.2")
     with pytest.raises(pdx.Error, match=r"supports Paddle 3\.2 and 3\.3, and this is Paddle 2\.6\.2"):
