@@ -5,7 +5,7 @@ the op that implied it is gone. A size that depends on data cannot be checked on
 Nor is it about one that is too long to store.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import contextmanager
 from itertools import islice
 from math import inf
@@ -86,7 +86,7 @@ class Facts:
     """
 
     def __init__(
-        self, *, no_broadcast: bool = False, example: Mapping[str, int] | None = None, parent: "Facts | None" = None
+        self, *, no_broadcast: bool = False, example: dict[str, int] | None = None, parent: "Facts | None" = None
     ):
         self.example = example
         self.parent = parent
@@ -167,14 +167,14 @@ class Facts:
         """Require this if it holds in the example call, and tell whether it does."""
         if self.example is None or not self.can_require(left, right) or not symbols(left, right) <= self.example.keys():
             return False
-        if not Requirement(left, relation, right).holds(dict(self.example)):
+        if not Requirement(left, relation, right).holds(self.example):
             return False
         self.require(left, relation, right)
         return True
 
     def _settles_broadcast(self, a: Dim, b: Dim) -> bool:
         """Two sizes that are both 1 in the example settle nothing."""
-        if self.example is None or Requirement(a + b, "==", 2).holds(dict(self.example)):
+        if self.example is None or Requirement(a + b, "==", 2).holds(self.example):
             return False
         return self.assumes(a, "==", b) or self.assumes(a, "==", 1) or self.assumes(b, "==", 1)
 

@@ -41,16 +41,11 @@ class Plan:
 class Executable:
     def __init__(self, graph: Graph, segments: list[Segment], options: BackendOptions):
         self.graph = graph
-        self.segments = [
-            (segment, Differentiable(segment.program, options, len(segment.inputs))) for segment in segments
-        ]
+        self.segments = _differentiable(segments, options)
         # Rounding to bfloat16 would hide a fault, so the programs that are held against eager mode stay in float32.
         self._exact_segments = self.segments
         if options.precision != "float32":
-            exact = replace(options, precision="float32")
-            self._exact_segments = [
-                (segment, Differentiable(segment.program, exact, len(segment.inputs))) for segment in segments
-            ]
+            self._exact_segments = _differentiable(segments, replace(options, precision="float32"))
         self._is_native = options.name != "paddle"
         self._varying = list(graph.following(graph.variables))
         self._places = {ref: place for place, ref in enumerate(graph.inputs)}
@@ -194,6 +189,10 @@ class Executable:
                 node.replay(values)
                 self.graph.check_assumed(node.made, values)
         return Plan({ref: value for ref, value in values.items() if not ref.is_tensor}, nodes, draws)
+
+
+def _differentiable(segments: Sequence[Segment], options: BackendOptions) -> list[tuple[Segment, Differentiable]]:
+    return [(segment, Differentiable(segment.program, options, len(segment.inputs))) for segment in segments]
 
 
 def _exposed(result: paddle.Tensor) -> paddle.Tensor:

@@ -90,15 +90,16 @@ def _fused(steps: Steps, loop: RecordedCall, reading: Reading, scan: RecordedCal
 
     capacity = f"capacity{reading.symbols[0]}"
     call = Call(WHILE, {name: [*loop.call.args[name], *scan.call.args[name]] for name in ("carried", "captured")})
-    fused = RecordedCall(call, [*loop.results, *scan.results], False, loop.source, _bodies(loop, scan), capacity)
+    fused = RecordedCall(call, [*loop.results, *scan.results], False, loop.source, _bodies(loop, scan, call), capacity)
     passed[_place(passed, reading)] = reading._replace(capacity=capacity)
     return [*steps[:first], *moved, fused, *passed, *steps[last + 1 :]]
 
 
-def _bodies(loop: RecordedCall, scan: RecordedCall) -> dict[str, RecordedBody]:
+def _bodies(loop: RecordedCall, scan: RecordedCall, fused: Call) -> dict[str, RecordedBody]:
     """A test and a body for the carried values of both. What both bodies compute is computed once."""
     count = len(loop.call.args["carried"])
-    test, own = loop.bodies["test"], loop.bodies["body"]
+    test = loop.bodies["test"]
+    own = loop.bodies["body"]
     other = scan.bodies["body"]
     other_count = len(scan.call.args["carried"])
 
@@ -106,8 +107,7 @@ def _bodies(loop: RecordedCall, scan: RecordedCall) -> dict[str, RecordedBody]:
         return [*inputs[:count], *other.inputs[:other_count], *inputs[count:], *other.inputs[other_count + 1 :]]
 
     both = RecordedBody(inputs_with(own.inputs), [*own.steps, *other.steps], [*own.outputs, *other.outputs])
-    carried, captured = ([*loop.call.args[name], *scan.call.args[name]] for name in ("carried", "captured"))
-    numbers = _ValueNumbers().of_loop(both, carried, captured)
+    numbers = _ValueNumbers().of_loop(both, fused.args["carried"], fused.args["captured"])
     return {"test": test._replace(inputs=inputs_with(test.inputs)), "body": _without_repeats(both, numbers)}
 
 

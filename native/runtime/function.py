@@ -124,9 +124,8 @@ class NativeFunction:
         except MemoryError:
             if not self._capacities:
                 raise
-        return self._run_with_room(
-            arrays, sizes | dict.fromkeys(self._capacities, 1), pauses
-        )  # the guess was too large
+        # The guess may have been too large.
+        return self._run_with_room(arrays, sizes | dict.fromkeys(self._capacities, 1), pauses)
 
     def _run_with_room(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None) -> list[Array]:
         """Start again whenever a loop outruns its capacity."""

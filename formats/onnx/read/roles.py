@@ -45,10 +45,10 @@ def weight_roles(model: Model) -> dict[Stored, Role]:
         array = stored.array
         is_large = array.size > MAX_CONSTANT_ELEMENTS
         plays = parts[stored.name]
-        if marked.get(stored.name) == "parameter" or (is_ours(model) and stored.is_initializer):
-            plays = plays - {"setting"} | {"data"}  # an exponent or a bound can be learnt too
         if marked.get(stored.name) == "parameter":
-            plays = {"data"}  # and so can a first state
+            plays = {"data"}  # an exponent, a bound or a first state can be learnt too
+        elif is_ours(model) and stored.is_initializer:
+            plays = plays - {"setting"} | {"data"}
         if array.dtype not in ELEMENT_TYPES or not plays or ("setting" in plays and not is_large):
             continue
         may_be_weight = (stored.is_initializer or constants_train) and array.dtype in FLOATS

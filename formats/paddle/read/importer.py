@@ -1,7 +1,6 @@
 """Builds a `pd` module from Paddle's ops: finds its signature, has `Walk` call the ops, and collects the results."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -38,7 +37,7 @@ def build_module(
     training: bool = False,
     supplied: Supplied | None = None,
     allows_complex: bool = False,
-    example: Mapping[str, int] | None = None,
+    example: dict[str, int] | None = None,
 ) -> ModuleOp:
     """`training` undoes what Paddle's saver does to put a program in eval mode.
 

@@ -47,8 +47,7 @@ class Blocking:
         self.context = context
         self.tiling = tiling = Tiling.of(product, context.cpu)
         x, y, out = as_matrices(product, context)
-        self.is_turned = not self.fused and _turning_pays(out)
-        if self.is_turned:
+        if not self.fused and _turning_pays(out):
             x, y = y.mT, x.mT
             out = out.mT
             product = product.mT
