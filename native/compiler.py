@@ -14,7 +14,7 @@ from .codegen.writer import KernelWriter, code_key
 from .cpu import Cpu
 from .cpu.system import default_threads, usable_cores
 from .graph.build import lower
-from .graph.nodes import Block, Interpreted, Tiled
+from .graph.nodes import Block, Chain, Interpreted, Tiled
 from .kernels.choice import routines
 from .kernels.launch import Routine
 from .runtime.control import SHARED_LOOP
@@ -82,7 +82,7 @@ def _routines(block: Block, cpu: Cpu) -> list[Routine]:
     """The shared code that a block may launch."""
     stages = list(block.walk())
     needed = [routine for stage in stages for routine in routines(stage, cpu)]
-    if any(isinstance(stage, Tiled) for stage in stages):
+    if any(isinstance(stage, Tiled | Chain) for stage in stages):
         needed.append(SHARED_LOOP)
     return list(dict.fromkeys([*needed, DRIVER]))
 

@@ -10,7 +10,7 @@ from ...dialects.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS,
 from ...dialects.core.schema import Schema
 from ...interp.kernels.sources import GOLDEN_GAMMA, mix
 from . import elementary
-from .floats import copysign
+from .floats import bits, copysign
 from .values import BYTE, UINT16, UINT32, UINT64, Value, intrinsic, select
 
 
@@ -18,6 +18,14 @@ def maximum(x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
         return select(x != x, x, select(x > y, x, y))
     return select(x > y, x, y)
+
+
+def _running_maximum(total: Value, term: Value) -> Value:
+    """`maximum`, in which `total` waits on only two quick instructions. All bits set are a NaN."""
+    largest = select(term > total, term, total)
+    if total.dtype not in FLOATS:
+        return largest
+    return (bits(largest) | -(term != term).astype(bits(largest).dtype)).view(total.dtype)
 
 
 def _floored(x: Value, y: Value) -> tuple[Value, Value]:
@@ -94,7 +102,7 @@ ARITHMETIC: dict[Schema, Callable[..., Value]] = {
     pd.less_equal: operator.le,
     pd.where: select,
 }
-COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, pd.max: maximum}
+COMBINE: dict[Schema, Callable[[Value, Value], Value]] = {pd.sum: operator.add, pd.max: _running_maximum}
 
 
 def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:
@@ -111,8 +119,8 @@ def compute(op: Schema, dtype: DType, operands: list[Value]) -> Value:
 
 def _uniform(dtype: DType, position: Value, op_seed: Value, call_seed: Value) -> Value:
     digits = np.finfo(dtype).nmant + 1
-    bits = mix((position + 1) * GOLDEN_GAMMA + mix(mix(op_seed) + call_seed * GOLDEN_GAMMA)) >> (64 - digits)
-    return (bits.astype(INT32) if dtype == FLOAT32 else bits).astype(dtype) * 2.0**-digits
+    word = mix((position + 1) * GOLDEN_GAMMA + mix(mix(op_seed) + call_seed * GOLDEN_GAMMA)) >> (64 - digits)
+    return (word.astype(INT32) if dtype == FLOAT32 else word).astype(dtype) * 2.0**-digits
 
 
 def memory_dtype(dtype: DType) -> DType:
@@ -146,8 +154,8 @@ def exactly_to_memory(value: Value, dtype: DType) -> Value:
 
 def to_memory(value: Value, dtype: DType) -> Value:
     if dtype == BFLOAT16:
-        bits = value.view(UINT32)
-        nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        word = value.view(UINT32)
+        nearest_even = (word + 0x7FFF + ((word >> 16) & 1)) >> 16
         return select(value != value, 0x7FC0, nearest_even).astype(UINT16)
     if dtype == FLOAT16:
         return value.astype(FLOAT16).view(UINT16)

@@ -64,6 +64,7 @@ class GraphBuilder:
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
         self.pieces: dict[Node, list[Piece]] = {}
+        self.reductions: dict[tuple[Schema, Node, tuple[int, ...]], Node] = {}
         self.used_once: set[Node] = set()
 
     def add(self, node: N) -> N:

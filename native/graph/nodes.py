@@ -316,6 +316,14 @@ class Tiled(RegionNode):
 
 
 @dataclass(eq=False)
+class Chain(RegionNode):
+    """Runs its block on a few channels at a time. The symbol `width` tells it how many, and divides `channels`."""
+
+    channels: int
+    width: Dim
+
+
+@dataclass(eq=False)
 class Branch(RegionNode):
     """Runs its first block or its second."""
 

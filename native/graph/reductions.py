@@ -22,8 +22,12 @@ FEW_ROWS = 64
 
 
 def _in_rows(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:
+    """Reductions that differ only in whether they keep their axes are one node."""
     shape = reduced(x.shape, tuple(axes), keepdim=True)
-    return builder.add(Reduce(shape, widened(x.dtype), [x], op, tuple(axis - len(shape) for axis in axes)))
+    from_end = tuple(axis - len(shape) for axis in axes)
+    if (op, x, from_end) not in builder.reductions:
+        builder.reductions[op, x, from_end] = builder.add(Reduce(shape, widened(x.dtype), [x], op, from_end))
+    return builder.reductions[op, x, from_end]
 
 
 def _in_memory(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...dialects.errors import Error
 from ...lowering.analysis.placement import aligned
 from ..codegen.values import BYTE
-from ..graph.nodes import Block, Branch, Cursor, Loop, Node, RegionNode, Tiled
+from ..graph.nodes import Block, Branch, Chain, Cursor, Loop, Node, RegionNode, Tiled
 from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer, View
 from ..kernels.choice import cheapest
@@ -21,6 +21,7 @@ SHARED_LOOP = Routine(write_shared_loop)
 BAND_BYTES = 2**19  # of one matrix of scores
 MIN_BAND_ROWS = 96  # each band packs the keys again, which fewer rows would not repay
 BAND_UNIT = 48  # rows: whole tiles, and whole vectors
+MIN_TRIP_BYTES = 2**15  # of a chain's largest value, which repay the launches of a trip
 
 
 class Hoisting(NamedTuple):
@@ -38,6 +39,8 @@ def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoistin
             assert all(view.is_within_buffer(context.size_of) for view in (*checked.reads, *checked.writes))
         if isinstance(stage, Tiled):
             items += _tiled(stage, context)
+        elif isinstance(stage, Chain):
+            items.append(_chain(stage, context))
         elif isinstance(stage, Branch):
             items.append(_branch(stage, context))
         elif isinstance(stage, Loop):
@@ -175,6 +178,29 @@ def _tiled(stage: Tiled, context: LaunchContext) -> list[PlanItem]:
         _inner(stage, stage.blocks[0], inside.given({stage.first_row: first, stage.rows: min(height, rows - first)}))
         for first in range(0, rows, height)
     ]
+    return [_over_batch(stage, batch, bands, context, is_shared=is_shared)]
+
+
+def _chain(stage: Chain, context: LaunchContext) -> PlanItem:
+    """Its trips are as narrow as pays. If the threads would then lack work, there is one trip, which they share."""
+    channels = stage.channels
+    views = *stage.inputs, *stage.outputs
+    largest = max(context.size_of(prod(view.shape)) * view.buffer.dtype.itemsize for view in views)
+    divisors = (width for width in range(1, channels) if channels % width == 0)
+    width = next((width for width in divisors if largest // channels * width >= MIN_TRIP_BYTES), channels)
+    if channels // width < context.threads:
+        width = channels
+    is_shared = context.threads > 1 and width < channels
+    context = context.given({stage.width: width})
+    body = _inner(stage, stage.blocks[0], context._replace(threads=1) if is_shared else context)
+    return _over_batch(stage, [channels // width], [body], context, is_shared=is_shared)
+
+
+def _over_batch(
+    stage: RegionNode, batch: Sequence[int], bands: Sequence[Planned], context: LaunchContext, *, is_shared: bool
+) -> PlanItem:
+    """A loop that runs the bands for each index of `batch`. If it is shared, each thread takes some of its trips."""
+    count = prod(batch)
     work = count * sum(band.work for band in bands)
     own = _own_memory(bands)
 
@@ -205,5 +231,5 @@ def _tiled(stage: Tiled, context: LaunchContext) -> list[PlanItem]:
 
     buffers = _buffers(stage, bands)
     if is_shared:
-        return [PlanItem(stage, buffers, shared, work)]
-    return [PlanItem(stage, buffers | {own: None}, alone, work)]
+        return PlanItem(stage, buffers, shared, work)
+    return PlanItem(stage, buffers | {own: None}, alone, work)

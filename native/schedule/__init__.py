@@ -8,6 +8,7 @@
     rematerialize.py                     write activations again in the backward pass, to save memory
     loops.py                             turn each group into loops
     epilogues.py                         join a kernel to the product before it
+    chains.py                            run stages that keep channels apart on a few channels at a time
 
 `dependencies.py` has what several of them ask about a list of nodes. Nodes and views are defined in `native/graph/`,
 and docs/adding-a-native-kernel.md lists the words that are used here, such as stage, space, row and sweep.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ..cpu import Cpu
 from ..graph.nodes import Block, Node, Tiled
+from .chains import with_chains
 from .epilogues import FusedProduct, with_epilogues
 from .fusion import fuse
 from .groups import Group
@@ -27,6 +28,8 @@ def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
     for stage in block.nodes:
         for inner in stage.inner_blocks:
             schedule(inner, cpu, is_tile=isinstance(stage, Tiled))
+    if not is_tile:
+        block.nodes = with_chains(block.nodes, block.results)
 
 
 def fused_kernels(block: Block) -> Iterator[FusedKernel]:

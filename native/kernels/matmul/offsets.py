@@ -14,7 +14,7 @@ from ...codegen.values import Value, select, smaller
 T = TypeVar("T")
 MAX_BLOCK_LENGTH = 2112  # indices
 CAPACITY = MAX_BLOCK_LENGTH + 64  # a vector that starts within the block may end beyond it
-_COUNT, _STEP, _IS_REGULAR, _STRETCH = range(4)  # the first words of an offset table
+_COUNT, _STEP, _IS_REGULAR, _STRETCH, _PERIOD = range(5)  # the first words of an offset table
 _HEADER_WORDS = 8
 OFFSET_TABLE_WORDS = _HEADER_WORDS + 2 * CAPACITY
 _MAX_LOOPS = 64  # of an axis, since each has at least two steps
@@ -63,6 +63,11 @@ class OffsetTable:
         return self.words[_STRETCH]
 
     @property
+    def period(self) -> Value:
+        """After how many indices the coordinates in the image repeat: 9 for (channel, kh, kw) with 3 by 3 windows."""
+        return self.words[_PERIOD]
+
+    @property
     def is_dense(self) -> Value:
         return self.is_regular & (self.step == 1)
 
@@ -93,10 +98,14 @@ def write_fill_offsets(parent: FunctionBuilder) -> FunctionBuilder:
 
     digits = f.local(INT64, _MAX_LOOPS)
     rest = f.variable(first)
+    covered = f.variable(1)
+    words[_PERIOD] = 1
     with f.loop(0, axis[0]) as loop:
-        size, *_ = read_loop(loop)
+        size, _, down, across = read_loop(loop)
         digits[loop] = rest.get() % size
         rest.set(rest.get() / size)
+        covered.set(covered.get() * size)
+        words[_PERIOD] = select((down | across) != 0, covered.get(), block.period)
     words[_IS_REGULAR] = (count <= inner_size - digits[0]).astype(INT64)
 
     done = f.variable(0)

@@ -19,7 +19,7 @@ from ..launch import Routine
 from .offsets import CAPACITY, OffsetTable, read_image
 from .runs import RunCopier
 
-STAGED_LINES = 32  # that are gathered at a time, from a source that is dense along neither axis
+STAGED_LINES = 64  # that are gathered at a time, from a source that is dense along neither axis
 STAGING_BYTES = STAGED_LINES * (CAPACITY * INT64.itemsize + 512)
 MIN_STRETCH = 4  # elements; shorter runs take longer than a gather
 LINES_AHEAD = 8  # that are fetched while one is copied

@@ -4,13 +4,12 @@ A vector's lanes fall into runs with one stride, and each run is one masked load
 from the fourth on are runs of 2, 5 and 1.
 """
 
-from collections.abc import Callable
 from itertools import product as combinations
 
 from ....dialects.core.dtypes import BOOL, INT32
 from ...codegen.function import FunctionBuilder, Pointer
 from ...codegen.memory import Address
-from ...codegen.values import UINT32, Value, select
+from ...codegen.values import UINT32, Value, select, smaller
 from .offsets import OffsetTable, read_image
 
 
@@ -48,11 +47,11 @@ class RunCopier:
         """For a vector that is one dense run."""
         everywhere = self.f.number(True, BOOL).spread(lanes)
         origin = self.inner.offsets[start]
-        for is_padded in (False, True):
-            with self.f.when(self.is_padded == is_padded):
-                read = self._reader(start, origin, 1, everywhere, is_padded=is_padded)
-                with self.f.loop(0, self.count) as line:
-                    into.vector(line * self.pitch, lanes).store(read(self.first + line))
+        with self.f.either(self.is_padded != 0) as (padded, plain):
+            with padded:
+                self._copy(into, start, origin, 1, everywhere)
+            with plain, self.f.loop(0, self.count) as line:
+                into.vector(line * self.pitch, lanes).store(self._line(line, origin).vector(0, lanes).load())
 
     def copy_runs(self, into: Pointer, start: Value, lanes: int) -> None:
         f = self.f
@@ -64,13 +63,9 @@ class RunCopier:
             origin = self.inner.offsets[start + lane] - lane * step
             run = left_over.get() & (origins == origin)
             left_over.set(left_over.get() & ~run)
-            for stride, is_padded, is_first in combinations((1, 2), (False, True), (False, True)):
-                with f.when((step == stride) & (self.is_padded == is_padded) & ((lane == 0) == is_first)):
-                    read = self._reader(start, origin, stride, run, is_padded=is_padded)
-                    with f.loop(0, self.count) as line:
-                        place = into.vector(line * self.pitch, lanes)
-                        vector = read(self.first + line)
-                        place.store(vector if is_first else select(run, vector, place.load()))
+            for stride, is_first in combinations((1, 2), (False, True)):
+                with f.when((step == stride) & ((lane == 0) == is_first)):
+                    self._copy(into, start, origin, stride, run, keeps_others=not is_first)
 
     def gather(self, into: Pointer, start: Value, lanes: int) -> None:
         """For a source with no padding, whose runs are too short to pay."""
@@ -81,19 +76,22 @@ class RunCopier:
             vector = Address(origin.raw, origin.dtype, offsets, 0, lanes).load(wanted, self.zero)
             into.vector(line * self.pitch, lanes).store(vector)
 
-    def _reader(
-        self, start: Value, origin: Value, stride: int, run: Value, *, is_padded: bool
-    ) -> Callable[[Value], Value]:
-        """A function that loads one run of any line."""
-        ys = self.inner.ys.vector(start, run.lanes).load() + self.top
-        xs = self.inner.xs.vector(start, run.lanes).load() + self.left
+    def _line(self, line: Value, origin: Value) -> Pointer:
+        return self.source.at(origin + self.outer.offsets[self.first + line])
 
-        def read(line: Value) -> Value:
-            mask = run
-            if is_padded:
-                for place, extent in ((ys + self.outer.ys[line], self.height), (xs + self.outer.xs[line], self.width)):
-                    mask = mask & (place.view(UINT32) < extent.view(UINT32))
-            first = self.source.at(origin + self.outer.offsets[line])
-            return first.vector(0, run.lanes)._replace(stride=stride).load(mask, self.zero)
-
-        return read
+    def _copy(
+        self, into: Pointer, start: Value, origin: Value, stride: int, run: Value, *, keeps_others: bool = False
+    ) -> None:
+        """Copy one run of each line. Lines that are a period apart meet the same padding, so they share a mask."""
+        f = self.f
+        lanes = run.lanes
+        period = self.outer.period
+        with f.loop(0, smaller(period, self.count)) as phase:
+            ys = self.inner.ys.vector(start, lanes).load() + (self.top + self.outer.ys[self.first + phase])
+            xs = self.inner.xs.vector(start, lanes).load() + (self.left + self.outer.xs[self.first + phase])
+            is_inside = (ys.view(UINT32) < self.height.view(UINT32)) & (xs.view(UINT32) < self.width.view(UINT32))
+            mask = run & (is_inside | (self.is_padded == 0))
+            with f.loop(phase, self.count, period) as line:
+                vector = self._line(line, origin).vector(0, lanes)._replace(stride=stride).load(mask, self.zero)
+                place = into.vector(line * self.pitch, lanes)
+                place.store(select(run, vector, place.load()) if keeps_others else vector)
