@@ -25,7 +25,8 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    """Native code shares even the smallest work among its threads."""
+    """Native code shares even the smallest work among its threads, and takes one channel at a time."""
+    monkeypatch.setattr("xdsl_paddle.native.runtime.control.MIN_TRIP_BYTES", 0)
     monkeypatch.setattr("xdsl_paddle.native.kernels.launch.MIN_WORK", 1)
 
 

@@ -140,7 +140,8 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         first = 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + x.ndim - 2]
         counts, factors = _new_sizes(space, out_size, size_tensor, scale_tensor, (out_d, out_h, out_w), scale)
-        for axis, (size, count) in enumerate(zip(space, counts, strict=True)):
+        # The last axis is the dearest, so it goes first, before the image grows.
+        for axis, (size, count) in reversed(list(enumerate(zip(space, counts, strict=True)))):
             require_at_most(1, size)
             step = _step(size, count, factors[axis] if factors else None, align_corners)
             if method in ("bilinear", "bicubic"):  # Paddle takes a lone pixel from the start, in these two only

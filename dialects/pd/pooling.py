@@ -29,25 +29,49 @@ from .windows import PaddingAlgorithm, PlaneLayout, Slide, slides, windows
 Cut = Callable[[Tensor, float], Tensor]  # (tensor, what lies outside it) -> [N, C, elements of a window, *counts]
 
 
-def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
-    """Window `i` of `count` runs from `floor(i * size / count)` to `ceil((i + 1) * size / count)`."""
+def _adaptive_along(x: Tensor, axis: int, count: int, fill: float) -> Tensor:
+    """`x` with two axes in place of one: the windows, and their elements.
+
+    Window `i` of `count` runs from `floor(i * size / count)` to `ceil((i + 1) * size / count)`.
+    """
+    size = x.shape[axis]
+    if count > 1:  # an empty axis has no element to stand in for those outside a window
+        current().facts.require(1, "<=", size)
+    if size // count * count == size:
+        return x.reshape(replaced(x.shape, axis, count, size // count))
+    width = (size + count - 1) // count + 1
+    window = positions(count, 0, 2)
+    places = window * size // count + positions(width)
+    inside = places < ((window + 1) * size + count - 1) // count
+    picked = index_select(x, where(inside, places, 0).reshape([-1]), axis)
+    mask = inside.reshape([count, width, *[1] * (x.ndim - axis - 1)])
+    return where(mask, picked.reshape(replaced(x.shape, axis, count, width)), fill)
+
+
+def _need_counts(x: Tensor, counts: Ints) -> None:
     need(len(counts) == x.ndim - 2 and min(counts) > 0, "it needs a positive output size for each axis")
+
+
+def _adaptive_windows(x: Tensor, counts: Ints, fill: float) -> Tensor:
+    _need_counts(x, counts)
     for axis, count in reversed(list(enumerate(counts, 2))):
-        size = x.shape[axis]
-        if count > 1:  # an empty axis has no element to stand in for those outside a window
-            current().facts.require(1, "<=", size)
-        if size // count * count == size:
-            x = x.reshape(replaced(x.shape, axis, count, size // count))
-        else:
-            width = (size + count - 1) // count + 1
-            window = positions(count, 0, 2)
-            places = window * size // count + positions(width)
-            inside = places < ((window + 1) * size + count - 1) // count
-            picked = index_select(x, where(inside, places, 0).reshape([-1]), axis)
-            mask = inside.reshape([count, width, *[1] * (x.ndim - axis - 1)])
-            x = where(mask, picked.reshape(replaced(x.shape, axis, count, width)), fill)
+        x = _adaptive_along(x, axis, count, fill)
     x = x.transpose([0, 1, *range(3, x.ndim, 2), *range(2, x.ndim, 2)])
     return x.reshape([*x.shape[:2], math.prod(x.shape[2 : -len(counts)]), *counts])
+
+
+def _adaptive_sums(x: Tensor, counts: Ints) -> Tensor:
+    """An axis at a time, so that each has less to read than the one before."""
+    for axis, count in enumerate(counts, 2):
+        x = _adaptive_along(x, axis, count, 0).sum(axis + 1)
+    return x
+
+
+def _adaptive_mean(x: Tensor, counts: Ints) -> Tensor:
+    _need_counts(x, counts)
+    if all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True)):
+        return _adaptive_windows(x, counts, 0).mean(2)
+    return _adaptive_sums(x, counts) / _adaptive_sums(_ones(x), counts)
 
 
 def cutter(moves: list[Slide] | None, counts: Ints, ceil_mode: bool) -> Cut:
@@ -98,16 +122,14 @@ def _pooling(rank: int) -> Op[Tensor]:
         cut = cutter(moves, counts, ceil_mode)
         if pooling_type == "max":
             return in_format(first_largest(x, cut, moves)[0], data_format)
-        elements = cut(x, 0)
         if moves is None:
-            whole = all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True))
-        else:
-            overhangs = ceil_mode or moves != list(map(Slide.overhanging, moves, x.shape[2:]))
-            whole = not overhangs and (not exclusive or all(move.before == 0 == move.after for move in moves))
-        if whole:
+            return in_format(_adaptive_mean(x, counts), data_format)
+        elements = cut(x, 0)
+        overhangs = ceil_mode or moves != list(map(Slide.overhanging, moves, x.shape[2:]))
+        if not overhangs and (not exclusive or all(move.before == 0 == move.after for move in moves)):
             return in_format(elements.mean(2), data_format)
         ones = _ones(x)
-        if moves is not None and not exclusive:  # the padding counts, but not where a window hangs over it
+        if not exclusive:  # the padding counts, but not where a window hangs over it
             ones = pad(ones, [0, 0, 0, 0, *(width for move in moves for width in (move.before, move.after))], 1)
             cut = cutter([move._replace(before=0, after=0) for move in moves], counts, ceil_mode)
         return in_format(elements.sum(2) / cut(ones, 0).sum(2), data_format)

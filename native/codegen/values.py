@@ -245,6 +245,28 @@ def shuffled(x: Value, y: Value, picks: Sequence[int]) -> Value:
     return Value(x.builder, raw, x.dtype, len(picks))
 
 
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors. Shuffles within 16 bytes are cheap, so those come first, then whole groups."""
+    lanes = len(rows)
+    group = 16 // rows[0].dtype.itemsize
+    rows = list(rows)
+    half = group // 2
+    low = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + half for lane in low]
+    for _ in range(group.bit_length() - 1):
+        pairs = [(rows[start + i], rows[start + i + half]) for start in range(0, lanes, group) for i in range(half)]
+        rows = [shuffled(a, b, picks) for a, b in pairs for picks in (low, high)]
+    while group < lanes:
+        low = [lane - group + lanes if lane & group else lane for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & group):
+            a = rows[row]
+            b = rows[row + group]
+            rows[row] = shuffled(a, b, low)
+            rows[row + group] = shuffled(a, b, [lane + group for lane in low])
+        group *= 2
+    return rows
+
+
 def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:
     """`usual`, unless the condition holds in some lane. Only then does the code of `general` run."""
     builder = usual.builder

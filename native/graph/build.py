@@ -14,7 +14,7 @@ from ...dialects.ir.signature import Signature
 from ...dialects.shapes.dims import Expr, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
 from ..cpu import Cpu
-from . import indexing, movement, products, reductions, windows  # noqa: F401  (which fill LOWERINGS)
+from . import indexing, movement, products, reductions, sparse, windows  # noqa: F401  (which fill LOWERINGS)
 from .builder import LOWERINGS, GraphBuilder
 from .loop_fusion import with_loops_fused
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
@@ -144,7 +144,8 @@ def _operands_for_python(builder: GraphBuilder, step: RecordedCall, values: dict
 
 def _cannot_fail(step: RecordedCall) -> bool:
     """Whether its shapes fit at any sizes."""
-    return _is_arithmetic(step) and all(tensor.shape in ((), step.results[0].shape) for tensor in step.call.tensors())
+    shapes = (), step.results[0].shape
+    return step.call.op.has(Elementwise) and all(tensor.shape in shapes for tensor in step.call.tensors())
 
 
 def _for_python(builder: GraphBuilder, node: Node) -> Node:

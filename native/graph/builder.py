@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from ...dialects import pd
-from ...dialects.core.dtypes import DType
+from ...dialects.core.dtypes import INT64, DType
 from ...dialects.core.schema import Schema
 from ...dialects.core.table import OpFunction, OpTable
-from ...dialects.shapes.dims import Shape
-from .nodes import Compute, Constant, HostStage, Load, Node, Store
+from ...dialects.shapes.dims import Dim, Shape
+from .nodes import Compute, Constant, Gather, HostStage, Load, Node, Store
 from .operands import Windows
 from .steps import Sizing
 from .views import POSITIONS, Buffer, Order, View
@@ -34,6 +34,33 @@ class Piece(NamedTuple):
 
     node: Node
     corner: Shape
+
+
+class Pick(NamedTuple):
+    """The arguments of an `index_select`."""
+
+    x: Node
+    index: Node
+    axis: int
+
+
+class Entries(NamedTuple):
+    """Some entries of a sparse matrix. The nodes broadcast to `shape`."""
+
+    shape: Shape
+    sources: Node
+    targets: Node
+    weights: Node | None
+
+
+class SparseSum(NamedTuple):
+    """Along `axis`, each of `extent` slices is `zero` plus the weighted slices of `x` that its entries name."""
+
+    x: Node
+    axis: int
+    extent: Dim
+    entries: list[Entries]
+    zero: float  # -0.0 keeps the sign of a zero that is only moved
 
 
 class GraphBuilder:
@@ -63,6 +90,8 @@ class GraphBuilder:
         self.before_reshape: dict[Node, Node] = {}
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
+        self.picks: dict[Node, Pick] = {}
+        self.sparse_sums: dict[Node, SparseSum] = {}
         self.pieces: dict[Node, list[Piece]] = {}
         self.reductions: dict[tuple[Schema, Node, tuple[int, ...]], Node] = {}
         self.used_once: set[Node] = set()
@@ -141,3 +170,14 @@ class GraphBuilder:
 def positions(shape: Shape) -> Load:
     """Each element's place in row-major order."""
     return Load.of(View.dense(View(POSITIONS, (), ()), shape))
+
+
+def positions_along(shape: Shape, axis: int) -> Load:
+    """Each element's index along one axis."""
+    return Load.of(View(POSITIONS, shape, tuple(int(each == axis) for each in range(len(shape)))))
+
+
+def checked(builder: GraphBuilder, op: Schema, index: Node, extent: Dim) -> Node:
+    """The indices counted from the front. One that is out of range is an error."""
+    nowhere = View(POSITIONS, index.shape, (0,) * len(index.shape))
+    return builder.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))

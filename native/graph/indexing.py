@@ -9,12 +9,13 @@ from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
-from ...dialects.shapes.dims import Dim, Shape, bounds
-from .builder import GraphBuilder, lowers, positions
+from ...dialects.shapes.dims import Shape, bounds
+from .builder import GraphBuilder, Pick, checked, lowers, positions, positions_along
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
+from .sparse import picked
 from .splitting import split_that_saves_a_copy
-from .views import POSITIONS, View
+from .views import View
 
 
 def _around(shape: Shape, axis: int) -> Shape:
@@ -26,16 +27,10 @@ def _gather(builder: GraphBuilder, op: Schema, shape: Shape, source: View, index
     return builder.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
 
 
-def _checked(builder: GraphBuilder, op: Schema, index: Node, extent: Dim) -> Node:
-    """The indices counted from the front. One that is out of range is an error."""
-    nowhere = View(POSITIONS, index.shape, (0,) * len(index.shape))
-    return builder.add(Gather(index.shape, INT64, [index], op, nowhere, extent, 1))
-
-
 def _is_at(builder: GraphBuilder, op: Schema, shape: Shape, indices: Node, axis: int) -> Node:
     """Whether an element is the one that its row's index names."""
-    along = Load.of(View(POSITIONS, shape, tuple(int(each == axis) for each in range(len(shape)))))
-    return builder.compute(pd.equal, shape, BOOL, along, _checked(builder, op, indices, shape[axis]))
+    along = positions_along(shape, axis)
+    return builder.compute(pd.equal, shape, BOOL, along, checked(builder, op, indices, shape[axis]))
 
 
 @lowers(pd.take_along_axis)
@@ -57,9 +52,10 @@ def take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int) 
 def _index_select(builder: GraphBuilder, out: Tensor, x: Node, index: Node, axis: int) -> Node:
     if any(bounds(size)[0] <= 0 for other, size in enumerate(x.shape) if other != axis):
         # The result may be empty when the index is not. The gather then reads no index, so another kernel checks them.
-        index = Load.of(builder.view(_checked(builder, pd.index_select, index, x.shape[axis])))
-    index = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
-    return _gather(builder, pd.index_select, out.shape, builder.view(x), index, axis)
+        index = Load.of(builder.view(checked(builder, pd.index_select, index, x.shape[axis])))
+    along = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
+    gather = _gather(builder, pd.index_select, out.shape, builder.view(x), along, axis)
+    return picked(builder, gather, Pick(x, index, axis))
 
 
 @lowers(pd.put_along_axis)
@@ -82,19 +78,6 @@ def _put_along_axis(
     rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
     builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
     return builder.cast(Load.of(result), out.dtype)
-
-
-@lowers(pd.index_add)
-def _index_add(builder: GraphBuilder, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
-    order = add_value.order or tuple(range(out.ndim))  # in which the values need no copy
-    values = builder.transpose(add_value, order)
-    totals = View.new(out.shape, out.dtype, order)
-    inputs = [builder.dense(_checked(builder, pd.index_add, index, out.shape[axis])), builder.dense(values)]
-    shape = _around(values.shape, order.index(axis))
-    builder.add(Sequential(shape, out.dtype, [], pd.index_add, inputs, totals, extent=out.shape[axis]))
-    if isinstance(x, Constant) and x.value == 0:
-        return Load.of(totals)
-    return builder.compute(pd.maximum if out.dtype == BOOL else pd.add, out.shape, out.dtype, x, Load.of(totals))
 
 
 def _scan(builder: GraphBuilder, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:

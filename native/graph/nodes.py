@@ -182,8 +182,33 @@ class PaddingRepair(Node):
 
 
 @dataclass(eq=False)
+class SparseProduct(Node):
+    """Along `axis`, each slice of `out` is `zero` plus some slices of `x`. Both are dense.
+
+    `entries` are the groups that list each target's entries, each entry's source, and its weight if there are any.
+    """
+
+    x: View
+    out: View
+    axis: int
+    entries: list[View]
+    zero: float
+
+    @property
+    def reads(self) -> list[View]:
+        return [self.x, *self.entries]
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.out]
+
+
+@dataclass(eq=False)
 class Sequential(Node):
-    """A scatter, scan or sort of dense views. `shape` is `[outer, length, inner]`."""
+    """A scatter, scan or sort of dense views. For `index_add` it only sorts the targets.
+
+    `shape` is `[outer, length, inner]`.
+    """
 
     op: Schema
     inputs: list[View]

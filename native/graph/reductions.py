@@ -14,6 +14,7 @@ from ...dialects.shapes.dims import Shape
 from .builder import GraphBuilder, lowers
 from .nodes import Load, Node, Reduce, Store
 from .products import multiply
+from .sparse import sum_of_picks
 from .splitting import split_that_saves_a_copy, with_axes_split
 from .views import View
 
@@ -73,8 +74,8 @@ def _summed_product(builder: GraphBuilder, x: Node, shape: Shape) -> Node | None
 
 @lowers(pd.sum)
 def _sum(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
-    total = _summed_product(builder, x, reduced(x.shape, axis, keepdim=True)) or reduce(builder, pd.sum, x, axis)
-    return builder.reshape(total, out.shape)
+    total = _summed_product(builder, x, reduced(x.shape, axis, keepdim=True)) or sum_of_picks(builder, x, axis)
+    return builder.reshape(total or reduce(builder, pd.sum, x, axis), out.shape)
 
 
 @lowers(pd.max)

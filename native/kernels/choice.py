@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..cpu import Cpu
-from ..graph.nodes import Depthwise, Node, PaddingRepair, Product, Sequential
+from ..graph.nodes import Depthwise, Node, PaddingRepair, Product, Sequential, SparseProduct
 from ..schedule.epilogues import FusedProduct
 from ..schedule.loops import FusedKernel
-from . import depthwise, fused, matmul, repair, sequences
+from . import depthwise, fused, matmul, repair, sequences, sparse
 from .candidate import Candidate
 from .launch import LaunchContext, Routine
 
@@ -15,8 +15,9 @@ CANDIDATES: dict[type[Node], list[Candidate[Any]]] = {
     Product: [matmul.PackedProduct()],
     FusedProduct: [matmul.PackedProduct()],
     Depthwise: [depthwise.Convolution(), depthwise.FilterGradient()],
+    SparseProduct: [sparse.Sparse()],
     PaddingRepair: [repair.Repair()],
-    Sequential: [sequences.Scan(), sequences.Scatter(), sequences.IndexAdd(), sequences.Argsort(), sequences.Nonzero()],
+    Sequential: [sequences.Scan(), sequences.Scatter(), sequences.Grouping(), sequences.Argsort(), sequences.Nonzero()],
 }
 
 

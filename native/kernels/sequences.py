@@ -1,6 +1,6 @@
 """Kernels whose steps depend on each other: scatters, scans, sorts and `nonzero`. Their operands are dense.
 
-Each sees its data as `[outer, length, inner]`, and takes a range of one axis, which threads share.
+Each sees its data as `[outer, length, inner]`, and takes a range of `outer`, which threads share.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from ...dialects.core.schema import Schema
 from ..codegen import elementary
 from ..codegen.elementwise import from_memory, maximum, memory_dtype, to_memory
 from ..codegen.function import KernelBuilder
-from ..codegen.memory import Address, Variable
-from ..codegen.values import BYTE, Value, larger, select, smaller
+from ..codegen.memory import Variable
+from ..codegen.values import BYTE, Value, select, smaller
 from ..cpu import Cpu
 from ..graph.nodes import Sequential
 from .candidate import Candidate
@@ -81,65 +81,26 @@ def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
     return f.source()
 
 
-def write_index_add(cpu: Cpu, dtype: DType, option: str) -> str:
-    """`out[:, t]` is the sum of the `values[:, i]` whose `targets[i]` is `t`. The targets have been checked.
+def write_grouping(cpu: Cpu, dtype: DType, option: str) -> str:
+    """A counting sort, which lists the entries of each target. One whose target is `extent` is in no list.
 
-    A counting sort lists the slices of each target. For the targets `2 0 2`, of three, `order` is `1 0 2` and `ends` is
-    `1 1 3`. Each total is then made in a register, in float64, and stored once.
+    The result is a 0, `ends` with a spare one, and `order`. For the targets `2 0 2`, of three, `ends` is `1 1 3` and
+    `order` is `1 0 2`.
     """
-    f = KernelBuilder(cpu, [INT64, memory_dtype(dtype), memory_dtype(dtype)])
-    targets, values, out = f.operands
-    first, end, outers, length, inner, extent = f.entries(6)
-    ends = f.scratch.of(INT64).at(1)
+    f = KernelBuilder(cpu, [INT64, INT64])
+    targets, out = f.operands
+    _, _, _, length, _, extent = f.entries(6)
+    ends = out.at(1)
     order = ends.at(extent + 1)
     with f.loop(-1, extent + 1) as target:
         ends[target] = 0
-    with f.loop(0, length) as index:
+    with f.loop(0, length) as index, f.when(targets[index] < extent):
         ends[targets[index] + 1] = ends[targets[index] + 1] + 1
     with f.loop(0, extent) as target:
         ends[target + 1] = ends[target + 1] + ends[target]
     with f.loop(0, length) as index:
         order[ends[targets[index]]] = index
         ends[targets[index]] = ends[targets[index]] + 1
-    total_dtype = FLOAT64 if dtype in FLOATS else dtype
-
-    lanes = cpu.lanes
-
-    def add_up(
-        outer: Value, target: Value, place: Value | int, along: Callable[[Address, Value], Address], mask: Value | None
-    ) -> None:
-        """`along(first element, its tensor's stride by outer)` gives a vector's worth of elements."""
-        into = along(out.vector((outer * extent + target) * inner + place, 1), extent)
-        total = Variable(f.number(0, total_dtype).spread(into.lanes))
-        with f.loop(ends[target - 1], ends[target]) as index:
-            term = along(values.vector((outer * length + order[index]) * inner + place, 1), length).load(mask)
-            total.set(_add(total.get(), from_memory(term, dtype).astype(total_dtype)))
-        into.store(to_memory(total.get().astype(widened(dtype)), dtype), mask)
-
-    def alone(first: Address, _: Value) -> Address:
-        return first
-
-    def along_inner(first: Address, _: Value) -> Address:
-        return first._replace(lanes=lanes)
-
-    def along_outer(first: Address, stride: Value) -> Address:
-        return first._replace(stride=stride, lanes=lanes)
-
-    # The range is of outer and target taken together.
-    with f.when(first < end):
-        cursor = f.variable(first / extent)
-        with f.as_long_as(lambda: cursor.get() < smaller((end - 1) / extent + 1, outers)):
-            outer = cursor.get()
-            low = larger(first - outer * extent, 0)
-            high = smaller(end - outer * extent, extent)
-            takes_rows = (inner == 1) & (low == 0) & ((outer + lanes) * extent <= end)
-            with f.when(takes_rows), f.loop(0, extent) as target:
-                add_up(outer, target, 0, along_outer, None)
-            with f.when(~takes_rows & (inner == 1)), f.loop(low, high) as target:
-                add_up(outer, target, 0, alone, None)
-            with f.when(inner != 1), f.loop(low, high) as target:
-                f.vectors(inner, lanes, lambda place, mask: add_up(outer, target, place, along_inner, mask))
-            cursor.set(outer + select(takes_rows, f.number(lanes), 1))
     return f.source()
 
 
@@ -218,13 +179,9 @@ class _Sequence(Candidate[Sequential]):
         sizes = Extents.of(stage, context)
         work = self.cost(stage, context)
         places = [context.place(view) for view in (*stage.inputs, stage.out)]
-        parts = [KernelArgs(places, [*share, *sizes]) for share in context.ranges(self.shared(sizes), work)]
+        parts = [KernelArgs(places, [*share, *sizes]) for share in context.ranges(sizes.outer, work)]
         (routine,) = self.routines(stage, context.cpu)
         return [Launch(routine, parts, work, self.scratch_words(sizes) * INT64.itemsize)]
-
-    def shared(self, sizes: Extents) -> int:
-        """The length of the range that threads divide."""
-        return sizes.outer
 
     def scratch_words(self, sizes: Extents) -> int:
         return 0
@@ -243,15 +200,9 @@ class Scatter(_Sequence):
     write = staticmethod(write_scatter)
 
 
-class IndexAdd(_Sequence):
+class Grouping(_Sequence):
     ops = (pd.index_add,)
-    write = staticmethod(write_index_add)
-
-    def shared(self, sizes: Extents) -> int:
-        return sizes.outer * sizes.extent
-
-    def scratch_words(self, sizes: Extents) -> int:
-        return sizes.extent + 2 + sizes.length
+    write = staticmethod(write_grouping)
 
 
 class Argsort(_Sequence):

@@ -17,6 +17,7 @@ from ..graph.nodes import (
     Product,
     RegionNode,
     Sequential,
+    SparseProduct,
 )
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
@@ -67,6 +68,8 @@ def name_of(stage: Node) -> str:
         return stage.name
     if isinstance(stage, FusedProduct):
         return "product"
+    if isinstance(stage, SparseProduct):
+        return "sparse"
     if isinstance(stage, Sequential):
         return stage.op.name.removeprefix("pd.")
     if isinstance(stage, Interpreted):

@@ -16,24 +16,36 @@ from typing import NamedTuple
 
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Shape, symbol
-from ..graph.nodes import Block, Chain, Cursor, Depthwise, Gather, HostStage, Load, Node, PaddingRepair, Store
+from ..graph.nodes import (
+    Block,
+    Chain,
+    Cursor,
+    Depthwise,
+    Gather,
+    HostStage,
+    Load,
+    Node,
+    PaddingRepair,
+    SparseProduct,
+    Store,
+)
 from ..graph.views import Buffer, View
 from .groups import Group
 from .loops import FusedKernel
 
 WIDTH = symbol("chain.width", 1)  # the channels of one trip, which the runtime chooses
-MAX_STAGES_PASSED = 4  # between two links
+MAX_STAGES_PASSED = 8  # between two links
 
 
 class Link(NamedTuple):
     """A stage in which no channel depends on another."""
 
-    stage: FusedKernel | Depthwise | PaddingRepair
+    stage: FusedKernel | Depthwise | PaddingRepair | SparseProduct
     channels: int
     axis: int  # counted from the end
 
     def axis_in(self, view: View) -> int:
-        if not isinstance(self.stage, FusedKernel) and view == self.stage.filter:
+        if isinstance(self.stage, Depthwise | PaddingRepair) and view == self.stage.filter:
             return -len(view.shape)
         return self.axis
 
@@ -116,6 +128,8 @@ def _as_link(stage: Node) -> Link | None:
         axes = [axis for axis in range(-len(stage.shape), 0) if axis not in stage.space.axes]
     elif isinstance(stage, Depthwise) or (isinstance(stage, PaddingRepair) and stage.filter.shape[1:3] == (1, 1)):
         axes = [-3]
+    elif isinstance(stage, SparseProduct):
+        axes = [axis - len(stage.shape) for axis in range(stage.axis)]
     else:
         return None
     for axis in axes:
@@ -171,6 +185,8 @@ class _ChainBuilder:
         if isinstance(stage, PaddingRepair):
             source, filter, out = (self._view(view, link) for view in stage.reads)
             return replace(stage, shape=shape, source_image=source, filter=filter, out=out)
+        if isinstance(stage, SparseProduct):
+            return replace(stage, shape=shape, x=self._view(stage.x, link), out=self._view(stage.out, link))
         copies: dict[Node, Node] = {}
         for node in dict.fromkeys(each for user in stage.nodes for each in (*user.operands, user)):
             copy = replace(node, shape=_narrowed(node.shape, link.axis), operands=[copies[x] for x in node.operands])

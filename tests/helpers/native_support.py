@@ -8,6 +8,7 @@ import numpy as np
 from case import run
 from compare import assert_close
 from plain_intrinsics import with_plain_intrinsics
+from support import lowered, random_arrays, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle.native import compiler, cpu
@@ -33,6 +34,15 @@ def assert_all_as_interpreted(program, calls, **options):
         assert_same(natively(fast, *arrays), expected)
         for at_end in (False, True):
             assert_same(natively(fast, *(fenced(np.asarray(array), at_end) for array in arrays)), expected)
+
+
+def check_gradient(function, specs, shape_lists, threads=3):
+    program = traced(function, *specs)
+    calls = []
+    for shapes in shape_lists:
+        inputs = [x - 1 for x in random_arrays(*shapes)]
+        calls.append([*inputs, *random_arrays(*(out.shape for out in run(program, *inputs)), seed=1)])
+    assert_all_as_interpreted(lowered(program), calls, threads=threads)
 
 
 def natively(fast, *arrays):

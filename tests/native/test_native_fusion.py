@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from case import run
-from native_support import assert_all_as_interpreted, plan_of, stages, use_cpu
+from native_support import assert_all_as_interpreted, check_gradient, plan_of, stages, use_cpu
 from random_programs import WIDE_STEPS, RandomProgram
 from support import lowered, random_arrays, traced
 
@@ -15,15 +14,6 @@ from xdsl_paddle.native.codegen.writer import KernelWriter, code_key
 from xdsl_paddle.native.graph.build import lower
 from xdsl_paddle.native.kernels.matmul import blocking
 from xdsl_paddle.native.schedule.stages import fused_kernels, schedule
-
-
-def check_gradient(function, specs, shape_lists, threads=3):
-    program = traced(function, *specs)
-    calls = []
-    for shapes in shape_lists:
-        inputs = [x - 1 for x in random_arrays(*shapes)]
-        calls.append([*inputs, *random_arrays(*(out.shape for out in run(program, *inputs)), seed=1)])
-    assert_all_as_interpreted(lowered(program), calls, threads=threads)
 
 
 def layer(x, w, bias, residual):

@@ -13,7 +13,7 @@ from ....dialects.core.dtypes import BFLOAT16, INT64, DType
 from ...codegen.elementwise import as_factor, exactly_to_memory, memory_dtype
 from ...codegen.function import ENTRY, FunctionBuilder, Pointer
 from ...codegen.memory import Module
-from ...codegen.values import UINT32, Value, shuffled, smaller
+from ...codegen.values import UINT32, Value, smaller, transposed
 from ...cpu import Cpu
 from ..launch import Routine
 from .offsets import CAPACITY, OffsetTable, read_image
@@ -47,28 +47,6 @@ class Packing(NamedTuple):
 def write_pack(cpu: Cpu, packing: Packing) -> str:
     """`pack(target, source, outer offsets, inner offsets, image, staging, pitch, panel_step)`."""
     return str(_Packer(cpu, packing).finish().module)
-
-
-def transposed(rows: Sequence[Value]) -> list[Value]:
-    """Transpose a square of vectors. Shuffles within 16 bytes are cheap, so those come first, then whole groups."""
-    lanes = len(rows)
-    group = 16 // rows[0].dtype.itemsize
-    rows = list(rows)
-    half = group // 2
-    low = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
-    high = [lane + half for lane in low]
-    for _ in range(group.bit_length() - 1):
-        pairs = [(rows[start + i], rows[start + i + half]) for start in range(0, lanes, group) for i in range(half)]
-        rows = [shuffled(a, b, picks) for a, b in pairs for picks in (low, high)]
-    while group < lanes:
-        low = [lane - group + lanes if lane & group else lane for lane in range(lanes)]
-        for row in (row for row in range(lanes) if not row & group):
-            a = rows[row]
-            b = rows[row + group]
-            rows[row] = shuffled(a, b, low)
-            rows[row + group] = shuffled(a, b, [lane + group for lane in low])
-        group *= 2
-    return rows
 
 
 class _Lines:
