@@ -1,7 +1,7 @@
 """What every kind of kernel provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 from ..cpu import Cpu
@@ -12,11 +12,16 @@ from .launch import Launch, LaunchContext, Routine
 N = TypeVar("N", bound=Node)
 
 
-class LoopLaunches(NamedTuple):
-    """The launches of a stage that is in the body of a loop."""
+class Invariants(NamedTuple):
+    """Buffers that are read again and again and do not change, as a weight in a loop does."""
 
-    before_loop: list[Launch]
-    each_trip: list[Launch]
+    buffers: Collection[Buffer]
+    copies: dict[Hashable, Buffer]  # that kernels have made of them so far
+
+
+class SplitLaunches(NamedTuple):
+    once: list[Launch]  # which read only invariants
+    each_time: list[Launch]
 
 
 class Candidate(ABC, Generic[N]):
@@ -38,6 +43,6 @@ class Candidate(ABC, Generic[N]):
     def launches(self, stage: N, context: LaunchContext) -> list[Launch]:
         """The calls of that code which compute the stage, in order."""
 
-    def launches_in_loop(self, stage: N, context: LaunchContext, fixed: Collection[Buffer]) -> LoopLaunches:
-        """The same in a loop that does not change the `fixed` buffers, so that work on them can be done once."""
-        return LoopLaunches([], self.launches(stage, context))
+    def split_launches(self, stage: N, context: LaunchContext, invariants: Invariants) -> SplitLaunches:
+        """The same, with the work on invariants set apart, and left out if it has been done."""
+        return SplitLaunches([], self.launches(stage, context))

@@ -1,15 +1,17 @@
 """Turns stages into the items of a plan. Loops and branches become jumps."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
 from ...dialects.errors import Error
 from ...lowering.analysis.placement import aligned
 from ..codegen.values import BYTE
-from ..graph.nodes import Block, Branch, Chain, Cursor, Loop, Node, RegionNode, Tiled
+from ..graph.nodes import Block, Branch, Chain, Cursor, Loop, Node, Product, RegionNode, Tiled
 from ..graph.steps import NeedsInterpreter
 from ..graph.views import Buffer, View
+from ..kernels.candidate import Invariants
 from ..kernels.choice import cheapest
 from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
 from ..schedule.epilogues import FusedProduct
@@ -21,18 +23,20 @@ SHARED_LOOP = Routine(write_shared_loop)
 BAND_BYTES = 2**19  # of one matrix of scores
 MIN_BAND_ROWS = 96  # each band packs the keys again, which fewer rows would not repay
 BAND_UNIT = 48  # rows: whole tiles, and whole vectors
+MIN_USES_TO_KEEP = 3  # of a packed weight; for fewer, writing it to memory costs what packing it again does
 MIN_TRIP_BYTES = 2**15  # of a chain's largest value, which repay the launches of a trip
 
 
 class Hoisting(NamedTuple):
     """What does not change in a loop, and the items that run once before it."""
 
-    fixed: Collection[Buffer]
+    invariants: Invariants
     items: list[PlanItem]
 
 
 def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
     items: list[PlanItem] = []
+    repeated = Invariants(_repeated_weights(stages), {})
     for stage in stages:
         checked = stage.product if isinstance(stage, FusedProduct) else stage
         if not isinstance(checked, FusedKernel):  # which checks its own accesses
@@ -46,12 +50,23 @@ def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoistin
         elif isinstance(stage, Loop):
             items += _loop(stage, context)
         elif hoisting:
-            before_loop, each_trip = cheapest(stage, context).launches_in_loop(stage, context, hoisting.fixed)
+            before_loop, each_trip = cheapest(stage, context).split_launches(stage, context, hoisting.invariants)
             hoisting.items.extend(PlanItem.of(stage, launch) for launch in before_loop)
             items += (PlanItem.of(stage, launch) for launch in each_trip)
         else:
-            items += (PlanItem.of(stage, launch) for launch in cheapest(stage, context).launches(stage, context))
+            once, each_time = cheapest(stage, context).split_launches(stage, context, repeated)
+            items += (PlanItem.of(stage, launch) for launch in (*once, *each_time))
     return items
+
+
+def _repeated_weights(stages: Sequence[Node]) -> set[Buffer]:
+    """The buffers that no stage writes, and that several products read in one way, as in an unrolled recurrence."""
+    products = (stage.product if isinstance(stage, FusedProduct) else stage for stage in stages)
+    uses = Counter(each.y for each in products if isinstance(each, Product) and not each.y.image)
+    repeated = {y.view.buffer for y, count in uses.items() if count >= MIN_USES_TO_KEEP}
+    if repeated:
+        repeated -= {view.buffer for stage in stages for view in stage.writes}
+    return repeated
 
 
 def _inner(stage: RegionNode, block: Block, context: LaunchContext, hoisting: Hoisting | None = None) -> Planned:
@@ -100,7 +115,7 @@ def _loop(stage: Loop, context: LaunchContext) -> list[PlanItem]:
     """The items that were hoisted out of a loop, such as the packing of its weights, and then the loop."""
     trips = prod(map(context.size_of, stage.shape))
     changing = {view.buffer for view in stage.outputs}
-    hoisting = Hoisting({view.buffer for view in stage.inputs} - changing, [])
+    hoisting = Hoisting(Invariants({view.buffer for view in stage.inputs} - changing, {}), [])
     bodies = list(stage.blocks)
     if not trips:
         bodies[0] = Block([], [])  # there is no row for a scan's body to read

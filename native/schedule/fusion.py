@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...dialects.core.traits import Costly
-from ..graph.nodes import Compute, Constant, HostStage, Load, Node, Store
+from ..graph.nodes import Compute, Constant, HostStage, Load, Node, Product, Store
 from ..graph.views import Buffer, View
 from .dependencies import in_order, live
 from .groups import Group, Space, common_space, without_leading_ones
@@ -22,6 +22,7 @@ from .recompute import computed_again, values_to_pass
 
 MAX_REPEATED = 8  # nodes that a larger kernel may compute again for each of its elements
 RECENT_READERS = 8  # of a buffer, that a new one tries to join; this keeps fusion linear in time
+MAX_WAITING_PRODUCTS = 6  # whose results a kernel takes on by fusing with those before it
 JUST_AFTER = 1e-6  # added to a node's position, for the store of its value
 
 
@@ -124,12 +125,22 @@ class _Fusion:
             return
         first, *others = sorted(users, key=lambda user: user.level)
         others += self._waiting_for_memory_of(group)
-        if any(other.level <= first.level for other in others):
+        if any(other.level <= first.level for other in others) or self._would_hoard(group, first):
             return
         if space := common_space([group, first]):
             self._merge([group, first], space, first.level)
         elif first.space and not others and _is_worth_repeating(group, first):
             self._merge([group, first], first.space, first.level)
+
+    def _would_hoard(self, group: Group, user: Group) -> bool:
+        """Whether too many products would wait in memory, as the terms of a shared weight's gradient would."""
+
+        def products(reader: Group) -> set[Node]:
+            buffers = (view.buffer for node in reader.nodes for view in node.reads)
+            return {writer for buffer in buffers for writer in self.writers[buffer] if isinstance(writer, Product)}
+
+        theirs = products(user)
+        return len(products(group) | theirs) > max(len(theirs), MAX_WAITING_PRODUCTS)
 
     def _waiting_for_memory_of(self, group: Group) -> list[Group]:
         """The groups that read or overwrite a buffer that this one writes."""

@@ -128,3 +128,24 @@ def test_kernels_with_one_key_have_one_code():
             assert sources.setdefault(code_key(kernel), source) == source
             count += 1
     assert len(sources) < count
+
+
+def recurrence(h, w):
+    for _ in range(30):
+        h = ops.tanh(h @ w)
+    return h
+
+
+def test_a_weight_of_an_unrolled_recurrence_is_packed_once_for_each_way_that_it_is_read(eager_threads):
+    check_gradient(lambda h, w: recurrence(h, w / 40), [["m", 40], [40, 40]], [[(3, 40), (40, 40)]])
+    program = lowered(traced(recurrence, ["m", 40], [40, 40]))
+    h, w, g = random_arrays((3, 40), (40, 40), (3, 40))
+    assert_all_as_interpreted(program, [[h, (w - 1) / 4, g]], threads=3)
+    items = plan_of(pdx.compile(program, threads=1), h, w, g).planned.items
+    assert len(items) == len(stages(program)) + 2
+
+
+def test_the_terms_of_a_shared_weights_gradient_do_not_pile_up():
+    h, w, g = random_arrays((2, 256), (256, 256), (2, 256))
+    fast = pdx.compile(lowered(traced(recurrence, ["m", 256], [256, 256])))
+    assert fast.profile(h, w, g).peak_bytes < 12 * w.nbytes

@@ -11,13 +11,10 @@ The rest write code:
     epilogue.py            the fused kernel that follows each row of tiles
 """
 
-from collections.abc import Collection
-
 from ...cpu import Cpu
 from ...graph.nodes import Product
-from ...graph.views import Buffer
 from ...schedule.epilogues import FusedProduct
-from ..candidate import Candidate, LoopLaunches
+from ..candidate import Candidate, Invariants, SplitLaunches
 from ..fused import Fused
 from ..launch import Launch, LaunchContext, Routine
 from .blocking import Blocking, routines_of
@@ -36,11 +33,14 @@ class PackedProduct(Candidate[Product | FusedProduct]):
     def launches(self, stage: Product | FusedProduct, context: LaunchContext) -> list[Launch]:
         return Blocking(stage, context).launches(Mode.PACK)
 
-    def launches_in_loop(
-        self, stage: Product | FusedProduct, context: LaunchContext, fixed: Collection[Buffer]
-    ) -> LoopLaunches:
-        """A `y` that is one fixed matrix, as a recurrent layer's weight is, is packed before the loop."""
-        blocking = Blocking(stage, context)
-        if blocking.product.y.view.buffer not in fixed or blocking.matrices != 1:
-            return LoopLaunches([], blocking.launches(Mode.PACK))
-        return LoopLaunches(blocking.launches(Mode.PACK_ONLY), blocking.launches(Mode.PACKED))
+    def split_launches(
+        self, stage: Product | FusedProduct, context: LaunchContext, invariants: Invariants
+    ) -> SplitLaunches:
+        """A `y` that is one invariant matrix, as a recurrent layer's weight is, is packed once."""
+        blocking = Blocking(stage, context, invariants.copies)
+        if blocking.product.y.view.buffer not in invariants.buffers or blocking.matrices != 1:
+            return SplitLaunches([], blocking.launches(Mode.PACK))
+        known = len(invariants.copies)
+        packing = blocking.launches(Mode.PACK_ONLY)
+        is_new = len(invariants.copies) > known
+        return SplitLaunches(packing if is_new else [], blocking.launches(Mode.PACKED))

@@ -1,5 +1,6 @@
 """Cuts a product into parts for the threads and blocks for the caches, and writes the table of each part."""
 
+from collections.abc import Hashable
 from itertools import chain
 from itertools import product as combinations
 from math import lcm
@@ -41,7 +42,9 @@ def routines_of(product: Product, cpu: Cpu) -> list[Routine]:
 
 
 class Blocking:
-    def __init__(self, stage: Product | FusedProduct, context: LaunchContext):
+    def __init__(
+        self, stage: Product | FusedProduct, context: LaunchContext, copies: dict[Hashable, Buffer] | None = None
+    ):
         self.fused = stage if isinstance(stage, FusedProduct) else None
         product = stage.product if isinstance(stage, FusedProduct) else stage
         self.context = context
@@ -66,7 +69,7 @@ class Blocking:
         if self.fused:
             self.column_unit = lcm(tiling.lanes, self.fused.kernel.lanes)
             self.work += fused.Fused().cost(self.fused.kernel, context)
-        self._packed_y: dict[int, Buffer] = {}  # the copies that outlive a launch, by their first column
+        self._packed_y = {} if copies is None else copies  # those that outlive a launch
 
     def launches(self, mode: Mode) -> list[Launch]:
         parts = self._parts(mode)
@@ -156,7 +159,9 @@ class Blocking:
         columns = rounded_up(table.end_column - table.first_column, self.tiling.panel)
         words = table.block_depth // self.tiling.per_word
         size = columns * (words + 1) * (table.depth // table.block_depth + 1)
-        return self._packed_y.setdefault(table.first_column, Buffer(self.tiling.word, size))
+        layout = self.tiling, table.first_column, table.end_column, table.block_columns, table.block_depth
+        key = self.product.y, self.product.in_bfloat16, *map(tuple, (self.y.rows, self.y.columns)), layout
+        return self._packed_y.setdefault(key, Buffer(self.tiling.word, size))
 
     def _description(self) -> list[int]:
         """The words that follow a `Table`: two images, where each axis starts, and the axes."""
