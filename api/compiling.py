@@ -45,8 +45,9 @@ class CompiledProgram(Program):
         host = cpu.host()
 
         def build() -> tuple[Signature, compiler.Compilation]:
-            need_only_pd_ops(func := main_function(self.module), "compiled")
-            return Signature.read(func), compiler.Compilation.of(func, host)
+            with compiler.head_start(self._source.module, host):
+                need_only_pd_ops(func := main_function(self.module), "compiled")
+                return Signature.read(func), compiler.Compilation.of(func, host)
 
         self.signature, self._compilation = cache.cached(lambda: f"{host}\n{self._source}", build)
         self._native = compiler.Executable(self._compilation, threads)

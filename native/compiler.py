@@ -1,12 +1,20 @@
 """A function of primitives to native code, once for every size."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from threading import Lock
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from ..dialects.core.dtypes import FLOAT32, read_type
+from ..dialects.core.traits import Multiplies
+from ..dialects.ir.operation import PdOperation
 from ..dialects.shapes.facts import Requirement
+from ..lowering.decompose.decompose import is_legal
+from ..lowering.decompose.target import PRIMITIVE
 from .cache import cached
 from .codegen.function import ENTRY
 from .codegen.jit import LARGE, MachineCode, object_code, optimised_text
@@ -14,7 +22,9 @@ from .codegen.writer import KernelWriter, code_key
 from .cpu import Cpu
 from .cpu.system import default_threads, usable_cores
 from .graph.build import lower
-from .graph.nodes import Block, Chain, Interpreted, Tiled
+from .graph.nodes import Block, Chain, Interpreted, Product, Tiled
+from .graph.operands import Operand
+from .graph.views import View
 from .kernels.choice import routines
 from .kernels.launch import Routine
 from .runtime.control import SHARED_LOOP
@@ -40,9 +50,8 @@ class Compilation(NamedTuple):
         schedule(block, cpu)
         if targets:
             donate(block, targets, cpu)
-        with ThreadPoolExecutor(usable_cores()) as pool:  # LLVM works while the next kernels are written
-            for routine in _routines(block, cpu):
-                pool.submit(shared_code, routine, cpu)
+        # LLVM works while the next kernels are written.
+        with _in_background(_routines(block, cpu), cpu), ThreadPoolExecutor(usable_cores()) as pool:
             files = [pool.submit(object_code, batch, cpu) for batch in _batches(_named_sources(block, cpu))]
             return Compilation(block, facts.requirements, cpu, [file.result() for file in files])
 
@@ -88,14 +97,35 @@ def _routines(block: Block, cpu: Cpu) -> list[Routine]:
 
 
 _loaded: dict[tuple[Routine, Cpu], MachineCode] = {}  # for ever, since helper threads sleep in the driver's code
+_loading: dict[Routine, Lock] = {}
 
 
 def shared_code(routine: Routine, cpu: Cpu) -> MachineCode:
-    if (routine, cpu) not in _loaded:
-        write, options = routine
-        code = cached(lambda: repr((write.__name__, options, cpu)), lambda: object_code([write(cpu, *options)], cpu))
-        _loaded.setdefault((routine, cpu), MachineCode([code], cpu))
+    with _loading.setdefault(routine, Lock()):
+        if (routine, cpu) not in _loaded:
+            write, options = routine
+            key = write.__name__, options, cpu
+            code = cached(lambda: repr(key), lambda: object_code([write(cpu, *options)], cpu))
+            _loaded[routine, cpu] = MachineCode([code], cpu)
     return _loaded[routine, cpu]
+
+
+@contextmanager
+def _in_background(needed: Iterable[Routine], cpu: Cpu) -> Generator[None]:
+    with ThreadPoolExecutor(1) as pool:
+        for routine in needed:
+            pool.submit(shared_code, routine, cpu)
+        yield
+
+
+def head_start(module: ModuleOp, cpu: Cpu) -> AbstractContextManager[None]:
+    """Compile on another core the shared code that a program will need, while this one decomposes it."""
+    needed = [DRIVER]
+    products = (op for op in module.walk() if isinstance(op, PdOperation) and op.SCHEMA.has(Multiplies))
+    if any(read_type(op.results[0].type)[1] == FLOAT32 for op in products) and not is_legal(module, PRIMITIVE):
+        matrix = Operand.of(View.new((1, 1), FLOAT32))
+        needed += routines(Product((1, 1), FLOAT32, [], matrix, matrix, matrix), cpu)
+    return _in_background(needed, cpu)
 
 
 class Executable(NativeFunction):

@@ -82,7 +82,8 @@ def following(shape: Shape, dtype: DType, function: Callable[..., object] | None
     elements = [operand.elements for operand in operands]
     if any(known is None for known in elements) or not Tensor(shape, dtype, current().facts).holds_sizes:
         return ResultType(shape, dtype)
-    dims = np.asarray(function(*elements), object).ravel()
+    with np.errstate(all="ignore"):  # NumPy would report the flags that arithmetic on infinite bounds has left set
+        dims = np.asarray(function(*elements), object).ravel()
     limits = np.iinfo(dtype)
     wraps = any(dim is None or (isinstance(dim, int) and not limits.min <= dim <= limits.max) for dim in dims)
     return ResultType(shape, dtype, None if wraps else as_objects(dims, shape))
