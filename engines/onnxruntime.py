@@ -19,6 +19,8 @@ from .engine import Engine, RunFailed
 Provider = tuple[str, dict[str, Any]]
 # The memory in which a provider computes, where that is not the host's.
 MEMORIES = {"CUDAExecutionProvider": "cuda", "TensorrtExecutionProvider": "cuda", "CANNExecutionProvider": "cann"}
+# Unless the user asks for TF32, products keep float32's precision.
+DEFAULT_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": 0}}
 ONLY_FATAL = 4  # a failed run is raised, so it need not be logged too
 
 
@@ -43,15 +45,17 @@ def _providers(devices: object) -> list[Provider]:
                 providers.append((name, options))
             case _:
                 raise Error(f"ONNX Runtime has no provider {entry!r:.60} here; it has {', '.join(available)}")
-    return providers
+    return [(name, DEFAULT_OPTIONS.get(name, {}) | options) for name, options in providers]
 
 
 class OnnxRuntimeEngine(Engine[OrtValue]):
     def __init__(self, module: ModuleOp, devices: object, threads: int | None):
         providers = _providers(devices)
         first, settings = providers[0]
+        if MEMORIES.get(first) == "cuda":
+            onnxruntime.preload_dlls()  # CUDA's libraries, where pip installed them
         func = main_function(module)
-        model = build_model(func, seed_is_optional=False)
+        model = build_model(func, seed_is_optional=False, checks_values=first != "CPUExecutionProvider")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = ONLY_FATAL

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT64, FLOATS, INT32, lowest, widened
+from ...dialects.core.dtypes import BFLOAT16, FLOAT64, FLOATS, INT32, lowest, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.schema import Call
 from ...dialects.pd.slicing import slice_extent
@@ -101,12 +101,13 @@ def _logcumsumexp(x: Array, axis: int) -> Array:
 
 
 @converts(pd.matmul)
-def _matmul(call: Call, transpose_x: bool, transpose_y: bool, out_shape: Sizes) -> Array:
+def _matmul(replay: Replay, call: Call, transpose_x: bool, transpose_y: bool, out_shape: Sizes) -> Array:
     """Halves stay halves, for the hardware that multiplies those, and are summed in float32."""
-    x, y = (jnp.asarray(each.value) for each in call.tensors())
+    in_bfloat16 = replay.in_bfloat16(call)
+    x, y = (jnp.asarray(each.value, BFLOAT16 if in_bfloat16 else None) for each in call.tensors())
     x, y = (stretched(each, (*out_shape[:-2], *each.shape[-2:])) for each in (x, y))
     if transpose_x:
         x = x.mT
     if transpose_y:
         y = y.mT
-    return jnp.matmul(x, y, precision=precision(), preferred_element_type=widened(x.dtype))
+    return jnp.matmul(x, y, precision=precision(in_bfloat16), preferred_element_type=widened(x.dtype))

@@ -18,13 +18,13 @@ from jax import Array as JaxArray
 from xdsl.ir import Operation
 
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT32, HALVES, INT64
+from ...dialects.core.dtypes import BFLOAT16, FLOAT32, HALVES, INT64
 from ...dialects.core.grad_op import GradOp
 from ...dialects.core.handler import Handler, ResultType
 from ...dialects.core.schema import Arguments, Call, as_list
 from ...dialects.core.table import OpFunction, OpTable
 from ...dialects.core.tensor import Tensor, as_objects
-from ...dialects.core.traits import HasBodies, KeepsHalves, Random
+from ...dialects.core.traits import HasBodies, KeepsHalves, MovesData, Random
 from ...dialects.errors import Error
 from ...dialects.ir.locations import source_name
 from ...dialects.shapes.dims import Atom, Dim, Expr, Shape, is_static, is_symbol, static
@@ -66,6 +66,7 @@ class Replay(Handler):
         self.symbols: dict[str, Size] = {}
         self.failures: list[JaxArray] = []  # 0-d booleans, each true where the interpreter would raise
         self.source = ""
+        self._widened: dict[int, Tensor] = {}  # by identity, the float32 tensors whose values came from bfloat16
 
     def reach(self, operation: Operation) -> None:
         self.source = source_name(operation)
@@ -105,10 +106,17 @@ class Replay(Handler):
         if _is_for_host(call, types):
             with np.errstate(all="ignore"):
                 arrays = run_kernel(call.mapped(lambda x: x.value), types)
-            return [self.tensor(ResultType(array.shape, array.dtype), array) for array in arrays]
-        results = self._converted(call, types)
+            results = [self.tensor(ResultType(array.shape, array.dtype), array) for array in arrays]
+        else:
+            results = self._converted(call, types)
         assert results is not None
+        if (call.op is pd.cast or call.op.has(MovesData)) and results[0].dtype == FLOAT32 and self.in_bfloat16(call):
+            self._widened[id(results[0])] = results[0]
         return results
+
+    def in_bfloat16(self, call: Call) -> bool:
+        """Whether bfloat16 holds all the operands exactly, as it does a product's in mixed precision."""
+        return all(x.dtype == BFLOAT16 or id(x) in self._widened for x in call.tensors())
 
     def _converted(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         conversion = CONVERSIONS[call.op]
@@ -194,8 +202,11 @@ def varying_alike(arrays: Sequence[JaxArray], others: Sequence[JaxArray] = ()) -
     return [x if axes(x) == union else jax.lax.pcast(x, tuple(union - axes(x)), to="varying") for x in arrays]
 
 
-def precision() -> jax.lax.Precision | None:
-    """Return that of products. Accelerators round float32 operands by default; here the user must ask for that."""
-    if jax.config.jax_default_matmul_precision:  # pyright: ignore[reportAttributeAccessIssue]
+def precision(in_bfloat16: bool) -> jax.lax.Precision | None:
+    """Return that of a product. Accelerators round float32 operands by default; here the user must ask for that.
+
+    What they round to holds any bfloat16, so such operands lose nothing by it.
+    """
+    if in_bfloat16 or jax.config.jax_default_matmul_precision:  # pyright: ignore[reportAttributeAccessIssue]
         return None
     return jax.lax.Precision.HIGHEST

@@ -43,7 +43,7 @@ def _padded_to_fit(x: Array, axis: int, move: Slide, before: Size, after: Size) 
     return lax.pad(x, jnp.zeros((), x.dtype), widths)
 
 
-def _convolve(replay: Replay, moves: Sequence[Slide], args: Arguments) -> Function:
+def _convolve(replay: Replay, moves: Sequence[Slide], args: Arguments, in_bfloat16: bool) -> Function:
     def convolve(x: Array, filter: Array) -> Array:
         layouts = _layouts(len(moves), args)
         paddings = [(replay.size(move.before), replay.size(move.after)) for move in moves]
@@ -60,7 +60,7 @@ def _convolve(replay: Replay, moves: Sequence[Slide], args: Arguments) -> Functi
             rhs_dilation=[move.dilation for move in moves],
             dimension_numbers=layouts,
             feature_group_count=args["groups"],
-            precision=precision(),
+            precision=precision(in_bfloat16),
         )
 
     return convolve
@@ -71,14 +71,14 @@ def _filter_slides(space: Shape, args: Arguments) -> list[Slide]:
     return slides(space, kernel, args["strides"], args["paddings"], args["dilations"], args["padding_algorithm"])
 
 
-def _convolution(replay: Replay, args: Arguments, _: Sizes) -> Function:
+def _convolution(replay: Replay, args: Arguments, in_bfloat16: bool) -> Function:
     space = _space(args["input"].shape, args)
-    return _convolve(replay, list(map(Slide.overhanging, _filter_slides(space, args), space)), args)
+    return _convolve(replay, list(map(Slide.overhanging, _filter_slides(space, args), space)), args, in_bfloat16)
 
 
-def _transposed(replay: Replay, args: Arguments, out_shape: Sizes) -> Function:
+def _transposed(replay: Replay, args: Arguments, out_shape: Sizes, in_bfloat16: bool) -> Function:
     """It is the adjoint of the convolution that takes its result's shape to its input's."""
-    convolve = _convolve(replay, _filter_slides(_space(args["x"].shape, args), args), args)
+    convolve = _convolve(replay, _filter_slides(_space(args["x"].shape, args), args), args, in_bfloat16)
 
     def spread(x: Array, filter: Array) -> Array:
         (image,) = varying_alike([jnp.zeros(out_shape, x.dtype)], [x, filter])
@@ -87,7 +87,7 @@ def _transposed(replay: Replay, args: Arguments, out_shape: Sizes) -> Function:
     return spread
 
 
-def _pooling(replay: Replay, args: Arguments, _: Sizes) -> Function | None:
+def _pooling(replay: Replay, args: Arguments) -> Function | None:
     """Adaptive pooling is left to its body, which is a reshape and a reduction where the sizes divide."""
     if args["adaptive"] or args["global_pooling"] or (args["ceil_mode"] and not args["exclusive"]):
         return None
@@ -123,17 +123,17 @@ def _pooling(replay: Replay, args: Arguments, _: Sizes) -> Function | None:
     return mean
 
 
-def _function(replay: Replay, op: Schema, args: Arguments, out_shape: Sizes) -> Function | None:
+def _function(replay: Replay, op: Schema, args: Arguments, out_shape: Sizes, in_bfloat16: bool) -> Function | None:
     """Return the op as a function of its operands, or None to leave it to its body."""
     operands = list(Call(op, args).tensors())
     is_empty = 0 in out_shape or any(0 in x.shape for x in operands)
     if is_empty or operands[0].dtype not in FLOATS:
         return None
     if op in POOLS:
-        return _pooling(replay, args, out_shape)
+        return _pooling(replay, args)
     if op in TRANSPOSED:
-        return _transposed(replay, args, out_shape)
-    return _convolution(replay, args, out_shape)
+        return _transposed(replay, args, out_shape, in_bfloat16)
+    return _convolution(replay, args, in_bfloat16)
 
 
 def _value(x: Tensor) -> Array:
@@ -142,7 +142,7 @@ def _value(x: Tensor) -> Array:
 
 @converts(*CONVOLUTIONS, *TRANSPOSED, *POOLS)
 def _forward(replay: Replay, call: Call, out_shape: Sizes) -> Array:
-    function = _function(replay, call.op, call.args, out_shape)
+    function = _function(replay, call.op, call.args, out_shape, replay.in_bfloat16(call))
     if function is None:
         return NotImplemented
     return function(*varying_alike([_value(x) for x in call.tensors()]))
@@ -155,7 +155,7 @@ def _gradients(replay: Replay, call: Call) -> list[Array]:
     assert isinstance(op, GradOp)
     primals = op.primals(call)
     g = _value(call.args["g"])
-    function = _function(replay, op.forward, primals, g.shape)
+    function = _function(replay, op.forward, primals, g.shape, replay.in_bfloat16(call))
     if function is None:
         return NotImplemented
     g, *operands = varying_alike([g, *(_value(primals[name]) for name in op.operands)])

@@ -74,6 +74,19 @@ def test_the_interpreters_numbers_with_x64_off_and_on(x64):
     assert_close(results, program(IMAGES, LABELS, seed=5), 1e-4, 1e-6)
 
 
+def test_bfloat16_products_may_use_the_accelerators_fast_units():
+    shapes = (2, 2, 6, 6), (3, 2, 3, 3), (48, 5)
+    program = pdx.vjp(traced(lambda x, w, v: ops.conv2d(x, w).reshape([2, 48]) @ v, *shapes, dtype="float32"))
+    arrays = random_arrays(*shapes, (2, 5), dtype="float32")
+    for precision in ("float32", "bfloat16"):
+        fast = pdx.compile(program, backend="jax", precision=precision)
+        lines = jax.jit(pdx.to_jax(fast)).lower({}, 0, *arrays).as_text().splitlines()
+        products = [line for line in lines if "dot_general" in line or "stablehlo.convolution" in line]
+        assert len(products) == 6 and all(("HIGHEST" in line) == (precision == "float32") for line in products)
+        assert all(("bf16" in line) == (precision == "bfloat16") for line in products if "dot_general" in line)
+        assert_close(fast(*arrays), pdx.decompose(program, precision=precision)(*arrays), 1e-5)
+
+
 def test_a_size_from_data_is_refused_by_name():
     function = pdx.to_jax(traced(lambda x: ops.masked_select(x, x > 0), [None], dtype="float32"))
     with pytest.raises(pdx.Error, match="masked_select has a size that depends on data"):

@@ -55,6 +55,32 @@ def test_other_dtypes(dtype, tmp_path):
     assert_close(on_onnx_runtime(program, tmp_path)(x, y), run(program, x, y))
 
 
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda x, i: ops.index_select(x, i), [-3, 2], [0, 3]),
+        (lambda x, i: ops.take_along_axis(x, i, 0), [], [-4]),
+        (lambda x, i: ops.put_along_axis(x, i, i, 0, "add"), [2, 2], [1, 2**40]),
+        (lambda x, i: x // i, [1, -2, 3], [1, 0, 3]),
+    ],
+)
+def test_on_an_accelerator_the_graph_itself_checks_values(function, good, bad):
+    """CUDA's kernels do not, so the run must stop before them. Here the CPU's provider runs that graph."""
+    import onnxruntime
+
+    from xdsl_paddle.dialects.ir.signature import main_function
+    from xdsl_paddle.formats.onnx.write.legalize import onnx_target
+    from xdsl_paddle.formats.onnx.write.model import build_model
+
+    program = traced(function, [None], [None], dtype="int64")
+    func = main_function(pdx.decompose(program, target=onnx_target(program.signature)).module)
+    session = onnxruntime.InferenceSession(build_model(func, checks_values=True).SerializeToString())
+    x = np.array([5, 6, 7])
+    assert_close(session.run(None, {"x0": x, "x1": np.array(good, "int64")}), program(x, np.array(good, "int64")))
+    with pytest.raises(Exception, match="running Reshape node"):
+        session.run(None, {"x0": x, "x1": np.array(bad)})
+
+
 def test_int64_keeps_all_its_bits(tmp_path):
     x, y = np.array([2**62 + 12345, -(2**61) - 77, 2**62 + 12346, -5]), np.array([1, 2**40, -(2**55) - 1, 3])
     program = traced(lambda x, y: (x.sum(), ops.max(x), ops.bitwise_xor(x, y)), [None], [None], dtype="int64")

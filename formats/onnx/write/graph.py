@@ -14,10 +14,14 @@ Type = tuple[Sequence[int | str | None], DType]
 
 
 class Graph:
-    """Values go by name. `names` gives fresh ones, for this graph and all within it."""
+    """Values go by name. `names` gives fresh ones, for this graph and all within it.
 
-    def __init__(self, names: Iterator[str]):
+    With `checks_values`, it does not rely on the runtime to refuse a bad index or divisor.
+    """
+
+    def __init__(self, names: Iterator[str], checks_values: bool):
         self.names = names
+        self.checks_values = checks_values
         self.nodes: list[onnx.NodeProto] = []
         self._constants: dict[tuple[DType, tuple[int, ...], bytes], str] = {}
 
@@ -47,7 +51,7 @@ class Graph:
         self, inputs: Sequence[Type], outputs: Sequence[Type], fill: Callable[["Graph", list[str]], Sequence[str]]
     ) -> onnx.GraphProto:
         """`fill` adds the nodes, given the new graph and its inputs. They may use the values of this graph."""
-        inner = Graph(self.names)
+        inner = Graph(self.names, self.checks_values)
         names = [next(self.names) for _ in inputs]
         results = [inner.node("Identity", value) for value in fill(inner, names)]  # an output must be the graph's own
         return helper.make_graph(inner.nodes, next(self.names), declared(names, inputs), declared(results, outputs))

@@ -27,7 +27,7 @@ BUFFERS = "buffers"  # the metadata that lists the weights that do not train
 SIZE_CHECK = "the_sizes_of_the_inputs_must_meet_the_requirements"
 
 
-def build_model(func: FuncOp, *, seed_is_optional: bool = True) -> onnx.ModelProto:
+def build_model(func: FuncOp, *, seed_is_optional: bool = True, checks_values: bool = False) -> onnx.ModelProto:
     """The model, without values for its weights. `func` has been decomposed for `onnx_target`.
 
     Its inputs are the function's, then the seed if it draws, then the weights.
@@ -41,7 +41,7 @@ def build_model(func: FuncOp, *, seed_is_optional: bool = True) -> onnx.ModelPro
         need(not re.search("[\ud800-\udfff]", name), f"the name {name!r} is not Unicode, as ONNX needs it to be")
     outputs = _output_names(signature, len(analysis.outputs))
     taken = {*names, *outputs}
-    graph = Graph(name for name in map("_{}".format, count()) if name not in taken)
+    graph = Graph((name for name in map("_{}".format, count()) if name not in taken), checks_values)
     arguments = list(names)
     defaults: list[onnx.TensorProto] = []
     if seed_is_optional and seeded is not func:

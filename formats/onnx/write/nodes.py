@@ -18,6 +18,7 @@ from ....dialects.ir.operation import PdOperation
 from ....dialects.pd.control import IF, SCAN, WHILE
 from ...export.convolutions import CONVOLUTIONS, TRANSPOSED
 from ...export.translation import translate
+from .checks import in_range, not_zero
 from .graph import Graph, Type, element_type
 from .pooling import POOLS
 from .random import uniform
@@ -107,6 +108,7 @@ def _where(graph: Graph, results: list[Type], condition: str, x: str, y: str) ->
 @writes(pd.floor_divide)
 def _floor_divide(graph: Graph, x: str, y: str) -> str:
     """`Div` truncates, and `Mod` on integers has the sign of the divisor."""
+    y = not_zero(graph, y)
     return graph.node("Div", graph.node("Sub", x, graph.node("Mod", x, y)), y)
 
 
@@ -188,17 +190,18 @@ def _matmul(graph: Graph, operands: list[Type], x: str, y: str, transpose_x: boo
 
 @writes(pd.index_select)
 def _index_select(graph: Graph, x: str, index: str, axis: int) -> str:
-    return graph.node("Gather", x, index, axis=axis)
+    return graph.node("Gather", x, in_range(graph, index, x, axis), axis=axis)
 
 
 @writes(pd.take_along_axis)
 def _take_along_axis(graph: Graph, arr: str, indices: str, axis: int) -> str:
-    return graph.node("GatherElements", arr, indices, axis=axis)
+    return graph.node("GatherElements", arr, in_range(graph, indices, arr, axis), axis=axis)
 
 
 @writes(pd.put_along_axis)
 def _put_along_axis(graph: Graph, arr: str, indices: str, values: str, axis: int, reduce: str) -> str:
     reduction = {"assign": "none", "amax": "max"}.get(reduce, reduce)
+    indices = in_range(graph, indices, arr, axis)
     return graph.node("ScatterElements", arr, indices, values, axis=axis, reduction=reduction)
 
 
