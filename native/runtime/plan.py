@@ -2,7 +2,6 @@
 
 import ctypes
 from array import array
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from ..kernels.launch import LaunchContext, Routine
 from .arena import MAX_BYTES, Arenas, aligned_bytes
 from .assembly import Assembler, Planned
 from .control import plan_items
-from .driver import Op, Register, Status, instruction, write_driver
+from .driver import WIDTH, Op, Register, Status, instruction, write_driver
 from .threads import idle_team
 
 DRIVER = Routine(write_driver)
@@ -129,7 +128,7 @@ class Plan:
         return np.ndarray(shape, view.buffer.dtype, memory.reshape(-1).view(np.uint8), offset, strides)
 
     def run(self, arenas: Arenas, given: Sequence[Array], pauses: "Pauses | None" = None) -> list[Array]:
-        """Run it, and return the arrays that it makes. `pauses` is told after each launch which item that was."""
+        """Run it, and return the arrays that it makes. `pauses` is told of the end of each item."""
         results = [
             np.empty(shape, dtype) if size < SMALL else np.ndarray(shape, dtype, aligned_bytes(size))
             for shape, dtype, size in self.results
@@ -157,12 +156,23 @@ class Plan:
             raise NeedsInterpreter
 
     def _drive(self, registers: "array[int]", team: int, pauses: "Pauses | None") -> int:
-        memory = self.words.buffer_info()[0], registers.buffer_info()[0], team, self.planned.layout.size, self.scratch
-        if pauses:
-            pauses(self, None)
-        while (status := self._driver(*memory, self.threads, 1 if pauses else FUEL)) == _PAUSED:
-            if pauses:
-                pauses(self, bisect_left(self.starts, registers[Register.RESUME]) - 1)
+        if not pauses:
+            return self._drive_to_end(self.words, registers, team)
+        words = self.words[:]  # in which each item in turn is made the last
+        pauses(self, None)
+        for index, end in enumerate([*self.starts, len(words) - WIDTH][1:]):
+            words[end] = Op.END
+            if status := self._drive_to_end(words, registers, team):
+                return status
+            pauses(self, index)
+            words[end] = self.words[end]
+            registers[Register.RESUME] = end
+        return Status.DONE
+
+    def _drive_to_end(self, words: "array[int]", registers: "array[int]", team: int) -> int:
+        memory = words.buffer_info()[0], registers.buffer_info()[0], team, self.planned.layout.size, self.scratch
+        while (status := self._driver(*memory, self.threads, FUEL)) == _PAUSED:
+            pass  # Python has had its chance to see Ctrl-C
         return status
 
 
