@@ -40,7 +40,7 @@ class Pick(NamedTuple):
     """The arguments of an `index_select`."""
 
     x: Node
-    index: Node
+    indices: Node
     axis: int
 
 

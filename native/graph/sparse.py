@@ -52,7 +52,7 @@ def _slices(builder: GraphBuilder, node: Node, axes: range) -> _Slices:
         original = builder.before_reshape.get(value, value)
         pick = builder.picks.get(original)
         if pick and (pick.axis, original.shape, value.shape) == (axes.start, joined, node.shape):
-            sources = checked(builder, pd.index_select, builder.reshape(pick.index, shape), pick.x.shape[pick.axis])
+            sources = checked(builder, pd.index_select, builder.reshape(pick.indices, shape), pick.x.shape[pick.axis])
             return _Slices(pick.x, shape, sources, is_picked=True)
         if len(axes) == 2 and (x := _without_repeats(builder, value, node.shape, axes[1])):
             return _Slices(x, shape, positions_along(shape, axes[0]))
