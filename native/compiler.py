@@ -119,11 +119,14 @@ def _in_background(needed: Iterable[Routine], cpu: Cpu) -> Generator[None]:
 
 
 def head_start(module: ModuleOp, cpu: Cpu) -> AbstractContextManager[None]:
-    """Compile on another core the shared code that a program will need, while this one decomposes it."""
+    """Compile on another core the shared code that a program will need, while this one decomposes it.
+
+    One that is primitive already has no such wait, and may hold the casts that call for other kernels.
+    """
     needed = [DRIVER]
     products = (op for op in module.walk() if isinstance(op, PdOperation) and op.SCHEMA.has(Multiplies))
     if any(read_type(op.results[0].type)[1] == FLOAT32 for op in products) and not is_legal(module, PRIMITIVE):
-        matrix = Operand.of(View.new((1, 1), FLOAT32))
+        matrix = Operand.of(View.new((1, 1), FLOAT32))  # products of any shape share their code
         needed += routines(Product((1, 1), FLOAT32, [], matrix, matrix, matrix), cpu)
     return _in_background(needed, cpu)
 

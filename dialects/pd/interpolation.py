@@ -12,7 +12,7 @@ from ..core.op import Op, op
 from ..core.params import Ints, Numbers, Reference, Sizes
 from ..core.tensor import Tensor
 from ..errors import need
-from ..shapes.dims import Dim, Shape, largest
+from ..shapes.dims import Dim, Shape, largest, typical
 from .arithmetic import add_n, clip, maximum
 from .constraints import common_dtype, require_at_most, require_equal, require_float, require_rank
 from .indexing import index_select, take_along_axis
@@ -115,6 +115,11 @@ def _new_sizes(
     return current().facts.sizes(counts), factors
 
 
+def _grows(size: Dim, count: Dim) -> bool:
+    """A guess. A size that is open may be far above any that is fixed."""
+    return isinstance(size, int) == isinstance(count, int) and typical(count) > typical(size)
+
+
 def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
     def interpolate(
         x: Tensor,
@@ -140,8 +145,10 @@ def _interpolation(method: str, *ranks: int) -> Op[Tensor]:
         first = 1 if data_format.endswith("C") else 2
         space = x.shape[first : first + x.ndim - 2]
         counts, factors = _new_sizes(space, out_size, size_tensor, scale_tensor, (out_d, out_h, out_w), scale)
-        # The last axis is the dearest, so it goes first, before the image grows.
-        for axis, (size, count) in reversed(list(enumerate(zip(space, counts, strict=True)))):
+        axes = list(enumerate(zip(space, counts, strict=True)))
+        if _grows(space[0], counts[0]):  # the last axis is the dearest, so it goes where the image is smaller
+            axes.reverse()
+        for axis, (size, count) in axes:
             require_at_most(1, size)
             step = _step(size, count, factors[axis] if factors else None, align_corners)
             if method in ("bilinear", "bicubic"):  # Paddle takes a lone pixel from the start, in these two only

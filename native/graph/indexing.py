@@ -13,7 +13,6 @@ from ...dialects.shapes.dims import Shape, bounds
 from .builder import GraphBuilder, Pick, checked, lowers, positions, positions_along
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
-from .sparse import picked
 from .splitting import split_that_saves_a_copy
 from .views import View
 
@@ -55,7 +54,8 @@ def _index_select(builder: GraphBuilder, out: Tensor, x: Node, index: Node, axis
         index = Load.of(builder.view(checked(builder, pd.index_select, index, x.shape[axis])))
     along = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
     gather = _gather(builder, pd.index_select, out.shape, builder.view(x), along, axis)
-    return picked(builder, gather, Pick(x, index, axis))
+    builder.picks[gather] = Pick(x, index, axis)
+    return gather
 
 
 @lowers(pd.put_along_axis)

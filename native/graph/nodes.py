@@ -181,22 +181,28 @@ class PaddingRepair(Node):
         return [self.out]
 
 
+class SparseMatrix(NamedTuple):
+    """Each entry adds the slice at its source, times its weight, to the slice at its target."""
+
+    # A 0; for each target and one more, where its entries end in what follows; the entries' numbers, by target.
+    groups: View
+    sources: View
+    weights: View | None
+
+
 @dataclass(eq=False)
 class SparseProduct(Node):
-    """Along `axis`, each slice of `out` is `zero` plus some slices of `x`. Both are dense.
-
-    `entries` are the groups that list each target's entries, each entry's source, and its weight if there are any.
-    """
+    """Along `axis`, each slice of `out` is `zero` plus some slices of `x`. Both are dense."""
 
     x: View
     out: View
     axis: int
-    entries: list[View]
+    matrix: SparseMatrix
     zero: float
 
     @property
     def reads(self) -> list[View]:
-        return [self.x, *self.entries]
+        return [self.x, *filter(None, self.matrix)]
 
     @property
     def writes(self) -> list[View]:

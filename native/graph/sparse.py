@@ -16,8 +16,8 @@ from ...dialects.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape
-from .builder import Entries, GraphBuilder, Pick, SparseSum, checked, lowers, positions, positions_along
-from .nodes import Compute, Constant, Load, Node, Sequential, SparseProduct
+from .builder import Entries, GraphBuilder, SparseSum, checked, lowers, positions, positions_along
+from .nodes import Compute, Constant, Load, Node, Sequential, SparseMatrix, SparseProduct
 from .views import POSITIONS, View, typical
 
 MIN_ROWS = 32  # that share the indices of a pick; fewer do not repay sorting them
@@ -28,8 +28,8 @@ WEIGHTED = FLOAT32, FLOAT64  # a half would be rounded after each step
 class _Slices(NamedTuple):
     """A tensor whose slices along one or two neighbouring axes are each a slice of `x`, times a weight."""
 
-    x: Node  # in which those axes are one
-    shape: Shape  # with 1 for all other axes
+    x: Node  # which has a single axis in their place
+    shape: Shape  # the tensor's, with 1 for all other axes
     sources: Node
     weights: Node | None = None
     mask: Node | None = None  # where this is false, the slice is 0
@@ -41,39 +41,51 @@ def _joined(shape: Shape, axes: range) -> Shape:
 
 
 def _slices(builder: GraphBuilder, node: Node, axes: range) -> _Slices:
-    rank = len(node.shape)
-    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(node.shape))
-    joined = _joined(node.shape, axes)
+    """Take a node apart. The nodes that this adds are dead unless the result is used."""
 
     def is_per_slice(factor: Node) -> bool:
-        return all(size == 1 or axis in axes for axis, size in enumerate(factor.shape, rank - len(factor.shape)))
-
-    def plain(value: Node) -> _Slices | None:
-        original = builder.before_reshape.get(value, value)
-        pick = builder.picks.get(original)
-        if pick and (pick.axis, original.shape, value.shape) == (axes.start, joined, node.shape):
-            sources = checked(builder, pd.index_select, builder.reshape(pick.indices, shape), pick.x.shape[pick.axis])
-            return _Slices(pick.x, shape, sources, is_picked=True)
-        if len(axes) == 2 and (x := _without_repeats(builder, value, node.shape, axes[1])):
-            return _Slices(x, shape, positions_along(shape, axes[0]))
-        if value.shape == node.shape:
-            return _Slices(builder.reshape(value, joined), shape, positions(shape))
-        return None
+        first = len(node.shape) - len(factor.shape)
+        return all(size == 1 or axis in axes for axis, size in enumerate(factor.shape, first))
 
     match node:
         case Compute(op=pd.multiply, operands=[a, b]) if node.dtype in WEIGHTED:
             for value, factor in ((a, b), (b, a)):
-                if is_per_slice(factor) and (found := plain(value)):
+                if is_per_slice(factor) and (found := _plain_slices(builder, value, node.shape, axes)):
                     return found._replace(weights=factor)
         case Compute(op=pd.where, operands=[mask, value, Constant(value=0)]):
-            if is_per_slice(mask) and (found := plain(value)):
+            if is_per_slice(mask) and (found := _plain_slices(builder, value, node.shape, axes)):
                 return found._replace(mask=mask)
-    found = plain(node)
+    found = _plain_slices(builder, node, node.shape, axes)
     assert found
     return found
 
 
-def _without_repeats(builder: GraphBuilder, node: Node, shape: Shape, axis: int) -> Node | None:
+def _plain_slices(builder: GraphBuilder, node: Node, whole: Shape, axes: range) -> _Slices | None:
+    """The slices of a node that is broadcast to `whole`: picked ones, or repeated ones, or else just its own."""
+    shape = tuple(size if axis in axes else 1 for axis, size in enumerate(whole))
+    joined = _joined(whole, axes)
+    original = builder.before_reshape.get(node, node)
+    pick = builder.picks.get(original)
+    if pick and (pick.axis, original.shape, node.shape) == (axes.start, joined, whole) and _is_dense(pick.x):
+        sources = checked(builder, pd.index_select, builder.reshape(pick.indices, shape), pick.x.shape[pick.axis])
+        return _Slices(pick.x, shape, sources, is_picked=True)
+    if len(axes) == 2 and (x := _without_repeats(node, whole, axes[1])):
+        return _Slices(x, shape, positions_along(shape, axes[0]))
+    if node.shape == whole:
+        return _Slices(builder.reshape(node, joined), shape, positions(shape))
+    return None
+
+
+def _memory_order(x: Node) -> tuple[int, ...]:
+    return x.order or tuple(range(len(x.shape)))
+
+
+def _is_dense(x: Node) -> bool:
+    """Whether the product could read it without a copy."""
+    return not isinstance(x, Load) or x.view.transposed(_memory_order(x)).is_dense
+
+
+def _without_repeats(node: Node, shape: Shape, axis: int) -> Node | None:
     """The node without that axis of `shape`, if it is broadcast along it, and along no other."""
     if not isinstance(node, Load) or node.shape not in (shape, replaced(shape, axis, 1)):
         return None
@@ -106,25 +118,26 @@ def _add_product(builder: GraphBuilder, total: SparseSum) -> Node:
     groups = View.new((extent + 2 + count,), INT64)
     targets = in_one_vector([entries.targets for entries in all_entries])
     builder.add(Sequential((1, count, 1), INT64, [], pd.index_add, [targets], groups, extent=extent))
-    lists = [groups, in_one_vector([entries.sources for entries in all_entries])]
+    sources = in_one_vector([entries.sources for entries in all_entries])
+    weights = None
     if any(entries.weights for entries in all_entries):
-        lists.append(in_one_vector([entries.weights or Constant((), x.dtype, [], 1) for entries in all_entries]))
+        weights = in_one_vector([entries.weights or Constant((), x.dtype, [], 1) for entries in all_entries])
 
-    order = x.order or tuple(range(len(x.shape)))
-    source = builder.dense(builder.transpose(x, order))
+    order = _memory_order(x)
+    dense_x = builder.dense(builder.transpose(x, order))
     out = View.new(replaced(x.shape, axis, extent), x.dtype, order)
     dense_out = out.transposed(order)
-    builder.add(SparseProduct(dense_out.shape, x.dtype, [], source, dense_out, order.index(axis), lists, total.zero))
+    matrix = SparseMatrix(groups, sources, weights)
+    builder.add(SparseProduct(dense_out.shape, x.dtype, [], dense_x, dense_out, order.index(axis), matrix, total.zero))
     result = Load.of(out)
     builder.sparse_sums[result] = total
     return result
 
 
 def _is_shared_by_many_rows(x: Node, axis: int) -> bool:
-    order = x.order or tuple(range(len(x.shape)))
-    if x.dtype not in WEIGHTED or (isinstance(x, Load) and not x.view.transposed(order).is_dense):
-        return False
-    return prod(typical(x.shape[outer]) for outer in order[: order.index(axis)]) >= MIN_ROWS
+    order = _memory_order(x)
+    rows = prod(typical(x.shape[outer]) for outer in order[: order.index(axis)])
+    return x.dtype in WEIGHTED and rows >= MIN_ROWS
 
 
 def _as_sum(builder: GraphBuilder, node: Node) -> SparseSum | None:
@@ -147,17 +160,6 @@ def _of_picks(builder: GraphBuilder, node: Node, axes: range, zero: float) -> Sp
     return SparseSum(slices.x, axes.start, extent, [entries], 0.0 if slices.mask else zero)
 
 
-def picked(builder: GraphBuilder, gather: Node, pick: Pick) -> Node:
-    """The result of `index_select`. Along the innermost axis, a sparse product is quicker than the gather."""
-    builder.picks[gather] = pick
-    innermost = (pick.x.order or range(len(pick.x.shape)))[-1]
-    if pick.axis != innermost or not (total := _as_sum(builder, gather)):
-        return gather
-    result = _add_product(builder, total)
-    builder.picks[result] = pick
-    return result
-
-
 def sum_of_picks(builder: GraphBuilder, x: Node, axes: tuple[int, ...]) -> Node | None:
     """`x` summed along one axis, if that and the one before it were split from the axis of a pick."""
     if len(axes) != 1 or axes[0] == 0:
@@ -174,7 +176,8 @@ def _add(builder: GraphBuilder, out: Tensor, x: Node, y: Node) -> Node:
     if can_join and (a := _as_sum(builder, x)) and (b := _as_sum(builder, y)):
         entries = [*a.entries, *b.entries]
         if a.x is b.x and a.axis == b.axis and len(entries) <= MAX_JOINED:
-            return _add_product(builder, a._replace(entries=entries, zero=a.zero + b.zero))
+            zero = a.zero + b.zero  # which is -0.0 only if both are
+            return _add_product(builder, a._replace(entries=entries, zero=zero))
     return builder.compute(pd.add, out.shape, out.dtype, x, y)
 
 

@@ -82,10 +82,9 @@ def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
 
 
 def write_grouping(cpu: Cpu, dtype: DType, option: str) -> str:
-    """A counting sort, which lists the entries of each target. One whose target is `extent` is in no list.
+    """A counting sort, which gives the `groups` of a `SparseMatrix`. An entry whose target is `extent` is not used.
 
-    The result is a 0, `ends` with a spare one, and `order`. For the targets `2 0 2`, of three, `ends` is `1 1 3` and
-    `order` is `1 0 2`.
+    For the targets `2 0 2`, of three, `ends` is `1 1 3` and `order` is `1 0 2`.
     """
     f = KernelBuilder(cpu, [INT64, INT64])
     targets, out = f.operands

@@ -1,7 +1,7 @@
 """The product of a sparse matrix with one axis of a dense `[outer, length, inner]`.
 
 Each total is made in a register, and stored once. Vectors run along `inner`. If that is 1, they run along `outer`: a
-vector's worth of rows is transposed into the scratch, and their totals are transposed back.
+vector's worth of rows is transposed into the scratch if that pays, and their totals are transposed back.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType, widened
 from ..codegen.elementwise import from_memory, memory_dtype, to_memory
 from ..codegen.function import KernelBuilder, Pointer
-from ..codegen.memory import Variable
+from ..codegen.memory import Address, Variable
 from ..codegen.values import Value, larger, select, smaller, transposed
 from ..cpu import Cpu
 from ..graph.nodes import SparseProduct
@@ -30,17 +30,16 @@ class Table(NamedTuple, Generic[T]):
     length: T
     extent: T  # of the result's middle axis
     inner: T
-    turns: T  # whether rows are transposed
+    turns: T  # whether rows are transposed, and not gathered from
 
 
 class Sparse(Candidate[SparseProduct]):
     def cost(self, stage: SparseProduct, context: LaunchContext) -> int:
-        _, sources, *_ = stage.entries
         others = prod(size for axis, size in enumerate(stage.shape) if axis != stage.axis)
-        return context.size_of(others * (sources.shape[0] + stage.shape[stage.axis])) // 2
+        return context.size_of(others * (stage.matrix.sources.shape[0] + stage.shape[stage.axis])) // 2
 
     def routines(self, stage: SparseProduct, cpu: Cpu) -> list[Routine]:
-        return [Routine(write_sparse_product, (stage.dtype, len(stage.entries) > 2, repr(stage.zero)))]
+        return [Routine(write_sparse_product, (stage.dtype, stage.matrix.weights is not None, repr(stage.zero)))]
 
     def launches(self, stage: SparseProduct, context: LaunchContext) -> list[Launch]:
         size_of = context.size_of
@@ -48,13 +47,15 @@ class Sparse(Candidate[SparseProduct]):
         inner = size_of(prod(stage.shape[stage.axis + 1 :]))
         length = size_of(stage.x.shape[stage.axis])
         extent = size_of(stage.shape[stage.axis])
-        count = size_of(stage.entries[1].shape[0])
-        turns = inner == 1 and length <= MAX_UNREAD * count and max(length, extent) <= MAX_TURNED
+        count = size_of(stage.matrix.sources.shape[0])
         lanes = context.cpu.lanes_of(_working_dtype(stage.dtype))
-        scratch = (rounded_up(length, lanes) + rounded_up(extent, lanes)) * context.cpu.vector_bytes * turns
+        turns = inner == 1 and length <= min(MAX_UNREAD * count, MAX_TURNED)
+        scratch = (lanes + turns * rounded_up(length, lanes)) * context.cpu.vector_bytes
+        # Where a vector takes several rows, a thread's range must start at the start of one.
+        unit = max(1, extent) * lanes if inner == 1 and outer >= lanes else 1
         work = self.cost(stage, context)
-        places = [context.place(view) for view in (stage.x, stage.out, *stage.entries)]
-        shares = context.ranges(outer * extent, work, max(1, lanes * extent * turns))
+        places = [context.place(view) for view in (stage.out, *stage.reads)]
+        shares = context.ranges(outer * extent, work, unit)
         parts = [KernelArgs(places, Table(*share, length, extent, inner, turns)) for share in shares]
         (routine,) = self.routines(stage, context.cpu)
         return [Launch(routine, parts, work, scratch)]
@@ -74,22 +75,22 @@ def write_sparse_product(cpu: Cpu, dtype: DType, is_weighted: bool, zero: str) -
             outer = cursor.get()
             x = f.x.at(outer * sizes.length * sizes.inner)
             out = f.out.at(outer * sizes.extent * sizes.inner)
-            turns = (sizes.turns != 0) & ((outer + f.lanes) * sizes.extent <= sizes.end)
-            with f.either(turns) as (several, one):
+            has_rows = (sizes.inner == 1) & ((outer + f.lanes) * sizes.extent <= sizes.end)
+            with f.either(has_rows) as (several, one):
                 with several:
-                    f.turned_rows(x, out)
+                    f.rows(x, out)
                 with one:
                     low = larger(sizes.first - outer * sizes.extent, 0)
                     with f.loop(low, smaller(sizes.end - outer * sizes.extent, sizes.extent)) as target:
                         f.slice(x, out, target)
-            cursor.set(outer + select(turns, f.number(f.lanes), 1))
+            cursor.set(outer + select(has_rows, f.number(f.lanes), 1))
     return f.source()
 
 
 class _Writer(KernelBuilder):
     def __init__(self, cpu: Cpu, dtype: DType, is_weighted: bool, zero: float):
         super().__init__(cpu, [memory_dtype(dtype), memory_dtype(dtype), INT64, INT64, *[dtype] * is_weighted])
-        self.x, self.out, groups, self.sources, *self.weights = self.operands
+        self.out, self.x, groups, self.sources, *self.weights = self.operands
         (self.sizes,) = self.records(Table)
         self.ends = groups.at(1)
         self.order = self.ends.at(self.sizes.extent + 1)
@@ -98,11 +99,11 @@ class _Writer(KernelBuilder):
         self.lanes = cpu.lanes_of(self.working)
         self.zero = zero
 
-    def read(self, source: Pointer, index: Value | int, lanes: int, mask: Value | None) -> Value:
-        return from_memory(source.vector(index, lanes).load(mask), self.dtype).astype(self.working)
+    def read(self, place: Address, mask: Value | None = None) -> Value:
+        return from_memory(place.load(mask), self.dtype).astype(self.working)
 
-    def write(self, target: Pointer, index: Value | int, total: Value, mask: Value | None) -> None:
-        target.vector(index, total.lanes).store(to_memory(total.astype(widened(self.dtype)), self.dtype), mask)
+    def write(self, place: Address, total: Value, mask: Value | None) -> None:
+        place.store(to_memory(total.astype(widened(self.dtype)), self.dtype), mask)
 
     def total(self, target: Value, lanes: int, read: Callable[[Value], Value]) -> Value:
         """The sum of one target's entries. `read(source)` gives a vector of that slice."""
@@ -132,34 +133,44 @@ class _Writer(KernelBuilder):
     def slice(self, x: Pointer, out: Pointer, target: Value) -> None:
         inner = self.sizes.inner
 
-        def add_up(lanes: int, place: Value) -> None:
-            total = self.total(target, lanes, lambda source: self.read(x, source * inner + place, lanes, None))
-            self.write(out, target * inner + place, total, None)
+        def add_up(lanes: int, place: Value | int, mask: Value | None = None) -> None:
+            total = self.total(target, lanes, lambda source: self.read(x.vector(source * inner + place, lanes), mask))
+            self.write(out.vector(target * inner + place, lanes), total, mask)
 
-        with self.when(inner < self.lanes), self.loop(0, inner) as place:
-            add_up(1, place)
+        with self.when(inner == 1):
+            add_up(1, 0)
+        with self.when((inner > 1) & (inner < self.lanes)):
+            add_up(self.lanes, 0, self.first_lanes(inner, self.lanes))
         for lanes, fits in ((self.lanes, inner < 4 * self.lanes), (4 * self.lanes, inner >= 4 * self.lanes)):
             with self.when(fits & (inner >= self.lanes)), self.loop(0, inner, lanes) as place:
                 add_up(lanes, smaller(place, inner - lanes))  # the last vector overlaps the one before
 
-    def turned_rows(self, x: Pointer, out: Pointer) -> None:
+    def rows(self, x: Pointer, out: Pointer) -> None:
+        """A vector's worth of rows, where `inner` is 1."""
         sizes = self.sizes
         lanes = self.lanes
-        columns = self.scratch.of(self.working)
-        totals = columns.at(((sizes.length + lanes - 1) & -lanes) * lanes)
+        square = self.scratch.of(self.working)
+        columns = square.at(lanes * lanes)
 
         def turn_in(column: Value, mask: Value | None) -> None:
-            rows = [self.read(x, sizes.length * row + column, lanes, mask) for row in range(lanes)]
+            rows = [self.read(x.vector(sizes.length * row + column, lanes), mask) for row in range(lanes)]
             for lane, vector in enumerate(transposed(rows)):
                 columns.vector((column + lane) * lanes, lanes).store(vector)
 
-        def turn_out(column: Value, mask: Value | None) -> None:
-            square = [totals.vector((column + lane) * lanes, lanes).load() for lane in range(lanes)]
-            for row, vector in enumerate(transposed(square)):
-                self.write(out, sizes.extent * row + column, vector, mask)
+        def turned(source: Value) -> Value:
+            return columns.vector(source * lanes, lanes).load()
 
-        self.vectors(sizes.length, lanes, turn_in)
-        with self.loop(0, sizes.extent) as target:
-            total = self.total(target, lanes, lambda source: columns.vector(source * lanes, lanes).load())
-            totals.vector(target * lanes, lanes).store(total)
-        self.vectors(sizes.extent, lanes, turn_out)
+        def gathered(source: Value) -> Value:
+            return self.read(x.vector(source, lanes)._replace(stride=sizes.length))
+
+        def add_up(first: Value, mask: Value | None) -> None:
+            for read, is_chosen in ((turned, sizes.turns != 0), (gathered, sizes.turns == 0)):
+                with self.when(is_chosen), self.loop(0, smaller(sizes.extent - first, lanes)) as lane:
+                    square.vector(lane * lanes, lanes).store(self.total(first + lane, lanes, read))
+            totals = [square.vector(lane * lanes, lanes).load() for lane in range(lanes)]
+            for row, vector in enumerate(transposed(totals)):
+                self.write(out.vector(sizes.extent * row + first, lanes), vector, mask)
+
+        with self.when(sizes.turns != 0):
+            self.vectors(sizes.length, lanes, turn_in)
+        self.vectors(sizes.extent, lanes, add_up)

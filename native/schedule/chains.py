@@ -99,7 +99,7 @@ def _longest_series(stages: Iterable[Node]) -> _Series:
         must_wait = _conflicts(stage, after)
         if link and not must_wait and (not links or _continues(links, link)):
             links.append(link)
-            longest = _Series(before.copy(), links, after.copy())
+            longest = _Series(before.copy(), links.copy(), after.copy())
             passed = 0
         elif not links or passed == MAX_STAGES_PASSED or isinstance(stage, HostStage):
             break
@@ -142,7 +142,11 @@ def _as_link(stage: Node) -> Link | None:
 
 
 def _continues(links: Sequence[Link], link: Link) -> bool:
-    """Whether a link reads more than a number for each channel from the others, and they share memory by channel."""
+    """Whether a link can join the others, and gains by it.
+
+    It gains if it reads from them more than one number for each channel. It can join if whatever one of them writes,
+    the others read channel by channel.
+    """
     written = _buffers(view for each in links for view in each.stage.writes)
     taken = written & _buffers(link.stage.reads)
     if link.channels != links[0].channels or all(buffer.size == link.channels for buffer in taken):
@@ -198,18 +202,18 @@ class _ChainBuilder:
         )
 
     def _view(self, view: View, link: Link) -> View:
-        axis = link.axis_in(view)
-        shape = _narrowed(view.shape, axis)
+        shape = _narrowed(view.shape, link.axis_in(view))
         if shape == view.shape:  # it is the same for all channels
             return view
+        axis = link.axis_in(view) + len(shape)
         buffer = view.buffer
         if buffer in self.own:
             small = self.small.setdefault(buffer, Buffer(buffer.dtype, view.strides[axis] * WIDTH))
             return view._replace(buffer=small, shape=shape)
-        step = view.broadcast(replaced(view.shape, axis + len(shape), link.channels)).strides[axis]
+        step = view.broadcast(replaced(view.shape, axis, link.channels)).strides[axis]
         places = View(buffer, (link.channels // WIDTH,), (step * WIDTH,))
         moving = self.moving.setdefault(places, replace(buffer, fill=None, contents=None))
-        return View(moving, shape, replaced(view.strides, axis + len(shape), step), view.offset)
+        return View(moving, shape, replaced(view.strides, axis, step), view.offset)
 
 
 def _narrowed(shape: Shape, axis: int) -> Shape:

@@ -149,3 +149,10 @@ def test_the_terms_of_a_shared_weights_gradient_do_not_pile_up():
     h, w, g = random_arrays((2, 256), (256, 256), (2, 256))
     fast = pdx.compile(lowered(traced(recurrence, ["m", 256], [256, 256])))
     assert fast.profile(h, w, g).peak_bytes < 12 * w.nbytes
+
+
+@pytest.mark.parametrize("rows", [(0, 5, 5), (5, 0, 7), (200, 3, 3)])
+def test_a_shared_weight_is_packed_whichever_products_are_empty_or_tall(rows, eager_threads):
+    program = traced(lambda a, b, c, w: [ops.tanh(x @ w) for x in (a, b, c)], ["a", 64], ["b", 64], ["c", 64], [64, 64])
+    *xs, w = random_arrays(*((count, 64) for count in rows), (64, 64))
+    assert_all_as_interpreted(program, [[*xs, (w - 1) / 8]], threads=2)

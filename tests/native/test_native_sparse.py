@@ -10,7 +10,7 @@ import xdsl_paddle as pdx
 from xdsl_paddle import ops
 
 IMAGE = ["n", 6, "h", "w"]
-SHAPES = [[(2, 6, 9, 37)], [(1, 6, 1, 1)], [(0, 6, 4, 4)], [(3, 6, 70, 5)]]
+SHAPES = [[(2, 6, 9, 37)], [(1, 6, 1, 1)], [(0, 6, 4, 4)], [(3, 6, 70, 5)], [(1, 6, 3, 400)]]
 INDICES = pdx.InputSpec(["e"], "int64")
 RESIZINGS = {
     "bilinear": lambda x: ops.bilinear_interp(x, scale=[2.0, 2.0], align_corners=False, align_mode=0),
@@ -47,7 +47,15 @@ def test_rows_of_each_length_and_dtype(family, dtype, monkeypatch, eager_threads
     program = traced(lambda x, i, v: ops.index_add(x, i, v, 1), ["m", "n", "k"], INDICES, ["m", "e", "k"], dtype=dtype)
     rng = np.random.default_rng(0)
     calls = []
-    for m, n, e, k in [(37, 19, 70, 1), (17, 1, 99, 1), (2, 3, 5, 7), (2, 3, 0, 17), (2, 5, 9, 70), (3, 0, 0, 1)]:
+    for m, n, e, k in [
+        (37, 19, 70, 1),
+        (17, 1, 99, 1),
+        (35, 21, 2, 1),
+        (2, 3, 5, 7),
+        (2, 3, 0, 17),
+        (2, 5, 9, 70),
+        (3, 0, 0, 1),
+    ]:
         x, v = (rng.integers(0, 3, shape).astype(dtype) for shape in ((m, n, k), (m, e, k)))
         calls.append([x, rng.integers(-n, max(n, 1), e), v])
     assert_all_as_interpreted(program, calls, threads=3)
@@ -69,6 +77,23 @@ def test_the_messages_of_a_graph_need_no_memory():
     for indices in ((senders + 1, receivers), (senders, receivers + 1)):
         with pytest.raises(pdx.Error, match="index 50 is out of range"):
             fast(x, *indices, weights)
+
+
+def test_a_few_rows_of_a_slice_are_picked_without_a_copy_of_it():
+    def function(x, i):
+        return ops.index_add(ops.full([9, 4], 0, x.dtype), i, ops.index_select(x[:, :4], i))
+
+    program = traced(function, ["n", 8], INDICES)
+    (x,) = random_arrays((10_000, 8))
+    assert_all_as_interpreted(program, [[x, np.array([3, 8, 3])]])
+    assert pdx.compile(program).profile(x, np.array([3, 8, 3])).peak_bytes < x.nbytes / 100
+
+
+def test_an_image_that_shrinks_is_read_only_where_it_is_needed():
+    program = traced(lambda x: ops.bilinear_interp(x, out_h=4, out_w=300), IMAGE)
+    (x,) = random_arrays((1, 6, 1000, 300))
+    assert_all_as_interpreted(program, [[x]])
+    assert pdx.compile(program).profile(x).peak_bytes < x.nbytes / 20
 
 
 @pytest.mark.parametrize("name", ["bilinear", "nearest", "adaptive"])

@@ -38,9 +38,7 @@ class PackedProduct(Candidate[Product | FusedProduct]):
     ) -> SplitLaunches:
         """A `y` that is one invariant matrix, as a recurrent layer's weight is, is packed once."""
         blocking = Blocking(stage, context, invariants.copies)
-        if blocking.product.y.view.buffer not in invariants.buffers or blocking.matrices != 1:
+        if blocking.product.y.view.buffer not in invariants.buffers or not blocking.can_keep_y:
             return SplitLaunches([], blocking.launches(Mode.PACK))
-        known = len(invariants.copies)
-        packing = blocking.launches(Mode.PACK_ONLY)
-        is_new = len(invariants.copies) > known
-        return SplitLaunches(packing if is_new else [], blocking.launches(Mode.PACKED))
+        once = [] if blocking.is_y_packed else blocking.launches(Mode.PACK_ONLY)
+        return SplitLaunches(once, blocking.launches(Mode.PACKED))

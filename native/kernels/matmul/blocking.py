@@ -71,14 +71,22 @@ class Blocking:
             self.work += fused.Fused().cost(self.fused.kernel, context)
         self._packed_y = {} if copies is None else copies  # those that outlive a launch
 
+    @property
+    def can_keep_y(self) -> bool:
+        """Whether `y` can be packed beforehand. Threads then share out its columns, which suits no tall product."""
+        is_tall = self.rows > self.columns and self.context.shares(self.work) > 1
+        return self.matrices == 1 and self.rows > 0 and self.columns > 0 and not is_tall
+
+    @property
+    def is_y_packed(self) -> bool:
+        """Whether an earlier product has left the copies that this one needs."""
+        tables, _ = self._tables(self._parts(Mode.PACKED), Mode.PACKED)
+        return all(self._packing_key(table) in self._packed_y for table in tables)
+
     def launches(self, mode: Mode) -> list[Launch]:
         parts = self._parts(mode)
-        first_table, scratch = self._blocks(parts, mode)
+        tables, scratch = self._tables(parts, mode)
         description = self._description()
-        tables = [
-            first_table._replace(**dict(zip(Table._fields, chain(*ranges), strict=False)))
-            for ranges in combinations(*parts)
-        ]
         contraction, pack_x, pack_y = routines_of(self.product, self.context.cpu)
         if not self.fused or mode == Mode.PACK_ONLY:
             if 0 in (self.matrices, self.rows, self.columns):
@@ -87,7 +95,7 @@ class Blocking:
             return [Launch(contraction, args, self.work, scratch, callees=Callees(pack_x, pack_y, contraction))]
 
         cut = epilogue.ROWS if len(parts.rows) > 1 else epilogue.COLUMNS
-        steps, inner = epilogue.plan_epilogue(self.fused, self.context, cut, len(tables), first_table.strip_pitch)
+        steps, inner = epilogue.plan_epilogue(self.fused, self.context, cut, len(tables), tables[0].strip_pitch)
         args = [
             KernelArgs(self._operands(table), [*table, *description, *steps], inner_args)
             for table, inner_args in zip(tables, inner.parts, strict=True)
@@ -96,8 +104,8 @@ class Blocking:
         launch = Launch(contraction, args, self.work, scratch, epilogue.overwrites(self.fused), callees)
         return [*inner.before, launch, *inner.after]
 
-    def _blocks(self, parts: Parts, mode: Mode) -> tuple[Table[int], int]:
-        """A table with the sizes of the blocks and their places in the scratch, and the bytes of that."""
+    def _tables(self, parts: Parts, mode: Mode) -> tuple[list[Table[int]], int]:
+        """Each part's table, with the sizes of the blocks and their places in the scratch, and the bytes of that."""
         cpu = self.context.cpu
         tiling = self.tiling
         word = tiling.word.itemsize
@@ -131,7 +139,8 @@ class Blocking:
             accumulates=self.product.accumulates,
             mode=mode,
         )
-        return table, strip_start + tiling.rows * strip_pitch * tiling.dtype.itemsize
+        ends = (dict(zip(Table._fields, chain(*ranges), strict=False)) for ranges in combinations(*parts))
+        return [table._replace(**own) for own in ends], strip_start + tiling.rows * strip_pitch * tiling.dtype.itemsize
 
     def _operands(self, table: Table[int]) -> list[tuple[Buffer, int]]:
         """`x`, `y`, `out`, and `y` packed."""
@@ -159,9 +168,12 @@ class Blocking:
         columns = rounded_up(table.end_column - table.first_column, self.tiling.panel)
         words = table.block_depth // self.tiling.per_word
         size = columns * (words + 1) * (table.depth // table.block_depth + 1)
-        layout = self.tiling, table.first_column, table.end_column, table.block_columns, table.block_depth
-        key = self.product.y, self.product.in_bfloat16, *map(tuple, (self.y.rows, self.y.columns)), layout
-        return self._packed_y.setdefault(key, Buffer(self.tiling.word, size))
+        return self._packed_y.setdefault(self._packing_key(table), Buffer(self.tiling.word, size))
+
+    def _packing_key(self, table: Table[int]) -> Hashable:
+        """All that decides what a packed copy holds."""
+        blocks = table.first_column, table.end_column, table.block_columns, table.block_depth
+        return self.product.y, self.product.in_bfloat16, tuple(self.y.rows), tuple(self.y.columns), self.tiling, blocks
 
     def _description(self) -> list[int]:
         """The words that follow a `Table`: two images, where each axis starts, and the axes."""
