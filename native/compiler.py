@@ -112,9 +112,11 @@ def shared_code(routine: Routine, cpu: Cpu) -> MachineCode:
 
 @contextmanager
 def _in_background(needed: Iterable[Routine], cpu: Cpu) -> Generator[None]:
+    """With no core to spare, they are left until they are loaded."""
     with ThreadPoolExecutor(1) as pool:
-        for routine in needed:
-            pool.submit(shared_code, routine, cpu)
+        if usable_cores() > 1:
+            for routine in needed:
+                pool.submit(shared_code, routine, cpu)
         yield
 
 
