@@ -1,6 +1,6 @@
 """Stops a run at invalid values, where a runtime's kernels would go on.
 
-On CUDA, ONNX Runtime gathers 0 at an index that is out of range, or reads and writes beyond the tensor.
+On CUDA, ONNX Runtime gathers 0 at an index that is out of range, or skips that element.
 """
 
 from ....dialects.core.dtypes import FLOAT32, INT64
@@ -26,8 +26,16 @@ def not_zero(graph: Graph, divisor: str) -> str:
 
 
 def _unless(graph: Graph, is_invalid: str, value: str) -> str:
-    """`value`, by way of a `Reshape` that fails if any element is invalid. Shapes are checked on every device."""
     count = graph.node("ReduceSum", graph.node("Cast", is_invalid, to=element_type(FLOAT32)), keepdims=0)
+    return after(graph, failing_unless_zero(graph, count), value)
+
+
+def failing_unless_zero(graph: Graph, count: str) -> str:
+    """ONNX has no assertion, but every device checks the sizes of a `Reshape`. It gives `[0]` if the run goes on."""
     size = graph.node("Add", graph.node("Cast", count, to=element_type(INT64)), graph.constant([1]))
-    one = graph.node("Shape", graph.node("Reshape", graph.constant([0]), size))
-    return graph.node("Reshape", value, graph.node("Mul", graph.node("Shape", value), one), allowzero=1)
+    return graph.node("Reshape", graph.constant([0]), size)
+
+
+def after(graph: Graph, check: str, value: str) -> str:
+    """`value`, made to need a check, which a runtime could otherwise drop or put off."""
+    return graph.node("Reshape", value, graph.node("Add", graph.node("Shape", value), check), allowzero=1)

@@ -16,7 +16,8 @@ from ....dialects.ir.signature import Signature, as_written, unique
 from ....dialects.shapes.dims import depends_on_data
 from ....lowering.transforms.call_check import call_check
 from ...export.seeds import with_seed_input
-from .graph import Graph, Type, declared, element_type
+from .checks import after, failing_unless_zero
+from .graph import Graph, Type, declared
 from .legalize import for_onnx
 from .nodes import write_block
 from .random import NO_SEED, given_or_fresh
@@ -48,14 +49,14 @@ def build_model(func: FuncOp, *, seed_is_optional: bool = True, checks_values: b
         place = len(signature.inputs) - 1
         arguments[place] = given_or_fresh(graph, names[place])
         defaults.append(numpy_helper.from_array(np.array(NO_SEED, INT64), names[place]))
-    zero = None
-    if check := call_check(signature):
-        zero = _fail_unless(graph, *write_block(graph, for_onnx(check).body.block, names[: len(check.args)]))
+    size_check = None
+    if check := call_check(signature):  # runtimes do not compare dims that share a name
+        (is_allowed,) = write_block(graph, for_onnx(check).body.block, names[: len(check.args)])
+        size_check = failing_unless_zero(graph, graph.node("Not", is_allowed))
+        graph.nodes[-1].name = SIZE_CHECK
     values = write_block(graph, for_onnx(seeded).body.block, arguments)
-    if zero:  # a runtime may drop a node that no output needs
-        values[0] = graph.node(
-            "Reshape", values[0], graph.node("Add", graph.node("Shape", values[0]), zero), allowzero=1
-        )
+    if size_check:
+        values[0] = after(graph, size_check, values[0])
     for value, name in zip(values, outputs, strict=True):
         graph.nodes.append(helper.make_node("Identity", [value], [name]))
     inputs: list[Type] = [(list(map(as_written, each.shape)), each.dtype) for each in signature.arguments]
@@ -85,14 +86,3 @@ def _output_names(signature: Signature, count: int) -> list[str]:
             name = f"{signature.updates[index]}_new"
         taken.append(unique(name, taken))
     return taken[-count:]
-
-
-def _fail_unless(graph: Graph, allowed: str) -> str:
-    """ONNX has no assertion, and runtimes do not compare dims that share a name. An index out of range stops a run.
-
-    It returns a value that is 0 if the run goes on.
-    """
-    index = graph.node("Cast", graph.node("Not", allowed), to=element_type(INT64))
-    zero = graph.node("Gather", graph.constant([0]), index)
-    graph.nodes[-1].name = SIZE_CHECK
-    return zero
