@@ -1,10 +1,9 @@
-"""The engines on an NVIDIA GPU. Without one, these are skipped. They need no Paddle.
+"""The engines on an NVIDIA GPU. These need the CUDA builds of JAX and ONNX Runtime, and no Paddle.
 
 XLA_PYTHON_CLIENT_PREALLOCATE=false pytest -n 12 tests/peers/test_gpu.py
 """
 
 import copy
-import shutil
 
 import numpy as np
 import pytest
@@ -17,10 +16,10 @@ from xdsl_paddle import ops
 from xdsl_paddle.checker.kit.samples import SAMPLES
 from xdsl_paddle.checker.kit.vectors import vectors
 
-if not shutil.which("nvidia-smi"):
-    pytest.skip("there is no GPU", allow_module_level=True)
 jax = pytest.importorskip("jax")
 onnxruntime = pytest.importorskip("onnxruntime")
+if "CUDAExecutionProvider" not in onnxruntime.get_available_providers() or jax.default_backend() != "gpu":
+    pytest.skip("JAX and ONNX Runtime do not both have a GPU", allow_module_level=True)
 import run_on_jax  # noqa: E402
 from test_jax import IMAGES, LABELS, network  # noqa: E402
 
