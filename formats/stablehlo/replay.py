@@ -66,7 +66,7 @@ class Replay(Handler):
         self.symbols: dict[str, Size] = {}
         self.failures: list[JaxArray] = []  # 0-d booleans, each true where the interpreter would raise
         self.source = ""
-        self._widened: dict[int, Tensor] = {}  # by identity, the float32 tensors whose values came from bfloat16
+        self._widened: set[Tensor] = set()  # the float32 tensors whose values came from bfloat16
 
     def reach(self, operation: Operation) -> None:
         self.source = source_name(operation)
@@ -111,12 +111,12 @@ class Replay(Handler):
             results = self._converted(call, types)
         assert results is not None
         if (call.op is pd.cast or call.op.has(MovesData)) and results[0].dtype == FLOAT32 and self.in_bfloat16(call):
-            self._widened[id(results[0])] = results[0]
+            self._widened.add(results[0])
         return results
 
     def in_bfloat16(self, call: Call) -> bool:
         """Whether bfloat16 holds all the operands exactly, as it does a product's in mixed precision."""
-        return all(x.dtype == BFLOAT16 or id(x) in self._widened for x in call.tensors())
+        return all(x.dtype == BFLOAT16 or x in self._widened for x in call.tensors())
 
     def _converted(self, call: Call, types: list[ResultType]) -> list[Tensor] | None:
         conversion = CONVERSIONS[call.op]

@@ -34,8 +34,7 @@ class Scope(NamedTuple):
 
 def code_key(kernel: FusedKernel) -> Hashable:
     """All that `KernelWriter` asks of a kernel. Those of equal layers have equal keys, and so are written once."""
-    values = dict.fromkeys(each for node in kernel.nodes for each in (*node.operands, node))
-    numbers = {node: number for number, node in enumerate(values)}
+    numbers = {node: number for number, node in enumerate(kernel.values)}
 
     def described(node: Node) -> Hashable:
         facts: list[object] = [type(node), node.dtype, *(numbers[operand] for operand in node.operands)]
@@ -57,7 +56,7 @@ def code_key(kernel: FusedKernel) -> Hashable:
 
     loops = tuple((loop.in_row, *map(kind, loop.strides)) for loop in kernel.loops)
     order = tuple(numbers[node] for node in (*kernel.nodes, *kernel.spilled))
-    return tuple(map(described, values)), order, loops, kernel.vector, kernel.lanes, kernel.whole_vectors
+    return tuple(map(described, kernel.values)), order, loops, kernel.vector, kernel.lanes, kernel.whole_vectors
 
 
 def _is_long_sum(kernel: FusedKernel, node: Reduce) -> bool:

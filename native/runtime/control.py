@@ -28,7 +28,7 @@ MIN_TRIP_BYTES = 2**15  # of a chain's largest value, which repay the launches o
 
 
 class Hoisting(NamedTuple):
-    """What does not change in a loop, and the items that run once before it."""
+    """What does not change, as in a loop, and the list that takes the items which run only once."""
 
     invariants: Invariants
     items: list[PlanItem]
@@ -36,7 +36,8 @@ class Hoisting(NamedTuple):
 
 def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoisting | None = None) -> list[PlanItem]:
     items: list[PlanItem] = []
-    repeated = Invariants(_repeated_weights(stages), {})
+    if hoisting is None:  # outside a loop, what is done once comes just before its first use
+        hoisting = Hoisting(Invariants(_repeated_weights(stages), {}), items)
     for stage in stages:
         checked = stage.product if isinstance(stage, FusedProduct) else stage
         if not isinstance(checked, FusedKernel):  # which checks its own accesses
@@ -49,13 +50,10 @@ def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoistin
             items.append(_branch(stage, context))
         elif isinstance(stage, Loop):
             items += _loop(stage, context)
-        elif hoisting:
-            before_loop, each_trip = cheapest(stage, context).split_launches(stage, context, hoisting.invariants)
-            hoisting.items.extend(PlanItem.of(stage, launch) for launch in before_loop)
-            items += (PlanItem.of(stage, launch) for launch in each_trip)
         else:
-            once, each_time = cheapest(stage, context).split_launches(stage, context, repeated)
-            items += (PlanItem.of(stage, launch) for launch in (*once, *each_time))
+            once, each_time = cheapest(stage, context).split_launches(stage, context, hoisting.invariants)
+            hoisting.items.extend(PlanItem.of(stage, launch) for launch in once)
+            items += (PlanItem.of(stage, launch) for launch in each_time)
     return items
 
 

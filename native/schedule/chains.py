@@ -168,12 +168,13 @@ class _ChainBuilder:
         body = list(map(self._stage, links))
         reads = [view for link in links for view in link.stage.reads]
         writes = [view for link in links for view in link.stage.writes]
+        written = _buffers(writes)
         return Chain(
             links[0].stage.shape,
             links[0].stage.dtype,
             [],
             blocks=[Block(body, [])],
-            inputs=[view for view in reads if view.buffer not in _buffers(writes)],
+            inputs=[view for view in reads if view.buffer not in written],
             outputs=[view for view in writes if view.buffer not in self.own],
             cursors=[Cursor(buffer, places) for places, buffer in self.moving.items()],
             channels=links[0].channels,
@@ -192,7 +193,7 @@ class _ChainBuilder:
         if isinstance(stage, SparseProduct):
             return replace(stage, shape=shape, x=self._view(stage.x, link), out=self._view(stage.out, link))
         copies: dict[Node, Node] = {}
-        for node in dict.fromkeys(each for user in stage.nodes for each in (*user.operands, user)):
+        for node in stage.values:
             copy = replace(node, shape=_narrowed(node.shape, link.axis), operands=[copies[x] for x in node.operands])
             if isinstance(copy, Load | Store):
                 copy.view = self._view(copy.view, link)

@@ -50,8 +50,9 @@ class FusedKernel(Node):
         self.cpu = cpu
         self.space = group.space
         self.name = ""  # of its function, which other kernels may share
-        with_operands = (each for node in self.nodes for each in (*node.operands, node))
-        self.accesses: list[Access] = list(dict.fromkeys(node for node in with_operands if isinstance(node, Access)))
+        # Its nodes, and the loads and constants that they use, each after its operands.
+        self.values = list(dict.fromkeys(each for node in self.nodes for each in (*node.operands, node)))
+        self.accesses: list[Access] = [node for node in self.values if isinstance(node, Access)]
         self.loops = loops or self._make_loops()
 
         # One loop goes a vector at a time. `vector` is its index, or None if there are no loops.

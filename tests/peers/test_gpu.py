@@ -21,7 +21,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 if "CUDAExecutionProvider" not in onnxruntime.get_available_providers() or jax.default_backend() != "gpu":
     pytest.skip("JAX and ONNX Runtime do not both have a GPU", allow_module_level=True)
 import run_on_jax  # noqa: E402
-from test_jax import IMAGES, LABELS, network  # noqa: E402
+from test_jax import IMAGES, LABELS, has_subnormals, network  # noqa: E402
 
 DEVICES = {"jax": jax.devices("cuda")[0], "onnxruntime": "CUDAExecutionProvider"}
 on_both = pytest.mark.parametrize("backend", DEVICES)
@@ -41,11 +41,6 @@ def test_recorded_cases(case, backend):
     fast = on_gpu(backend, case.gradient)
     for run in case.runs:
         case.compare(run, fast(*run.arguments))
-
-
-def has_subnormals(vector):
-    arrays = [x for x in (*vector.inputs, *vector.expected) if x.dtype.kind == "f"]
-    return any(((x != 0) & (abs(x) < np.finfo(x.dtype).tiny)).any() for x in arrays)
 
 
 @on_both

@@ -53,6 +53,11 @@ def test_recorded_cases(case):
         run_on_jax.check(case)
 
 
+def has_subnormals(vector):
+    arrays = [x for x in (*vector.inputs, *vector.expected) if x.dtype.kind == "f"]
+    return any(((x != 0) & (abs(x) < np.finfo(x.dtype).tiny)).any() for x in arrays)
+
+
 @pytest.mark.parametrize("name", sorted(SAMPLES.keys() - {"pd.nonzero"})[::2])
 def test_the_kit(name):
     """Half of the ops, since XLA is slow to compile. It flushes subnormal numbers, so no vector may hold one."""
@@ -61,8 +66,7 @@ def test_the_kit(name):
     function = jax.jit(pdx.to_jax(pdx.Program(module)))
     with jax.enable_x64(True):
         for vector in vectors(module, 2, 0):
-            arrays = [x for x in (*vector.inputs, *vector.expected) if x.dtype.kind == "f"]
-            if not any(((x != 0) & (abs(x) < np.finfo(x.dtype).tiny)).any() for x in arrays):
+            if not has_subnormals(vector):
                 assert not vector.fault(list(map(np.asarray, function({}, 0, *vector.inputs))))
 
 
