@@ -21,6 +21,7 @@ from .values import Value, select, smaller, unless
 
 MAX_LANE_SUM = 64  # in each lane; a longer one of float32 is done in float64,
 SUMMED_IN_FLOAT32 = 8  # from partial sums of this many terms
+ROWS_AHEAD = 4  # that a prologue fetches, since its rows are too short for the CPU to foresee
 
 
 class Scope(NamedTuple):
@@ -56,7 +57,8 @@ def code_key(kernel: FusedKernel) -> Hashable:
 
     loops = tuple((loop.in_row, *map(kind, loop.strides)) for loop in kernel.loops)
     order = tuple(numbers[node] for node in (*kernel.nodes, *kernel.spilled))
-    return tuple(map(described, kernel.values)), order, loops, kernel.vector, kernel.lanes, kernel.whole_vectors
+    vectors = kernel.vector, kernel.lanes, kernel.whole_vectors
+    return tuple(map(described, kernel.values)), order, loops, vectors, kernel.is_prologue
 
 
 def _is_long_sum(kernel: FusedKernel, node: Reduce) -> bool:
@@ -120,6 +122,10 @@ class KernelWriter(KernelBuilder):
             repeat(whole, size, lanes, masked_step)
 
     def row(self, scope: Scope) -> None:
+        if self.kernel.is_prologue:
+            for access in self.kernel.accesses:
+                if isinstance(access, Load):
+                    self.fetch_ahead(access, ROWS_AHEAD, scope)
         for sweep in range(max(self.kernel.sweep.values()) + 1):
             nodes = [node for node in self.kernel.nodes if self.kernel.sweep[node] == sweep]
             along = [node for node in nodes if isinstance(node, Reduce) or not self.kernel.is_per_row(node)]
@@ -182,23 +188,26 @@ class KernelWriter(KernelBuilder):
         Sweep 1 fetches the next row of each load. The sweep before a store's fetches the place that it will write.
         """
         kernel = self.kernel
-        outer = [index for index, loop in enumerate(kernel.loops) if not loop.in_row]
-        if not outer or max(kernel.sweep.values()) == 0:
+        for access in kernel.accesses:
+            if kernel.is_per_row(access):
+                continue
+            if isinstance(access, Load) and sweep == 1:
+                self.fetch_ahead(access, 1, scope)
+            elif isinstance(access, Store) and sweep == kernel.sweep[access] - 1:
+                self.fetch_ahead(access, 0, scope)
+
+    def fetch_ahead(self, access: Access, rows: int, scope: Scope) -> None:
+        """Fetch the vector that an access will touch that many rows from now, if it is dense and moves with them."""
+        kernel = self.kernel
+        index = kernel.accesses.index(access)
+        outer = [number for number, loop in enumerate(kernel.loops) if not loop.in_row and number != kernel.vector]
+        if not outer or kernel.loops[outer[-1]].strides[index] == 0 or access.view.buffer.is_positions:
             return
-        for index, access in enumerate(kernel.accesses):
-            if isinstance(access, Gather) or access.view.buffer.is_positions or kernel.is_per_row(access):
-                continue
-            is_store = isinstance(access, Store)
-            when = kernel.sweep[access] - 1 if is_store else 1
-            if sweep != when or kernel.loops[outer[-1]].strides[index] == 0:
-                continue
-            place = self.place(access, scope)
-            if place.is_dense:
-                ahead = place.offset
-                if not is_store:
-                    ahead += self.entry(kernel.table_offset_of(access) + STRIDES + outer[-1])
-                for line in range(0, scope.lanes, self.cpu.per_line(place.dtype)):
-                    self.operands[index].at(ahead + line).prefetch()
+        place = self.place(access, scope)
+        if place.is_dense:
+            ahead = place.offset + rows * self.entry(kernel.table_offset_of(access) + STRIDES + outer[-1])
+            for line in range(0, scope.lanes, self.cpu.per_line(place.dtype)):
+                self.operands[index].at(ahead + line).prefetch()
 
     def identity(self, op: Schema, dtype: DType) -> Value:
         return self.number(0 if op is pd.sum else lowest(dtype), dtype)

@@ -34,6 +34,11 @@ class Cpu(NamedTuple):
         """How many elements fill a cache line."""
         return self.cache_line // dtype.itemsize
 
+    def spread_pitch(self, count: int, dtype: DType) -> int:
+        """Room for a row of `count` elements, in an odd number of cache lines, so that rows share few of its sets."""
+        line = self.per_line(dtype)
+        return (-(-count // line) | 1) * line
+
     @property
     def lanes(self) -> int:
         """How many elements a fused kernel takes at a time, at least."""

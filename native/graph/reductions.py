@@ -31,15 +31,19 @@ def _in_rows(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) ->
     return builder.reductions[op, x, from_end]
 
 
-def _in_memory(
-    builder: GraphBuilder, op: Schema, x: Node, shape: Shape, dtype: DType, *, may_be_plain: bool = False
-) -> Node:
+def accumulating_store(op: Schema, x: Node, shape: Shape, dtype: DType, *, may_be_plain: bool = False) -> Store:
+    """A store that sums or maximises `x` into new memory of that shape."""
     view = View.new(shape, dtype, fill=0 if op is pd.sum else lowest(dtype))
     total = widened(dtype)
     if op is pd.sum and dtype in FLOATS:
         total = FLOAT64
-    builder.add(Store(x.shape, dtype, [x], view, op, total, may_be_plain))
-    return Load.of(view)
+    return Store(x.shape, dtype, [x], view, op, total, may_be_plain, source=x.source)
+
+
+def _in_memory(
+    builder: GraphBuilder, op: Schema, x: Node, shape: Shape, dtype: DType, *, may_be_plain: bool = False
+) -> Node:
+    return Load.of(builder.add(accumulating_store(op, x, shape, dtype, may_be_plain=may_be_plain)).view)
 
 
 def reduce(builder: GraphBuilder, op: Schema, x: Node, axes: Sequence[int]) -> Node:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..cpu import Cpu
 from ..graph.nodes import Depthwise, Node, PaddingRepair, Product, Sequential, SparseProduct
-from ..schedule.epilogues import FusedProduct
+from ..schedule.fused_products import FusedProduct
 from ..schedule.loops import FusedKernel
 from . import depthwise, fused, matmul, repair, sequences, sparse
 from .candidate import Candidate

@@ -59,13 +59,13 @@ class Fused(Candidate[FusedKernel]):
         work = self.cost(stage, context)
         whole = Box.of(stage, context.size_of)
         cut, boxes = whole.parts(stage, context.shares(work))
-        before, parts, after = tables_for(stage, whole, cut, boxes, context)
+        before, parts, after = tables_for(stage, whole, [cut], boxes, context)
         scratch = whole.vectors_in_row(stage) * stage.scratch_per_vector
         return [*before, Launch(stage.name, parts, work, scratch, stage.overwrites), *after]
 
 
-def tables_for(kernel: FusedKernel, whole: Box, cut: int, boxes: list[Box], context: LaunchContext) -> Tables:
-    """A table for each of the boxes, which threads run at once, each on its own steps of the loop `cut`."""
+def tables_for(kernel: FusedKernel, whole: Box, cuts: list[int], boxes: list[Box], context: LaunchContext) -> Tables:
+    """A table for each of the boxes, which threads run at once, each on its own steps of the loops `cuts`."""
     size_of = context.size_of
     operands: list[list[tuple[Buffer, int]]] = [[] for _ in boxes]
     numbers = [list(box.sizes) for box in boxes]
@@ -83,7 +83,7 @@ def tables_for(kernel: FusedKernel, whole: Box, cut: int, boxes: list[Box], cont
         is_plain = False
         pitch = 0
         if isinstance(access, Store) and buffer.fill is not None:
-            are_apart = len(boxes) == 1 or whole.separates(cut, index)
+            are_apart = len(boxes) == 1 or all(whole.separates(cut, index) for cut in cuts)
             is_plain = access.may_be_plain and are_apart and prod(map(size_of, access.shape)) == size
             if not is_plain:
                 totals = _totals(access, len(boxes) if access.op and not are_apart else 1, context)

@@ -27,13 +27,15 @@ class KernelArgs(NamedTuple):
 
     operands: Sequence[BufferOffset]
     numbers: Sequence[int]
-    inner: "KernelArgs | None" = None  # the table of a kernel that this one calls, which follows its own
+    inner: "Sequence[KernelArgs]" = ()  # tables that follow its own, for the kernels that it calls
+
+    @property
+    def words(self) -> int:
+        return 2 * len(self.operands) + len(self.numbers) + sum(inner.words for inner in self.inner)
 
     def buffers(self) -> list[Buffer]:
         own = [buffer for buffer, _ in self.operands]
-        if self.inner:
-            return own + self.inner.buffers()
-        return own
+        return own + [buffer for inner in self.inner for buffer in inner.buffers()]
 
 
 class Launch(NamedTuple):

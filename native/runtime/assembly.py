@@ -45,8 +45,8 @@ class Assembler:
             words += register, start + offset
         words += callees
         words += args.numbers
-        if args.inner:
-            words += self._table(args.inner, ())
+        for inner in args.inner:
+            words += self._table(inner, ())
         return words
 
 

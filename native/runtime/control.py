@@ -14,7 +14,7 @@ from ..graph.views import Buffer, View
 from ..kernels.candidate import Invariants
 from ..kernels.choice import cheapest
 from ..kernels.launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
-from ..schedule.epilogues import FusedProduct
+from ..schedule.fused_products import FusedProduct
 from ..schedule.loops import FusedKernel
 from .assembly import Assembler, PlanItem, Planned
 from .driver import WIDTH, Op, Register, instruction, write_shared_loop

@@ -21,7 +21,7 @@ from ..graph.nodes import (
 )
 from ..graph.operands import Operand
 from ..graph.views import Buffer, View
-from ..schedule.epilogues import FusedProduct
+from ..schedule.fused_products import FusedProduct
 from ..schedule.loops import FusedKernel
 
 MAX_SIZE_TEXT = 24  # characters, beyond which a size gets a name
@@ -91,7 +91,9 @@ def _detail(stage: Node, short: Shorten) -> str:
     if isinstance(stage, Product):
         return " @ ".join(_matrices(stage, operand, short) for operand in (stage.x, stage.y))
     if isinstance(stage, FusedProduct):
-        return f"{_detail(stage.product, short)}, and on its tiles {stage.kernel.name}: {_work(stage.kernel)}"
+        places = {"on packing x": stage.x, "on packing y": stage.y, "and on its tiles": stage.epilogue}
+        kernels = (f"{place} {each.kernel.name}: {_work(each.kernel)}" for place, each in places.items() if each)
+        return ", ".join([_detail(stage.product, short), *kernels])
     if isinstance(stage, Depthwise):
         if stage.gives_filter:
             kind = ", the filter's gradient"

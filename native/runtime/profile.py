@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from ..graph.nodes import Node, RegionNode
-from ..schedule.epilogues import FusedProduct
+from ..schedule.fused_products import FusedProduct
 from ..schedule.loops import FusedKernel
 from .listing import name_of
 from .plan import Plan
@@ -95,7 +95,7 @@ def _sources(stage: Node) -> Iterable[str]:
     if isinstance(stage, FusedKernel):
         return (node.source for node in stage.nodes)
     if isinstance(stage, FusedProduct):
-        return [stage.source, *_sources(stage.kernel)]
+        return [stage.source, *(source for kernel in stage.kernels for source in _sources(kernel))]
     if isinstance(stage, RegionNode):
         return (source for block in stage.blocks for inner in block.nodes for source in _sources(inner))
     return [stage.source]

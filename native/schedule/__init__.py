@@ -7,9 +7,11 @@
     recompute.py                         choose which values pass between groups through memory
     rematerialize.py                     write activations again in the backward pass, to save memory
     loops.py                             turn each group into loops
-    epilogues.py                         join a kernel to the product before it
+    epilogues.py, first_sweep.py         join a kernel, or its first sums, to the product before it
+    prologues.py                         join a kernel to the products that read it
     chains.py                            run stages that keep channels apart on a few channels at a time
 
-`dependencies.py` has what several of them ask about a list of nodes. Nodes and views are defined in `native/graph/`,
-and docs/adding-a-native-kernel.md lists the words that are used here, such as stage, space, row and sweep.
+`fused_products.py` has what prologues and epilogues share, and `dependencies.py` what several steps ask about a list of
+nodes. Nodes and views are defined in `native/graph/`, and docs/adding-a-native-kernel.md lists the words that are used
+here, such as stage, space, row and sweep.
 """

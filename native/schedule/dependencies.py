@@ -32,6 +32,19 @@ class Uses:
                 self.writers[buffer].append(node)
 
 
+class Accesses:
+    """For each buffer, the positions of the stages that read it, and of those that write it."""
+
+    def __init__(self, stages: Sequence[Node]):
+        self.readers: dict[Buffer, list[int]] = defaultdict(list)
+        self.writers: dict[Buffer, list[int]] = defaultdict(list)
+        for index, stage in enumerate(stages):
+            for buffer in {view.buffer for view in stage.reads}:
+                self.readers[buffer].append(index)
+            for buffer in {view.buffer for view in stage.writes}:
+                self.writers[buffer].append(index)
+
+
 def live(nodes: Sequence[Node], results: Sequence[View]) -> list[Node]:
     """The nodes that the results need. A host stage is always kept, since later sizes may come from it."""
     needed: set[Node | Buffer] = {view.buffer for view in results}

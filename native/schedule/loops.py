@@ -43,12 +43,13 @@ class KernelLoop(NamedTuple):
 class FusedKernel(Node):
     """A stage that runs several nodes in one nest of loops: over rows, and inside those along a row."""
 
-    def __init__(self, group: Group, cpu: Cpu, loops: list[KernelLoop] | None = None):
+    def __init__(self, group: Group, cpu: Cpu, loops: list[KernelLoop] | None = None, *, is_prologue: bool = False):
         assert group.space
         super().__init__(group.space.shape, group.nodes[-1].dtype, [])
         self.nodes = group.nodes
         self.cpu = cpu
         self.space = group.space
+        self.is_prologue = is_prologue  # which runs on blocks that may end anywhere, and whose rows are short
         self.name = ""  # of its function, which other kernels may share
         # Its nodes, and the loads and constants that they use, each after its operands.
         self.values = list(dict.fromkeys(each for node in self.nodes for each in (*node.operands, node)))
@@ -58,7 +59,7 @@ class FusedKernel(Node):
         # One loop goes a vector at a time. `vector` is its index, or None if there are no loops.
         self.vector = max(range(len(self.loops)), key=self._fitness_for_vectors, default=None)
         self.lanes = cpu.lanes * self._registers_in_a_vector(cpu)
-        self.whole_vectors = self._vector_loop_is_multiple_of(self.lanes)
+        self.whole_vectors = not is_prologue and self._vector_loop_is_multiple_of(self.lanes)
 
         # What uses a reduction can start only when that is complete, and so is in a later sweep of the row.
         self.sweep: dict[Node, int] = {}
@@ -109,18 +110,6 @@ class FusedKernel(Node):
             else:
                 loops.append(loop)
         return loops
-
-    def over_matrix(self, rows: Dim, columns: Dim) -> "FusedKernel | None":
-        """The same kernel with a loop over `rows`, and vectors along `columns`, if its own loops can be cut so."""
-        loops = self.loops
-        if len(loops) == 1 and loops[0].size == rows * columns:
-            (flat,) = loops
-            steps_down = tuple(stride * columns for stride in flat.strides)
-            loops = [KernelLoop(rows, steps_down, False), flat._replace(size=columns)]
-        if [loop.size for loop in loops] != [rows, columns]:
-            return None
-        kernel = FusedKernel(Group(self.nodes, 0, self.space), self.cpu, loops)
-        return kernel if kernel.vector == 1 else None
 
     def _axes_in_memory_order(self) -> list[int]:
         """The axes, counted from the end, as the first full-sized access that is not row-major has them."""

@@ -13,7 +13,7 @@ from ...dialects.core.traits import Costly, Random
 from ...dialects.shapes.dims import Shape
 from ...lowering.analysis.min_cut import cheapest_to_save
 from ..graph.nodes import Compute, Constant, Load, Node
-from ..graph.views import typical
+from ..graph.views import View, typical
 from .groups import Space
 
 READ_COST = 2  # of a byte
@@ -77,6 +77,12 @@ def _is_free(node: Node) -> bool:
 def _elements(shape: Shape) -> int:
     """A guess at their count. A size counts as at least 1, since one that is empty at the guess is not so always."""
     return prod(max(typical(size), 1) for size in shape)
+
+
+def is_large_beside(view: View, shape: Shape) -> bool:
+    """Whether a view has as many elements in memory as a kernel over `shape` has steps."""
+    distinct = tuple(size for size, stride in zip(view.shape, view.strides, strict=True) if stride != 0)
+    return not view.buffer.is_positions and _elements(distinct) >= _elements(shape)
 
 
 def computed_again(node: Node, known: dict[Node, Node], copies: list[Node]) -> Node:

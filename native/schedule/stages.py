@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from ..cpu import Cpu
 from ..graph.nodes import Block, Node, Tiled
 from .chains import with_chains
-from .epilogues import FusedProduct, with_epilogues
+from .epilogues import with_epilogues
+from .fused_products import FusedProduct
 from .fusion import fuse
 from .groups import Group
 from .loops import FusedKernel
+from .prologues import with_prologues
 from .rematerialize import rematerialized
 from .tiling import tile_attention
 
@@ -24,7 +26,7 @@ def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
         nodes = tile_attention(nodes, block.results)
     groups = rematerialized(fuse(nodes, block.results), block.results)
     stages = [_as_stage(group, cpu) for group in groups]
-    block.nodes = with_epilogues(stages, block.results)
+    block.nodes = with_prologues(with_epilogues(stages, block.results), block.results)
     for stage in block.nodes:
         for inner in stage.inner_blocks:
             schedule(inner, cpu, is_tile=isinstance(stage, Tiled))
@@ -33,10 +35,10 @@ def schedule(block: Block, cpu: Cpu, *, is_tile: bool = False) -> None:
 
 
 def fused_kernels(block: Block) -> Iterator[FusedKernel]:
-    """Those of a scheduled block and of the blocks inside it, epilogues too."""
+    """Those of a scheduled block and of the blocks inside it, those of products too."""
     for stage in block.walk():
         if isinstance(stage, FusedProduct):
-            yield stage.kernel
+            yield from stage.kernels
         elif isinstance(stage, FusedKernel):
             yield stage
 

@@ -8,12 +8,12 @@ The rest write code:
     packing.py, runs.py    copy a block of an operand, and cast it
     tiling.py, strip.py    the shape of a tile, and a row of tiles
     vectors.py, amx.py     the micro-kernels, which compute one tile
-    epilogue.py            the fused kernel that follows each row of tiles
+    block_kernels.py       the prologues, which compute a block of an operand, and the epilogue
 """
 
 from ...cpu import Cpu
 from ...graph.nodes import Product
-from ...schedule.epilogues import FusedProduct
+from ...schedule.fused_products import FusedProduct
 from ..candidate import Candidate, Invariants, SplitLaunches
 from ..fused import Fused
 from ..launch import Launch, LaunchContext, Routine
@@ -26,9 +26,10 @@ class PackedProduct(Candidate[Product | FusedProduct]):
         return Blocking(stage, context).work
 
     def routines(self, stage: Product | FusedProduct, cpu: Cpu) -> list[Routine]:
-        if isinstance(stage, FusedProduct):
-            return [*routines_of(stage.product, cpu), *Fused().routines(stage.kernel, cpu)]
-        return [*routines_of(stage, cpu), *routines_of(stage.mT, cpu)]
+        fused = FusedProduct.of(stage)
+        if fused.epilogue:
+            return [*routines_of(fused.product, cpu), *Fused().routines(fused.epilogue.kernel, cpu)]
+        return [*routines_of(fused.product, cpu), *routines_of(fused.product.mT, cpu)]
 
     def launches(self, stage: Product | FusedProduct, context: LaunchContext) -> list[Launch]:
         return Blocking(stage, context).launches(Mode.PACK)

@@ -1,7 +1,7 @@
 """Cuts a product into parts for the threads and blocks for the caches, and writes the table of each part."""
 
-from collections.abc import Hashable
-from itertools import chain
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, chain
 from itertools import product as combinations
 from math import lcm
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from ....lowering.analysis.placement import aligned
 from ...cpu import Cpu
 from ...graph.nodes import Product
 from ...graph.views import POSITIONS, Buffer
-from ...schedule.epilogues import FusedProduct
-from .. import fused
+from ...schedule.fused_products import FusedProduct
+from ..fused import Fused
 from ..launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
-from . import epilogue
+from .block_kernels import ComputedBlock, Planned, plan_epilogue, plan_prologue
 from .contraction import FIXED_SCRATCH, Axes, Callees, Mode, Table, write_contraction
 from .matrices import Matrices, as_matrices, length, merged
 from .offsets import MAX_BLOCK_LENGTH
@@ -45,16 +45,16 @@ class Blocking:
     def __init__(
         self, stage: Product | FusedProduct, context: LaunchContext, copies: dict[Hashable, Buffer] | None = None
     ):
-        self.fused = stage if isinstance(stage, FusedProduct) else None
-        product = stage.product if isinstance(stage, FusedProduct) else stage
+        fused = FusedProduct.of(stage)
         self.context = context
-        self.tiling = tiling = Tiling.of(product, context.cpu)
-        x, y, out = as_matrices(product, context)
-        if not self.fused and _turning_pays(out):
+        self.tiling = tiling = Tiling.of(fused.product, context.cpu)
+        x, y, out = as_matrices(fused.product, context)
+        if not fused.epilogue and _turning_pays(out):
             x, y = y.mT, x.mT
             out = out.mT
-            product = product.mT
-        self.product = product
+            fused = fused.mT
+        self.fused = fused
+        self.product = fused.product
         self.x = x
         self.y = y
         self.out = out
@@ -66,16 +66,16 @@ class Blocking:
         self.work = self.matrices * (self.rows + 8) * (self.columns + 8) * (self.depth + 8) // (2 * tiling.lanes)
         if tiling.unit == "tiles":
             self.work //= TILES_SPEED_UP
-        if self.fused:
-            self.column_unit = lcm(tiling.lanes, self.fused.kernel.lanes)
-            self.work += fused.Fused().cost(self.fused.kernel, context)
+        if fused.epilogue:
+            self.column_unit = lcm(tiling.lanes, fused.epilogue.kernel.lanes)
+        self.work += sum(Fused().cost(kernel, context) for kernel in fused.kernels)
         self._packed_y = {} if copies is None else copies  # those that outlive a launch
 
     @property
     def can_keep_y(self) -> bool:
         """Whether `y` can be packed beforehand. Threads then share out its columns, which suits no tall product."""
         is_tall = self.rows > self.columns and self.context.shares(self.work) > 1
-        return self.matrices == 1 and self.rows > 0 and self.columns > 0 and not is_tall
+        return self.matrices == 1 and self.rows > 0 and self.columns > 0 and not is_tall and not self.fused.y
 
     @property
     def is_y_packed(self) -> bool:
@@ -84,45 +84,47 @@ class Blocking:
         return all(self._packing_key(table) in self._packed_y for table in tables)
 
     def launches(self, mode: Mode) -> list[Launch]:
+        fused = FusedProduct(self.product) if mode == Mode.PACK_ONLY else self.fused
+        if not fused.epilogue and 0 in (self.matrices, self.rows, self.columns):
+            return []
+        context = self.context
         parts = self._parts(mode)
         tables, scratch = self._tables(parts, mode)
-        description = self._description()
-        contraction, pack_x, pack_y = routines_of(self.product, self.context.cpu)
-        if not self.fused or mode == Mode.PACK_ONLY:
-            if 0 in (self.matrices, self.rows, self.columns):
-                return []
-            args = [KernelArgs(self._operands(table), [*table, *description, 0]) for table in tables]
-            return [Launch(contraction, args, self.work, scratch, callees=Callees(pack_x, pack_y, contraction))]
-
-        cut = epilogue.ROWS if len(parts.rows) > 1 else epilogue.COLUMNS
-        steps, inner = epilogue.plan_epilogue(self.fused, self.context, cut, len(tables), tables[0].strip_pitch)
-        args = [
-            KernelArgs(self._operands(table), [*table, *description, *steps], inner_args)
-            for table, inner_args in zip(tables, inner.parts, strict=True)
+        x_block, y_block = self._computed_blocks(tables[0].block_rows, tables[0].block_depth, tables[0].block_columns)
+        kernels = [
+            plan_prologue(fused.x, x_block.pitch, len(tables), context),
+            plan_prologue(fused.y, y_block.pitch, len(tables), context),
+            plan_epilogue(fused, tables[0].strip_pitch, len(tables), context, shares_rows=len(parts.rows) > 1),
         ]
-        callees = Callees(pack_x, pack_y, self.fused.kernel.name)
-        launch = Launch(contraction, args, self.work, scratch, epilogue.overwrites(self.fused), callees)
-        return [*inner.before, launch, *inner.after]
+        x = x_block.in_place_of(self.x)
+        y = y_block.in_place_of(self.y)
+        description = _description(x, y, self.out, kernels)
+        args = [
+            KernelArgs(self._operands(table, x, y), [*table, *description], [kernel.parts[part] for kernel in kernels])
+            for part, table in enumerate(tables)
+        ]
+        contraction, pack_x, pack_y = routines_of(self.product, context.cpu)
+        callees = Callees(pack_x, pack_y, *(kernel.name or contraction for kernel in kernels))
+        epilogue = kernels[-1]
+        launch = Launch(contraction, args, self.work, scratch, epilogue.overwrites, callees)
+        return [*epilogue.before, launch, *epilogue.after]
 
     def _tables(self, parts: Parts, mode: Mode) -> tuple[list[Table[int]], int]:
         """Each part's table, with the sizes of the blocks and their places in the scratch, and the bytes of that."""
         cpu = self.context.cpu
         tiling = self.tiling
         word = tiling.word.itemsize
-        deepest = min(int(cpu.l1_bytes * L1_SHARE) // word, MAX_DEPTH)
-        words = _even_block(-(-self.depth // tiling.per_word), deepest, tiling.lanes)
-        widest = min(int(cpu.l2_bytes * L2_SHARE) // word // words, MAX_BLOCK_LENGTH)
-        block_columns = _even_block(_longest(parts.columns), widest, lcm(tiling.panel, self.column_unit))
-        block_rows = _even_block(_longest(parts.rows), MAX_BLOCK_LENGTH, tiling.rows)
+        block_rows, words, block_columns = self._block(parts)
         block_depth = words * tiling.per_word
-
-        line = cpu.per_line(tiling.word)
-        x_pitch = rounded_up(words, 2 * line) + line  # an odd number of cache lines
+        x_pitch = cpu.spread_pitch(words, tiling.word)
         x_start = aligned(FIXED_SCRATCH + block_columns * (words + 1) * word)
-        strip_start = aligned(x_start + rounded_up(block_rows, tiling.lanes) * x_pitch * word)
+        x_block, y_block = self._computed_blocks(block_rows, block_depth, block_columns)
+        x_computed_start = aligned(x_start + rounded_up(block_rows, tiling.lanes) * x_pitch * word)
+        y_computed_start = aligned(x_computed_start + x_block.bytes)
+        strip_start = aligned(y_computed_start + y_block.bytes)
         strip_pitch = 0
-        if self.fused and self.fused.needs_only_strips and self.depth <= block_depth:
-            strip_pitch = block_columns + line
+        if self.fused.epilogue and self.fused.epilogue.needs_only_strips and self.depth <= block_depth:
+            strip_pitch = cpu.spread_pitch(block_columns, tiling.dtype)
         table = Table(
             *(0,) * 6,
             depth=self.depth,
@@ -134,6 +136,8 @@ class Blocking:
             x_may_lie=tiling.reads_unpacked(self.product, self.rows, self.depth),
             x_pitch=x_pitch,
             x_start=x_start,
+            x_computed_start=x_computed_start,
+            y_computed_start=y_computed_start,
             strip_start=strip_start,
             strip_pitch=strip_pitch,
             accumulates=self.product.accumulates,
@@ -142,15 +146,37 @@ class Blocking:
         ends = (dict(zip(Table._fields, chain(*ranges), strict=False)) for ranges in combinations(*parts))
         return [table._replace(**own) for own in ends], strip_start + tiling.rows * strip_pitch * tiling.dtype.itemsize
 
-    def _operands(self, table: Table[int]) -> list[tuple[Buffer, int]]:
+    def _block(self, parts: Parts) -> tuple[int, int, int]:
+        """The rows, the depth in words, and the columns of a block."""
+        cpu = self.context.cpu
+        tiling = self.tiling
+        x, y = self.fused.x, self.fused.y
+        deepest = min(int(cpu.l1_bytes * L1_SHARE) // tiling.word.itemsize, MAX_DEPTH)
+        if (x and x.is_transposed) or (y and not y.is_transposed):  # a prologue then gets longer rows
+            deepest //= 2
+        words = _even_block(-(-self.depth // tiling.per_word), deepest, tiling.lanes)
+        widest = min(int(cpu.l2_bytes * L2_SHARE) // tiling.word.itemsize // words, MAX_BLOCK_LENGTH)
+        tallest = MAX_BLOCK_LENGTH
+        if x:  # its block stays in the cache, unless packing y for each would cost more
+            tallest = min(max(widest // 2, 2 * self.columns), tallest)
+        if y:  # its block is in the cache twice
+            widest //= 2
+        columns = _even_block(_longest(parts.columns), widest, lcm(tiling.panel, self.column_unit))
+        return _even_block(_longest(parts.rows), tallest, tiling.rows), words, columns
+
+    def _computed_blocks(self, rows: int, depth: int, columns: int) -> tuple[ComputedBlock, ComputedBlock]:
+        cpu = self.context.cpu
+        return ComputedBlock.of(self.fused.x, rows, depth, cpu), ComputedBlock.of(self.fused.y, depth, columns, cpu)
+
+    def _operands(self, table: Table[int], x: Matrices, y: Matrices) -> list[tuple[Buffer, int]]:
         """`x`, `y`, `out`, and `y` packed."""
         unused = place(POSITIONS)
         out = unused if table.strip_pitch else self.out.place
         if table.mode == Mode.PACK:
-            return [self.x.place, self.y.place, out, unused]
+            return [x.place, y.place, out, unused]
         if table.mode == Mode.PACK_ONLY:  # x and out have no address before the loop
-            return [unused, self.y.place, unused, place(self._packed(table))]
-        return [self.x.place, self.y.place, out, place(self._packed(table))]
+            return [unused, y.place, unused, place(self._packed(table))]
+        return [x.place, y.place, out, place(self._packed(table))]
 
     def _parts(self, mode: Mode) -> Parts:
         """Threads take whole matrices if those go round. Otherwise each packs all of the operand that is not cut."""
@@ -175,16 +201,18 @@ class Blocking:
         blocks = table.first_column, table.end_column, table.block_columns, table.block_depth
         return self.product.y, self.product.in_bfloat16, tuple(self.y.rows), tuple(self.y.columns), self.tiling, blocks
 
-    def _description(self) -> list[int]:
-        """The words that follow a `Table`: two images, where each axis starts, and the axes."""
-        words = [*self.x.image, *self.y.image]
-        first = len(Callees._fields) + len(Table._fields) + len(words) + len(Axes._fields)
-        axes: list[int] = []
-        for matrices in (self.x, self.y, self.out):
-            for loops in map(merged, (matrices.batch, matrices.rows, matrices.columns)):
-                words.append(first + len(axes))
-                axes += chain([len(loops)], *loops)
-        return [*words, first + len(axes), *axes]
+
+def _description(x: Matrices, y: Matrices, out: Matrices, kernels: Sequence[Planned]) -> list[int]:
+    """The words that follow a `Table`: two images, where each axis and each fused kernel starts, and the axes."""
+    words = [*x.image, *y.image]
+    first = len(Callees._fields) + len(Table._fields) + len(words) + len(Axes._fields)
+    axes: list[int] = []
+    for matrices in (x, y, out):
+        for loops in map(merged, (matrices.batch, matrices.rows, matrices.columns)):
+            words.append(first + len(axes))
+            axes += chain([len(loops)], *loops)
+    starts = accumulate((kernel.parts[0].words for kernel in kernels[:-1]), initial=first + len(axes))
+    return [*words, *starts, *axes]
 
 
 def _turning_pays(out: Matrices) -> bool:

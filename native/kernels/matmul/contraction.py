@@ -15,7 +15,7 @@ from ...codegen.memory import PAGE
 from ...codegen.values import BYTE, Value, larger, select, smaller
 from ...cpu import Cpu
 from .amx import tile_registers
-from .epilogue import EpilogueWriter
+from .block_kernels import BlockKernel, write_block_call
 from .offsets import OFFSET_TABLE_WORDS, Image, OffsetTable, write_fill_offsets
 from .packing import STAGING_BYTES
 from .strip import Factors, StripWriter, Target
@@ -41,11 +41,13 @@ class Callees(NamedTuple, Generic[T]):
 
     pack_x: T
     pack_y: T
+    x_prologue: T
+    y_prologue: T
     epilogue: T
 
 
 class Table(NamedTuple, Generic[T]):
-    """After these come an `Image` for x and one for y, the `Axes`, the loops of each axis, and the epilogue."""
+    """After these come an `Image` for x and one for y, the `Axes`, the loops of each axis, and the fused kernels."""
 
     first_matrix: T
     end_matrix: T
@@ -62,14 +64,16 @@ class Table(NamedTuple, Generic[T]):
     x_may_lie: T  # whether the micro-kernel could read x unpacked, where that is dense
     x_pitch: T  # of packed rows, in words
     x_start: T  # of packed rows within the scratch, in bytes
-    strip_start: T  # likewise of one strip of results,
+    x_computed_start: T  # likewise of the block that x's prologue writes,
+    y_computed_start: T  # of y's,
+    strip_start: T  # and of one strip of results,
     strip_pitch: T  # if this is not 0. They then go there, and not to `out`
     accumulates: T
     mode: T
 
 
 class Axes(NamedTuple, Generic[T]):
-    """Where the loops of each axis are in the table, and where the epilogue's description is."""
+    """Where the loops of each axis are in the table, and where each fused kernel's description is."""
 
     x_batch: T
     x_rows: T
@@ -80,6 +84,8 @@ class Axes(NamedTuple, Generic[T]):
     out_batch: T
     out_rows: T
     out_columns: T
+    x_prologue: T
+    y_prologue: T
     epilogue: T
 
 
@@ -87,7 +93,7 @@ def write_contraction(cpu: Cpu, tiling: Tiling) -> str:
     f = _Writer(cpu, tiling)
     with tile_registers(f) if tiling.unit == "tiles" else nullcontext():
         f.all_matrices()
-    return str(f.finish(f.epilogue.failed.get()).module)
+    return str(f.finish(f.failed.get()).module)
 
 
 class _Writer(KernelBuilder):
@@ -106,7 +112,11 @@ class _Writer(KernelBuilder):
         self.staging = self.scratch.at(OFFSET_TABLES_BYTES)
         self.fill_offsets = write_fill_offsets(self)
         self.strips = StripWriter(self, tiling)
-        self.epilogue = EpilogueWriter(self, self.callees.epilogue, self.axes.epilogue)
+        call = write_block_call(self)
+        self.x_prologue = BlockKernel(self, call, self.callees.x_prologue, self.axes.x_prologue)
+        self.y_prologue = BlockKernel(self, call, self.callees.y_prologue, self.axes.y_prologue)
+        self.epilogue = BlockKernel(self, call, self.callees.epilogue, self.axes.epilogue)
+        self.failed = self.variable(0)
         self.strip_rows = self.local(INT64, tiling.rows)
         self.strip_rows.vector(0, tiling.rows).store(self.number(range(tiling.rows)) * self.sizes.strip_pitch)
 
@@ -139,7 +149,7 @@ class _Writer(KernelBuilder):
             depth = smaller(sizes.depth - start, sizes.block_depth)
             self.fill(self.x_depth, self.axes.x_depth, start, depth)
             self.fill(self.y_depth, self.axes.y_depth, start, depth)
-            left, pitch = self.block_of_x(x)
+            left, pitch = self.block_of_x(x, row, start)
             words = (depth + tiling.per_word - 1) / tiling.per_word
             panel_step = (((words + tiling.lanes - 1) & -tiling.lanes) + 1) * tiling.panel
             adds = ((start > 0) | (sizes.accumulates != 0)).astype(INT64)
@@ -151,16 +161,28 @@ class _Writer(KernelBuilder):
                 kept.set(kept.get() + (columns + tiling.panel - 1) / tiling.panel * panel_step)
                 with self.when(sizes.mode != Mode.PACKED):
                     self.fill(self.y_columns, self.axes.y_columns, column, columns)
-                    tables = self.y_depth.words, self.y_columns.words, self.y_image_words
-                    self.call(self.callees.pack_y, right, y, *tables, self.staging, tiling.panel, panel_step)
+                    self.pack_y(right, y, start, column, panel_step)
                 with self.when(sizes.mode != Mode.PACK_ONLY):
                     self.fill(self.out_columns, self.axes.out_columns, column, columns)
                     self.block(Factors(left, pitch, right, panel_step, words), out, row, column, adds, is_complete)
 
-    def block_of_x(self, x: Pointer) -> tuple[Pointer, Value]:
+    def pack_y(self, packed: Pointer, y: Pointer, start: Value, column: Value, panel_step: Value) -> None:
+        sizes = self.sizes
+        corner = (self.y_depth.offsets[0] + self.y_columns.offsets[0]) * sizes.y_itemsize
+        y = self.scratch.at(sizes.y_computed_start - corner).only_if(self.y_prologue.exists, y)
+        with self.when(self.y_prologue.exists):
+            self.y_prologue.run(y, start, self.y_depth.count, column, self.y_columns.count)
+        tables = self.y_depth.words, self.y_columns.words, self.y_image_words
+        self.call(self.callees.pack_y, packed, y, *tables, self.staging, self.tiling.panel, panel_step)
+
+    def block_of_x(self, x: Pointer, row: Value, start: Value) -> tuple[Pointer, Value]:
         """The current block, and the pitch of its rows in bytes. It is packed unless it can be read as it lies."""
         sizes = self.sizes
         tiling = self.tiling
+        corner = (self.x_rows.offsets[0] + self.x_depth.offsets[0]) * sizes.x_itemsize
+        x = self.scratch.at(sizes.x_computed_start - corner).only_if(self.x_prologue.exists, x)
+        with self.when(self.x_prologue.exists & (sizes.mode != Mode.PACK_ONLY)):
+            self.x_prologue.run(x, row, self.x_rows.count, start, self.x_depth.count)
         pitch = self.x_rows.step * sizes.x_itemsize
         is_slow = pitch % self.crowded_pitch() == 0
         if tiling.unit == "tiles":  # which load whole cache lines
@@ -172,8 +194,8 @@ class _Writer(KernelBuilder):
         with self.when(~as_it_lies & (sizes.mode != Mode.PACK_ONLY)):
             tables = self.x_rows.words, self.x_depth.words, self.x_image_words
             self.call(self.callees.pack_x, packed, x, *tables, self.staging, sizes.x_pitch, tiling.panel)
-        unpacked = x.at((self.x_rows.offsets[0] + self.x_depth.offsets[0]) * sizes.x_itemsize)
-        return unpacked.only_if(as_it_lies, packed), select(as_it_lies, pitch, sizes.x_pitch * tiling.word.itemsize)
+        pitch = select(as_it_lies, pitch, sizes.x_pitch * tiling.word.itemsize)
+        return x.at(corner).only_if(as_it_lies, packed), pitch
 
     def crowded_pitch(self) -> int:
         """Rows that are a multiple of this many bytes apart compete for the same sets of the first cache."""
@@ -192,4 +214,6 @@ class _Writer(KernelBuilder):
             target = Target(out, rows, height, self.out_rows.is_regular, columns, adds)
             self.strips.multiply(factors._replace(x=factors.x.at(first * factors.x_pitch)), target)
             with self.when(self.epilogue.exists & is_complete):
-                self.epilogue.run(row + first, height, column, columns.count, strip)
+                origin = out.at(-(row + first) * self.sizes.strip_pitch)
+                failed = self.epilogue.run(origin, row + first, height, column, columns.count)
+                self.failed.set(self.failed.get() | failed)
