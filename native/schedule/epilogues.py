@@ -5,13 +5,15 @@ else reads the product, it never goes to memory. Of a kernel that reduces, as a 
 """
 
 from collections.abc import Sequence
+from math import prod
 
 from ..graph.nodes import HostStage, Node, Product
-from ..graph.views import View
+from ..graph.views import Buffer, View, typical
 from .dependencies import Accesses
-from .first_sweep import cut_after_first_sweep
+from .first_sweep import Halves, cut_after_first_sweep
 from .fused_products import Epilogue, FusedProduct, Matrices, over_matrix
 from .loops import FusedKernel
+from .recompute import is_large_beside
 
 MAX_STAGES_PASSED = 8  # by a product that moves down to its kernel
 
@@ -59,12 +61,23 @@ def _joined(product: Product, kernel: FusedKernel, *, is_only_reader: bool) -> l
     matrix = Matrices.of(product).out
     if product.accumulates or not matrix or not matrix.view.is_whole:
         return None
-    # A norm's gradient stays whole. Cut, it would fetch the norm's input from memory twice.
     halves = cut_after_first_sweep(kernel)
-    if not halves or halves.read_by_both - {result} or not (epilogue := over_matrix(halves.first, matrix)):
+    if not halves or not _cut_pays(kernel, halves, result) or not (epilogue := over_matrix(halves.first, matrix)):
         return None
     is_read_later = not is_only_reader or any(view.buffer is result for rest in halves.rest for view in rest.reads)
     # Where the kernel can write over the result, that is better: the product fetches that memory as it goes.
     is_overwritten = any(result in buffers for buffers in epilogue.overwrites.values())
     needs_only_strips = not is_read_later and not is_overwritten
     return [FusedProduct(product, epilogue=Epilogue(epilogue, needs_only_strips)), *halves.rest]
+
+
+def _cut_pays(kernel: FusedKernel, halves: Halves, result: Buffer) -> bool:
+    """It does if no second pass is left. Otherwise it saves a sweep, which matters if a row does not stay in the cache.
+
+    Even then a norm's gradient stays whole, since both halves would fetch the norm's input from memory.
+    """
+    if not any(rest.shape == kernel.shape for rest in halves.rest):
+        return True
+    row = prod(typical(kernel.shape[axis]) for axis in kernel.space.axes if axis >= -len(kernel.shape))
+    large = {view.buffer for view in halves.first.reads if is_large_beside(view, kernel.shape)}
+    return large == {result} and row * kernel.dtype.itemsize >= kernel.cpu.l2_bytes

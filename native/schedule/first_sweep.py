@@ -12,22 +12,20 @@ from typing import NamedTuple
 from ...dialects.core.traits import Costly
 from ..graph.nodes import Compute, Load, Node, Reduce, Store
 from ..graph.reductions import accumulating_store
-from ..graph.views import Buffer
 from .groups import Group, Space
 from .loops import FusedKernel
-from .recompute import computed_again, is_large_beside
+from .recompute import computed_again
 
 
 class Halves(NamedTuple):
     first: FusedKernel
     rest: list[FusedKernel]  # one, or none
-    read_by_both: set[Buffer]  # of those that are large
 
 
 def cut_after_first_sweep(kernel: FusedKernel) -> Halves | None:
     """None if the rest would have to do more again than cheap arithmetic."""
     if not kernel.space.axes:
-        return Halves(kernel, [], set())
+        return Halves(kernel, [])
     if not any(isinstance(node, Reduce) for node in kernel.nodes):
         return None
     early: list[Store] = []
@@ -51,7 +49,7 @@ def cut_after_first_sweep(kernel: FusedKernel) -> Halves | None:
     repeated = [node for node in in_first.keys() & in_rest.keys() - handed_on.keys() if not kernel.is_per_row(node)]
     if not all(isinstance(node, Compute) and not node.op.has(Costly) for node in repeated):
         return None
-    return Halves(first, rest, _large_buffers([first]) & _large_buffers(rest))
+    return Halves(first, rest)
 
 
 def _kernel_for(stores: Iterable[Store], known: dict[Node, Node], whole: FusedKernel) -> FusedKernel:
@@ -63,7 +61,3 @@ def _kernel_for(stores: Iterable[Store], known: dict[Node, Node], whole: FusedKe
     if all(whole.is_per_row(node) and not isinstance(node, Reduce) for node in nodes):
         space = Space(space.per_row_shape)
     return FusedKernel(Group(nodes, 0, space), whole.cpu)
-
-
-def _large_buffers(kernels: Iterable[FusedKernel]) -> set[Buffer]:
-    return {view.buffer for kernel in kernels for view in kernel.reads if is_large_beside(view, kernel.shape)}
