@@ -107,9 +107,13 @@ class Address(NamedTuple):
 
     def _every_other(self, mask: Value | None, otherwise: Value | None) -> Value:
         """Two dense loads and a shuffle are much faster than a gather."""
-        dense = self._replace(stride=1, lanes=2 * self.lanes)
+        lanes = self.lanes
+        if mask is None:  # the second ends at the last element that is wanted
+            low, high = (self._replace(stride=1, offset=self.offset + start).load() for start in (0, lanes - 1))
+            return shuffled(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+        dense = self._replace(stride=1, lanes=2 * lanes)
         wide = dense.load(self._even_lanes(mask), None if otherwise is None else otherwise.part(0))
-        return shuffled(wide, wide, range(0, 2 * self.lanes, 2))
+        return shuffled(wide, wide, range(0, 2 * lanes, 2))
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         if self._skips_every_other and value.builder.module.cpu.has_cheap_masks:

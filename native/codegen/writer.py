@@ -1,9 +1,11 @@
 """Writes the code of a fused kernel.
 
-No size is in the code. It knows only which strides are always 0 or 1, so one function serves every shape.
+No size is in the code but that of a tiny row. It knows only which strides are always 0 or 1, so one function serves
+every shape.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from math import prod
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT64, DType, lowest, wide
 from ...dialects.core.schema import Schema
 from ...dialects.shapes.dims import Dim, bounds
 from ..cpu import Cpu
-from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
+from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Scatter, Store
 from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
 from .elementwise import COMBINE, compute, exactly_to_memory, from_memory, memory_dtype, to_memory
 from .function import KernelBuilder
@@ -58,7 +60,7 @@ def code_key(kernel: FusedKernel) -> Hashable:
     loops = tuple((loop.in_row, *map(kind, loop.strides)) for loop in kernel.loops)
     order = tuple(numbers[node] for node in (*kernel.nodes, *kernel.spilled))
     vectors = kernel.vector, kernel.lanes, kernel.whole_vectors
-    return tuple(map(described, kernel.values)), order, loops, vectors, kernel.is_prologue
+    return tuple(map(described, kernel.values)), order, loops, vectors, kernel.is_prologue, *kernel.unrolled.items()
 
 
 def _is_long_sum(kernel: FusedKernel, node: Reduce) -> bool:
@@ -110,7 +112,10 @@ class KernelWriter(KernelBuilder):
                     step(index)
                 flush()
 
-        if loop != self.kernel.vector:
+        if loop in self.kernel.unrolled:
+            for index in range(self.kernel.unrolled[loop]):
+                step(self.number(index))
+        elif loop != self.kernel.vector:
             repeat(0, size, 1, step)
         elif self.kernel.whole_vectors:
             repeat(0, size, lanes, lambda index: step(index, lanes=lanes))
@@ -232,6 +237,8 @@ class KernelWriter(KernelBuilder):
             scope.values[node] = compute(node.op, node.dtype, operands)
         elif isinstance(node, Gather):
             scope.values[node] = self.gather(node, operands[0], scope)
+        elif isinstance(node, Scatter):
+            self.scatter(node, operands[0], operands[1], scope)
         elif isinstance(node, Store):
             self.store(node, operands[0], scope)
 
@@ -312,6 +319,15 @@ class KernelWriter(KernelBuilder):
                 dense.store(to_memory(value, node.dtype), scope.mask)
             with summed:
                 self.accumulate(node, value, address, scope)
+
+    def scatter(self, node: Scatter, value: Value, offset: Value, scope: Scope) -> None:
+        """Lane by lane, since two may meet."""
+        address = self.place(node, scope)
+        offsets = (address.offsets() + offset).spread(scope.lanes)
+        for lane in range(scope.lanes):
+            with nullcontext() if scope.mask is None else self.when(scope.mask.part(lane)):
+                place = address.first()._replace(offset=offsets.part(lane))
+                self.accumulate(node, value.spread(scope.lanes).part(lane), place, Scope({}, {}))
 
     def accumulate(self, node: Store, value: Value, address: Address, scope: Scope) -> None:
         op = node.op

@@ -44,6 +44,14 @@ class Pick(NamedTuple):
     axis: int
 
 
+class OneHot(NamedTuple):
+    """Zeros, with one of `values` in each row along `axis`, at the place that `indices` names. Those are checked."""
+
+    indices: Node
+    values: Node
+    axis: int
+
+
 class Entries(NamedTuple):
     """Some entries of a sparse matrix. The nodes broadcast to `shape`."""
 
@@ -91,6 +99,7 @@ class GraphBuilder:
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
         self.picks: dict[Node, Pick] = {}
+        self.one_hots: dict[Node, OneHot] = {}
         self.sparse_sums: dict[Node, SparseSum] = {}
         self.pieces: dict[Node, list[Piece]] = {}
         self.reductions: dict[tuple[Schema, Node, tuple[int, ...]], Node] = {}

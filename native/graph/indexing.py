@@ -5,12 +5,12 @@ from math import prod
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT64
+from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT32, INT64
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Shape, bounds
-from .builder import GraphBuilder, Pick, checked, lowers, positions, positions_along
+from .builder import GraphBuilder, OneHot, Pick, checked, lowers, positions, positions_along
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .splitting import split_that_saves_a_copy
@@ -26,10 +26,11 @@ def _gather(builder: GraphBuilder, op: Schema, shape: Shape, source: View, index
     return builder.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
 
 
-def _is_at(builder: GraphBuilder, op: Schema, shape: Shape, indices: Node, axis: int) -> Node:
-    """Whether an element is the one that its row's index names."""
-    along = positions_along(shape, axis)
-    return builder.compute(pd.equal, shape, BOOL, along, checked(builder, op, indices, shape[axis]))
+def _is_at(builder: GraphBuilder, shape: Shape, indices: Node, axis: int) -> Node:
+    """Whether an element is the one that its row's index names. The indices have been checked."""
+    dtype = INT32 if bounds(shape[axis])[1] <= np.iinfo(INT32).max else INT64  # which compares twice as many at once
+    pair = (builder.cast(node, dtype) for node in (positions_along(shape, axis), indices))
+    return builder.compute(pd.equal, shape, BOOL, *pair)
 
 
 @lowers(pd.take_along_axis)
@@ -37,7 +38,7 @@ def _take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int)
     has_no_memory = isinstance(arr, Compute) or split_that_saves_a_copy(builder, arr)
     if has_no_memory and arr.dtype in FLOATS and indices.shape == replaced(arr.shape, axis, 1):
         # With one index for each row, as in a loss, it is a selection, and the rows need no memory.
-        chosen = _is_at(builder, pd.take_along_axis, arr.shape, indices, axis)
+        chosen = _is_at(builder, arr.shape, checked(builder, pd.take_along_axis, indices, arr.shape[axis]), axis)
         others = Constant(arr.shape, arr.dtype, [], -np.inf)
         return reduce(builder, pd.max, builder.compute(pd.where, arr.shape, arr.dtype, chosen, arr, others), [axis])
     return take_along_axis(builder, arr, indices, axis)
@@ -64,20 +65,25 @@ def _put_along_axis(
 ) -> Node:
     if indices.shape == replaced(out.shape, axis, 1) and (out.dtype != BOOL or reduce == "assign"):
         # With one index for each row, as in a loss or a pooling, none repeats. It is then a selection, which fuses.
-        chosen = _is_at(builder, pd.put_along_axis, out.shape, indices, axis)
+        indices = checked(builder, pd.put_along_axis, indices, out.shape[axis])
+        chosen = _is_at(builder, out.shape, indices, axis)
+        changed = values
         if combine := {"add": pd.add, "mul": pd.multiply, "amax": pd.maximum}.get(reduce):
-            values = builder.compute(combine, out.shape, out.dtype, arr, values)
-        return builder.compute(pd.where, out.shape, out.dtype, chosen, values, arr)
+            changed = builder.compute(combine, out.shape, out.dtype, arr, values)
+        result = builder.compute(pd.where, out.shape, out.dtype, chosen, changed, arr)
+        if reduce == "add" and isinstance(arr, Constant) and arr.value == 0:
+            builder.one_hots[result] = OneHot(indices, values, axis)
+        return result
     if reduce == "add" and out.dtype in FLOATS:
         dtype = FLOAT64
     else:
         dtype = out.dtype
     places = _gather(builder, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
     inputs = [builder.dense(places), builder.dense(builder.cast(values, dtype))]
-    result = builder.copy(builder.cast(arr, dtype))
+    slots = builder.copy(builder.cast(arr, dtype))
     rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
-    builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, result, reduce, updates=True))
-    return builder.cast(Load.of(result), out.dtype)
+    builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, slots, reduce, updates=True))
+    return builder.cast(Load.of(slots), out.dtype)
 
 
 def _scan(builder: GraphBuilder, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:

@@ -102,6 +102,13 @@ class Store(Node):
         return [self.view]
 
 
+@dataclass(eq=False)
+class Scatter(Store):
+    """Accumulates its first operand, as many elements beyond `view` as its second says. That is less than `reach`."""
+
+    reach: Dim = 1
+
+
 Fusible = Compute | Gather | Reduce | Store
 
 
@@ -348,10 +355,13 @@ class Tiled(RegionNode):
 
 @dataclass(eq=False)
 class Chain(RegionNode):
-    """Runs its block on a few channels at a time. The symbol `width` tells it how many, and divides `channels`."""
+    """Runs its block on a few channels at a time. `counts` are the images, if it goes over those, and the channels.
 
-    channels: int
-    width: Dim
+    The symbols `widths` tell it how many of each, and divide `counts`. It gets several images only with all channels.
+    """
+
+    counts: Shape
+    widths: Shape
 
 
 @dataclass(eq=False)

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 
+import numpy as np
+
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT64, FLOATS, DType, lowest, widened
+from ...dialects.core.dtypes import FLOAT64, FLOATS, INT32, INT64, DType, lowest, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.reduction import reduced
-from ...dialects.shapes.dims import Shape
+from ...dialects.shapes.dims import Shape, bounds
 from .builder import GraphBuilder, lowers
-from .nodes import Load, Node, Reduce, Store
+from .nodes import Compute, Constant, Load, Node, Reduce, Store
 from .products import multiply
 from .sparse import sum_of_picks
 from .splitting import split_that_saves_a_copy, with_axes_split
-from .views import View
+from .views import Buffer, View
 
 # A reduction across this few rows keeps them all in the cache, whichever way they lie.
 FEW_ROWS = 64
@@ -84,7 +86,22 @@ def _sum(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
 
 @lowers(pd.max)
 def _max(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
-    return builder.reshape(reduce(builder, pd.max, x, axis), out.shape)
+    if x.dtype == INT64 and _fits_int32(x):  # as the ranks in an `argmax` do. Few CPUs have a maximum of int64
+        x = builder.cast(x, INT32)
+    return builder.reshape(builder.cast(reduce(builder, pd.max, x, axis), out.dtype), out.shape)
+
+
+def _fits_int32(node: Node) -> bool:
+    """Whether it is a constant that does, or a choice between two."""
+    choices = node.operands[1:] if isinstance(node, Compute) and node.op is pd.where else [node]
+    return all(map(_is_small_constant, choices))
+
+
+def _is_small_constant(node: Node) -> bool:
+    match node:
+        case Constant(value=numbers) | Load(view=View(buffer=Buffer(contents=np.ndarray() as numbers))):
+            return all(low >= -(2**31) and high < 2**31 for low, high in map(bounds, np.ravel(numbers).tolist()))
+    return False
 
 
 @lowers(pd.reduce_as)

@@ -5,20 +5,23 @@ from dataclasses import replace
 from itertools import product as combinations
 from math import gcd, prod
 
+import numpy as np
+
 from ...dialects import pd
-from ...dialects.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, widened
+from ...dialects.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
+from ...dialects.pd.constraints import replaced
 from ...dialects.pd.windows import Slide, plane_slides
 from ...dialects.shapes.dims import Shape
-from .builder import Factors, GraphBuilder, lowers
+from .builder import Factors, GraphBuilder, OneHot, lowers
 from .casts import before_rounding, in_bfloat16, narrowest
 from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
-from .nodes import Constant, Depthwise, Load, Node, PaddingRepair, Store
+from .nodes import Constant, Depthwise, Gather, Load, Node, PaddingRepair, Scatter, Store
 from .operands import Operand, Windows
 from .products import add_product
 from .splitting import split_between, with_axes_split
-from .views import Order, View
+from .views import Buffer, Order, View
 
 MAX_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
 
@@ -61,16 +64,51 @@ def _fold(
         builder, factors, result
     ):
         return Load.of(result.image)
+    columns = builder.before_reshape.get(x, x)
+    is_pooling = out.dtype in FLOATS and columns.shape == (*out.shape[:2], area_of(slides), *counts)
+    if is_pooling and (spread := _as_spread(builder, columns, result)):
+        return spread
     image, inside = _padded(out.shape, x, paddings, None)
     windows = Windows(image, _unpadded(slides), counts).operand().view
+    if is_pooling and (one_hot := builder.one_hots.get(columns)) and one_hot.axis == 2:
+        _add_scatter(builder, one_hot, windows)
+        return Load.of(inside)
     combine = pd.max if out.dtype == BOOL else pd.sum  # adding single bits would wrap around
-    columns = builder.before_reshape.get(x, x)
     if split := split_between(columns.shape, windows.shape):
         terms = with_axes_split(builder, columns, split)
     else:
         terms = builder.reshape(x, windows.shape)
     builder.add(Store(windows.shape, out.dtype, [terms], windows, combine, widened(out.dtype)))
     return Load.of(inside)
+
+
+def _as_spread(builder: GraphBuilder, columns: Node, result: Windows) -> Node | None:
+    """Where all of a window gets one value, as in a mean's gradient, it is a transposed convolution with ones."""
+    if not isinstance(columns, Load) or columns.view.strides[2] != 0 or columns.dtype in HALVES:
+        return None
+    image, slides, _ = result
+    view = columns.view
+    values = planes(builder, view._replace(shape=replaced(view.shape, 2), strides=replaced(view.strides, 2)))
+    one = View.new((), columns.dtype, contents=np.ones(()))
+    filter = one.broadcast((image.shape[1], *(slide.kernel for slide in slides)))
+    out = View.new(image.shape, columns.dtype, values.order)
+    builder.add(Depthwise(out.shape, columns.dtype, [], values, filter, out, slides, spreads=True))
+    return Load.of(out)
+
+
+def _add_scatter(builder: GraphBuilder, one_hot: OneHot, windows: View) -> None:
+    """Where one element of each window gets a value, as in a maximum's gradient, only that one is visited."""
+    _, _, down, across, *_ = windows.shape
+    _, _, row, column, *_ = windows.strides
+    corners = windows._replace(shape=replaced(windows.shape, 3), strides=replaced(windows.strides, 3)).narrowed(2, 0, 1)
+    taps = [i * row + j * column for i, j in combinations(range(down), range(across))]
+    table = View(Buffer(INT64, len(taps), contents=np.array(taps, object)), (), ())
+    shape = corners.shape
+    offsets = builder.add(
+        Gather(shape, INT64, [one_hot.indices], pd.put_along_axis, table.broadcast(shape), len(taps), 1)
+    )
+    dtype = windows.buffer.dtype
+    builder.add(Scatter(shape, dtype, [one_hot.values, offsets], corners, pd.sum, widened(dtype), reach=taps[-1] + 1))
 
 
 def _as_transposed_convolution(builder: GraphBuilder, factors: Factors, result: Windows) -> bool:

@@ -50,15 +50,15 @@ class Box(NamedTuple):
         offsets = [offset + first * strides[loop] for offset, strides in zip(self.offsets, self.strides, strict=True)]
         return Box(sizes, self.strides, offsets)
 
-    def separates(self, cut: int, access: int) -> bool:
-        """Whether different steps of the loop `cut` never touch the same element.
+    def separates(self, cut: int, access: int, reach: int) -> bool:
+        """Whether different steps of the loop `cut` never touch the same element. One step touches `reach` in a row.
 
         That holds if its stride is more than the other loops cover, apart from those that step over all of it.
         """
         strides = self.strides[access]
         span = max(1, strides[cut] * self.sizes[cut])
         inner = (loop for loop, stride in enumerate(strides) if loop != cut and stride % span)
-        return strides[cut] > sum((self.sizes[loop] - 1) * strides[loop] for loop in inner)
+        return strides[cut] >= reach + sum((self.sizes[loop] - 1) * strides[loop] for loop in inner)
 
     def stays_within(self, access: int, size: int, extent: int, step: int) -> bool:
         """Whether an access, with any index below `extent`, touches only a buffer of `size` elements."""

@@ -12,7 +12,7 @@ from ..codegen.function import KernelBuilder
 from ..codegen.memory import Variable
 from ..codegen.values import Value
 from ..cpu import Cpu
-from ..graph.nodes import Gather, Store
+from ..graph.nodes import Gather, Scatter, Store
 from ..graph.views import Buffer
 from ..schedule.loops import FusedKernel
 from .boxes import Box
@@ -79,11 +79,14 @@ def tables_for(kernel: FusedKernel, whole: Box, cuts: list[int], boxes: list[Box
         if isinstance(access, Gather):
             extent = size_of(access.extent)
             step = size_of(access.step)
+        elif isinstance(access, Scatter):
+            extent = size_of(access.reach)
+            step = 1
         assert buffer.is_positions or whole.stays_within(index, size, extent, step)
         is_plain = False
         pitch = 0
         if isinstance(access, Store) and buffer.fill is not None:
-            are_apart = len(boxes) == 1 or all(whole.separates(cut, index) for cut in cuts)
+            are_apart = len(boxes) == 1 or all(whole.separates(cut, index, extent) for cut in cuts)
             is_plain = access.may_be_plain and are_apart and prod(map(size_of, access.shape)) == size
             if not is_plain:
                 totals = _totals(access, len(boxes) if access.op and not are_apart else 1, context)

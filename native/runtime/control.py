@@ -25,6 +25,7 @@ MIN_BAND_ROWS = 96  # each band packs the keys again, which fewer rows would not
 BAND_UNIT = 48  # rows: whole tiles, and whole vectors
 MIN_USES_TO_KEEP = 3  # of a packed weight; for fewer, writing it to memory costs what packing it again does
 MIN_TRIP_BYTES = 2**15  # of a chain's largest value, which repay the launches of a trip
+MAX_WIDTHS_TRIED = 1024
 
 
 class Hoisting(NamedTuple):
@@ -45,7 +46,7 @@ def plan_items(stages: Sequence[Node], context: LaunchContext, hoisting: Hoistin
         if isinstance(stage, Tiled):
             items += _tiled(stage, context)
         elif isinstance(stage, Chain):
-            items.append(_chain(stage, context))
+            items += _chain(stage, context)
         elif isinstance(stage, Branch):
             items.append(_branch(stage, context))
         elif isinstance(stage, Loop):
@@ -194,19 +195,31 @@ def _tiled(stage: Tiled, context: LaunchContext) -> list[PlanItem]:
     return [_over_batch(stage, batch, bands, context, is_shared=is_shared)]
 
 
-def _chain(stage: Chain, context: LaunchContext) -> PlanItem:
+def _chain(stage: Chain, context: LaunchContext) -> list[PlanItem]:
     """Its trips are as narrow as pays. If the threads would then lack work, there is one trip, which they share."""
-    channels = stage.channels
+    counts = list(map(context.size_of, stage.counts))
+    if 0 in counts:
+        return []
     views = *stage.inputs, *stage.outputs
     largest = max(context.size_of(prod(view.shape)) * view.buffer.dtype.itemsize for view in views)
-    divisors = (width for width in range(1, channels) if channels % width == 0)
-    width = next((width for width in divisors if largest // channels * width >= MIN_TRIP_BYTES), channels)
-    if channels // width < context.threads:
-        width = channels
-    is_shared = context.threads > 1 and width < channels
-    context = context.given({stage.width: width})
+    least = MIN_TRIP_BYTES * prod(counts) // max(largest, 1)  # channels
+    widths: list[int] = []
+    for count in reversed(counts):
+        widths.insert(0, _divisor_from(least, count))
+        least //= count
+    if prod(counts) // prod(widths) < context.threads:
+        widths = counts
+    trips = [count // width for count, width in zip(counts, widths, strict=True)]
+    is_shared = context.threads > 1 and prod(trips) > 1
+    context = context.given(dict(zip(stage.widths, widths, strict=True)))
     body = _inner(stage, stage.blocks[0], context._replace(threads=1) if is_shared else context)
-    return _over_batch(stage, [channels // width], [body], context, is_shared=is_shared)
+    return [_over_batch(stage, trips, [body], context, is_shared=is_shared)]
+
+
+def _divisor_from(least: int, count: int) -> int:
+    """The smallest divisor of `count` that is at least `least`, if one is near. Or else `count` itself."""
+    near = range(max(least, 1), min(least + MAX_WIDTHS_TRIED, count))
+    return next((width for width in near if count % width == 0), count)
 
 
 def _over_batch(

@@ -6,15 +6,16 @@
                                               out[c] = relu(norm(y[c]))
 
 Only this loop reads `z`, so that needs the memory of a few channels. A channel is here one index of any axis that is
-outermost in all that the stages write.
+outermost in all that the stages write. If the images lie outside it, the loop goes over those too.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
-from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Shape, symbol
 from ..graph.nodes import (
     Block,
@@ -33,7 +34,7 @@ from ..graph.views import Buffer, View
 from .groups import Group
 from .loops import FusedKernel
 
-WIDTH = symbol("chain.width", 1)  # the channels of one trip, which the runtime chooses
+WIDTHS = symbol("chain.images", 1), symbol("chain.channels", 1)  # of one trip, which the runtime chooses
 MAX_STAGES_PASSED = 8  # between two links
 
 
@@ -41,21 +42,38 @@ class Link(NamedTuple):
     """A stage in which no channel depends on another."""
 
     stage: FusedKernel | Depthwise | PaddingRepair | SparseProduct
-    channels: int
-    axis: int  # counted from the end
+    axes: tuple[int, ...]  # counted from the end: that of the images, if those lie outermost, and that of the channels
 
-    def axis_in(self, view: View) -> int:
+    @property
+    def sizes(self) -> Shape:
+        return tuple(self.stage.shape[axis] for axis in self.axes)
+
+    @property
+    def widths(self) -> Shape:
+        return WIDTHS[-len(self.axes) :]
+
+    def axes_in(self, view: View) -> tuple[int, ...]:
+        """An axis that lies before the view's first is one that it lacks."""
         if isinstance(self.stage, Depthwise | PaddingRepair) and view == self.stage.filter:
-            return -len(view.shape)
-        return self.axis
+            return tuple(range(1 - len(view.shape) - len(self.axes), 1 - len(view.shape)))
+        return self.axes
 
     def is_in_channels(self, view: View) -> bool:
-        """Whether a view is all of its buffer, with each channel in one stretch of it."""
-        axis = self.axis_in(view) + len(view.shape)
-        if axis < 0 or view.shape[axis] != self.channels:
-            return False
-        others = sorted(set(range(len(view.shape))) - {axis})
-        return view.transposed([axis, *others]).is_whole
+        """Whether its buffer is one stretch for each channel, and each channel of the view lies in its own."""
+        size = view.buffer.size
+        for axis, count in zip(self.axes_in(view), self.sizes, strict=True):
+            if axis < -len(view.shape) or view.shape[axis] != count or view.strides[axis] * count != size:
+                return False
+            size = view.strides[axis]
+        return True
+
+    def narrowed(self, shape: Shape, axes: Sequence[int] = ()) -> Shape:
+        """With the channels of one trip, unless it is broadcast along them."""
+        sizes = list(shape)
+        for axis, size in zip(axes or self.axes, self.widths, strict=True):
+            if axis >= -len(shape) and shape[axis] != 1:
+                sizes[axis] = size
+        return tuple(sizes)
 
 
 class _Series(NamedTuple):
@@ -84,7 +102,7 @@ def with_chains(stages: Sequence[Node], results: Sequence[View]) -> list[Node]:
             continue
         written = _buffers(view for member in members for view in member.writes)
         own = {buffer for buffer in written - returned if users[buffer] <= members}
-        done += *before, _ChainBuilder(own).chain(links)
+        done += *before, _ChainBuilder(written, own).chain(links)
         pending[-len(before) - len(links) - len(after) :] = reversed(after)
     return done
 
@@ -123,33 +141,32 @@ def _conflicts(stage: Node, others: Iterable[Node]) -> bool:
 
 def _as_link(stage: Node) -> Link | None:
     if isinstance(stage, FusedKernel):
-        if any(isinstance(node, Gather) or (isinstance(node, Store) and node.op) for node in stage.nodes):
-            return None
         axes = [axis for axis in range(-len(stage.shape), 0) if axis not in stage.space.axes]
     elif isinstance(stage, Depthwise) or (isinstance(stage, PaddingRepair) and stage.filter.shape[1:3] == (1, 1)):
-        axes = [-3]
+        axes = [-4, -3]
     elif isinstance(stage, SparseProduct):
         axes = [axis - len(stage.shape) for axis in range(stage.axis)]
     else:
         return None
-    for axis in axes:
-        channels = stage.shape[axis]
-        if isinstance(channels, int) and channels > 1:
-            link = Link(stage, channels, axis)
-            if all(view.buffer.fill is None and link.is_in_channels(view) for view in stage.writes):
-                return link
+    for chosen in (*zip(axes), *pairwise(axes)):
+        link = Link(stage, chosen)
+        channels = link.sizes[-1]
+        if isinstance(stage, Depthwise | PaddingRepair) and chosen[-1] != -3:
+            continue
+        if isinstance(channels, int) and channels > 1 and all(map(link.is_in_channels, stage.writes)):
+            return link
     return None
 
 
 def _continues(links: Sequence[Link], link: Link) -> bool:
     """Whether a link can join the others, and gains by it.
 
-    It gains if it reads from them more than one number for each channel. It can join if whatever one of them writes,
+    It gains if it shares with them more than one number for each channel. It can join if whatever one of them writes,
     the others read channel by channel.
     """
     written = _buffers(view for each in links for view in each.stage.writes)
-    taken = written & _buffers(link.stage.reads)
-    if link.channels != links[0].channels or all(buffer.size == link.channels for buffer in taken):
+    taken = written & _buffers((*link.stage.reads, *link.stage.writes))
+    if link.sizes != links[0].sizes or all(buffer.size == prod(link.sizes) for buffer in taken):
         return False
     written |= _buffers(link.stage.writes)
     reads = ((each, view) for each in (*links, link) for view in each.stage.reads if view.buffer in written)
@@ -159,7 +176,8 @@ def _continues(links: Sequence[Link], link: Link) -> bool:
 class _ChainBuilder:
     """Copies links into a block that works on the channels of one trip."""
 
-    def __init__(self, own: Collection[Buffer]):
+    def __init__(self, written: Collection[Buffer], own: Collection[Buffer]):
+        self.written = written
         self.own = own
         self.moving: dict[View, Buffer] = {}  # maps where the trips start to the buffer of the current one
         self.small: dict[Buffer, Buffer] = {}  # for each of its own buffers, one with room for a trip
@@ -168,22 +186,21 @@ class _ChainBuilder:
         body = list(map(self._stage, links))
         reads = [view for link in links for view in link.stage.reads]
         writes = [view for link in links for view in link.stage.writes]
-        written = _buffers(writes)
         return Chain(
             links[0].stage.shape,
             links[0].stage.dtype,
             [],
             blocks=[Block(body, [])],
-            inputs=[view for view in reads if view.buffer not in written],
+            inputs=[view for view in reads if view.buffer not in self.written],
             outputs=[view for view in writes if view.buffer not in self.own],
             cursors=[Cursor(buffer, places) for places, buffer in self.moving.items()],
-            channels=links[0].channels,
-            width=WIDTH,
+            counts=links[0].sizes,
+            widths=links[0].widths,
         )
 
     def _stage(self, link: Link) -> Node:
         stage = link.stage
-        shape = _narrowed(stage.shape, link.axis)
+        shape = link.narrowed(stage.shape)
         if isinstance(stage, Depthwise):
             x, filter, y = (self._view(view, link) for view in (stage.x, stage.filter, stage.y))
             return replace(stage, shape=shape, x=x, filter=filter, y=y)
@@ -194,8 +211,8 @@ class _ChainBuilder:
             return replace(stage, shape=shape, x=self._view(stage.x, link), out=self._view(stage.out, link))
         copies: dict[Node, Node] = {}
         for node in stage.values:
-            copy = replace(node, shape=_narrowed(node.shape, link.axis), operands=[copies[x] for x in node.operands])
-            if isinstance(copy, Load | Store):
+            copy = replace(node, shape=link.narrowed(node.shape), operands=[copies[x] for x in node.operands])
+            if isinstance(copy, Load | Gather | Store):
                 copy.view = self._view(copy.view, link)
             copies[node] = copy
         return FusedKernel(
@@ -203,22 +220,24 @@ class _ChainBuilder:
         )
 
     def _view(self, view: View, link: Link) -> View:
-        shape = _narrowed(view.shape, link.axis_in(view))
+        axes = link.axes_in(view)
+        shape = link.narrowed(view.shape, axes)
         if shape == view.shape:  # it is the same for all channels
             return view
-        axis = link.axis_in(view) + len(shape)
         buffer = view.buffer
+        # A buffer that is filled before it is written is filled a trip at a time.
+        in_trip = Buffer(buffer.dtype, view.strides[axes[-1]] * prod(link.widths), buffer.fill)
         if buffer in self.own:
-            small = self.small.setdefault(buffer, Buffer(buffer.dtype, view.strides[axis] * WIDTH))
-            return view._replace(buffer=small, shape=shape)
-        step = view.broadcast(replaced(view.shape, axis, link.channels)).strides[axis]
-        places = View(buffer, (link.channels // WIDTH,), (step * WIDTH,))
-        moving = self.moving.setdefault(places, replace(buffer, fill=None, contents=None))
-        return View(moving, shape, replaced(view.strides, axis, step), view.offset)
-
-
-def _narrowed(shape: Shape, axis: int) -> Shape:
-    """With the channels of one trip along `axis`, unless it is broadcast there."""
-    if axis < -len(shape) or shape[axis] == 1:
-        return shape
-    return replaced(shape, axis + len(shape), WIDTH)
+            return view._replace(buffer=self.small.setdefault(buffer, in_trip), shape=shape)
+        whole = [1] * (-axes[0] - len(shape)) + list(view.shape)
+        for axis, size in zip(axes, link.sizes, strict=True):
+            whole[axis] = size
+        steps = view.broadcast(tuple(whole)).strides
+        places = View(
+            buffer,
+            tuple(size // width for size, width in zip(link.sizes, link.widths, strict=True)),
+            tuple(steps[axis] * width for axis, width in zip(axes, link.widths, strict=True)),
+        )
+        moving = in_trip if buffer in self.written else replace(buffer, fill=None, contents=None)
+        strides = (steps[axis] if axis in axes else view.strides[axis] for axis in range(-len(shape), 0))
+        return View(self.moving.setdefault(places, moving), shape, tuple(strides), view.offset)

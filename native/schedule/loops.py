@@ -13,17 +13,18 @@ The quotient needs the whole sum, so each row is gone over twice: sweep 0 multip
 from collections import defaultdict
 from functools import cached_property
 from math import inf, prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ...dialects.core.dtypes import FLOAT64, widened
 from ...dialects.core.traits import Costly
-from ...dialects.shapes.dims import TYPICAL_SIZE, Dim, bounds, divide_exactly
+from ...dialects.shapes.dims import TYPICAL_SIZE, Dim, bounds, divide_exactly, is_static
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..graph.views import Buffer, View, typical
 from .groups import Group, Space
 
 SHORT = 4  # an axis this short fills too few lanes, so another takes its place
+MAX_UNROLLED = 9  # steps of a row
 MAX_REPEATED_NODES = 6  # that a later sweep computes again, rather than have their result spilled
 # A kernel reads its sizes at run time from a table of integers. That has the loops' sizes, and then for each access:
 #   EXTENT, STEP    of a gather, the size and the stride of the axis that it indexes
@@ -110,6 +111,14 @@ class FusedKernel(Node):
             else:
                 loops.append(loop)
         return loops
+
+    @cached_property
+    def unrolled(self) -> dict[int, int]:
+        """The size of each loop of a tiny row, such as a pooling's window, whose steps are written out."""
+        row = {index: loop.size for index, loop in enumerate(self.loops) if loop.in_row}
+        if self.vector in row or self.rows_can_be_shared or not is_static(row.values()):
+            return {}
+        return cast(dict[int, int], row) if prod(row.values()) <= MAX_UNROLLED else {}
 
     def _axes_in_memory_order(self) -> list[int]:
         """The axes, counted from the end, as the first full-sized access that is not row-major has them."""
