@@ -18,6 +18,7 @@ from ..boxes import Box
 from ..fused import tables_for
 from ..launch import KernelArgs, Launch, LaunchContext, place
 from .matrices import Matrices, StridedLoop, length
+from .tiling import Tiling
 
 T = TypeVar("T")
 _LOOPS = 3
@@ -196,3 +197,22 @@ class BlockKernel:
         turned = zip((column, columns, row, rows), (row, rows, column, columns), strict=True)
         block = (select(self.is_transposed, *pair) for pair in turned)
         return self.f.call(self.call, self.words, self.table, self.f.registers, origin, self.kernel, *block)
+
+
+def write_fetch_tile(parent: FunctionBuilder, tiling: Tiling) -> FunctionBuilder:
+    """Fetches the memory that a kernel will touch for one tile. Its pieces of rows are too short for the CPU to foresee."""
+    f = parent.helper("fetch_tile", [INT64, INT64], 2)
+    words, registers = f.pointers
+    row, column = f.numbers
+    description = _Description(words)
+    index = column / description.header.plane
+    within = column - index * description.header.plane
+    with f.loop(0, description.header.accesses) as access:
+        steps = description.steps(access)
+        with f.when((steps.is_in_scratch == 0) & (steps.rows != 0) & (steps.columns > 0) & (steps.columns <= 8)):
+            start = registers[description.table[2 * access]] + description.table[2 * access + 1]
+            corner = f.pointer(start + index * steps.planes + row * steps.rows + within * steps.columns, BYTE)
+            with f.loop(0, tiling.panel * steps.columns, f.module.cpu.cache_line) as line:
+                for down in range(tiling.rows):
+                    corner.at(down * steps.rows + line).prefetch(level=2)
+    return f.finish()

@@ -15,7 +15,7 @@ from ...codegen.memory import PAGE
 from ...codegen.values import BYTE, Value, larger, select, smaller
 from ...cpu import Cpu
 from .amx import tile_registers
-from .block_kernels import BlockKernel, write_block_call
+from .block_kernels import BlockKernel, write_block_call, write_fetch_tile
 from .offsets import OFFSET_TABLE_WORDS, Image, OffsetTable, write_fill_offsets
 from .packing import STAGING_BYTES
 from .strip import Factors, StripWriter, Target
@@ -23,6 +23,7 @@ from .tiling import Tiling
 
 T = TypeVar("T")
 MIN_COLUMNS_TO_PACK = 256  # over which packing x can pay, if it could be read as it lies
+MIN_DEPTH_TO_FETCH = 64  # words; a shallower tile is too quick to repay fetching for the epilogue
 OFFSET_TABLES = 7  # at the start of the scratch: one for the batch, and two each for x, y and out
 OFFSET_TABLES_BYTES = OFFSET_TABLES * OFFSET_TABLE_WORDS * INT64.itemsize
 FIXED_SCRATCH = OFFSET_TABLES_BYTES + STAGING_BYTES  # the bytes that come before the packed block of y
@@ -116,6 +117,7 @@ class _Writer(KernelBuilder):
         self.x_prologue = BlockKernel(self, call, self.callees.x_prologue, self.axes.x_prologue)
         self.y_prologue = BlockKernel(self, call, self.callees.y_prologue, self.axes.y_prologue)
         self.epilogue = BlockKernel(self, call, self.callees.epilogue, self.axes.epilogue)
+        self.fetch_tile = write_fetch_tile(self, tiling)
         self.failed = self.variable(0)
         self.strip_rows = self.local(INT64, tiling.rows)
         self.strip_rows.vector(0, tiling.rows).store(self.number(range(tiling.rows)) * self.sizes.strip_pitch)
@@ -212,7 +214,12 @@ class _Writer(KernelBuilder):
             height = smaller(self.out_rows.count - first, self.tiling.rows)
             rows = self.strip_rows.only_if(is_in_strip, self.out_rows.offsets.at(first))
             target = Target(out, rows, height, self.out_rows.is_regular, columns, adds)
-            self.strips.multiply(factors._replace(x=factors.x.at(first * factors.x_pitch)), target)
+
+            def fetch(tile_column: Value) -> None:
+                with self.when(self.epilogue.exists & is_complete & (factors.depth >= MIN_DEPTH_TO_FETCH)):
+                    self.call(self.fetch_tile, self.epilogue.words, self.registers, row + first, column + tile_column)
+
+            self.strips.multiply(factors._replace(x=factors.x.at(first * factors.x_pitch)), target, fetch)
             with self.when(self.epilogue.exists & is_complete):
                 origin = out.at(-(row + first) * self.sizes.strip_pitch)
                 failed = self.epilogue.run(origin, row + first, height, column, columns.count)

@@ -1,5 +1,6 @@
 """Multiplies a strip, which is a tile's rows of `x`, by each panel of a packed block of `y`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ....dialects.core.dtypes import BOOL, INT64
@@ -50,7 +51,7 @@ class StripWriter:
         self.spare_rows = f.local(INT64, tiling.rows)
         self.spare_rows.vector(0, tiling.rows).store(f.number(range(tiling.rows)) * tiling.panel)
 
-    def multiply(self, factors: Factors, target: Target) -> None:
+    def multiply(self, factors: Factors, target: Target, before_tile: Callable[[Value], None]) -> None:
         f = self.f
         tiling = self.tiling
         lanes = tiling.lanes
@@ -61,6 +62,7 @@ class StripWriter:
         if tiling.unit == "tiles":  # which are stored whole, with one stride
             rows_fit = rows_are_regular & (height % tiling.row_unit == 0)
         with f.loop(0, columns.count, panel) as column:
+            before_tile(column)
             width = smaller(columns.count - column, panel)
             places = columns.offsets.at(column)
             tile = self.tiles[(height - 1) / tiling.row_unit * tiling.vectors + (width - 1) / lanes]
