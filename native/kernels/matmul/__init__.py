@@ -6,6 +6,7 @@ The rest write code:
     contraction.py         the loops over blocks
     offsets.py             where the elements of a block lie
     packing.py, runs.py    copy a block of an operand, and cast it
+    lookahead.py           fetch the next block meanwhile
     tiling.py, strip.py    the shape of a tile, and a row of tiles
     vectors.py, amx.py     the micro-kernels, which compute one tile
     block_kernels.py       the prologues, which compute a block of an operand, and the epilogue

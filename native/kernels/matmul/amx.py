@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from ...codegen.function import FunctionBuilder, Index, Pointer
 from ...codegen.values import BYTE, Raw, call, larger, smaller
+from .tile_loop import Tile, Tiles, each_tile, new_micro_kernel
 from .tiling import AMX_SIDE, Tiling
 
 ROW_BYTES = 64
@@ -41,14 +42,23 @@ def tile_registers(f: FunctionBuilder) -> Generator[None]:
 
 
 def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int) -> FunctionBuilder:
-    f = tiling.new_tile(parent, height, width)
-    x, y, out, offsets, later_rows = f.pointers
-    pitch, _, depth, adds = f.numbers
+    f, tiles = new_micro_kernel(parent, tiling, height, width)
+    with each_tile(f, tiling, tiles) as tile:
+        _multiply(f, tiling, tiles, tile, height, width)
+    return f.finish()
+
+
+def _multiply(f: FunctionBuilder, tiling: Tiling, tiles: Tiles, tile: Tile, height: int, width: int) -> None:
+    y, out, later_rows, _ = tile
+    x = tiles.x
+    pitch = tiles.x_pitch
+    offsets = tiles.rows
+    depth = tiles.depth
     down = range(height // AMX_SIDE)
     across = range(width)
     out_pitch = (offsets[1] - offsets[0]) * tiling.dtype.itemsize
     results = {2 * i + j: out.at(offsets[i * AMX_SIDE] + j * AMX_SIDE) for i, j in combinations(down, across)}
-    with f.either(adds != 0) as (adding, starting):
+    with f.either(tiles.adds != 0) as (adding, starting):
         with adding:
             for register, place in results.items():
                 _move(f, "tileloadd64", register, place, out_pitch)
@@ -76,4 +86,3 @@ def write_tile(parent: FunctionBuilder, tiling: Tiling, height: int, width: int)
 
     for register, place in results.items():
         _move(f, "tilestored64", register, place, out_pitch)
-    return f.finish()

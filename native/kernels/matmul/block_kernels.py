@@ -200,7 +200,7 @@ class BlockKernel:
 
 
 def write_fetch_tile(parent: FunctionBuilder, tiling: Tiling) -> FunctionBuilder:
-    """Fetches the memory that a kernel will touch for one tile. Its pieces of rows are too short for the CPU to foresee."""
+    """Fetches the memory that a kernel will touch for one tile, in rows that are too short for the CPU to foresee."""
     f = parent.helper("fetch_tile", [INT64, INT64], 2)
     words, registers = f.pointers
     row, column = f.numbers

@@ -15,12 +15,14 @@ from ..fused import Fused
 from ..launch import KernelArgs, Launch, LaunchContext, Routine, place, rounded_up
 from .block_kernels import ComputedBlock, Planned, plan_epilogue, plan_prologue
 from .contraction import FIXED_SCRATCH, Axes, Callees, Mode, Table, write_contraction
+from .lookahead import Runs, runs_of_block
 from .matrices import Matrices, as_matrices, length, merged
 from .offsets import MAX_BLOCK_LENGTH
 from .tiling import Tiling
 
 L1_SHARE = 1 / 16  # for one row of x; a tile's rows then leave most of that cache to y
 L2_SHARE = 1 / 2  # for a block of y
+FEW_ROWS = 128  # for which packing y weighs more than reading x again for each of its blocks
 MAX_DEPTH = 512  # words that are summed at a time
 TILES_SPEED_UP = 6  # roughly, over vectors
 
@@ -98,7 +100,7 @@ class Blocking:
         ]
         x = x_block.in_place_of(self.x)
         y = y_block.in_place_of(self.y)
-        description = _description(x, y, self.out, kernels)
+        description = _description(x, y, self.out, self._runs(tables[0]), kernels)
         args = [
             KernelArgs(self._operands(table, x, y), [*table, *description], [kernel.parts[part] for kernel in kernels])
             for part, table in enumerate(tables)
@@ -114,7 +116,7 @@ class Blocking:
         cpu = self.context.cpu
         tiling = self.tiling
         word = tiling.word.itemsize
-        block_rows, words, block_columns = self._block(parts)
+        block_rows, words, block_columns = self._block(parts, mode)
         block_depth = words * tiling.per_word
         x_pitch = cpu.spread_pitch(words, tiling.word)
         x_start = aligned(FIXED_SCRATCH + block_columns * (words + 1) * word)
@@ -146,7 +148,7 @@ class Blocking:
         ends = (dict(zip(Table._fields, chain(*ranges), strict=False)) for ranges in combinations(*parts))
         return [table._replace(**own) for own in ends], strip_start + tiling.rows * strip_pitch * tiling.dtype.itemsize
 
-    def _block(self, parts: Parts) -> tuple[int, int, int]:
+    def _block(self, parts: Parts, mode: Mode) -> tuple[int, int, int]:
         """The rows, the depth in words, and the columns of a block."""
         cpu = self.context.cpu
         tiling = self.tiling
@@ -159,10 +161,21 @@ class Blocking:
         tallest = MAX_BLOCK_LENGTH
         if x:  # its block stays in the cache, unless packing y for each would cost more
             tallest = min(max(widest // 2, 2 * self.columns), tallest)
-        if y:  # its block is in the cache twice
+        if y or (self._looks_ahead(mode) and self.rows <= FEW_ROWS):  # it is in the cache twice, packed and not
             widest //= 2
         columns = _even_block(_longest(parts.columns), widest, lcm(tiling.panel, self.column_unit))
         return _even_block(_longest(parts.rows), tallest, tiling.rows), words, columns
+
+    def _looks_ahead(self, mode: Mode) -> bool:
+        """Whether the next block of `y` is fetched. Windows overlap, so those are mostly in the cache already."""
+        y = self.product.y
+        is_large = self.depth * self.columns * y.view.buffer.dtype.itemsize > self.context.cpu.l2_bytes * L2_SHARE
+        return is_large and mode == Mode.PACK and self.tiling.lines_fetched > 0 and not (self.fused.y or y.guards)
+
+    def _runs(self, table: Table[int]) -> Runs[int]:
+        if not self._looks_ahead(Mode(table.mode)):
+            return Runs(0, 0, 0)
+        return runs_of_block(self.y, table.block_depth, table.block_columns, table.y_itemsize, self.context.cpu)
 
     def _computed_blocks(self, rows: int, depth: int, columns: int) -> tuple[ComputedBlock, ComputedBlock]:
         cpu = self.context.cpu
@@ -202,9 +215,9 @@ class Blocking:
         return self.product.y, self.product.in_bfloat16, tuple(self.y.rows), tuple(self.y.columns), self.tiling, blocks
 
 
-def _description(x: Matrices, y: Matrices, out: Matrices, kernels: Sequence[Planned]) -> list[int]:
-    """The words that follow a `Table`: two images, where each axis and each fused kernel starts, and the axes."""
-    words = [*x.image, *y.image]
+def _description(x: Matrices, y: Matrices, out: Matrices, runs: Runs[int], kernels: Sequence[Planned]) -> list[int]:
+    """The words that follow a `Table`: images, runs, where each axis and each fused kernel starts, and the axes."""
+    words = [*x.image, *y.image, *runs]
     first = len(Callees._fields) + len(Table._fields) + len(words) + len(Axes._fields)
     axes: list[int] = []
     for matrices in (x, y, out):

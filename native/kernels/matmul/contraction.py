@@ -16,9 +16,11 @@ from ...codegen.values import BYTE, Value, larger, select, smaller
 from ...cpu import Cpu
 from .amx import tile_registers
 from .block_kernels import BlockKernel, write_block_call, write_fetch_tile
+from .lookahead import LIST_BYTES, MAX_STRETCH, Lookahead, Runs, Stretch
 from .offsets import OFFSET_TABLE_WORDS, Image, OffsetTable, write_fill_offsets
 from .packing import STAGING_BYTES
 from .strip import Factors, StripWriter, Target
+from .tile_loop import lines_of_tile, panel_step
 from .tiling import Tiling
 
 T = TypeVar("T")
@@ -26,7 +28,7 @@ MIN_COLUMNS_TO_PACK = 256  # over which packing x can pay, if it could be read a
 MIN_DEPTH_TO_FETCH = 64  # words; a shallower tile is too quick to repay fetching for the epilogue
 OFFSET_TABLES = 7  # at the start of the scratch: one for the batch, and two each for x, y and out
 OFFSET_TABLES_BYTES = OFFSET_TABLES * OFFSET_TABLE_WORDS * INT64.itemsize
-FIXED_SCRATCH = OFFSET_TABLES_BYTES + STAGING_BYTES  # the bytes that come before the packed block of y
+FIXED_SCRATCH = OFFSET_TABLES_BYTES + STAGING_BYTES + LIST_BYTES  # the bytes that come before the packed block of y
 
 
 class Mode(IntEnum):
@@ -48,7 +50,7 @@ class Callees(NamedTuple, Generic[T]):
 
 
 class Table(NamedTuple, Generic[T]):
-    """After these come an `Image` for x and one for y, the `Axes`, the loops of each axis, and the fused kernels."""
+    """After these come an `Image` for x and one for y, y's `Runs`, the `Axes`, their loops, and the fused kernels."""
 
     first_matrix: T
     end_matrix: T
@@ -103,7 +105,7 @@ class _Writer(KernelBuilder):
     def __init__(self, cpu: Cpu, tiling: Tiling):
         super().__init__(cpu, [BYTE, BYTE, tiling.dtype, tiling.word])
         self.tiling = tiling
-        self.callees, self.sizes, self.x_image, _, starts = self.records(Callees, Table, Image, Image, Axes)
+        self.callees, self.sizes, self.x_image, _, runs, starts = self.records(Callees, Table, Image, Image, Runs, Axes)
         self.x_image_words = self.table.at(len(Callees._fields) + len(Table._fields))
         self.y_image_words = self.x_image_words.at(len(Image._fields))
         self.axes = Axes._make(map(self.table.at, starts))
@@ -118,6 +120,7 @@ class _Writer(KernelBuilder):
         self.y_prologue = BlockKernel(self, call, self.callees.y_prologue, self.axes.y_prologue)
         self.epilogue = BlockKernel(self, call, self.callees.epilogue, self.axes.epilogue)
         self.fetch_tile = write_fetch_tile(self, tiling)
+        self.lookahead = Lookahead(self, runs, self.staging.at(STAGING_BYTES))
         self.failed = self.variable(0)
         self.strip_rows = self.local(INT64, tiling.rows)
         self.strip_rows.vector(0, tiling.rows).store(self.number(range(tiling.rows)) * self.sizes.strip_pitch)
@@ -153,29 +156,43 @@ class _Writer(KernelBuilder):
             self.fill(self.y_depth, self.axes.y_depth, start, depth)
             left, pitch = self.block_of_x(x, row, start)
             words = (depth + tiling.per_word - 1) / tiling.per_word
-            panel_step = (((words + tiling.lanes - 1) & -tiling.lanes) + 1) * tiling.panel
+            step = panel_step(tiling, words)
             adds = ((start > 0) | (sizes.accumulates != 0)).astype(INT64)
             is_complete = start + depth == sizes.depth
             with self.loop(sizes.first_column, sizes.end_column, sizes.block_columns) as column:
                 columns = smaller(sizes.end_column - column, sizes.block_columns)
                 in_scratch = self.scratch.at(FIXED_SCRATCH).of(tiling.word)
                 right = in_scratch.only_if(sizes.mode == Mode.PACK, self.operands[3].at(kept.get()))
-                kept.set(kept.get() + (columns + tiling.panel - 1) / tiling.panel * panel_step)
+                kept.set(kept.get() + (columns + tiling.panel - 1) / tiling.panel * step)
                 with self.when(sizes.mode != Mode.PACKED):
                     self.fill(self.y_columns, self.axes.y_columns, column, columns)
-                    self.pack_y(right, y, start, column, panel_step)
+                    self.pack_y(right, y, start, column, step)
                 with self.when(sizes.mode != Mode.PACK_ONLY):
                     self.fill(self.out_columns, self.axes.out_columns, column, columns)
-                    self.block(Factors(left, pitch, right, panel_step, words), out, row, column, adds, is_complete)
+                    factors = Factors(left, pitch, right, words)
+                    self.aim_at_next_block(y, factors, column, is_complete)
+                    self.block(factors, out, row, column, adds, is_complete)
 
-    def pack_y(self, packed: Pointer, y: Pointer, start: Value, column: Value, panel_step: Value) -> None:
+    def aim_at_next_block(self, y: Pointer, factors: Factors, column: Value, is_complete: Value) -> None:
+        """That is the one to the right, or else the first of those below."""
+        depth = self.y_depth
+        columns = self.y_columns
+        tiling = self.tiling
+        goes_right = column + self.out_columns.count < self.sizes.end_column
+        below = depth.count * depth.step - (column - self.sizes.first_column) * columns.step
+        corner = depth.offsets[0] + columns.offsets[0] + select(goes_right, columns.count * columns.step, below)
+        tiles = self.out_rows.count / tiling.rows * ((self.out_columns.count + tiling.panel - 1) / tiling.panel)
+        exists = goes_right | ~is_complete
+        self.lookahead.aim(y.at(corner * self.sizes.y_itemsize), exists, tiles, lines_of_tile(tiling, factors.depth))
+
+    def pack_y(self, packed: Pointer, y: Pointer, start: Value, column: Value, step: Value) -> None:
         sizes = self.sizes
         corner = (self.y_depth.offsets[0] + self.y_columns.offsets[0]) * sizes.y_itemsize
         y = self.scratch.at(sizes.y_computed_start - corner).only_if(self.y_prologue.exists, y)
         with self.when(self.y_prologue.exists):
             self.y_prologue.run(y, start, self.y_depth.count, column, self.y_columns.count)
         tables = self.y_depth.words, self.y_columns.words, self.y_image_words
-        self.call(self.callees.pack_y, packed, y, *tables, self.staging, self.tiling.panel, panel_step)
+        self.call(self.callees.pack_y, packed, y, *tables, self.staging, self.tiling.panel, step)
 
     def block_of_x(self, x: Pointer, row: Value, start: Value) -> tuple[Pointer, Value]:
         """The current block, and the pitch of its rows in bytes. It is packed unless it can be read as it lies."""
@@ -210,16 +227,19 @@ class _Writer(KernelBuilder):
         strip = self.scratch.at(self.sizes.strip_start).of(self.tiling.dtype)
         is_in_strip = self.sizes.strip_pitch != 0
         out = strip.at(-column).only_if(is_in_strip, out)
+        fetches = self.epilogue.exists & is_complete & (factors.depth >= MIN_DEPTH_TO_FETCH)
+        at_once = select(fetches, 1, self.number(MAX_STRETCH) / larger(lines_of_tile(self.tiling, factors.depth), 1))
         with self.loop(0, self.out_rows.count, self.tiling.rows) as first:
             height = smaller(self.out_rows.count - first, self.tiling.rows)
             rows = self.strip_rows.only_if(is_in_strip, self.out_rows.offsets.at(first))
             target = Target(out, rows, height, self.out_rows.is_regular, columns, adds)
 
-            def fetch(tile_column: Value) -> None:
-                with self.when(self.epilogue.exists & is_complete & (factors.depth >= MIN_DEPTH_TO_FETCH)):
+            def look_ahead(tile_column: Value, tiles: Value) -> Stretch:
+                with self.when(fetches):
                     self.call(self.fetch_tile, self.epilogue.words, self.registers, row + first, column + tile_column)
+                return self.lookahead.take(tiles * lines_of_tile(self.tiling, factors.depth))
 
-            self.strips.multiply(factors._replace(x=factors.x.at(first * factors.x_pitch)), target, fetch)
+            self.strips.multiply(factors._replace(x=factors.x.at(first * factors.x_pitch)), target, at_once, look_ahead)
             with self.when(self.epilogue.exists & is_complete):
                 origin = out.at(-(row + first) * self.sizes.strip_pitch)
                 failed = self.epilogue.run(origin, row + first, height, column, columns.count)

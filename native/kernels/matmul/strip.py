@@ -6,9 +6,11 @@ from typing import NamedTuple
 from ....dialects.core.dtypes import BOOL, INT64
 from ...codegen.function import FunctionBuilder, Pointer
 from ...codegen.memory import Variable
-from ...codegen.values import Value, smaller
+from ...codegen.values import Value, select, smaller
 from . import amx, vectors
+from .lookahead import Stretch
 from .offsets import OffsetTable
+from .tile_loop import Tiles, panel_step
 from .tiling import Tiling
 
 
@@ -16,7 +18,6 @@ class Factors(NamedTuple):
     x: Pointer  # to bytes
     x_pitch: Value  # in bytes
     y: Pointer
-    panel_step: Value
     depth: Value  # in words
 
 
@@ -51,37 +52,47 @@ class StripWriter:
         self.spare_rows = f.local(INT64, tiling.rows)
         self.spare_rows.vector(0, tiling.rows).store(f.number(range(tiling.rows)) * tiling.panel)
 
-    def multiply(self, factors: Factors, target: Target, before_tile: Callable[[Value], None]) -> None:
+    def multiply(
+        self, factors: Factors, target: Target, at_once: Value, look_ahead: Callable[[Value, Value], Stretch]
+    ) -> None:
+        """Where the columns are dense, a micro-kernel does up to `at_once` tiles.
+
+        `look_ahead(first column, tiles)` comes before each call of one, and gives the lines for it to fetch.
+        """
         f = self.f
         tiling = self.tiling
         lanes = tiling.lanes
         panel = tiling.panel
-        x, pitch, y, panel_step, depth = factors
+        x, pitch, y, depth = factors
         out, rows, height, rows_are_regular, columns, adds = target
         rows_fit = f.number(True, BOOL)
         if tiling.unit == "tiles":  # which are stored whole, with one stride
             rows_fit = rows_are_regular & (height % tiling.row_unit == 0)
-        with f.loop(0, columns.count, panel) as column:
-            before_tile(column)
-            width = smaller(columns.count - column, panel)
+        done = f.variable(0)
+        with f.as_long_as(lambda: done.get() * panel < columns.count):
+            first = done.get()
+            column = first * panel
+            left = columns.count - column
+            count = select(columns.is_dense & rows_fit & (left >= panel), smaller(left / panel, at_once), 1)
+            done.set(first + count)
+            width = smaller(left, panel)
             places = columns.offsets.at(column)
-            tile = self.tiles[(height - 1) / tiling.row_unit * tiling.vectors + (width - 1) / lanes]
-            right = y.at(column / panel * panel_step)
-            # Each of the first few tiles fetches some of the rows of x that come next.
-            fetched = smaller(column / panel * tiling.rows_fetched, tiling.rows - tiling.rows_fetched)
-            later_rows = x.at((tiling.rows + fetched) * pitch)
+            kernel = self.tiles[(height - 1) / tiling.row_unit * tiling.vectors + (width - 1) / lanes]
+            right = y.at(first * panel_step(tiling, depth))
+            stretch = look_ahead(column, count)
+            tiles = Tiles(x, right, out.at(places[0]), rows, *stretch, pitch, height, depth, adds, first, first + count)
             dense = f.variable(columns.is_dense)
             with f.when(~dense.get()):
                 astray = places.vector(0, panel).load() != f.number(range(panel)) + places[0]
                 dense.set(~(astray & f.first_lanes(width, panel)).any())
             with f.either(dense.get() & (width % lanes == 0) & rows_fit) as (directly, indirectly):
                 with directly:
-                    f.call(tile, x, right, out.at(places[0]), rows, later_rows, pitch, height, depth, adds)
+                    f.call(kernel, *tiles)
                 with indirectly:
-                    f.call(tile, x, right, self.spare, self.spare_rows, later_rows, pitch, height, depth, 0)
-                    with f.loop(0, width, lanes) as first:
-                        sizes = height, smaller(width - first, lanes), columns.step
-                        f.call(self.scatter, self.spare.at(first), out, rows, places.at(first), *sizes, adds)
+                    f.call(kernel, *tiles._replace(out=self.spare, rows=self.spare_rows, adds=f.number(0)))
+                    with f.loop(0, width, lanes) as lane:
+                        sizes = height, smaller(width - lane, lanes), columns.step
+                        f.call(self.scatter, self.spare.at(lane), out, rows, places.at(lane), *sizes, adds)
 
 
 def _write_scatter(parent: FunctionBuilder, tiling: Tiling) -> FunctionBuilder:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from ....dialects.core.dtypes import BFLOAT16, INT64, DType
-from ...codegen.function import FunctionBuilder
-from ...codegen.values import BYTE, UINT32
+from ....dialects.core.dtypes import BFLOAT16, DType
+from ...codegen.values import UINT32
 from ...cpu import Cpu
 from ...graph.nodes import Product
 from .packing import Packing, Side
 
+UNROLLED = 4  # steps of the micro-kernel in vector registers
 AMX_SIDE = 16  # a tile register has this many rows, of as many words
 
 
@@ -45,6 +45,11 @@ class Tiling(NamedTuple):
     def per_word(self) -> int:
         return 2 if self.unit else 1
 
+    @property
+    def lines_fetched(self) -> int:
+        """Of the next block of `y`, in `UNROLLED` steps. That is about as fast as memory gives them."""
+        return 0 if self.unit == "tiles" else self.vectors // 2
+
     def packings(self, product: Product) -> list[Packing]:
         """That of `x`, whose depth is the inner axis, and that of `y`."""
         packings: list[Packing] = []
@@ -62,7 +67,3 @@ class Tiling(NamedTuple):
         if self.unit == "tiles" and rows % self.row_unit:
             return False
         return product.x.view.buffer.dtype == BFLOAT16 and depth % (self.depth_unit * self.per_word) == 0
-
-    def new_tile(self, parent: FunctionBuilder, height: int, width: int) -> FunctionBuilder:
-        """`tile(x, panel of y, out, offsets of its rows, later rows of x, pitch of x in bytes, rows, depth, adds)`."""
-        return parent.helper(f"tile{height}x{width}", [BYTE, self.word, self.dtype, INT64, BYTE], 4)
