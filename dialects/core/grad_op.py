@@ -8,6 +8,7 @@ from ..errors import Error, need
 from ..shapes.dims import Shape
 from .dtypes import FLOATS, DType, describe
 from .handler import Expansion, Handler, ResultType, current, is_core_form
+from .inference import expand_for_types
 from .params import NAMES, SHAPE_OF, TENSOR, TENSORS, Param
 from .registry import ops
 from .schema import Arguments, Call, Schema, Step, flatten, map_tensors
@@ -145,8 +146,7 @@ class GradOp(Schema):
 
     def check(self, call: Call, primals: Arguments) -> bool:
         """Require that each cotangent has its result's type. Tells whether the forward call is in core form."""
-        with Handler(current().facts):
-            results = self.forward.expand(Call(self.forward, primals))
+        results = expand_for_types(Call(self.forward, primals), current().facts)
         if self.forward.returns_list:
             given = call.args["g"]
             saved = []

@@ -1,12 +1,15 @@
 """Shape analysis: symbolic dims for the values of a function."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..core.control import SymbolScope
 from ..core.handler import Handler, ResultType
+from ..core.inference import expand_for_types
+from ..core.op import Op
 from ..core.schema import Call, Step
 from ..core.tensor import Tensor, as_objects
 from ..shapes.dims import Dim
@@ -52,7 +55,10 @@ class Symbolic(Handler):
         """The types of a call's results."""
         with self.inference:
             scope = SymbolScope()
-            results = self.inference.emit(call)
+            if isinstance(call.op, Op) and not call.op.primitive:
+                results = cast(list[Tensor], expand_for_types(call, self.facts))
+            else:
+                results = self.inference.emit(call)
         # Symbols from inside a composite have no value out here.
         return scope.visible(list(map(ResultType.of, results)))
 

@@ -5,11 +5,11 @@ the op that implied it is gone. A size that depends on data cannot be checked on
 Nor is it about one that is too long to store.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 from contextlib import contextmanager
 from itertools import islice
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..errors import Error
 from .dims import (
@@ -104,6 +104,7 @@ class Facts:
         self.no_broadcast = no_broadcast
         self.reason = ""
         self.left_to_run_time: list[Requirement] = []  # those that could be neither proven nor recorded
+        self.inferred: dict[Hashable, Any] = {}  # the types that calls were found to give
         self._broadcasts: dict[tuple[Dim, Dim], Dim] = {}
 
     def scope(self) -> "Facts":
@@ -122,6 +123,11 @@ class Facts:
     @property
     def is_inside_op(self) -> bool:
         return bool(self.reason) or (self.parent is not None and self.parent.is_inside_op)
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """It changes whenever something is required, or a symbol is made."""
+        return len(self.requirements), len(self.left_to_run_time), len(self.minted), self.equalities.version
 
     def is_within(self, other: "Facts") -> bool:
         return self is other or (self.parent is not None and self.parent.is_within(other))
