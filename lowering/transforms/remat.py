@@ -2,13 +2,15 @@
 
 from math import prod
 
+from ...dialects import pd
 from ...dialects.core.schema import Call
 from ...dialects.core.streams import is_random
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, Generates, MovesData, ShapeFromData
 from ...dialects.errors import need
 from ...dialects.ir.analysis import Analysis
-from ...dialects.shapes.dims import holds_any_integer, typical
+from ...dialects.pd.control import SCAN
+from ...dialects.shapes.dims import depends_on_data, holds_any_integer, typical
 from ..analysis.dataflow import dims_of, needed, operands
 from ..analysis.min_cut import cheapest_to_save
 from ..analysis.phases import Phases
@@ -35,7 +37,7 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
             wanted += operands(call)
             continue
         repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_cheap(call) and not save_all)
-        if repeatable and not happens_once(call):
+        if repeatable and not happens_once(call) and not _repeats_a_while(call):
             recipes |= dict.fromkeys(made, operands(call))
         else:
             recipes |= dict.fromkeys(made, None)
@@ -56,6 +58,13 @@ def is_cheap(call: Call) -> bool:
 def happens_once(call: Call) -> bool:
     """Tell whether a call must not be repeated: it draws random numbers, or finds a size that depends on data."""
     return is_random(call) or call.op.has(ShapeFromData) or holds_any_integer(*dims_of(call))
+
+
+def _repeats_a_while(call: Call) -> bool:
+    """Tell whether a call is the scan that saves the values of a `while`. Beside that, native code fuses the two."""
+    if call.op is not SCAN or call.args["reverse"]:
+        return False
+    return all(x.source and x.source.op is pd.arange and depends_on_data(*x.shape) for x in call.args["xs"])
 
 
 def typical_bytes(tensor: Tensor) -> int:

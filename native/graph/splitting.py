@@ -13,7 +13,7 @@ from ...dialects.shapes.dims import Dim, Shape
 from .builder import GraphBuilder
 from .nodes import Compute, Gather, Load, Node
 
-MAX_DEPTH = 6  # of the ops that are computed again
+MAX_DEPTH = 8  # of the ops that are computed again
 
 Split = list[Shape]  # for each axis, the axes that it becomes
 

@@ -97,10 +97,11 @@ def with_chains(stages: Sequence[Node], results: Sequence[View]) -> list[Node]:
     while pending:
         before, links, after = _longest_series(reversed(pending))
         members = {link.stage for link in links}
-        if sum(not isinstance(member, PaddingRepair) for member in members) < 2:
+        written = _buffers(view for member in members for view in member.writes)
+        readers = (member for member in members if not isinstance(member, PaddingRepair))
+        if not any(written & _buffers(member.reads) for member in readers):
             done.append(pending.pop())
             continue
-        written = _buffers(view for member in members for view in member.writes)
         own = {buffer for buffer in written - returned if users[buffer] <= members}
         done += *before, _ChainBuilder(written, own).chain(links)
         pending[-len(before) - len(links) - len(after) :] = reversed(after)
