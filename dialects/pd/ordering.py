@@ -45,6 +45,11 @@ def kthvalue(x: Tensor, k: int = 1, axis: Axis = -1, keepdim: bool = False) -> t
     return take_along_axis(x, indices, axis).reshape(shape), indices.reshape(shape)
 
 
+def is_largest(x: Tensor, axis: int) -> Tensor:
+    """Whether an element is the largest along an axis. If there are NaNs, those are."""
+    return where(x == x, x == max(x, axis, keepdim=True), True)
+
+
 @op(NoGradient)
 def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DType = INT64) -> Tensor:
     """The index of the first largest element, or of the first NaN, along an axis that is not empty."""
@@ -56,8 +61,7 @@ def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = Fa
     axis = wrap_axis(axis, x.ndim)
     size = x.shape[axis]
     require_at_most(1, size)
-    is_top = where(x == x, x == max(x, axis, keepdim=True), True)
-    return (size - max(where(is_top, size - positions(size, axis, x.ndim), 0), axis, keepdims)).astype(dtype)
+    return (size - max(where(is_largest(x, axis), size - positions(size, axis, x.ndim), 0), axis, keepdims)).astype(dtype)
 
 
 @op(NoGradient)

@@ -19,7 +19,7 @@ from .convolution import ImageLayout
 from .indexing import from_front_only, index_select, put_along_axis, take_along_axis
 from .logic import where
 from .movement import channels_first, expand, in_format
-from .ordering import argmax
+from .ordering import argmax, is_largest
 from .ranges import positions
 from .reduction import magnitude
 from .slicing import pad
@@ -67,9 +67,29 @@ def _adaptive_sums(x: Tensor, counts: Ints) -> Tensor:
     return x
 
 
-def _adaptive_mean(x: Tensor, counts: Ints) -> Tensor:
+def _are_even(x: Tensor, counts: Ints) -> bool:
+    """Whether adaptive windows are proven to be of one size, and so are a mere reshape."""
     _need_counts(x, counts)
-    if all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True)):
+    return all(size // count * count == size for size, count in zip(x.shape[2:], counts, strict=True))
+
+
+def _adaptive_largest(x: Tensor, counts: Ints) -> tuple[Tensor, Tensor]:
+    """The largest element of each window and its index in the image, an axis at a time. The lowest index wins a tie."""
+    area = math.prod(x.shape[2:])
+    rank = area - positions(area).reshape([1, 1, *x.shape[2:]])  # which is 0 outside a window
+    for axis, count in enumerate(counts, 2):
+        elements = _adaptive_along(x, axis, count, lowest(x.dtype))
+        ranks = expand(_adaptive_along(rank, axis, count, 0), elements.shape)
+        # Along the first axis, the first of the tied elements has the lowest index.
+        keys = elements if axis == 2 else where(is_largest(elements, axis + 1), ranks, 0)
+        place = argmax(keys, axis + 1, keepdims=True)
+        shape = replaced(elements.shape, axis + 1)
+        x, rank = (take_along_axis(each, place, axis + 1).reshape(shape) for each in (elements, ranks))
+    return x, area - rank
+
+
+def _adaptive_mean(x: Tensor, counts: Ints) -> Tensor:
+    if _are_even(x, counts):
         return _adaptive_windows(x, counts, 0).mean(2)
     return _adaptive_sums(x, counts) / _adaptive_sums(_ones(x), counts)
 
@@ -120,6 +140,8 @@ def _pooling(rank: int) -> Op[Tensor]:
         if not (adaptive or global_pooling):
             moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
         cut = cutter(moves, counts, ceil_mode)
+        if pooling_type == "max" and moves is None and not _are_even(x, counts):
+            return in_format(_adaptive_largest(x, counts)[0], data_format)
         if pooling_type == "max":
             return in_format(first_largest(x, cut, moves)[0], data_format)
         if moves is None:
@@ -150,11 +172,14 @@ def _pooling_with_index(rank: int) -> Op[tuple[Tensor, Tensor]]:
         """The maximum of each window, and its int32 index in the flattened image."""
         require_rank(x, rank + 2)
         space: Shape = x.shape[2:]
-        if adaptive or global_pooling:
-            moves = None
-        else:
+        counts = (1,) * rank if global_pooling else kernel_size
+        moves = None
+        if not (adaptive or global_pooling):
             moves = slides(space, kernel_size, strides, paddings)
-        cut = cutter(moves, (1,) * rank if global_pooling else kernel_size, ceil_mode)
+        elif not _are_even(x, counts):
+            out, index = _adaptive_largest(x, counts)
+            return out, index.astype(INT32)
+        cut = cutter(moves, counts, ceil_mode)
         out, place = first_largest(x, cut, moves)
         indices = cut(positions(math.prod(space)).reshape([1, 1, *space]), 0)
         index = take_along_axis(expand(indices, [*x.shape[:2], *indices.shape[2:]]), place, 2)
