@@ -132,7 +132,10 @@ class Matrices(NamedTuple):
             elif y[axis] != 1:
                 return Matrices()
         result = Matrix.of(product.out, [*columns, column_axis])
-        if any(x[axis] != y[axis] for axis in depth):
+        # An operand is read many times over if the other is summed along an axis that it lacks, or may be.
+        kept = [(y if axis in columns else x)[axis] for axis in batch if axis not in depth] + [x[-2], y[-1]]
+        is_summed = kept != [size for axis, size in enumerate(out) if axis not in depth]
+        if is_summed or any(x[axis] != y[axis] for axis in depth):
             return Matrices(out=result)
         return Matrices(
             None if product.x.image else Matrix.of(product.x, [*depth, column_axis]),

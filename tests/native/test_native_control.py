@@ -93,6 +93,23 @@ def test_the_gradient_of_a_while_runs_its_body_once_at_any_count_of_trips():
         assert_same([np.diag(dw)], [3 * trips * rates ** (trips - 1)])
 
 
+def test_the_halves_of_a_split_run_the_body_of_a_while_once_between_them():
+    def function(x, limit):
+        return ops.while_loop(lambda x, i: i < limit, lambda x, i: [ops.tanh(x), i + 1], [x, 0])[0]
+
+    halves = pdx.split(pdx.decompose(pdx.vjp(traced(function, [None], pdx.InputSpec([], "int64")))))
+    forward, backward = map(pdx.compile, halves)
+    assert (forward.kernels + backward.kernels).count("tanh") == 1
+    for trips in (0, 3, 100):
+        x = expected = np.array([0.5, -2.0])
+        slope = np.ones(2)
+        for _ in range(trips):
+            expected = np.tanh(expected)
+            slope *= 1 - expected**2
+        out, *saved = natively(forward, x, np.int64(trips))
+        assert_same([out, *natively(backward, *saved, np.ones(2))], [expected, slope])
+
+
 def test_a_while_may_read_the_tensor_that_it_starts_from():
     def cube(x):
         return ops.while_loop(lambda h: h < 5, lambda h: [h * x], [x])[0]
