@@ -13,7 +13,7 @@ from ...dialects.core.params import Ints
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.pd.windows import Slide, plane_slides
-from ...dialects.shapes.dims import Shape
+from ...dialects.shapes.dims import Shape, static
 from .builder import Factors, GraphBuilder, OneHot, lowers
 from .casts import before_rounding, in_bfloat16, narrowest
 from .depthwise import CHANNELS_FIRST, area_of, planes, reshaped_view
@@ -98,8 +98,8 @@ def _as_spread(builder: GraphBuilder, columns: Node, result: Windows) -> Node | 
 
 def _add_scatter(builder: GraphBuilder, one_hot: OneHot, windows: View) -> None:
     """Where one element of each window gets a value, as in a maximum's gradient, only that one is visited."""
-    _, _, down, across, *_ = windows.shape
-    _, _, row, column, *_ = windows.strides
+    down, across = static(*windows.shape[2:4])
+    row, column = windows.strides[2:4]
     corners = windows._replace(shape=replaced(windows.shape, 3), strides=replaced(windows.strides, 3)).narrowed(2, 0, 1)
     taps = [i * row + j * column for i, j in combinations(range(down), range(across))]
     table = View(Buffer(INT64, len(taps), contents=np.array(taps, object)), (), ())

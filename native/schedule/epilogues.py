@@ -11,7 +11,7 @@ from ..graph.nodes import HostStage, Node, Product
 from ..graph.views import Buffer, View, typical
 from .dependencies import Accesses
 from .first_sweep import Halves, cut_after_first_sweep
-from .fused_products import Epilogue, FusedProduct, Matrices, over_matrix
+from .fused_products import Epilogue, FusedProduct, ProductMatrices, over_matrix
 from .loops import FusedKernel
 from .recompute import is_large_beside
 
@@ -58,7 +58,7 @@ def _can_be_passed(stages: Sequence[Node]) -> bool:
 def _joined(product: Product, kernel: FusedKernel, *, is_only_reader: bool) -> list[Node] | None:
     """The product with its epilogue, and then what is left of the kernel, if they can be joined and that pays."""
     result = product.out.view.buffer
-    matrix = Matrices.of(product).out
+    matrix = ProductMatrices.of(product).out
     if product.accumulates or not matrix or not matrix.view.is_whole:
         return None
     halves = cut_after_first_sweep(kernel)

@@ -110,7 +110,7 @@ class Matrix(NamedTuple):
         return Matrix(self.view.transposed(perm), rank - self.row_axes)
 
 
-class Matrices(NamedTuple):
+class ProductMatrices(NamedTuple):
     """Each is None unless it is one matrix at every size, with each element in one place."""
 
     x: Matrix | None = None
@@ -118,7 +118,7 @@ class Matrices(NamedTuple):
     out: Matrix | None = None
 
     @staticmethod
-    def of(product: Product) -> "Matrices":
+    def of(product: Product) -> "ProductMatrices":
         """A batch axis joins the rows, the columns or the depth, by the operands in which its size is not 1."""
         *batch, row_axis, column_axis = range(len(product.x.ranks))
         depth: list[int] = []
@@ -130,14 +130,14 @@ class Matrices(NamedTuple):
             elif x[axis] == 1:
                 columns.append(axis)
             elif y[axis] != 1:
-                return Matrices()
+                return ProductMatrices()
         result = Matrix.of(product.out, [*columns, column_axis])
         # An operand is read many times over if the other is summed along an axis that it lacks, or may be.
         kept = [(y if axis in columns else x)[axis] for axis in batch if axis not in depth] + [x[-2], y[-1]]
         is_summed = kept != [size for axis, size in enumerate(out) if axis not in depth]
         if is_summed or any(x[axis] != y[axis] for axis in depth):
-            return Matrices(out=result)
-        return Matrices(
+            return ProductMatrices(out=result)
+        return ProductMatrices(
             None if product.x.image else Matrix.of(product.x, [*depth, column_axis]),
             None if product.y.image else Matrix.of(product.y, [*depth, row_axis]).mT,
             result,

@@ -13,11 +13,11 @@ The quotient needs the whole sum, so each row is gone over twice: sweep 0 multip
 from collections import defaultdict
 from functools import cached_property
 from math import inf, prod
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ...dialects.core.dtypes import FLOAT64, widened
 from ...dialects.core.traits import Costly
-from ...dialects.shapes.dims import TYPICAL_SIZE, Dim, bounds, divide_exactly, is_static
+from ...dialects.shapes.dims import TYPICAL_SIZE, Dim, bounds, divide_exactly, is_static, static
 from ..cpu import Cpu
 from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Store
 from ..graph.views import Buffer, View, typical
@@ -118,7 +118,8 @@ class FusedKernel(Node):
         row = {index: loop.size for index, loop in enumerate(self.loops) if loop.in_row}
         if self.vector in row or self.rows_can_be_shared or not is_static(row.values()):
             return {}
-        return cast(dict[int, int], row) if prod(row.values()) <= MAX_UNROLLED else {}
+        sizes = dict(zip(row, static(*row.values()), strict=True))
+        return sizes if prod(sizes.values()) <= MAX_UNROLLED else {}
 
     def _axes_in_memory_order(self) -> list[int]:
         """The axes, counted from the end, as the first full-sized access that is not row-major has them."""

@@ -10,7 +10,7 @@ from ...dialects.core.traits import Costly, MayFail
 from ..graph.nodes import Compute, Node, Product, Store
 from ..graph.views import Buffer, View
 from .dependencies import Accesses
-from .fused_products import FusedProduct, Matrices, Matrix, Prologue, over_matrix
+from .fused_products import FusedProduct, ProductMatrices, Matrix, Prologue, over_matrix
 from .loops import FusedKernel
 from .recompute import is_large_beside
 
@@ -59,7 +59,7 @@ def _with_prologue(stage: Node, kernel: FusedKernel, buffer: Buffer) -> FusedPro
         return None
     fused = FusedProduct.of(stage)
     product = fused.product
-    x, y, _ = Matrices.of(product)
+    x, y, _ = ProductMatrices.of(product)
     if product.x.view.buffer is buffer and (prologue := _as_prologue(kernel, x)):
         return FusedProduct(product, prologue, fused.y, fused.epilogue)
     if product.y.view.buffer is buffer and (prologue := _as_prologue(kernel, y)):

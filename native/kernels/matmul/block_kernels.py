@@ -128,7 +128,8 @@ def _planned(
             strides = [plane, pitches[buffer], 1]
             entry = kernel.table_offset_of(access) + STRIDES + ROWS
             tables = [_in_scratch(args, index, entry, pitches[buffer]) for args in tables]
-        description += Steps(*(place(buffer, stride)[1] for stride in strides), buffer in pitches)
+        planes, rows, columns = (place(buffer, stride)[1] for stride in strides)
+        description += Steps(planes, rows, columns, buffer in pitches)
     return Planned(kernel.name, [KernelArgs([], description, [table]) for table in tables], before, after)
 
 
@@ -209,7 +210,8 @@ def write_fetch_tile(parent: FunctionBuilder, tiling: Tiling) -> FunctionBuilder
     within = column - index * description.header.plane
     with f.loop(0, description.header.accesses) as access:
         steps = description.steps(access)
-        with f.when((steps.is_in_scratch == 0) & (steps.rows != 0) & (steps.columns > 0) & (steps.columns <= 8)):
+        is_dense = (steps.columns > 0) & (steps.columns <= INT64.itemsize)
+        with f.when(is_dense & (steps.rows != 0) & (steps.is_in_scratch == 0)):
             start = registers[description.table[2 * access]] + description.table[2 * access + 1]
             corner = f.pointer(start + index * steps.planes + row * steps.rows + within * steps.columns, BYTE)
             with f.loop(0, tiling.panel * steps.columns, f.module.cpu.cache_line) as line:

@@ -21,7 +21,7 @@ LIST_BYTES = (MAX_LINES + MAX_STRETCH) * INT32.itemsize
 class Runs(NamedTuple, Generic[T]):
     """A block as runs of neighbouring cache lines."""
 
-    count: T  # none, if nothing is fetched
+    runs: T  # none, if nothing is fetched
     lines: T  # in each
     pitch: T  # in bytes
 
@@ -52,20 +52,22 @@ def runs_of_block(y: Matrices, depth: int, columns: int, itemsize: int, cpu: Cpu
 class Lookahead:
     """`memory` has `LIST_BYTES`."""
 
-    def __init__(self, f: FunctionBuilder, runs: Runs[Value], memory: Pointer):
+    def __init__(self, f: FunctionBuilder, block: Runs[Value], memory: Pointer):
         self.f = f
         self.offsets = memory.of(INT32)
-        self.lines = runs.count * runs.lines
+        self.lines = block.runs * block.lines
         self.idle = Stretch(memory, f.zeros(INT32, MAX_STRETCH))  # a line that is there already
         self.corner = f.variable(0)
         self.cursor = f.variable(0)
         lanes = 8
         line = f.module.cpu.cache_line
         steps = f.number(range(0, lanes * line, line), INT32)
-        with f.when(runs.count > 0):
-            with f.loop(0, runs.count) as run, f.loop(0, runs.lines, lanes) as first:
-                start = (run * runs.pitch + first * line).astype(INT32)  # where this wraps, the wrong lines are fetched
-                self.offsets.vector(run * runs.lines + first, lanes).store(start + steps)
+        with f.when(block.runs > 0):
+            with f.loop(0, block.runs) as run, f.loop(0, block.lines, lanes) as first:
+                start = (run * block.pitch + first * line).astype(
+                    INT32
+                )  # where this wraps, the wrong lines are fetched
+                self.offsets.vector(run * block.lines + first, lanes).store(start + steps)
             with f.loop(self.lines, self.lines + MAX_STRETCH, lanes) as index:
                 self.offsets.vector(index, lanes).store(f.number(0, INT32))
 
