@@ -61,9 +61,8 @@ def argmax(x: Tensor, axis: int = -1, keepdims: bool = False, flatten: bool = Fa
     axis = wrap_axis(axis, x.ndim)
     size = x.shape[axis]
     require_at_most(1, size)
-    return (size - max(where(is_largest(x, axis), size - positions(size, axis, x.ndim), 0), axis, keepdims)).astype(
-        dtype
-    )
+    is_top = is_largest(x, axis)
+    return (size - max(where(is_top, size - positions(size, axis, x.ndim), 0), axis, keepdims)).astype(dtype)
 
 
 @op(NoGradient)

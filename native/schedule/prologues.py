@@ -10,7 +10,7 @@ from ...dialects.core.traits import Costly, MayFail
 from ..graph.nodes import Compute, Node, Product, Store
 from ..graph.views import Buffer, View
 from .dependencies import Accesses
-from .fused_products import FusedProduct, ProductMatrices, Matrix, Prologue, over_matrix
+from .fused_products import FusedProduct, Matrix, ProductMatrices, Prologue, over_matrix
 from .loops import FusedKernel
 from .recompute import is_large_beside
 
