@@ -8,13 +8,18 @@ from .traits import HasBodies
 
 def expand_for_types(call: Call, facts: Facts) -> Expansion:
     """What the op's function returns where tensors have no values. Only the types of that may be used."""
-    can_keep = not (call.op.primitive or call.op.has(HasBodies)) and all(x.elements is None for x in call.tensors())
-    progress = facts.progress
-    key = can_keep and (call.op, repr(call.args), progress)  # a tensor's text is its type
+    if call.op.primitive or call.op.has(HasBodies) or any(x.elements is not None for x in call.tensors()):
+        return _expand(call, facts)
+    # A tensor's text is its type. A call that adds to the facts is not kept, since it must add to them again.
+    key = call.op, repr(call.args), facts.progress
     if key in facts.inferred:
         return facts.inferred[key]
-    with Handler(facts):
-        results = call.op.expand(call)
-    if key and facts.progress == progress:  # otherwise asking again would add to the facts too
+    results = _expand(call, facts)
+    if key[-1] == facts.progress:
         facts.inferred[key] = results
     return results
+
+
+def _expand(call: Call, facts: Facts) -> Expansion:
+    with Handler(facts):
+        return call.op.expand(call)

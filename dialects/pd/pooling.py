@@ -77,11 +77,12 @@ def _adaptive_largest(x: Tensor, counts: Ints) -> tuple[Tensor, Tensor]:
     """The largest element of each window and its index in the image, an axis at a time. The lowest index wins a tie."""
     area = math.prod(x.shape[2:])
     rank = area - positions(area).reshape([1, 1, *x.shape[2:]])  # which is 0 outside a window
-    for axis, count in enumerate(counts, 2):
+    pooled = [(axis, count) for axis, count in enumerate(counts, 2) if x.shape[axis] != count]
+    for step, (axis, count) in enumerate(pooled):
         elements = _adaptive_along(x, axis, count, lowest(x.dtype))
         ranks = expand(_adaptive_along(rank, axis, count, 0), elements.shape)
         # Along the first axis, the first of the tied elements has the lowest index.
-        keys = elements if axis == 2 else where(is_largest(elements, axis + 1), ranks, 0)
+        keys = elements if step == 0 else where(is_largest(elements, axis + 1), ranks, 0)
         place = argmax(keys, axis + 1, keepdims=True)
         shape = replaced(elements.shape, axis + 1)
         x, rank = (take_along_axis(each, place, axis + 1).reshape(shape) for each in (elements, ranks))

@@ -64,7 +64,7 @@ def _repeats_a_while(call: Call) -> bool:
     """Tell whether a call is the scan that saves the values of a `while`. Beside that, native code fuses the two."""
     if call.op is not SCAN or call.args["reverse"]:
         return False
-    return all(x.source and x.source.op is pd.arange and depends_on_data(*x.shape) for x in call.args["xs"])
+    return any(x.source and x.source.op is pd.arange and depends_on_data(*x.shape) for x in call.args["xs"])
 
 
 def typical_bytes(tensor: Tensor) -> int:

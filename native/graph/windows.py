@@ -21,9 +21,10 @@ from .nodes import Constant, Depthwise, Gather, Load, Node, PaddingRepair, Scatt
 from .operands import Operand, Windows
 from .products import add_product
 from .splitting import split_between, with_axes_split
-from .views import Buffer, Order, View
+from .views import Buffer, Order, View, typical
 
 MAX_PHASES = 9  # of a strided convolution's adjoint, each of which is a product
+MIN_SPREAD_SIDE = 8  # of a plane
 
 
 def _padded(shape: Shape, like: Node, paddings: Ints, order: Order) -> tuple[View, View]:
@@ -87,11 +88,14 @@ def _as_spread(builder: GraphBuilder, columns: Node, result: Windows) -> Node | 
     if not isinstance(columns, Load) or columns.view.strides[2] != 0 or columns.dtype in HALVES:
         return None
     image, slides, _ = result
+    is_small = min(map(typical, image.shape[2:])) < MIN_SPREAD_SIDE
+    if is_small or max(slide.stride for slide in slides) > 2:  # the depthwise kernel is slow there
+        return None
     view = columns.view
     values = planes(builder, view._replace(shape=replaced(view.shape, 2), strides=replaced(view.strides, 2)))
     one = View.new((), columns.dtype, contents=np.ones(()))
     filter = one.broadcast((image.shape[1], *(slide.kernel for slide in slides)))
-    out = View.new(image.shape, columns.dtype, values.order)
+    out = View.new(image.shape, columns.dtype, values.order and CHANNELS_FIRST)
     builder.add(Depthwise(out.shape, columns.dtype, [], values, filter, out, slides, spreads=True))
     return Load.of(out)
 

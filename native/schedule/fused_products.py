@@ -100,8 +100,8 @@ class Matrix(NamedTuple):
 
     @property
     def has_dense_rows(self) -> bool:
-        columns = range(self.row_axes, len(self.view.shape))
-        return any(self.view.shape[axis] != 1 and self.view.strides[axis] == 1 for axis in columns)
+        columns = [axis for axis in range(self.row_axes, len(self.view.shape)) if self.view.shape[axis] != 1]
+        return bool(columns) and self.view.strides[columns[-1]] == 1
 
     @property
     def mT(self) -> "Matrix":
@@ -146,6 +146,8 @@ class ProductMatrices(NamedTuple):
 
 def over_matrix(kernel: FusedKernel, matrix: Matrix) -> FusedKernel | None:
     """The kernel with its loops over a matrix that it reads or writes, if all its accesses can be gone through so."""
+    if not matrix.has_dense_rows:
+        return None
     views = [access.view.broadcast(kernel.shape) for access in kernel.accesses]
     own = {view for view in views if view.buffer is matrix.view.buffer}
     if len(own) != 1 or len(views) > MAX_ACCESSES or not (aligned := _aligned(views, own.pop(), matrix.view)):

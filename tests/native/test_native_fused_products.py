@@ -150,6 +150,11 @@ def test_prologues_at_sizes_around_the_blocks(family, turn_x, turn_y, monkeypatc
     assert_all_as_interpreted(program, calls, threads=3)
 
 
+def test_an_operand_that_is_dense_along_its_batch():
+    program = traced(lambda x, w: ops.relu(x).transpose([2, 0, 1]) @ w, [32, 8, 3], [8, 5])
+    assert_all_as_interpreted(program, [random_arrays((32, 8, 3), (8, 5))])
+
+
 def test_a_scale_for_each_image_and_channel_rides_on_a_convolutions_packing(small_blocks):
     program = traced(lambda x, gate, w: ops.conv2d(x * gate, w), ["n", 8, "h", "w"], ["n", 8, 1, 1], [10, 8, 1, 1])
     assert stages(program) == ["product"]

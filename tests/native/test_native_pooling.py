@@ -34,6 +34,11 @@ def test_windows_of_other_shapes(kind, window, eager_threads):
     check_gradient(pool, [IMAGES], [[(2, 3, 9, 41)], [(7, 3, 2, 2)], [(0, 3, 4, 4)]])
 
 
+@pytest.mark.parametrize("specs", [IMAGES, [2, 3, 16, 8]])
+def test_the_gradient_of_a_mean_whose_result_is_one_column(specs):
+    check_gradient(lambda x: ops.pool2d(x, [2, 8], [2, 2], pooling_type="avg"), [specs], [[(2, 3, 16, 8)]])
+
+
 def test_threads_that_share_the_rows_of_one_plane_lose_no_term(eager_threads):
     program = lowered(traced(lambda x: ops.pool2d(x, [3, 3], [1, 1]), [1, 1, "h", "w"]))
     assert_all_as_interpreted(program, [random_arrays((1, 1, 10, 3000), (1, 1, 8, 2998))] * 5, threads=8)

@@ -42,7 +42,7 @@ class Steps(NamedTuple, Generic[T]):
     is_in_scratch: T
 
 
-class Planned(NamedTuple):
+class PlannedKernel(NamedTuple):
     """A kernel's description for each part of a product, and the launches that prepare and finish its totals."""
 
     name: str
@@ -52,8 +52,8 @@ class Planned(NamedTuple):
     overwrites: Mapping[Buffer, Sequence[Buffer]] = {}
 
     @staticmethod
-    def absent(parts: int) -> "Planned":
-        return Planned("", [KernelArgs([], Header(0, 0, 0))] * parts)
+    def absent(parts: int) -> "PlannedKernel":
+        return PlannedKernel("", [KernelArgs([], Header(0, 0, 0))] * parts)
 
 
 class ComputedBlock(NamedTuple):
@@ -83,19 +83,19 @@ class ComputedBlock(NamedTuple):
         )
 
 
-def plan_prologue(prologue: Prologue | None, pitch: int, parts: int, context: LaunchContext) -> Planned:
+def plan_prologue(prologue: Prologue | None, pitch: int, parts: int, context: LaunchContext) -> PlannedKernel:
     if not prologue:
-        return Planned.absent(parts)
+        return PlannedKernel.absent(parts)
     kernel, is_transposed = prologue
     return _planned(kernel, {kernel.writes[0].buffer: pitch}, [], parts, context, is_transposed=is_transposed)
 
 
 def plan_epilogue(
     stage: FusedProduct, strip_pitch: int, parts: int, context: LaunchContext, *, shares_rows: bool
-) -> Planned:
+) -> PlannedKernel:
     """With a `strip_pitch`, the result has no memory but one strip's."""
     if not stage.epilogue:
-        return Planned.absent(parts)
+        return PlannedKernel.absent(parts)
     kernel = stage.epilogue.kernel
     in_scratch = {stage.product.out.view.buffer: strip_pitch} if strip_pitch else {}
     cuts = [ROWS] if shares_rows else [COLUMNS]
@@ -115,7 +115,7 @@ def _planned(
     context: LaunchContext,
     *,
     is_transposed: bool = False,
-) -> Planned:
+) -> PlannedKernel:
     """`pitches` has the matrix that is in the scratch, if one is. Each part has its own steps of `cuts`."""
     whole = Box.of(kernel, context.size_of, joins_loops=False)
     before, tables, after = tables_for(kernel, whole, cuts, [whole] * parts, context)
@@ -130,7 +130,7 @@ def _planned(
             tables = [_in_scratch(args, index, entry, pitches[buffer]) for args in tables]
         planes, rows, columns = (place(buffer, stride)[1] for stride in strides)
         description += Steps(planes, rows, columns, buffer in pitches)
-    return Planned(kernel.name, [KernelArgs([], description, [table]) for table in tables], before, after)
+    return PlannedKernel(kernel.name, [KernelArgs([], description, [table]) for table in tables], before, after)
 
 
 def _in_scratch(args: KernelArgs, access: int, entry: int, pitch: int) -> KernelArgs:

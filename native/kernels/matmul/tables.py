@@ -10,7 +10,7 @@ from ...graph.nodes import Product
 from ...graph.views import POSITIONS, Buffer
 from ...schedule.fused_products import FusedProduct
 from ..launch import BufferOffset, KernelArgs, Launch, Routine, place, rounded_up
-from .block_kernels import ComputedBlock, Planned, plan_epilogue, plan_prologue
+from .block_kernels import ComputedBlock, PlannedKernel, plan_epilogue, plan_prologue
 from .blocking import Blocking
 from .contraction import FIXED_SCRATCH, Axes, Callees, Mode, Table, write_contraction
 from .lookahead import Runs, runs_of_block
@@ -106,7 +106,7 @@ class ProductTables:
             mode=self.mode,
         )
 
-    def _description(self, kernels: Sequence[Planned]) -> list[int]:
+    def _description(self, kernels: Sequence[PlannedKernel]) -> list[int]:
         """The words that follow a `Table`: images, runs, where each axis and each fused kernel starts, and the axes."""
         blocking = self.blocking
         runs = Runs(0, 0, 0)
