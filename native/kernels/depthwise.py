@@ -94,7 +94,7 @@ class _Direct(Candidate[Depthwise]):
         return (copied + products) // 8
 
     def launches(self, stage: Depthwise, context: LaunchContext) -> list[Launch]:
-        assert stage.x.strides[-1] == 1 == stage.y.strides[-1]
+        assert all(view.strides[-1] == 1 or view.shape[-1] == 1 for view in (stage.x, stage.y))
         table, taps = _lay_out(stage, context)
         work = self.cost(stage, context)
         places = [context.place(view) for view in (stage.x, stage.filter, stage.y)]
