@@ -12,6 +12,8 @@ from ...codegen.memory import Address
 from ...codegen.values import UINT32, Value, select, smaller
 from .offsets import OffsetTable, read_image
 
+ELEMENTS_AHEAD = 32
+
 
 class RunCopier:
     """Each method copies the same vector of `count` lines, from `first` on, to places that are `pitch` apart."""
@@ -92,6 +94,8 @@ class RunCopier:
             is_inside = (ys.view(UINT32) < self.height.view(UINT32)) & (xs.view(UINT32) < self.width.view(UINT32))
             mask = run & (is_inside | (self.is_padded == 0))
             with f.loop(phase, self.count, period) as line:
+                if not keeps_others:  # there are too many lines for the CPU to follow
+                    self._line(line, origin).at(ELEMENTS_AHEAD * stride).prefetch()
                 vector = self._line(line, origin).vector(0, lanes)._replace(stride=stride).load(mask, self.zero)
                 place = into.vector(line * self.pitch, lanes)
                 place.store(select(run, vector, place.load()) if keeps_others else vector)
