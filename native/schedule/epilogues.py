@@ -38,11 +38,12 @@ def with_epilogues(stages: Sequence[Node], results: Sequence[View]) -> list[Node
         readers = accesses.readers[result]
         if accesses.writers[result] != [place] or readers[0] != index:
             continue
-        if max(*needed, last_host_stage) != place and not _can_be_passed(stages[place + 1 : index]):
+        can_move_up = max(*needed, last_host_stage) == place  # or else the product must move down
+        if not can_move_up and not _can_be_passed(stages[place + 1 : index]):
             continue
         if not (parts := _joined(product, stage, is_only_reader=readers == [index] and result not in returned)):
             continue
-        if max(*needed, last_host_stage) == place:
+        if can_move_up:
             joined[place] = parts[:1]
             joined[index] = parts[1:]
         else:

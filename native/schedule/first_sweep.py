@@ -1,9 +1,11 @@
 """Cuts a kernel with rows after its first sweep, which needs no whole row, and so can be a product's epilogue.
 
-for each row:                         for any part of any row:
-    total = sum(x)        becomes         totals[row] += sum(x)
-    out = x - total / n               for each row:
-                                          out = x - totals[row] / n
+    for each row:                         for any part of any row:
+        total = sum(x)        becomes         totals[row] += sum(x)
+        out = x - total / n               for each row:
+                                              out = x - totals[row] / n
+
+The stores of the first sweep go with it. The rest loads what those stored, and computes its other values again.
 """
 
 from collections.abc import Iterable
