@@ -324,10 +324,11 @@ class KernelWriter(KernelBuilder):
         """Lane by lane, since two may meet."""
         address = self.place(node, scope)
         offsets = (address.offsets() + offset).spread(scope.lanes)
+        terms = value.spread(scope.lanes)
         for lane in range(scope.lanes):
             with nullcontext() if scope.mask is None else self.when(scope.mask.part(lane)):
                 place = address.first()._replace(offset=offsets.part(lane))
-                self.accumulate(node, value.spread(scope.lanes).part(lane), place, Scope({}, {}))
+                self.accumulate(node, terms.part(lane), place, Scope({}, {}))
 
     def accumulate(self, node: Store, value: Value, address: Address, scope: Scope) -> None:
         op = node.op

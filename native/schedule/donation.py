@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..cpu import Cpu
 from ..graph.nodes import Block, Load, Node, Store
-from ..graph.views import Buffer
+from .dependencies import Accesses
 from .groups import Group
 from .loops import FusedKernel
 
@@ -14,22 +14,16 @@ def donate(block: Block, targets: Sequence[int], cpu: Cpu) -> None:
 
     A result takes the argument's memory if that has been read for the last time. Otherwise it is copied at the end.
     """
-    last_read: dict[Buffer, int] = {}
-    first_written: dict[Buffer, int] = {}
-    for time, stage in enumerate(block.nodes):
-        last_read.update((view.buffer, time) for view in stage.reads)
-        for view in stage.writes:
-            first_written.setdefault(view.buffer, time)
-
+    accesses = Accesses(block.nodes)
     copies: list[Node] = []
     for result, target in zip(block.results, targets, strict=True):
         argument = block.arguments[target]
-        written = first_written[result.buffer]
+        written = accesses.writers[result.buffer][0]
         stage = block.nodes[written]
         is_read_as_written = isinstance(stage, FusedKernel) and argument.buffer in stage.overwrites.get(
             result.buffer, ()
         )
-        read = last_read.get(argument.buffer, -1)
+        read = max(accesses.readers[argument.buffer], default=-1)
         if read < written or (read == written and is_read_as_written):
             block.aliases[result.buffer] = argument.buffer
         else:

@@ -14,7 +14,7 @@ import numpy as np
 from ...dialects.shapes.dims import Dim, bounds
 from ..graph.nodes import Node, Product, Reduce, Store
 from ..graph.operands import Operand
-from ..graph.views import View
+from ..graph.views import Buffer, View
 from .groups import Group
 from .loops import FusedKernel, KernelLoop
 
@@ -28,6 +28,10 @@ class Prologue(NamedTuple):
 
     kernel: FusedKernel
     is_transposed: bool  # whether the kernel's rows are the operand's columns
+
+    @property
+    def result(self) -> Buffer:
+        return self.kernel.writes[0].buffer
 
     @property
     def mT(self) -> "Prologue":
@@ -67,10 +71,10 @@ class FusedProduct(Node):
     @property
     def inputs(self) -> list[View]:
         """The memory that the operands come from."""
-        prologues = [each.kernel for each in (self.x, self.y) if each]
-        computed = {view.buffer for kernel in prologues for view in kernel.writes}
+        prologues = [each for each in (self.x, self.y) if each]
+        computed = {prologue.result for prologue in prologues}
         as_they_lie = [view for view in self.product.reads if view.buffer not in computed]
-        return as_they_lie + [view for kernel in prologues for view in kernel.reads]
+        return as_they_lie + [view for prologue in prologues for view in prologue.kernel.reads]
 
     @property
     def reads(self) -> list[View]:

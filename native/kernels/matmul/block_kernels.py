@@ -69,7 +69,7 @@ class ComputedBlock(NamedTuple):
             return ComputedBlock()
         if prologue.is_transposed:
             rows, columns = columns, rows
-        dtype = prologue.kernel.writes[0].buffer.dtype
+        dtype = prologue.result.dtype
         pitch = cpu.spread_pitch(columns, dtype)
         return ComputedBlock(prologue, pitch, rows * pitch * dtype.itemsize)
 
@@ -87,7 +87,7 @@ def plan_prologue(prologue: Prologue | None, pitch: int, parts: int, context: La
     if not prologue:
         return PlannedKernel.absent(parts)
     kernel, is_transposed = prologue
-    return _planned(kernel, {kernel.writes[0].buffer: pitch}, [], parts, context, is_transposed=is_transposed)
+    return _planned(kernel, {prologue.result: pitch}, [], parts, context, is_transposed=is_transposed)
 
 
 def plan_epilogue(

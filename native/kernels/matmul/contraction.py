@@ -200,7 +200,7 @@ class _Writer(KernelBuilder):
         tiling = self.tiling
         corner = (self.x_rows.offsets[0] + self.x_depth.offsets[0]) * sizes.x_itemsize
         x = self.scratch.at(sizes.x_computed_start - corner).only_if(self.x_prologue.exists, x)
-        with self.when(self.x_prologue.exists & (sizes.mode != Mode.PACK_ONLY)):
+        with self.when(self.x_prologue.exists):
             self.x_prologue.run(x, row, self.x_rows.count, start, self.x_depth.count)
         pitch = self.x_rows.step * sizes.x_itemsize
         is_slow = pitch % self.crowded_pitch() == 0

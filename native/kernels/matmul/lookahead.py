@@ -64,9 +64,8 @@ class Lookahead:
         steps = f.number(range(0, lanes * line, line), INT32)
         with f.when(block.runs > 0):
             with f.loop(0, block.runs) as run, f.loop(0, block.lines, lanes) as first:
-                start = (run * block.pitch + first * line).astype(
-                    INT32
-                )  # where this wraps, the wrong lines are fetched
+                # Where this wraps, the wrong lines are fetched, which does no harm.
+                start = (run * block.pitch + first * line).astype(INT32)
                 self.offsets.vector(run * block.lines + first, lanes).store(start + steps)
             with f.loop(self.lines, self.lines + MAX_STRETCH, lanes) as index:
                 self.offsets.vector(index, lanes).store(f.number(0, INT32))
