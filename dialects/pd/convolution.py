@@ -8,10 +8,10 @@ from ..core.params import Ints, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import Multiplies
 from ..errors import need
-from ..shapes.dims import Dim, static
+from ..shapes.dims import Dim, Shape, static
 from .constraints import require_at_most, require_equal, require_rank
 from .linalg import matmul
-from .movement import channels_first, in_format
+from .movement import channels_first, flatten, in_format, move_axis
 from .windows import PaddingAlgorithm, Slide, add_windows, slides, windows
 
 ImageLayout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout"]
@@ -24,6 +24,54 @@ def _in_groups(size: Dim, groups: int) -> list[Dim]:
     if groups == 1:
         return [size]
     return [groups, size // groups]
+
+
+def _convolve_planes(x: Tensor, filter: Tensor, moves: list[Slide], groups: int) -> Tensor:
+    columns = windows(x, moves)
+    batch, channels, area, *counts = columns.shape
+    columns = columns.reshape([batch, *_in_groups(channels * area, groups), math.prod(counts)])
+    weights = filter.reshape([*_in_groups(filter.shape[0], groups), filter.shape[1] * area])
+    return (weights @ columns).reshape([batch, filter.shape[0], *counts])
+
+
+def _spread_planes(x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape) -> Tensor:
+    """The adjoint of `_convolve_planes`."""
+    batch, channels, *counts = x.shape
+    grouped = _in_groups(require_equal(filter.shape[0], channels), groups)
+    weights = filter.reshape([*grouped, math.prod(filter.shape[1:])])
+    columns = matmul(weights, x.reshape([batch, *grouped, math.prod(counts)]), transpose_x=True)
+    columns = columns.reshape([batch, filter.shape[1] * groups, math.prod(filter.shape[2:]), *counts])
+    return add_windows(columns, moves, space)
+
+
+def _convolve_volumes(x: Tensor, filter: Tensor, moves: list[Slide], groups: int) -> Tensor:
+    """Each window along the depth is an image, which has a channel for each of the window's planes."""
+    batch, channels, _, *plane = x.shape
+    deep, *flat = moves
+    if flat == [Slide(1), Slide(1)]:
+        out = _convolve_planes(_joined(x, 3), _joined(filter, 3), [deep, Slide(1)], groups)
+        return out.reshape([*out.shape[:3], *plane])
+    slabs = move_axis(windows(_joined(x, 3), [deep, Slide(1)]), 3, 1)
+    count = slabs.shape[1]
+    images = slabs.reshape([batch * count, channels * deep.kernel, *plane])
+    out = _convolve_planes(images, _joined(filter, 1), flat, groups)
+    return move_axis(out.reshape([batch, count, *out.shape[1:]]), 1, 2)
+
+
+def _spread_volumes(x: Tensor, filter: Tensor, moves: list[Slide], groups: int, space: Shape) -> Tensor:
+    """The adjoint of `_convolve_volumes`."""
+    batch, _, count, *_ = x.shape
+    depth, *plane = space
+    deep, *flat = moves
+    channels = filter.shape[1] * groups
+    images = _spread_planes(_joined(move_axis(x, 2, 1), 0), _joined(filter, 1), flat, groups, tuple(plane))
+    slabs = move_axis(images.reshape([batch, count, channels, deep.kernel, math.prod(plane)]), 1, 3)
+    return add_windows(slabs, [deep, Slide(1)], (depth, math.prod(plane))).reshape([batch, channels, *space])
+
+
+def _joined(x: Tensor, axis: int) -> Tensor:
+    """`x` with one axis in place of this one and the next."""
+    return flatten(x, axis, axis + 1)
 
 
 def _convolution(name: str, rank: int) -> Op[Tensor]:
@@ -43,11 +91,8 @@ def _convolution(name: str, rank: int) -> Op[Tensor]:
         x = channels_first(input, data_format)
         require_equal(x.shape[1], filter.shape[1] * groups)
         moves = slides(x.shape[2:], static(*filter.shape[2:]), strides, paddings, dilations, padding_algorithm)
-        columns = windows(x, list(map(Slide.overhanging, moves, x.shape[2:])))
-        batch, channels, area, *counts = columns.shape
-        columns = columns.reshape([batch, *_in_groups(channels * area, groups), math.prod(counts)])
-        weights = filter.reshape([*_in_groups(filter.shape[0], groups), filter.shape[1] * area])
-        return in_format((weights @ columns).reshape([batch, filter.shape[0], *counts]), data_format)
+        convolve = _convolve_planes if rank == 2 else _convolve_volumes
+        return in_format(convolve(x, filter, list(map(Slide.overhanging, moves, x.shape[2:])), groups), data_format)
 
     return op(Multiplies, name=f"pd.{name}")(convolution)
 
@@ -69,22 +114,15 @@ def _transposed_convolution(name: str, rank: int) -> Op[Tensor]:
         require_rank(x, rank + 2)
         require_rank(filter, rank + 2)
         x = channels_first(x, data_format)
-        batch, channels, *counts = x.shape
-        kernel = static(*filter.shape[2:])
-        moves = slides(x.shape[2:], kernel, strides, paddings, dilations, padding_algorithm)
+        counts = x.shape[2:]
+        moves = slides(counts, static(*filter.shape[2:]), strides, paddings, dilations, padding_algorithm)
         least = [(n - 1) * m.stride + m.reach - m.before - m.after for n, m in zip(counts, moves, strict=True)]
         space = output_size or tuple(n + extra for n, extra in zip(least, output_padding or [0] * rank, strict=True))
         for size, smallest, move in zip(space, least, moves, strict=True):
             require_at_most(smallest, size)
             require_at_most(size, smallest + move.stride - 1)
-        weights = filter.reshape(
-            [*_in_groups(require_equal(filter.shape[0], channels), groups), math.prod(filter.shape[1:])]
-        )
-        columns = matmul(
-            weights, x.reshape([batch, *_in_groups(channels, groups), math.prod(counts)]), transpose_x=True
-        )
-        columns = columns.reshape([batch, filter.shape[1] * groups, math.prod(kernel), *counts])
-        return in_format(add_windows(columns, moves, space), data_format)
+        spread = _spread_planes if rank == 2 else _spread_volumes
+        return in_format(spread(x, filter, moves, groups, space), data_format)
 
     return op(Multiplies, name=f"pd.{name}")(convolution)
 

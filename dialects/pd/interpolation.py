@@ -1,6 +1,5 @@
 """Ops that resample images. Coordinates are computed one axis at a time, and the pixels are gathered."""
 
-import itertools
 import math
 from functools import partial
 from typing import Literal
@@ -15,12 +14,12 @@ from ..errors import need
 from ..shapes.dims import Dim, Shape, largest, typical
 from .arithmetic import add_n, clip, maximum
 from .constraints import common_dtype, require_at_most, require_equal, require_float, require_rank
-from .indexing import index_select, take_along_axis
+from .indexing import index_select
 from .logic import where
-from .movement import expand
+from .movement import move_axis
 from .ranges import positions
-from .resampling import Filter, cubic, filtered, linear
-from .sources import scalar, size_tensor
+from .resampling import Filter, Neighbour, cubic, filtered, linear, linear_neighbours, sampled
+from .sources import full, scalar, size_tensor
 from .unary import floor, round
 
 AnyLayout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
@@ -246,26 +245,13 @@ def grid_sample(
     channels = x.shape[1]
     space = x.shape[2:]
     count = math.prod(grid.shape[1:-1])
-    table = x.reshape([batch, channels, math.prod(space)])
-    points = grid.reshape([batch, 1, count, len(space)])
-    neighbours: list[list[tuple[Tensor, Tensor | int]]] = []  # along each axis, the pixels and their weights
+    points = grid.reshape([batch, count, len(space)])
+    neighbours: list[list[Neighbour]] = []
     for axis, size in enumerate(space):
         require_at_most(1, size)
         place = _pixel_coordinate(points[..., -1 - axis], size, padding_mode, align_corners)
-        below = floor(place)
-        t = place - below
         if mode == "nearest":
-            neighbours.append([(round(place), 1)])
+            neighbours.append([Neighbour(round(place), full(place.shape, 1, x.dtype))])
         else:
-            neighbours.append([(below, 1 - t), (below + 1, t)])
-    terms: list[Tensor] = []
-    for corner in itertools.product(*neighbours):
-        index: Tensor | int = 0
-        inside: Tensor | bool = True
-        for (pixel, _), size in zip(corner, space, strict=True):
-            within = (pixel >= 0) & (pixel < size)
-            index = where(within, pixel, 0).astype(INT64) + index * size
-            inside = within & inside
-        values = where(inside, take_along_axis(table, expand(index, [batch, channels, count]), 2), 0)
-        terms.append(values * math.prod(weight for _, weight in corner))
-    return add_n(terms).reshape([batch, channels, *grid.shape[1:-1]])
+            neighbours.append(linear_neighbours(place))
+    return move_axis(sampled(x, neighbours).reshape([batch, *grid.shape[1:-1], channels]), -1, 1)

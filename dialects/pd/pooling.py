@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..core.dtypes import FLOAT64, INT32, lowest
+from ..core.dtypes import FLOAT64, FLOATS, INT32, lowest
 from ..core.grad_op import shape_of
 from ..core.handler import current
 from ..core.op import Op, op
@@ -27,6 +27,8 @@ from .sources import full
 from .windows import PaddingAlgorithm, PlaneLayout, Slide, slides, windows
 
 Cut = Callable[[Tensor, float], Tensor]  # (tensor, what lies outside it) -> [N, C, elements of a window, *counts]
+
+MIN_SAVING = 1.75  # in elements read, from which on a second pass pays
 
 
 def _adaptive_along(x: Tensor, axis: int, count: int, fill: float) -> Tensor:
@@ -116,6 +118,37 @@ def _ones(x: Tensor) -> Tensor:
     return full([1, 1, *x.shape[2:]], 1, x.dtype)
 
 
+def _sliding_mean(x: Tensor, moves: list[Slide], ceil_mode: bool, exclusive: bool) -> Tensor:
+    cut = cutter(moves, (), ceil_mode)
+    elements = cut(x, 0)
+    overhangs = ceil_mode or moves != list(map(Slide.overhanging, moves, x.shape[2:]))
+    if not overhangs and (not exclusive or all(move.before == 0 == move.after for move in moves)):
+        return elements.mean(2)
+    ones = _ones(x)
+    if not exclusive:  # the padding counts, but not where a window hangs over it
+        ones = pad(ones, [0, 0, 0, 0, *(width for move in moves for width in (move.before, move.after))], 1)
+        cut = cutter([move._replace(before=0, after=0) for move in moves], (), ceil_mode)
+    return elements.sum(2) / cut(ones, 0).sum(2)
+
+
+def _in_passes(x: Tensor, moves: list[Slide], pool: Callable[[Tensor, list[Slide]], Tensor]) -> Tensor:
+    """Pool a volume, or a plane whose windows overlap much, in several passes: 13 by 13 reads 26 elements, not 169.
+
+    The last axis goes first, so that the first of tied maxima is still the first in row-major order.
+    """
+    if len(moves) == 3:
+        batch, channels, depth, *plane = x.shape
+        x = _in_passes(x.reshape([batch, channels * depth, *plane]), moves[1:], pool)
+        plane = x.shape[2:]
+        x = pool(x.reshape([batch, channels, depth, math.prod(plane)]), [moves[0], Slide(1)])
+        return x.reshape([*x.shape[:3], *plane])
+    down, across = moves
+    reads_in_two_passes = down.stride * across.kernel + down.kernel
+    if down.kernel * across.kernel >= MIN_SAVING * reads_in_two_passes:
+        return pool(pool(x, [Slide(1), across]), [down, Slide(1)])
+    return pool(x, moves)
+
+
 def _pooling(rank: int) -> Op[Tensor]:
     def pool(
         x: Tensor,
@@ -136,26 +169,23 @@ def _pooling(rank: int) -> Op[Tensor]:
         """
         require_rank(x, rank + 2)
         x = channels_first(x, data_format)
-        counts = (1,) * rank if global_pooling else kernel_size
-        moves = None
-        if not (adaptive or global_pooling):
-            moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
-        cut = cutter(moves, counts, ceil_mode)
-        if pooling_type == "max" and moves is None and not _are_even(x, counts):
+        if adaptive or global_pooling:
+            counts = (1,) * rank if global_pooling else kernel_size
+            if pooling_type == "avg":
+                return in_format(_adaptive_mean(x, counts), data_format)
+            if _are_even(x, counts):
+                return in_format(first_largest(x, cutter(None, counts, ceil_mode), None)[0], data_format)
             return in_format(_adaptive_largest(x, counts)[0], data_format)
-        if pooling_type == "max":
-            return in_format(first_largest(x, cut, moves)[0], data_format)
-        if moves is None:
-            return in_format(_adaptive_mean(x, counts), data_format)
-        elements = cut(x, 0)
-        overhangs = ceil_mode or moves != list(map(Slide.overhanging, moves, x.shape[2:]))
-        if not overhangs and (not exclusive or all(move.before == 0 == move.after for move in moves)):
-            return in_format(elements.mean(2), data_format)
-        ones = _ones(x)
-        if not exclusive:  # the padding counts, but not where a window hangs over it
-            ones = pad(ones, [0, 0, 0, 0, *(width for move in moves for width in (move.before, move.after))], 1)
-            cut = cutter([move._replace(before=0, after=0) for move in moves], counts, ceil_mode)
-        return in_format(elements.sum(2) / cut(ones, 0).sum(2), data_format)
+
+        def pool_planes(x: Tensor, moves: list[Slide]) -> Tensor:
+            if pooling_type == "avg":
+                return _sliding_mean(x, moves, ceil_mode, exclusive)
+            return first_largest(x, cutter(moves, (), ceil_mode), moves)[0]
+
+        moves = slides(x.shape[2:], kernel_size, strides, paddings, (), padding_algorithm)
+        if pooling_type == "avg" and x.dtype not in FLOATS:  # each pass would round
+            return in_format(pool_planes(x, moves), data_format)
+        return in_format(_in_passes(x, moves, pool_planes), data_format)
 
     return op(name=f"pd.pool{rank}d", saves=["x", "out"])(pool)
 

@@ -1,6 +1,5 @@
 """Ops that read an image at places which depend on data: within boxes, or at learnt offsets."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -14,17 +13,17 @@ from ..core.traits import KeepsPrecision
 from ..errors import need
 from ..shapes.dims import Dim, largest, static
 from . import reduction
-from .arithmetic import add_n, clip, maximum, minimum
+from .arithmetic import clip, maximum, minimum
 from .casts import share_data
 from .constraints import require_equal, require_float, require_rank, require_shape
 from .detection import image_of_each_box
 from .diagonals import diagonal
 from .indexing import index_select, take_along_axis
-from .linalg import matmul
 from .logic import where
-from .movement import concat, expand, move_axis
+from .movement import concat, move_axis
 from .ordering import argmax
 from .ranges import positions
+from .resampling import Neighbour, linear_neighbours, sampled
 from .sources import full, size_tensor
 from .unary import ceil, floor, sign, trunc
 from .windows import Slide, slides
@@ -53,21 +52,24 @@ class _Taps(NamedTuple):
 
 
 def _gathered(x: Tensor, boxes_num: Tensor | None, down: _Taps, across: _Taps) -> tuple[Tensor, Tensor]:
-    """The values `[boxes, rows, columns, taps, C]` of all pairs of taps, and their weights, with 1 for the channels."""
+    """The values `[bins of all boxes, taps, C]` of all pairs of taps, and their weights, with 1 for the channels."""
     batch, channels, height, width = x.shape
     count = down.pixels.shape[0]
     if boxes_num is None:
         require_equal(batch, 1)
-    if boxes_num is None:
         image = full([count], 0, INT64)
     else:
         image = image_of_each_box(boxes_num, count)
     rows = image[:, None, None] * height + _within(down.pixels, height)
     places = rows[:, :, None, :, None] * width + _within(across.pixels, width)[:, None, :, None, :]
     weights = down.weights[:, :, None, :, None] * across.weights[:, None, :, None, :]
-    shape = [*places.shape[:3], math.prod(places.shape[3:])]
+    shape = [math.prod(places.shape[:3]), math.prod(places.shape[3:])]
     table = move_axis(x, 1, -1).reshape([batch * height * width, channels])
     return index_select(table, places.reshape([places.size])).reshape([*shape, channels]), weights.reshape([*shape, 1])
+
+
+def _as_images(bins: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    return move_axis(bins.reshape([boxes.shape[0], height, width, bins.shape[-1]]), -1, 1)
 
 
 def _within(pixels: Tensor, size: Dim) -> Tensor:
@@ -117,7 +119,7 @@ def roi_align(
             length = maximum(length, 1)
         taps.append(_sample_taps(first, length, bins, size, sampling_ratio))
     values, weights = _gathered(x, boxes_num, *taps)
-    return move_axis(matmul(weights, values, transpose_x=True)[:, :, :, 0], -1, 1)
+    return _as_images((values * weights).sum(1), boxes, pooled_height, pooled_width)
 
 
 def _bin_taps(start: Tensor, step: Tensor, bins: int, size: Dim, offset: Tensor | float = 0) -> _Taps:
@@ -153,8 +155,8 @@ def roi_pool(
         step = maximum(end - start + 1, 1).astype(FLOAT32) / bins  # in float32 as in Paddle, which decides the edges
         taps.append(_bin_taps(zeros_like(step), step, bins, size, start.astype(FLOAT32)))
     values, weights = _gathered(x, boxes_num, *taps)
-    best = argmax(where(weights > 0, values, -math.inf), 3, keepdims=True)
-    return move_axis(take_along_axis(where(weights > 0, values, 0), best, 3)[:, :, :, 0], -1, 1)
+    best = argmax(where(weights > 0, values, -math.inf), 1, keepdims=True)
+    return _as_images(take_along_axis(where(weights > 0, values, 0), best, 1), boxes, pooled_height, pooled_width)
 
 
 @op
@@ -175,7 +177,7 @@ def psroi_pool(
         taps.append(_bin_taps(start, maximum(end - start, 0.1) / bins, bins, size))
     require_equal(x.shape[1], output_channels * pooled_height * pooled_width)
     values, weights = _gathered(x, boxes_num, *taps)
-    means = where(weights > 0, values, 0).sum(3) / maximum(weights.sum(3), 1)
+    means = where(weights > 0, values, 0).sum(1) / maximum(weights.sum(1), 1)
     count = boxes.shape[0]
     bins = pooled_height * pooled_width
     own = diagonal(means.reshape([count, bins, output_channels, bins]), 0, 1, 3)
@@ -208,27 +210,18 @@ def deformable_conv(
     counts = list(map(Slide.windows, moves, x.shape[2:]))
     require_equal(channels, filter.shape[1] * groups)
     require_shape(offset, [batch, deformable_groups * math.prod(kernel) * 2, *counts])
-    offsets = offset.reshape([batch, deformable_groups, 1, *kernel, 2, *counts])
+    images = batch * deformable_groups
+    offsets = offset.reshape([images, *kernel, 2, *counts])
     points = math.prod([*kernel, *counts])
-    neighbours: list[list[tuple[Tensor, Tensor]]] = []  # along each axis, the pixels and their weights
+    neighbours: list[list[Neighbour]] = []
     for axis, move in enumerate(moves):
         usual = positions(move.kernel, axis, 4) * move.dilation + positions(counts[axis], axis + 2, 4) * move.stride
-        place = (offsets[..., axis, :, :] + (usual - move.before).astype(x.dtype)).reshape(
-            [batch, deformable_groups, 1, points]
-        )
-        below = floor(place)
-        neighbours.append([(below, 1 - (place - below)), (below + 1, place - below)])
-    table = x.reshape([batch, deformable_groups, channels // deformable_groups, height * width])
-    terms: list[Tensor] = []
-    for (row, down), (column, across) in itertools.product(*neighbours):
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        index = where(inside, row, 0).astype(INT64) * width + where(inside, column, 0).astype(INT64)
-        values = take_along_axis(table, expand(index, [*table.shape[:3], points]), 3)
-        terms.append(where(inside, values, 0) * (down * across))
-    if mask is None:
-        columns = add_n(terms)
-    else:
-        columns = add_n(terms) * mask.reshape([batch, deformable_groups, 1, points])
+        place = offsets[..., axis, :, :] + (usual - move.before).astype(x.dtype)
+        neighbours.append(linear_neighbours(place.reshape([images, points])))
+    values = sampled(x.reshape([images, channels // deformable_groups, height, width]), neighbours)
+    if mask is not None:
+        values = values * mask.reshape([images, points, 1])
+    columns = move_axis(values, -1, 1)
     depth = math.prod(filter.shape[1:])
     products = filter.reshape([groups, filter.shape[0] // groups, depth]) @ columns.reshape(
         [batch, groups, depth, math.prod(counts)]

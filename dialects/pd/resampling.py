@@ -1,17 +1,22 @@
-"""Reading an axis between its pixels, through a filter."""
+"""Reading an image between its pixels: along an axis through a filter, or at scattered points."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from ..core.dtypes import INT64
 from ..core.handler import current
 from ..core.tensor import Tensor
 from ..shapes.dims import largest
-from .arithmetic import add_n, clip, maximum
+from .arithmetic import add_n, clip, maximum, multiply
 from .constraints import replaced, require_float
 from .indexing import index_select
 from .logic import where
+from .movement import move_axis
 from .ranges import positions
+from .slicing import pad
 from .sources import size_tensor
 from .unary import ceil, floor
 
@@ -57,3 +62,38 @@ def filtered(
         return add_n([index_select(x, inside[:, tap], axis) * weights[:, tap] for tap in range(2 * filter.radius)])
     taps = index_select(x, inside.reshape([pixels.size]), axis).reshape(replaced(x.shape, axis, *pixels.shape))
     return (taps * weights).sum(axis + 1)
+
+
+class Neighbour(NamedTuple):
+    """Along one axis, a pixel near each point, and its weight. Both are floats of `[N, points]`."""
+
+    pixel: Tensor
+    weight: Tensor
+
+
+def linear_neighbours(place: Tensor) -> list[Neighbour]:
+    below = floor(place)
+    return [Neighbour(below, 1 - (place - below)), Neighbour(below + 1, place - below)]
+
+
+def sampled(x: Tensor, neighbours: Sequence[Sequence[Neighbour]]) -> Tensor:
+    """`[N, C, *space]` read at some points, as `[N, points, C]`, given their neighbours along each axis of space.
+
+    The channels of a pixel become a row of a table, so that one index serves them all. Pixels outside read a last
+    row, of zeros.
+    """
+    batch, channels, *space = x.shape
+    outside = batch * math.prod(space)
+    table = pad(move_axis(x, 1, -1).reshape([outside, channels]), [0, 1, 0, 0])
+    terms: list[Tensor] = []
+    for corner in itertools.product(*neighbours):
+        row = positions(batch, 0, 2)
+        inside: Tensor | bool = True
+        for (pixel, _), size in zip(corner, space, strict=True):
+            within = (pixel >= 0) & (pixel < size)
+            row = row * size + where(within, pixel, 0).astype(INT64)
+            inside = within & inside
+        values = index_select(table, where(inside, row, size_tensor(outside)).reshape([row.size]))
+        weight = reduce(multiply, (each.weight for each in corner))
+        terms.append(values * weight.reshape([row.size, 1]))
+    return add_n(terms).reshape([*neighbours[0][0].pixel.shape, channels])

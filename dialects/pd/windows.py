@@ -185,7 +185,7 @@ def windows(x: Tensor, moves: Sequence[Slide], fill: float = 0) -> Tensor:
 
 
 def add_windows(columns: Tensor, moves: Sequence[Slide], space: Shape) -> Tensor:
-    """The adjoint of `windows`."""
+    """The adjoint of `windows`, for two axes of space."""
     batch, channels, _, *counts = columns.shape
     if not is_static(_widths(moves)):
         padded = tuple(size + move.before + move.after for size, move in zip(space, moves, strict=True))
@@ -193,10 +193,5 @@ def add_windows(columns: Tensor, moves: Sequence[Slide], space: Shape) -> Tensor
         for axis, (size, move) in enumerate(zip(space, moves, strict=True), 2):
             x = narrow(x, axis, move.before, size)
         return x
-    area = moves[-2].kernel * moves[-1].kernel
-    if len(moves) == 2:
-        return fold(columns.reshape([batch, channels * area, math.prod(counts)]), space, **_attributes(*moves))
-    deep = columns.reshape([batch, channels * moves[0].kernel, area, *counts]).transpose([0, 1, 3, 2, 4, 5])
-    flat = add_windows(deep.reshape([batch, math.prod(deep.shape[1:3]), area, *counts[1:]]), moves[1:], space[1:])
-    flat = flat.reshape([batch, channels, moves[0].kernel, counts[0], space[1] * space[2]])
-    return add_windows(flat, [moves[0], Slide(1)], (space[0], space[1] * space[2])).reshape([batch, channels, *space])
+    area = math.prod(move.kernel for move in moves)
+    return fold(columns.reshape([batch, channels * area, math.prod(counts)]), space, **_attributes(*moves))

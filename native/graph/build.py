@@ -14,7 +14,7 @@ from ...dialects.ir.signature import Signature
 from ...dialects.shapes.dims import Expr, depends_on_data, is_static
 from ...dialects.shapes.facts import Facts
 from ..cpu import Cpu
-from . import indexing, movement, products, reductions, sparse, windows  # noqa: F401  (which fill LOWERINGS)
+from . import indexing, matmul, movement, reductions, sparse, windows  # noqa: F401  (which fill LOWERINGS)
 from .builder import LOWERINGS, GraphBuilder
 from .loop_fusion import with_loops_fused
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
@@ -77,8 +77,8 @@ class _Walk:
                     else:
                         nodes = self._primitive(builder, step, values)
                 values.update(zip(step.results, nodes, strict=True))
-                if uses[step.results[0]] == 1 and len(builder.nodes) > first:
-                    builder.used_once.add(nodes[0])
+                if len(builder.nodes) > first:
+                    builder.used_once.update(values[result] for result in step.results if uses[result] == 1)
         return [values[tensor] for tensor in body.outputs]
 
     def _is_generated(self, step: RecordedCall) -> bool:

@@ -44,6 +44,14 @@ class Pick(NamedTuple):
     axis: int
 
 
+class Sort(NamedTuple):
+    """The arguments of an `argsort`."""
+
+    x: Node
+    axis: int
+    descending: bool
+
+
 class OneHot(NamedTuple):
     """Zeros, with one of `values` in each row along `axis`, at the place that `indices` names. Those are checked."""
 
@@ -99,6 +107,7 @@ class GraphBuilder:
         self.windows: dict[Node, Windows] = {}
         self.factors: dict[Node, Factors] = {}
         self.picks: dict[Node, Pick] = {}
+        self.sorts: dict[Node, Sort] = {}  # by their indices
         self.one_hots: dict[Node, OneHot] = {}
         self.sparse_sums: dict[Node, SparseSum] = {}
         self.pieces: dict[Node, list[Piece]] = {}

@@ -9,8 +9,8 @@ from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT32, INT64
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
-from ...dialects.shapes.dims import Shape, bounds
-from .builder import GraphBuilder, OneHot, Pick, checked, lowers, positions, positions_along
+from ...dialects.shapes.dims import Dim, Shape, bounds
+from .builder import GraphBuilder, OneHot, Pick, Sort, checked, lowers, positions, positions_along
 from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
 from .reductions import reduce
 from .splitting import split_that_saves_a_copy
@@ -78,12 +78,27 @@ def _put_along_axis(
         dtype = FLOAT64
     else:
         dtype = out.dtype
+    indices, inner = _one_for_each_row(indices, out.shape, axis)
     places = _gather(builder, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
     inputs = [builder.dense(places), builder.dense(builder.cast(values, dtype))]
     slots = builder.copy(builder.cast(arr, dtype))
-    rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), 1
+    rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), inner
     builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, slots, reduce, updates=True))
     return builder.cast(Load.of(slots), out.dtype)
+
+
+def _one_for_each_row(indices: Node, shape: Shape, axis: int) -> tuple[Node, Dim]:
+    """If indices repeat along the last axes of `shape`, the first of each such row, and a row's length."""
+    if not isinstance(indices, Load):
+        return indices, 1
+    view = indices.view
+    length: Dim = 1
+    for last in reversed(range(axis + 1, len(shape))):
+        if view.shape[last] != shape[last] or (view.strides[last] != 0 and shape[last] != 1):
+            break
+        view = view.narrowed(last, 0, 1)
+        length *= shape[last]
+    return Load.of(view), length
 
 
 def _scan(builder: GraphBuilder, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:
@@ -108,13 +123,23 @@ def _logcumsumexp(builder: GraphBuilder, out: Tensor, x: Node, axis: int) -> Nod
 
 
 @lowers(pd.argsort)
-def _argsort(builder: GraphBuilder, out: Tensor, x: Node, axis: int, descending: bool) -> list[Node]:
-    order = (*(other for other in range(out.ndim) if other != axis), axis)
+def _argsort(builder: GraphBuilder, x: Node, axis: int, descending: bool) -> list[Node]:
+    sort = Sort(x, axis, descending)
+    indices = first_indices(builder, sort, x.shape[axis])
+    builder.sorts[indices] = sort
+    return [take_along_axis(builder, x, indices, axis), indices]
+
+
+def first_indices(builder: GraphBuilder, sort: Sort, count: Dim) -> Node:
+    """The first `count` of the indices that an `argsort` gives."""
+    x, axis, descending = sort
+    order = (*(other for other in range(len(x.shape)) if other != axis), axis)
     rows = builder.dense(builder.transpose(x, order))
-    indices = View.new(out.shape, INT64, order)
+    indices = View.new(replaced(x.shape, axis, count), INT64, order)
     direction = "descending" if descending else "ascending"
-    builder.add(Sequential(_around(rows.shape, out.ndim - 1), x.dtype, [], pd.argsort, [rows], indices, direction))
-    return [take_along_axis(builder, x, Load.of(indices), axis), Load.of(indices)]
+    shape = _around(rows.shape, len(order) - 1)
+    builder.add(Sequential(shape, x.dtype, [], pd.argsort, [rows], indices, direction, extent=count))
+    return Load.of(indices)
 
 
 @lowers(pd.nonzero)

@@ -14,6 +14,7 @@ from ...dialects.pd.slicing import slice_extent
 from ...dialects.shapes.dims import Dim
 from ...interp.kernels.registry import run_kernel
 from .builder import GraphBuilder, Piece, lowers, positions
+from .indexing import first_indices
 from .nodes import Compute, Constant, Load, Node, Reduce
 from .products import multiply
 from .splitting import split_between, with_axes_split
@@ -104,6 +105,9 @@ def _strided_slice(
     (end,) = ends
     (step,) = strides
     first, _ = slice_extent(x.shape[axis], start, end, step)
+    sort = builder.sorts.get(x)
+    if sort and x in builder.used_once and (axis, first, step) == (sort.axis, 0, 1):  # as in `topk`
+        return first_indices(builder, sort, out.shape[axis])
     return builder.moved(x, out.shape, lambda view: view.narrowed(axis, first, out.shape[axis], step))
 
 

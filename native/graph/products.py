@@ -2,30 +2,11 @@
 
 from dataclasses import replace
 
-from ...dialects import pd
-from ...dialects.core.dtypes import BFLOAT16, FLOATS, INT64, widened
-from ...dialects.core.tensor import Tensor
 from . import casts, depthwise
-from .builder import Factors, GraphBuilder, lowers
+from .builder import Factors, GraphBuilder
 from .nodes import Load, Node, Product
 from .operands import Operand
 from .views import View
-
-
-@lowers(pd.matmul)
-def _matmul(builder: GraphBuilder, out: Tensor, x: Node, y: Node, transpose_x: bool, transpose_y: bool) -> Node:
-    dtype = widened(out.dtype) if out.dtype in FLOATS else INT64
-    if out.dtype != BFLOAT16:  # which the kernels read as it is
-        x = builder.cast(x, dtype)
-        y = builder.cast(y, dtype)
-    factors = Factors(x, y, transpose_x, transpose_y)
-    # A batch axis that only y has joins the columns, so it goes beside them.
-    x_batch = (1,) * (out.ndim - len(x.shape)) + x.shape[:-2]
-    of_columns = [axis for axis, size in enumerate(x_batch) if size == 1]
-    others = [axis for axis in range(out.ndim - 1) if axis not in of_columns]
-    result = multiply(builder, factors, View.new(out.shape, dtype, (*others, *of_columns, out.ndim - 1)))
-    builder.factors[result] = factors
-    return builder.cast(result, out.dtype)
 
 
 def multiply(builder: GraphBuilder, factors: Factors, out: View) -> Node:

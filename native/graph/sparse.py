@@ -2,7 +2,7 @@
 
     x[:, i] * u + x[:, j] * v                        resizing
     index_add(0, i, g * u) + index_add(0, j, g * v)  its gradient
-    where(inside, x[:, i], 0).sum(taps)              adaptive pooling
+    where(inside, x[:, i], 0).sum(taps)              adaptive pooling, `roi_align`, a bag of embeddings
     index_add(0, receivers, x[senders] * w)          messages in a graph
 
 The slices then need no memory, and the indices, which all rows share, need no gather.
@@ -20,7 +20,7 @@ from .builder import Entries, GraphBuilder, SparseSum, checked, lowers, position
 from .nodes import Compute, Constant, Load, Node, Sequential, SparseMatrix, SparseProduct
 from .views import POSITIONS, View, typical
 
-MIN_ROWS = 32  # that share the indices of a pick; fewer do not repay sorting them
+MIN_SLICE = 32  # elements that share an index of a pick; fewer do not repay sorting them
 MAX_JOINED = 16  # sums that become one product
 WEIGHTED = FLOAT32, FLOAT64  # a half would be rounded after each step
 
@@ -134,10 +134,10 @@ def _add_product(builder: GraphBuilder, total: SparseSum) -> Node:
     return result
 
 
-def _is_shared_by_many_rows(x: Node, axis: int) -> bool:
+def _has_many_rows(x: Node, axis: int) -> bool:
+    """Whether many rows lie outside that axis in memory. With few, a gather of whole slices is as quick."""
     order = _memory_order(x)
-    rows = prod(typical(x.shape[outer]) for outer in order[: order.index(axis)])
-    return x.dtype in WEIGHTED and rows >= MIN_ROWS
+    return typical(prod(x.shape[outer] for outer in order[: order.index(axis)])) >= MIN_SLICE
 
 
 def _as_sum(builder: GraphBuilder, node: Node) -> SparseSum | None:
@@ -145,7 +145,7 @@ def _as_sum(builder: GraphBuilder, node: Node) -> SparseSum | None:
     if node in builder.sparse_sums:
         return builder.sparse_sums[node]
     for pick in filter(None, map(builder.picks.get, (node, *node.operands))):
-        if len(pick.x.shape) == len(node.shape) and _is_shared_by_many_rows(pick.x, pick.axis):
+        if len(pick.x.shape) == len(node.shape) and _has_many_rows(pick.x, pick.axis):
             return _of_picks(builder, node, range(pick.axis, pick.axis + 1), zero=-0.0)
     return None
 
@@ -153,7 +153,8 @@ def _as_sum(builder: GraphBuilder, node: Node) -> SparseSum | None:
 def _of_picks(builder: GraphBuilder, node: Node, axes: range, zero: float) -> SparseSum | None:
     """The sum that keeps the first of these axes, if the node's slices along them are picked."""
     slices = _slices(builder, node, axes)
-    if not slices.is_picked or not _is_shared_by_many_rows(slices.x, axes.start):
+    is_large = typical(prod(replaced(slices.x.shape, axes.start))) >= MIN_SLICE
+    if not (slices.is_picked and is_large and node.dtype in WEIGHTED):
         return None
     extent = node.shape[axes.start]
     entries = _entries(builder, slices, positions_along(slices.shape, axes.start), extent)

@@ -38,12 +38,20 @@ def _unpadded(slides: Sequence[Slide]) -> list[Slide]:
     return [slide._replace(before=0, after=0) for slide in slides]
 
 
+def _for_windows(builder: GraphBuilder, image: View, slides: Sequence[Slide]) -> View:
+    """Where windows overlap, channels that come last are turned once, and not for each window."""
+    are_last = image.order is not None and image.order[-1] == 1
+    if are_last and area_of(slides) > prod(slide.stride for slide in slides):
+        return planes(builder, image)
+    return image
+
+
 @lowers(pd.unfold)
 def _unfold(
     builder: GraphBuilder, out: Tensor, x: Node, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints
 ) -> Node:
     slides, counts = plane_slides(x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    image = builder.view(x)
+    image = _for_windows(builder, builder.view(x), slides)
     windows = Windows(image, slides, counts)
     if any(paddings):  # for any user but a product
         image, inside = _padded(x.shape, x, paddings, x.order)
@@ -149,7 +157,7 @@ def _as_transposed_convolution(builder: GraphBuilder, factors: Factors, result: 
             Depthwise(out.shape, weights.dtype, [], planes(builder, source), filters, out, slides, spreads=True)
         )
     else:
-        _add_phases(builder, source, filter.transposed((0, 2, 1, 3, 4)), result)
+        _add_phases(builder, _for_windows(builder, source, slides), filter.transposed((0, 2, 1, 3, 4)), result)
     repair = PaddingRepair(out.shape, weights.dtype, [], narrowest(builder, source), filter, out, slides)
     if (
         not is_depthwise

@@ -6,18 +6,18 @@ from ..cpu import Cpu
 from ..graph.nodes import Depthwise, Node, PaddingRepair, Product, Sequential, SparseProduct
 from ..schedule.fused_products import FusedProduct
 from ..schedule.loops import FusedKernel
-from . import depthwise, fused, matmul, repair, sequences, sparse
+from . import depthwise, fused, matmul, repair, sequences, sorting, sparse, transpose
 from .candidate import Candidate
 from .launch import LaunchContext, Routine
 
 CANDIDATES: dict[type[Node], list[Candidate[Any]]] = {
-    FusedKernel: [fused.Fused()],
+    FusedKernel: [fused.Fused(), transpose.Transpose()],
     Product: [matmul.PackedProduct()],
     FusedProduct: [matmul.PackedProduct()],
     Depthwise: [depthwise.Convolution(), depthwise.FilterGradient()],
     SparseProduct: [sparse.Sparse()],
     PaddingRepair: [repair.Repair()],
-    Sequential: [sequences.Scan(), sequences.Scatter(), sequences.Grouping(), sequences.Argsort(), sequences.Nonzero()],
+    Sequential: [sequences.Scan(), sequences.Scatter(), sequences.Grouping(), sorting.Argsort(), sequences.Nonzero()],
 }
 
 

@@ -44,7 +44,7 @@ class Fused(Candidate[FusedKernel]):
 
     def cost(self, stage: FusedKernel, context: LaunchContext) -> int:
         elements = prod([context.size_of(loop.size) for loop in stage.loops])
-        return elements * len(stage.nodes) // NODES_IN_A_CYCLE
+        return elements * stage.gathers + elements * len(stage.nodes) // NODES_IN_A_CYCLE
 
     def routines(self, stage: FusedKernel, cpu: Cpu) -> list[Routine]:
         routines: list[Routine] = []

@@ -1,4 +1,4 @@
-"""Kernels whose steps depend on each other: scatters, scans, sorts and `nonzero`. Their operands are dense.
+"""Kernels whose steps depend on each other: scatters, scans and `nonzero`. Their operands are dense.
 
 Each sees its data as `[outer, length, inner]`, and takes a range of `outer`, which threads share.
 """
@@ -13,7 +13,7 @@ from ..codegen import elementary
 from ..codegen.elementwise import from_memory, maximum, memory_dtype, to_memory
 from ..codegen.function import KernelBuilder
 from ..codegen.memory import Variable
-from ..codegen.values import BYTE, Value, select, smaller
+from ..codegen.values import BYTE, Value, select
 from ..cpu import Cpu
 from ..graph.nodes import Sequential
 from .candidate import Candidate
@@ -58,26 +58,45 @@ def write_scan(cpu: Cpu, dtype: DType, combine: str) -> str:
     x, out = f.operands
     first, end, _, length, inner = f.entries(5)
     totals = f.scratch.of(FLOAT64 if dtype in FLOATS else INT64)
-    with f.loop(first, end) as outer, f.loop(0, length) as step, f.loop(0, inner) as place:
-        index = (outer * length + step) * inner + place
+
+    def advance(total: Value | None, index: Value) -> Value:
         term = from_memory(x[index], dtype).astype(totals.dtype)
-        total = Variable(term)
-        with f.when(step > 0):
-            total.set(_COMBINE[combine](totals[place], term))
-        totals[place] = total.get()
-        out[index] = to_memory(total.get().astype(widened(dtype)), dtype)
+        total = term if total is None else _COMBINE[combine](total, term)
+        out[index] = to_memory(total.astype(widened(dtype)), dtype)
+        return total
+
+    with f.when(length > 0), f.loop(first, end) as outer:
+        start = outer * length * inner
+        with f.either(inner == 1) as (along_a_row, across_rows):
+            with along_a_row:  # where the one total stays in a register
+                total = Variable(advance(None, start))
+                with f.loop(1, length) as step:
+                    total.set(advance(total.get(), start + step))
+            with across_rows:
+                with f.loop(0, inner) as place:
+                    totals[place] = advance(None, start + place)
+                with f.loop(1, length) as step, f.loop(0, inner) as place:
+                    totals[place] = advance(totals[place], start + step * inner + place)
     return f.source()
 
 
 def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
-    """`out[places[i]] = combine(out[places[i]], values[i])`, in order. The places have been checked."""
+    """`out[places[i] + j] = combine(out[places[i] + j], values[i, j])`, in order. The places have been checked."""
     f = KernelBuilder(cpu, [INT64, memory_dtype(dtype), memory_dtype(dtype)])
     places, values, out = f.operands
-    first, end, _, length, _ = f.entries(5)
-    with f.loop(first * length, end * length) as index:
-        old = from_memory(out[places[index]], dtype)
-        new = from_memory(values[index], dtype)
-        out[places[index]] = to_memory(_COMBINE[combine](old, new), dtype)
+    first, end, _, length, inner = f.entries(5)
+
+    def update(index: Value, start: Value | int, lanes: int, mask: Value | None = None) -> None:
+        target = out.vector(places[index] + start, lanes)
+        old = from_memory(target.load(mask), dtype)
+        new = from_memory(values.vector(index * inner + start, lanes).load(mask), dtype)
+        target.store(to_memory(_COMBINE[combine](old, new), dtype), mask)
+
+    with f.either(inner == 1) as (elements, rows):
+        with elements, f.loop(first * length, end * length) as index:
+            update(index, 0, 1)
+        with rows, f.loop(first * length, end * length) as index:
+            f.vectors(inner, cpu.lanes, lambda start, mask: update(index, start, cpu.lanes, mask))
     return f.source()
 
 
@@ -103,63 +122,20 @@ def write_grouping(cpu: Cpu, dtype: DType, option: str) -> str:
     return f.source()
 
 
-def write_argsort(cpu: Cpu, dtype: DType, direction: str) -> str:
-    """A merge sort of each row's indices, from the bottom up. It is stable, and NaN is the largest value."""
-    f = KernelBuilder(cpu, [memory_dtype(dtype), INT64])
-    x, out = f.operands
-    first, end, _, length, _ = f.entries(5)
-    halves = f.scratch.of(INT64)
-
-    def precedes(a: Value, b: Value) -> Value:
-        if direction == "descending":
-            a, b = b, a
-        return (a < b) | ((b != b) & (a == a))
-
-    with f.loop(first, end) as outer:
-        row = x.at(outer * length)
-        width = f.variable(1)
-        start = f.variable(0)
-        with f.loop(0, length) as index:
-            halves[index] = index
-        with f.as_long_as(lambda: width.get() < length):
-            source = halves.at(start.get())
-            target = halves.at(length - start.get())
-            with f.loop(0, length, 2 * width.get()) as low:
-                middle = smaller(low + width.get(), length)
-                high = smaller(low + 2 * width.get(), length)
-                left = f.variable(low)
-                right = f.variable(middle)
-                with f.loop(low, high) as place:
-                    a = source[left.get()]
-                    b = source[smaller(right.get(), high - 1)]
-                    is_before = precedes(
-                        from_memory(row[b], dtype), from_memory(row[source[smaller(left.get(), middle - 1)]], dtype)
-                    )
-                    from_right = (left.get() >= middle) | ((right.get() < high) & is_before)
-                    target[place] = select(from_right, b, a)
-                    right.set(right.get() + from_right.astype(INT64))
-                    left.set(left.get() + (~from_right).astype(INT64))
-            start.set(length - start.get())
-            width.set(2 * width.get())
-        with f.loop(0, length) as index:
-            out[outer * length + index] = halves[start.get() + index]
-    return f.source()
-
-
 def write_nonzero(cpu: Cpu, dtype: DType, option: str) -> str:
     """The flat positions of the true elements, whose count is known."""
     f = KernelBuilder(cpu, [BYTE, INT64])
     x, out = f.operands
     _, _, _, length, _, extent = f.entries(6)
     found = f.variable(0)
-    with f.loop(0, length) as index, f.when((x[index] != 0) & (found.get() < extent)):
-        out[found.get()] = index
-        found.set(found.get() + 1)
+    with f.loop(0, length) as index, f.when(found.get() < extent):
+        out[found.get()] = index  # which the next one overwrites if this is false; a branch would be mispredicted
+        found.set(found.get() + (x[index] != 0).astype(INT64))
     return f.source()
 
 
-class _Sequence(Candidate[Sequential]):
-    """One of the kernels above. Its table is a thread's range, and then `outer`, `length`, `inner` and `extent`."""
+class SequenceKernel(Candidate[Sequential]):
+    """Its table is a thread's range, and then `outer`, `length`, `inner` and `extent`."""
 
     ops: ClassVar[tuple[Schema, ...]]
     write: ClassVar["staticmethod[[Cpu, DType, str], str]"]
@@ -186,7 +162,7 @@ class _Sequence(Candidate[Sequential]):
         return 0
 
 
-class Scan(_Sequence):
+class Scan(SequenceKernel):
     ops = pd.cumsum, pd.cumprod, pd.logcumsumexp
     write = staticmethod(write_scan)
 
@@ -194,24 +170,16 @@ class Scan(_Sequence):
         return sizes.inner
 
 
-class Scatter(_Sequence):
+class Scatter(SequenceKernel):
     ops = (pd.put_along_axis,)
     write = staticmethod(write_scatter)
 
 
-class Grouping(_Sequence):
+class Grouping(SequenceKernel):
     ops = (pd.index_add,)
     write = staticmethod(write_grouping)
 
 
-class Argsort(_Sequence):
-    ops = (pd.argsort,)
-    write = staticmethod(write_argsort)
-
-    def scratch_words(self, sizes: Extents) -> int:
-        return 2 * sizes.length + 1  # a merge reads one word past a run that is used up
-
-
-class Nonzero(_Sequence):
+class Nonzero(SequenceKernel):
     ops = (pd.nonzero,)
     write = staticmethod(write_nonzero)

@@ -139,6 +139,13 @@ class FusedKernel(Node):
         _, longest = bounds(loop.size)
         return longest > SHORT, -sum(map(_gather_cost, loop.strides)), index
 
+    @cached_property
+    def gathers(self) -> int:
+        """How many of its accesses go an element at a time."""
+        if self.vector is None:
+            return 0
+        return sum(_gather_cost(stride) > 1 for stride in self.loops[self.vector].strides)
+
     def _vector_loop_is_multiple_of(self, lanes: int) -> bool:
         return self.vector is None or divide_exactly(self.loops[self.vector].size, lanes) is not None
 

@@ -71,6 +71,14 @@ CASES = [
         numpy=lambda x, w: convolve(x, w, (2, 1, 1), [(1, 1), (1, 1), (0, 0)], (1, 1, 2)),
     ),
     Case(
+        "conv3d",
+        real("n", 4, "d", "h", 2),
+        real(2, 2, 3, 1, 1),
+        paddings=[1, 0, 0],
+        groups=2,
+        numpy=lambda x, w: convolve(x, w, (1, 1, 1), [(1, 1), (0, 0), (0, 0)], groups=2),
+    ),
+    Case(
         "conv2d_transpose",
         real("n", 4, "h", "w"),
         real(4, 3, 3, 2),

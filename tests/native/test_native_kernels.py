@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from case import run
-from native_support import assert_all_as_interpreted, assert_same, natively, plan_of, stages, use_cpu
+from native_support import assert_all_as_interpreted, assert_same, check_gradient, natively, plan_of, stages, use_cpu
 from support import lowered, random_arrays, traced
 
 import xdsl_paddle as pdx
@@ -248,3 +248,29 @@ def test_a_float64_is_rounded_to_a_half_once():
         np.testing.assert_array_equal(
             pdx.compile(traced(lambda x: x.astype("float16"), [None]))(x), x.astype("float16")
         )
+
+
+@pytest.mark.parametrize("family", ["sse", "avx2", "avx512", "neon"])
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+def test_a_copy_that_transposes(family, dtype, monkeypatch, eager_threads):
+    use_cpu(monkeypatch, family)
+    program = traced(lambda x: x[:, ::-1].transpose([2, 0, 3, 1]), ["a", "b", "c", "d"], dtype=dtype)
+    shapes = [(2, 16, 2, 32), (1, 77, 3, 19), (2, 7, 1, 15), (1, 1, 1, 1), (2, 0, 2, 9), (1, 2, 2, 100)]
+    calls = [[np.arange(np.prod(shape), dtype=dtype).reshape(shape)] for shape in shapes]
+    assert_all_as_interpreted(program, calls, threads=3)
+
+
+TINY_PRODUCTS = {
+    "rotations": (["b", 3, 3], ["b", 3, 3]),
+    "points": (["b", 1, 4, 4], [5, 4, 1]),
+    "dots": (["b", 1, "k"], ["b", "k", 1]),
+    "scalings": (["b", "k", 1], ["b", 1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", TINY_PRODUCTS)
+def test_a_batch_of_tiny_matrices_is_not_packed(name, eager_threads):
+    specs = TINY_PRODUCTS[name]
+    sizes = [{"b": 11, "k": 21}, {"b": 1, "k": 1}, {"b": 0, "k": 3}, {"b": 2, "k": 0}]
+    check_gradient(ops.matmul, specs, [[[each.get(dim, dim) for dim in spec] for spec in specs] for each in sizes])
+    assert "product" not in stages(lowered(traced(ops.matmul, *specs)))

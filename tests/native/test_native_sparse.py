@@ -113,3 +113,23 @@ def test_many_terms_for_one_target_do_not_drift():
     program = traced(lambda i, v: ops.index_add(ops.full([2], 0), i, v), INDICES, ["e"], dtype="float32")
     total = pdx.compile(program)(np.zeros(10**6, "int64"), np.full(10**6, 0.1, "float32"))
     np.testing.assert_allclose(total, [1e5, 0], 1e-6)
+
+
+def test_roi_align_stores_no_taps():
+    boxes = np.tile(np.array([[1.5, 2, 17, 14.5]], "float32"), (40, 1))
+    (x,) = random_arrays((1, 64, 20, 20), dtype="float32")
+    program = traced(lambda x, boxes: ops.roi_align(x, boxes, None, 7, 7, 1.0, 2), x.shape, ["n", 4], dtype="float32")
+    g = program(x, boxes)
+    assert_all_as_interpreted(lowered(program), [[x, boxes, g]])
+    assert pdx.compile(lowered(program)).profile(x, boxes, g).peak_bytes < 8 * g.nbytes  # each bin has 16 taps
+
+
+def test_a_bag_of_embeddings(eager_threads):
+    def bags(table, ids):
+        return ops.embedding(ids, table).sum(1)
+
+    program = lowered(traced(bags, [9, 40], pdx.InputSpec(["b", "k"], "int64")))
+    rng = np.random.default_rng(0)
+    shapes = [(5, 3), (1, 70), (0, 2), (2, 0)]
+    calls = [[rng.normal(size=(9, 40)), rng.integers(0, 9, (b, k)), rng.normal(size=(b, 40))] for b, k in shapes]
+    assert_all_as_interpreted(program, calls, threads=3)
