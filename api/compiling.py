@@ -25,6 +25,7 @@ from .program import Program, chosen_seed
 from .transforms import decompose, in_primitives
 
 if TYPE_CHECKING:
+    from ..native.graph.build import Layouts
     from ..native.runtime.profile import Profile
 
 MAX_SHORTCUTS = 32
@@ -33,13 +34,14 @@ MAX_SHORTCUTS = 32
 class CompiledProgram(Program):
     """Made by `compile`, and called like the program that it came from, whose `parameters` it shares."""
 
-    def __init__(self, program: Program, threads: int | None):
+    def __init__(self, program: Program, threads: int | None, layouts: "Layouts | None" = None):
         from ..native import cache, compiler, cpu  # LLVM is slow to import
 
         # The text of a user's op does not say what it does, so the cache is asked only about its primitives.
         self._source = in_primitives(program) if program.own_ops() else program
         self.weights = program.weights
         self._threads = threads
+        self._layouts = layouts = layouts or compiler.ROW_MAJOR
         self._draws = draws_numbers(self._source.module)
         self._fallbacks = 0
         host = cpu.host()
@@ -47,9 +49,9 @@ class CompiledProgram(Program):
         def build() -> tuple[Signature, compiler.Compilation]:
             with compiler.head_start(self._source.module, host):
                 need_only_pd_ops(func := main_function(self.module), "compiled")
-                return Signature.read(func), compiler.Compilation.of(func, host)
+                return Signature.read(func), compiler.Compilation.of(func, host, layouts=layouts)
 
-        self.signature, self._compilation = cache.cached(lambda: f"{host}\n{self._source}", build)
+        self.signature, self._compilation = cache.cached(lambda: f"{host}\n{layouts}\n{self._source}", build)
         self._native = compiler.Executable(self._compilation, threads)
         requirements = self.signature.requirements | self._compilation.requirements
         self.checker = ArgumentChecker(replace(self.signature, requirements=requirements))
@@ -104,7 +106,7 @@ class CompiledProgram(Program):
             except (NeedsInterpreter, MemoryError):
                 pass  # the long way explains it
         returned = super().__call__(*args, seed=seed)
-        if None not in layouts:
+        if None not in layouts and not any(self._layouts.arguments):
             self._remember(layouts, arrays)
         return returned
 
@@ -130,7 +132,7 @@ class CompiledProgram(Program):
         return stopwatch.profile()
 
     def _run_alike(self, module: ModuleOp) -> Program:
-        return CompiledProgram(Program(module), self._threads)
+        return CompiledProgram(Program(module), self._threads, self._layouts)
 
     def run(self, arrays: Sequence[Array], sizes: dict[str, int], seed: int) -> Sequence[Array]:
         try:
@@ -138,6 +140,18 @@ class CompiledProgram(Program):
         except NeedsInterpreter:
             self._fallbacks += 1
         return super().run(arrays, sizes, seed)  # which fails too, and says where and why
+
+
+@no_garbage_collection()
+@entry_point
+def compile_halves(forward: Program, backward: Program, threads: int | None) -> tuple[CompiledProgram, CompiledProgram]:
+    """Compile the halves of a `split` together, so that the saved values stay as they lie in memory."""
+    from ..native.graph.build import Layouts
+
+    first = CompiledProgram(forward, threads, Layouts(saves_in_any_order=True))
+    results = first._compilation.block.results
+    orders = tuple(results[position].order for position in first.signature.saved)
+    return first, CompiledProgram(backward, threads, Layouts(arguments=orders))
 
 
 @lru_cache(maxsize=1)

@@ -21,7 +21,7 @@ from .codegen.jit import LARGE, MachineCode, object_code, optimised_text
 from .codegen.writer import KernelWriter, code_key
 from .cpu import Cpu
 from .cpu.system import default_threads, usable_cores
-from .graph.build import lower
+from .graph.build import ROW_MAJOR, Layouts, lower
 from .graph.nodes import Block, Chain, Interpreted, Product, Tiled
 from .graph.operands import Operand
 from .graph.views import View
@@ -44,9 +44,9 @@ class Compilation(NamedTuple):
     code: list[bytes]  # the object files of its fused kernels
 
     @staticmethod
-    def of(func: FuncOp, cpu: Cpu, targets: Sequence[int] = ()) -> "Compilation":
+    def of(func: FuncOp, cpu: Cpu, targets: Sequence[int] = (), layouts: Layouts = ROW_MAJOR) -> "Compilation":
         """With `targets`, the results replace the arguments at those positions."""
-        block, facts = lower(func, cpu)
+        block, facts = lower(func, cpu, layouts)
         schedule(block, cpu)
         if targets:
             donate(block, targets, cpu)

@@ -1,5 +1,5 @@
 """What else there is to know about our step on each network: its share of the limit, its cold and warm start, the cost
-of a size that has not been seen, and its time in bfloat16 and on two threads.
+of a size that has not been seen, and its time in bfloat16, on two threads, and in the halves that `to_static` runs.
 
 The limit is a bare loop of multiply-adds. The work is that of the plain products, so skipped columns can take
 the share past 100%.
@@ -16,8 +16,10 @@ import time
 from pathlib import Path
 
 import networks
+import numpy as np
 
 import xdsl_paddle as pdx
+from xdsl_paddle.api.compiling import compile_halves
 from xdsl_paddle.dialects.core.dtypes import FLOAT32
 from xdsl_paddle.dialects.ir.analysis import Analysis
 from xdsl_paddle.dialects.ir.signature import main_function
@@ -56,11 +58,11 @@ def arguments(name, **changes):
     return [*inputs, *weights]
 
 
-def training_step(name):
+def training_step(name, differentiate=pdx.value_and_grad):
     specs = networks.NETWORKS[name][1]
     dims = {f"x{index}": shape for index, (shape, _, _) in enumerate(specs)}
     model = pdx.load(HERE / f"{name}.json", dims=dims, training=True)
-    return pdx.value_and_grad(model, model.input_names[len(specs) :])
+    return differentiate(model, model.input_names[len(specs) :])
 
 
 def operations(fast, sizes):
@@ -85,15 +87,21 @@ def report(name, cache, most):
     arrays = arguments(name)
     narrow = pdx.compile(training_step(name), threads=1, precision="bfloat16")
     shared = pdx.compile(training_step(name), threads=2)
-    rounds = [[seconds(lambda each=each: each(*arrays)) for each in (fast, narrow, shared)] for _ in range(7)]
-    step, narrow_step, shared_step = map(min, zip(*rounds, strict=True))
+    forward, backward = compile_halves(*pdx.split(pdx.decompose(training_step(name, pdx.vjp))), threads=1)
+
+    def halves(*arrays):
+        loss, *saved = forward(*arrays)
+        return backward(*saved, np.ones_like(loss))
+
+    rounds = [[seconds(lambda each=each: each(*arrays)) for each in (fast, narrow, shared, halves)] for _ in range(7)]
+    step, narrow_step, shared_step, split_step = map(min, zip(*rounds, strict=True))
     axis = list(sizes)[-1]
     plan = min(
         seconds(lambda less=less: fast._native.at_sizes(sizes | {axis: sizes[axis] - less})) for less in range(1, 6)
     )
     work = operations(fast, sizes)
     columns = f"{step * 1e3:.0f}", f"{work / 1e9:.0f}", f"{work / step / most:.0%}", f"{plan / step:.1%}"
-    columns += f"{narrow_step / step:.2f}", f"{step / shared_step:.2f}"
+    columns += f"{narrow_step / step:.2f}", f"{step / shared_step:.2f}", f"{split_step / step:.2f}"
     print("", name, *columns, f"{loading:.1f}", f"{cold:.1f}", f"{warm:.2f}", "", sep=" | ")
     if name == "llama":
         short, long = (fast.profile(*arguments(name, s=sizes["s"] * factor)).peak_bytes for factor in (1, 2))
@@ -107,8 +115,8 @@ if len(sys.argv) > 1:
 else:
     print(f"The limit is {(most := limit()) / 1e9:.0f} GFLOP/s.\n")
     print("| | Step, ms | GFLOP | Of the limit | A new size adds | bfloat16 ÷ float32 | Two threads gain ", end="")
-    print("| Load, s | Compile, s | From the cache, s |")
-    print("|" + " --- |" * 10)
+    print("| Halves ÷ whole | Load, s | Compile, s | From the cache, s |")
+    print("|" + " --- |" * 11)
     with tempfile.TemporaryDirectory() as folder:
         notes = [report(name, str(Path(folder, name)), most) for name in sorted(networks.NETWORKS)]
     print("", *filter(None, notes), sep="\n")

@@ -92,14 +92,14 @@ class Differentiable:
     def lower(self, program: Program) -> Program:
         return self.backend.lower(program, self.options.precision)
 
-    def compile(self, program: Program) -> Program:
-        if self.options.on_compiling:
-            self.options.on_compiling()
-        return self.backend.compile(program)
+    def halves(self, wrt: Sequence[int]) -> tuple[Program, Program]:
+        self.options.on_compiling()
+        return self.backend.compile_halves(*split(self.lower(self.gradient(wrt))))
 
     @cached_property
     def _forward_only(self) -> Program:
-        return self.compile(self.lower(self.program))
+        self.options.on_compiling()
+        return self.backend.compile(self.lower(self.program))
 
     def __call__(
         self, tensors: Sequence[paddle.Tensor], replay: Replay | None = None
@@ -148,7 +148,7 @@ class ForwardBackward:
     def __init__(self, whole: Differentiable, wrt: tuple[int, ...]):
         self.whole = whole
         self.wrt = wrt
-        self.forward, self.backward = map(whole.compile, split(whole.lower(whole.gradient(wrt))))
+        self.forward, self.backward = whole.halves(wrt)
         wanted = sum(1 << place for place in wrt)
         self.is_constant = [not bits & wanted for bits in whole.dependencies]
 

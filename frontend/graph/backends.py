@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import paddle
 
-from ...api.compiling import compile
+from ...api.compiling import compile, compile_halves
 from ...api.program import Program
 from ...api.transforms import decompose
 from ...dialects.core.dtypes import Array
@@ -33,6 +33,9 @@ class Backend(ABC, Generic[Value]):
 
     @abstractmethod
     def compile(self, program: Program) -> Program: ...
+
+    def compile_halves(self, forward: Program, backward: Program) -> tuple[Program, Program]:
+        return self.compile(forward), self.compile(backward)
 
     @abstractmethod
     def value(self, tensor: paddle.Tensor) -> Value: ...
@@ -69,9 +72,13 @@ class Native(Backend[Array]):
         return decompose(program, target=self.target, precision=precision)
 
     def compile(self, program: Program) -> Program:
-        if self.target is not None:
-            program = self.lower(program)
-        return compile(program, threads=self.threads)
+        return compile(self._for_target(program), threads=self.threads)
+
+    def compile_halves(self, forward: Program, backward: Program) -> tuple[Program, Program]:
+        return compile_halves(self._for_target(forward), self._for_target(backward), self.threads)
+
+    def _for_target(self, program: Program) -> Program:
+        return program if self.target is None else self.lower(program)
 
     def value(self, tensor: paddle.Tensor) -> Array:
         return as_array(tensor)
@@ -96,7 +103,7 @@ class Native(Backend[Array]):
 
     def apart_from(self, values: Sequence[Array], others: Sequence[Array]) -> Sequence[Array]:
         owners = {id(owner_of(each)) for each in others}
-        return [x.copy() if id(owner_of(x)) in owners else x for x in values]
+        return [x.copy("K") if id(owner_of(x)) in owners else x for x in values]
 
 
 @dataclass(frozen=True)
@@ -161,7 +168,7 @@ class BackendOptions:
     target: Target | None
     threads: int | None
     precision: Precision = "float32"
-    on_compiling: Callable[[], object] | None = None
+    on_compiling: Callable[[], object] = lambda: None
 
     def for_tensors(self, tensors: Sequence[paddle.Tensor]) -> Backend[Any]:
         """By default, tensors that are not on the CPU stay where they are."""

@@ -1,6 +1,6 @@
 """Which values need which. A shape is no use of its tensor, since dims are known without it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from ...dialects.core.schema import Call, Step
 from ...dialects.core.tensor import Tensor
@@ -30,6 +30,18 @@ def needed(
             wanted.update(uses(call))
             found.append(Step(call, made))
     return found[::-1]
+
+
+def just_in_time(steps: list[Step], fixed: Set[Tensor]) -> list[Step]:
+    """Move each step down to just before its first user, unless it makes one of the `fixed` tensors."""
+    first_use: dict[Tensor, int] = {}
+    times = list(range(len(steps)))
+    for index, (call, made) in reversed(list(enumerate(steps))):
+        if fixed.isdisjoint(made):
+            times[index] = min(first_use.get(tensor, len(steps)) for tensor in made)
+        for tensor in operands(call):
+            first_use[tensor] = min(first_use.get(tensor, len(steps)), times[index])
+    return [steps[index] for index in sorted(range(len(steps)), key=times.__getitem__)]
 
 
 def downstream(steps: list[Step], sources: Iterable[Tensor]) -> set[Tensor]:

@@ -1,19 +1,24 @@
 """What the forward pass should save for the backward pass, by a minimum cut."""
 
+from collections.abc import Collection
 from math import prod
 
 from ...dialects import pd
-from ...dialects.core.schema import Call
+from ...dialects.core.schema import Call, Step
 from ...dialects.core.streams import is_random
 from ...dialects.core.tensor import Tensor
 from ...dialects.core.traits import Elementwise, Generates, MovesData, ShapeFromData
 from ...dialects.errors import need
 from ...dialects.ir.analysis import Analysis
 from ...dialects.pd.control import SCAN
-from ...dialects.shapes.dims import depends_on_data, holds_any_integer, typical
+from ...dialects.shapes.dims import Shape, bounds, depends_on_data, holds_any_integer, typical
 from ..analysis.dataflow import dims_of, needed, operands
 from ..analysis.min_cut import cheapest_to_save
 from ..analysis.phases import Phases
+
+BYTES_FOR_A_WRITE = 16
+MAX_SCORES_DEPTH = 256
+MIN_SCORES_SIDE = 4  # times the depth
 
 
 def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False) -> list[Tensor]:
@@ -32,27 +37,60 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
     need(late.isdisjoint(in_forward), "an output needs a cotangent")
     wanted = [results[index] for index in signature.gradients]
     recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(analysis.with_role("input"))
+    scores = {made[0].shape for call, made in steps if _makes_scores(call)}
     for call, made in needed(steps, wanted, uses=phases.uses):
         if made[0] in late:
             wanted += operands(call)
             continue
-        repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_cheap(call) and not save_all)
+        is_worth_repeating = is_cheap(call) or _makes_scores(call) or _sums_rows_of(call, scores)
+        repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_worth_repeating and not save_all)
         if repeatable and not happens_once(call) and not _repeats_a_while(call):
             recipes |= dict.fromkeys(made, operands(call))
         else:
             recipes |= dict.fromkeys(made, None)
 
+    in_memory = _beside_products(needed(steps, outputs))
+
     def cost(tensor: Tensor) -> int:
         is_alive_anyway = tensor in outputs or tensor.source is None
         if is_alive_anyway:
             return 1
-        return 2 + typical_bytes(tensor)
+        if tensor in in_memory:
+            return 2 + typical_bytes(tensor)
+        return 2 + typical_bytes(tensor) + typical_bytes(tensor) // BYTES_FOR_A_WRITE
 
     return cheapest_to_save(recipes, [tensor for tensor in wanted if tensor in recipes], cost)
 
 
+def _beside_products(steps: list[Step]) -> set[Tensor]:
+    """Find the operands and the results of products, which no fusion keeps out of memory."""
+    found: set[Tensor] = set()
+    for call, made in reversed(steps):
+        if call.op is pd.matmul or (call.op.has(MovesData) and made[0] in found):
+            found.update(made, operands(call))
+    return found
+
+
 def is_cheap(call: Call) -> bool:
     return call.op.has(Elementwise) or (call.op.primitive and call.op.has(MovesData))
+
+
+def _makes_scores(call: Call) -> bool:
+    """Tell whether a call is a batch of shallow products whose results may be far larger than their factors.
+
+    Computing attention's scores again is what keeps its memory linear in the sequence.
+    """
+    if call.op is not pd.matmul or not call.args["x"].ndim == call.args["y"].ndim > 2:
+        return False
+    rows, depth = call.args["x"].shape[-2:][:: -1 if call.args["transpose_x"] else 1]
+    columns = call.args["y"].shape[-2 if call.args["transpose_y"] else -1]
+    deepest = bounds(depth)[1]
+    return deepest <= MAX_SCORES_DEPTH and min(bounds(rows)[1], bounds(columns)[1]) >= MIN_SCORES_SIDE * deepest
+
+
+def _sums_rows_of(call: Call, shapes: Collection[Shape]) -> bool:
+    """Tell whether a call is a softmax, or one of its reductions, of a tensor of one of these shapes."""
+    return call.op in (pd.softmax, pd.max, pd.sum) and call.args["x"].shape in shapes
 
 
 def happens_once(call: Call) -> bool:

@@ -31,7 +31,7 @@ from ...dialects.shapes.dims import (
 )
 from ...dialects.shapes.facts import Requirement
 from ...dialects.shapes.syntax import is_writable
-from ..analysis.dataflow import dims_of, needed
+from ..analysis.dataflow import dims_of, just_in_time, needed
 from ..analysis.phases import Phases
 from ..simplify.simplify import Simplifier
 from .remat import saved_tensors
@@ -99,13 +99,14 @@ class _Backward:
         self.saved = saved
         signature = analysis.signature
         self.gradients = [analysis.outputs[index] for index in signature.gradients]
-        self.steps = needed(analysis.steps, self.gradients, saved, phases.uses)
+        self.discovered = _discoveries(analysis.steps)
+        steps = needed(analysis.steps, self.gradients, saved, phases.uses)
+        self.steps = just_in_time(steps, phases.late | self.discovered.keys())
         self.taken = [argument.name for argument in signature.arguments]
         self.arguments = {x: Argument(unique(f"saved{i}", self.taken), x.shape, x.dtype) for i, x in enumerate(saved)}
         for argument, x in zip(signature.arguments, analysis.inputs, strict=True):
             if argument.role != "input":
                 self.arguments[x] = replace(argument, shape=x.shape)
-        self.discovered = _discoveries(analysis.steps)
         self.renamed: dict[str, Dim] = {}
         self.sizes: dict[Dim, Dim] = {}  # the vector: each dim of this function, with that of the forward one
         self._name_sizes()

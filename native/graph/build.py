@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
@@ -20,27 +22,38 @@ from .loop_fusion import with_loops_fused
 from .nodes import Block, Constant, Interpreted, Load, Measure, Node
 from .regions import in_driver, in_python
 from .steps import Reading, RecordedBody, RecordedCall, Recorder, Template, data_symbols
-from .views import View
+from .views import Order, View
 
 
-def lower(func: FuncOp, cpu: Cpu) -> tuple[Block, Facts]:
+class Layouts(NamedTuple):
+    """Arguments and results are row-major, but for what a forward half hands to a backward half that expects it."""
+
+    arguments: tuple[Order, ...] = ()  # of the first few
+    saves_in_any_order: bool = False
+
+
+ROW_MAJOR = Layouts()
+
+
+def lower(func: FuncOp, cpu: Cpu, layouts: Layouts = ROW_MAJOR) -> tuple[Block, Facts]:
     """A function of primitives as a block of nodes, and the facts about sizes that those rely on."""
     signature = Signature.read(func)
     recorder = Recorder(Facts())
     inputs = recorder.declare(signature, func.args)
     with recorder:
         outputs = replay(func.body.block, inputs)
-    return _Walk(cpu).function(RecordedBody(inputs, recorder.steps, outputs), signature.saved), recorder.facts
+    body = RecordedBody(inputs, recorder.steps, outputs)
+    return _Walk(cpu).function(body, signature.saved, layouts), recorder.facts
 
 
 class _Walk:
     def __init__(self, cpu: Cpu):
         self.cpu = cpu
 
-    def function(self, body: RecordedBody, saved: Collection[int] = ()) -> Block:
+    def function(self, body: RecordedBody, saved: Collection[int] = (), layouts: Layouts = ROW_MAJOR) -> Block:
         """A body as a block that can be called. Its arguments are the body's, and then the seed."""
         body = with_loops_fused(body, self._fits_driver)
-        arguments = [View.new(tensor.shape, tensor.dtype) for tensor in body.inputs]
+        arguments = [View.new(x.shape, x.dtype, order) for x, order in zip_longest(body.inputs, layouts.arguments)]
         builder = GraphBuilder(seed := View.new((), INT64), arguments)
         results: list[View] = []
         taken = {view.buffer for view in arguments}
@@ -48,13 +61,16 @@ class _Walk:
             # A result has memory of its own, unless it is only passed on to a backward program.
             view = builder.view(node)
             builder.source = node.source or builder.source
-            is_own = view.is_whole and view.buffer not in taken and view.buffer.contents is None
+            is_whole = (
+                view.in_memory_order().is_whole if index in saved and layouts.saves_in_any_order else view.is_whole
+            )
+            is_own = is_whole and view.buffer not in taken and view.buffer.contents is None
             is_passed_on = index in saved and view.buffer in taken
             if not (is_own or is_passed_on):
                 view = builder.copy(node)
             results.append(view)
             taken.add(view.buffer)
-        return Block(builder.nodes, results, builder.first_sizing, [*arguments, seed])
+        return Block(builder.nodes, results, builder.first_sizing, [*arguments, seed], orders=layouts.arguments)
 
     def body(self, builder: GraphBuilder, body: RecordedBody, inputs: Sequence[Node]) -> list[Node]:
         """Add the nodes for a body's steps, and return those of its outputs."""

@@ -297,6 +297,7 @@ class Block:
     sizing: Sizing = field(default_factory=Sizing)
     arguments: list[View] = field(default_factory=list)
     aliases: dict[Buffer, Buffer] = field(default_factory=dict)  # buffers that lie in an argument's memory
+    orders: Sequence[Order] = ()  # of the first arguments' axes in memory
 
     def walk(self) -> Iterator[Node]:
         """Its nodes, and those of the blocks inside it."""

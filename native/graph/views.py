@@ -76,6 +76,9 @@ class View(NamedTuple):
     def transposed(self, perm: Sequence[int]) -> "View":
         return self._replace(shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm))
 
+    def in_memory_order(self) -> "View":
+        return self.transposed(self.order or range(len(self.shape)))
+
     @property
     def mT(self) -> "View":
         return self.transposed([*range(len(self.shape) - 2), -1, -2])

@@ -88,7 +88,10 @@ def write_transpose(cpu: Cpu, dtype: DType) -> str:
             index = loops.enter_context(f.loop(0, size))
             x = x.at(index * x_stride)
             out = out.at(index * out_stride)
-        with f.loop(0, rows, STRIP) as first, f.loop(0, columns, lanes) as column:
-            with f.loop(first, smaller(first + STRIP, rows), lanes) as row:
-                turn(x.at(row * x_pitch + column), out.at(column * out_pitch + row), rows - row, columns - column)
+        with (
+            f.loop(0, rows, STRIP) as first,
+            f.loop(0, columns, lanes) as column,
+            f.loop(first, smaller(first + STRIP, rows), lanes) as row,
+        ):
+            turn(x.at(row * x_pitch + column), out.at(column * out_pitch + row), rows - row, columns - column)
     return f.source()

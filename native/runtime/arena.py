@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.core.dtypes import Array
 from ...dialects.errors import need
-from ...lowering.analysis.placement import ALIGNMENT, FreeList, Span
+from ...lowering.analysis.placement import ALIGNMENT, FreeList, Span, aligned
 from ..graph.views import Buffer
 
 MAX_BYTES = 2**62
@@ -36,13 +36,6 @@ class Layout(NamedTuple):
     places: dict[Buffer, Slot]
     size: int  # of the arena
     live_bytes: list[int]  # at each time
-
-
-def aligned_bytes(count: int) -> Array:
-    need(count < MAX_BYTES, f"out of memory: the call needs {count} bytes")
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + count]
 
 
 def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[Buffer, int]) -> Layout:
@@ -103,10 +96,18 @@ def lay_out(uses: Sequence[Use], sizes: Mapping[Buffer, int], results: Mapping[B
     return Layout(slots, size, live_bytes)
 
 
-class Arena(NamedTuple):
-    memory: Array
+class Memory(NamedTuple):
+    """Aligned bytes, which lie within `owner`."""
+
+    owner: Array
     address: int
     size: int
+
+    @staticmethod
+    def new(size: int) -> "Memory":
+        need(size < MAX_BYTES, f"out of memory: the call needs {size} bytes")
+        owner = np.empty(size + ALIGNMENT, np.uint8)
+        return Memory(owner, aligned(owner.ctypes.data), size)
 
 
 class Arenas:
@@ -120,19 +121,22 @@ class Arenas:
     MAX_WASTE = 4  # times what a call needs
 
     def __init__(self) -> None:
-        self._idle: list[Arena] = []
+        self._idle: list[Memory] = []
         self._last_size = 0
 
-    def take(self, size: int) -> Arena:
+    @classmethod
+    def is_worth_keeping(cls, size: int, needed: int) -> bool:
+        return size <= max(cls.ALWAYS_KEPT, cls.MAX_WASTE * needed)
+
+    def take(self, size: int) -> Memory:
         try:
-            while not size <= (arena := self._idle.pop()).size <= max(self.ALWAYS_KEPT, self.MAX_WASTE * size):
+            while (arena := self._idle.pop()).size < size or not self.is_worth_keeping(arena.size, size):
                 del arena
         except IndexError:
-            memory = aligned_bytes(size)
-            return Arena(memory, memory.ctypes.data, size)
+            return Memory.new(size)
         return arena
 
-    def give_back(self, arena: Arena, size: int) -> None:
-        if arena.size <= max(self.ALWAYS_KEPT, self.MAX_WASTE * self._last_size):
+    def give_back(self, arena: Memory, size: int) -> None:
+        if self.is_worth_keeping(arena.size, self._last_size):
             self._idle.append(arena)
         self._last_size = size

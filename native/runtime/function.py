@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..kernels.launch import Routine
 from .arena import Arenas
 from .hosted import run_hosted
 from .plan import Pauses, Plan, Segment
+from .results import ResultPool
 
 MAX_PLANS = 128  # of each segment
 
@@ -88,6 +90,7 @@ class NativeFunction:
         self.block = block
         self.segments = segments_of(block)
         self._arenas = Arenas()
+        self._pools = [ResultPool() for _ in self.segments]
         self._planners = [
             lru_cache(MAX_PLANS)(partial(_plan, segment, cpu, threads, addresses)) for segment in self.segments
         ]
@@ -107,7 +110,7 @@ class NativeFunction:
         """The quickest way to call it on dense arrays of these sizes."""
         if not self._is_one_plan:
             return partial(self, sizes=sizes)
-        return partial(self._planners[0](tuple(sizes.items())).run, self._arenas)
+        return partial(self._planners[0](tuple(sizes.items())).run, self._arenas, self._pools[0])
 
     def run_at(self, addresses: Sequence[int], sizes: dict[str, int]) -> None:
         """Run a block that has no results and no host stage, on the memory at these addresses."""
@@ -116,9 +119,10 @@ class NativeFunction:
 
     def __call__(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None = None) -> list[Array]:
         """Run the block, and return its results. The last array is the seed."""
+        arrays = [x.transpose(order) if order else x for x, order in zip_longest(arrays, self.block.orders)]
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
-            return self._planners[0](tuple(sizes.items())).run(self._arenas, arrays, pauses)
+            return self._planners[0](tuple(sizes.items())).run(self._arenas, self._pools[0], arrays, pauses)
         try:
             return self._run_with_room(arrays, sizes | self._capacities, pauses)
         except MemoryError:
@@ -138,10 +142,10 @@ class NativeFunction:
     def _run_segments(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None) -> list[Array]:
         memory = dict(zip(self.segments[0].given, arrays, strict=True))
         results: list[Array] = []
-        for segment, planner in zip(self.segments, self._planners, strict=True):
+        for segment, planner, pool in zip(self.segments, self._planners, self._pools, strict=True):
             plan = planner(tuple(sizes.items()))
             given = [memory[buffer] for buffer in segment.given]
-            memory.update(zip(segment.made, plan.run(self._arenas, given, pauses), strict=True))
+            memory.update(zip(segment.made, plan.run(self._arenas, pool, given, pauses), strict=True))
             if host_stage := segment.host_stage:
                 sizes = dict(plan.sizes)
                 operands = [plan.as_array(view, memory[view.buffer]) for view in host_stage.reads]

@@ -17,15 +17,15 @@ from ..graph.nodes import HostStage, Node
 from ..graph.steps import NeedsInterpreter, Sizing
 from ..graph.views import POSITIONS, Buffer, View
 from ..kernels.launch import LaunchContext, Routine
-from .arena import MAX_BYTES, Arenas, aligned_bytes
+from .arena import MAX_BYTES, Arenas
 from .assembly import Assembler, Planned
 from .control import plan_items
 from .driver import WIDTH, Op, Register, Status, instruction, write_driver
+from .results import ArrayType, ResultPool
 from .threads import idle_team
 
 DRIVER = Routine(write_driver)
 FUEL = 2**29  # cycles of work between chances for Ctrl-C
-SMALL = 2**14  # bytes, below which aligning a result takes longer than it saves
 # A register is given the address of an array object, and the plan's first words fetch its data, as `PyArray_DATA`
 # does. That is many times faster than `array.ctypes.data`.
 _DATA_OFFSET = object.__basicsize__
@@ -75,9 +75,7 @@ class Plan:
         size_of = context.size_of
         made = {buffer: size_of(buffer.size) * buffer.dtype.itemsize for buffer in segment.made}
         need(sum(made.values()) < MAX_BYTES, f"out of memory: the results take {sum(made.values())} bytes")
-        self.results: list[tuple[tuple[int, ...], DType, int]] = []
-        for buffer, shape in segment.made.items():
-            self.results.append((tuple(map(size_of, shape)), buffer.dtype, made[buffer]))
+        self.results = [ArrayType(tuple(map(size_of, shape)), b.dtype, made[b]) for b, shape in segment.made.items()]
         self.planned = Planned.of(
             plan_items(segment.stages, context), context, {*segment.given, *segment.aliases}, made
         )
@@ -127,12 +125,11 @@ class Plan:
             return memory
         return np.ndarray(shape, view.buffer.dtype, memory.reshape(-1).view(np.uint8), offset, strides)
 
-    def run(self, arenas: Arenas, given: Sequence[Array], pauses: "Pauses | None" = None) -> list[Array]:
+    def run(
+        self, arenas: Arenas, pool: ResultPool, given: Sequence[Array], pauses: "Pauses | None" = None
+    ) -> list[Array]:
         """Run it, and return the arrays that it makes. `pauses` is told of the end of each item."""
-        results = [
-            np.empty(shape, dtype) if size < SMALL else np.ndarray(shape, dtype, aligned_bytes(size))
-            for shape, dtype, size in self.results
-        ]
+        results = pool.take(self.results)
         self._run(arenas, [*map(id, given), *map(id, results)], pauses)
         return results
 

@@ -4,7 +4,7 @@
     backward    dw = g @ z'             dz = w' @ g         dy = norm_grad(relu_grad(dz))
 
 The last kernel computes `norm(y)` anyway. So it also stores `z`, and the product for `dw` moves to just after it. The
-first `z` then dies in the forward pass.
+first `z` then dies in the forward pass. In the backward half of a `split`, it is not stored at all.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +14,7 @@ from math import prod
 from ...dialects.core.traits import Costly, Random
 from ..graph.nodes import Compute, Constant, Depthwise, HostStage, Load, Node, Product, Store
 from ..graph.views import Buffer, View, typical
+from .dependencies import live
 from .groups import Group
 from .recompute import computed_again
 
@@ -41,17 +42,25 @@ def rematerialized(groups: list[Group], results: list[View]) -> list[Group]:
                 continue
             (value,) = store.operands
             later = _last_to_know_a_part(value, last_to_know)
-            if not later or not later.space or not group.space or later.space.shape != group.space.shape:
+            if not later or time[later] <= time[group]:
                 continue
+            if not later.space or not group.space or later.space.shape != group.space.shape:
+                continue
+            all_readers = [user for user in users[store.view.buffer] if user is not group]
+            staying = [reader for reader in all_readers if not _can_follow(reader, later, time, users)]
             middle = (time[group] + time[later]) / 2
-            readers = [reader for reader in users[store.view.buffer] if time[reader] > middle]
-            can_move = all(_can_follow(reader, later, time, users) for reader in readers)
-            if readers and can_move and _is_nearly_known(value, later):
+            if any(time[reader] > middle for reader in staying):
+                continue
+            readers = [reader for reader in all_readers if time[reader] > middle or not staying]
+            if readers and _is_nearly_known(value, later):
                 again = _store_again(store, later)
                 for reader in readers:
                     reader.nodes = [_reading(reader.nodes[0], store.view.buffer, again)]
                     time[reader] = max(time[reader], time[later] + 0.5)
-    return sorted(groups, key=time.__getitem__)
+                if not staying:
+                    group.nodes.remove(store)
+                    group.nodes = live(group.nodes, [view for node in group.nodes for view in node.writes])
+    return sorted((group for group in groups if group.nodes), key=time.__getitem__)
 
 
 def _fills_its_buffer(store: Store) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native_support import assert_all_as_interpreted, check_gradient, natively, use_cpu
+from native_support import assert_all_as_interpreted, check_gradient, natively
 from support import random_arrays, traced
 
 import xdsl_paddle as pdx

@@ -9,6 +9,7 @@ from random_networks import RandomNetwork
 from support import seeds
 
 import xdsl_paddle as pdx
+from xdsl_paddle.api.compiling import compile_halves
 
 
 def network_and_calls(seed):
@@ -35,3 +36,13 @@ def test_a_random_network_and_its_gradient(seed, eager_threads, monkeypatch):
     fast = pdx.compile(gradient, threads=1 + seed % 3)
     for place, arrays in enumerate(calls):
         assert_same(natively(fast, *(fenced(x, place % 2 == 0) for x in arrays)), gradient(*arrays))
+
+
+@pytest.mark.parametrize("seed", seeds(4, quick=1))
+def test_the_halves_of_a_random_network(seed, eager_threads):
+    program, calls = network_and_calls(seed)
+    gradient = pdx.decompose(pdx.vjp(program))
+    forward, backward = compile_halves(*pdx.split(gradient), 1 + seed % 3)
+    for *inputs, cotangent in calls:
+        out, *saved = natively(forward, *inputs)
+        assert_same([out, *natively(backward, *saved, cotangent)], gradient(*inputs, cotangent))
