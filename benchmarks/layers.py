@@ -20,6 +20,11 @@ WITH_GRADIENT = {
         lambda x: F.max_pool2d(x, 3, 2, 1),
         [IMAGES],
     ),
+    "max pooling, 13 by 13": (
+        lambda x: ops.pool2d(x, [13, 13], [1, 1], [6, 6]),
+        lambda x: F.max_pool2d(x, 13, 1, 6),
+        [(4, 256, 20, 21)],
+    ),
     "average pooling, 2 by 2": (
         lambda x: ops.pool2d(x, [2, 2], [2, 2], pooling_type="avg"),
         lambda x: F.avg_pool2d(x, 2),
@@ -40,6 +45,12 @@ WITH_GRADIENT = {
         lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
         [(4, 64, 57, 61)],
     ),
+    "sampling on a grid": (
+        ops.grid_sample,
+        lambda x, grid: F.grid_sample(x, grid, align_corners=True),
+        [(16, 32, 40, 40), (16, 300, 4, 2)],
+    ),
+    "the top 13 of each row": (lambda x: ops.topk(x, 13)[0], lambda x: x.topk(13)[0], [(8, 1, 30, 8400)]),
 }
 FORWARD = {
     "a gate, then a convolution": (
@@ -76,7 +87,7 @@ def race(ours, theirs, shapes, with_gradient):
     program = pdx.trace(ours, specs_for(shapes))
     if with_gradient:
         cotangent = RNG.standard_normal(theirs(*map(torch.tensor, arrays)).shape, "float32")
-        fast = pdx.compile(pdx.vjp(program))
+        fast = pdx.compile(pdx.vjp(program, "x0"))
         contestants = {"ours": lambda: fast(*arrays, cotangent)[1]}
     else:
         cotangent = None
