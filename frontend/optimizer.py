@@ -1,7 +1,7 @@
 """An optimizer's step as one compiled call.
 
 Paddle's own Python still decides each weight's state, rate and decay, at every step. The kernels that it then asks for
-are collected in place of being run, and become one program together with the clipping and the regularizers.
+are collected in place of being run, and each is compiled together with the clipping and the regularizer.
 """
 
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
@@ -16,21 +16,20 @@ import numpy as np
 import paddle
 from paddle import nn, optimizer, regularizer
 
-from ..api.tracing import InputSpec, trace
-from ..api.transforms import decompose
-from ..dialects import pd
 from ..dialects.collector import no_garbage_collection
-from ..dialects.core.dtypes import DType
-from ..dialects.core.tensor import Tensor
+from ..dialects.core.dtypes import FLOAT32
 from ..dialects.errors import need
-from ..dialects.ir.signature import main_function
-from ..native.in_place import InPlaceFunction
+from ..native.runtime.arena import Arenas
+from ..native.runtime.series import PlanSeries
 from .graph.autograd import before_writing
 from .report import Report
 from .tensors import dtype_of
+from .updates import SCALARS, WRITTEN, Clip, CompiledUpdate, Update
 from .workarounds import replacing
 
-MAX_COMPILATIONS = 8
+MAX_COMPILATIONS = 8  # steps that find something new to compile
+MAX_SERIES = 32  # sets of weights whose plans are kept
+NO_SEED = 0
 _OPTIMIZERS = (optimizer.SGD, optimizer.Momentum, optimizer.Adam, optimizer.AdamW, optimizer.Lamb)
 _CLIPS = (type(None), nn.ClipGradByGlobalNorm, nn.ClipGradByNorm, nn.ClipGradByValue)
 _REGULARIZERS = (type(None), regularizer.L1Decay, regularizer.L2Decay)
@@ -48,29 +47,13 @@ _KERNELS = {
 _ORIGINALS = {name: getattr(paddle._C_ops, name) for name in _KERNELS}
 _NAMES = {kernel: names.split() for kernel, names in _KERNELS.items()}
 _GIVEN = ("grad", "learning_rate")
-_WRITTEN = ("param", "velocity", "moment1", "moment2", "moment2_max", "beta1_pow", "beta2_pow", "master_param")
-_TENSORS = (*_GIVEN, *_WRITTEN)
+_TENSORS = (*_GIVEN, *WRITTEN)
 # The places of each kernel's arguments: its tensors, with those that it only reads first, and its settings.
 _PASSED = {kernel: [names.index(name) for name in _TENSORS if name in names] for kernel, names in _NAMES.items()}
 _SETTINGS = {
     kernel: [i for i, name in enumerate(names) if name not in (*_TENSORS, "_")] for kernel, names in _NAMES.items()
 }
-_SCALARS = ("learning_rate", "beta1_pow", "beta2_pow")
-
-
-class Update(NamedTuple):
-    """What the program does for one weight."""
-
-    kernel: str
-    tensors: tuple[tuple[str, DType], ...]
-    options: tuple[tuple[str, object], ...]
-    is_clipped: bool
-    is_scalar: bool
-    decay: tuple[type, float] | None
-
-    @property
-    def op(self) -> Any:
-        return getattr(pd, self.kernel.removesuffix("_"))
+KernelCall = tuple[str, tuple[Any, ...]]
 
 
 class _Binding(NamedTuple):
@@ -80,9 +63,6 @@ class _Binding(NamedTuple):
     update: Update
     number: int  # the same for equal updates
     size: int
-
-
-Clip = tuple[type, float, float] | None
 
 
 def convert_optimizer(converted: optimizer.Optimizer, *, full_graph: bool, threads: int | None) -> optimizer.Optimizer:
@@ -99,7 +79,9 @@ class CompiledStep:
         self.full_graph = full_graph
         self.threads = threads
         self.report = Report()
-        self._programs: dict[object, InPlaceFunction] = {}
+        self._compiled: dict[tuple[int, Clip | None], CompiledUpdate] = {}  # by the updates' numbers
+        self._series: dict[object, PlanSeries] = {}
+        self._arenas = Arenas()
         self._bindings: dict[int, _Binding] = {}  # by the ids of the weights
         self._numbers: dict[Update, int] = {}
 
@@ -135,19 +117,38 @@ class CompiledStep:
             )
             return eager()
         bindings = cast(list[_Binding], bindings)
-        key = (tuple([each.number for each in bindings]), _clip_of(clip))
-        if key not in self._programs:
-            if len(self._programs) >= MAX_COMPILATIONS:
-                self.stays_eager("its settings, or the weights that have gradients, keep changing")
+        updates = {each.number: each.update for each in bindings}
+        clip = Clip.of(clip, list(updates.values()))
+        if new := [number for number in updates if (number, clip) not in self._compiled]:
+            if self.report.compilations >= MAX_COMPILATIONS:
+                self.stays_eager("its settings keep changing")
                 return eager()
-            self._programs[key] = _compiled([each.update for each in bindings], key[1], self.threads)
+            self._compiled |= {(number, clip): CompiledUpdate(updates[number], clip, self.threads) for number in new}
             self.report.compilations += 1
         before_writing(*(weight for weight, _ in pairs))
-        addresses = [
-            args[place].data_ptr() for kernel, args in calls for place in _PASSED[kernel] if args[place] is not None
-        ]
-        self._programs[key](addresses, {f"n{place}": each.size for place, each in enumerate(bindings)})
+        self._run(calls, bindings, clip)
         return []
+
+    def _run(self, calls: Sequence[KernelCall], bindings: Sequence[_Binding], clip: Clip | None) -> None:
+        """First sum the squares of the gradients, if the clip needs that, and then update each weight."""
+        compiled = [self._compiled[each.number, clip] for each in bindings]
+        key = (clip, *[(each.number, each.size) for each in bindings])
+        if key not in self._series:
+            if len(self._series) >= MAX_SERIES:
+                self._series.clear()
+            pairs = list(zip(compiled, bindings, strict=True))
+            sums = [code.add_squares.at_length(each.size) for code, each in pairs if code.add_squares]
+            self._series[key] = PlanSeries(sums + [code.apply.at_length(each.size) for code, each in pairs])
+        squares = np.zeros((), clip.dtype if clip else FLOAT32)
+        last = squares.ctypes.data, NO_SEED
+        for_sums: list[int] = []
+        for_updates: list[int] = []
+        for (kernel, args), code in zip(calls, compiled, strict=True):
+            addresses = [args[place].data_ptr() for place in _PASSED[kernel] if args[place] is not None]
+            for_updates += *addresses, *last
+            if code.add_squares:
+                for_sums += addresses[0], *last
+        self._series[key].run(for_sums + for_updates, self._arenas)
 
     def _bound(self, kernel: str, args: Sequence[Any], decay: Any) -> _Binding | None:
         """Return the weight's binding, which is made again only if a setting or a tensor has changed.
@@ -166,7 +167,7 @@ class CompiledStep:
             named = {_NAMES[kernel][place]: args[place] for place in _PASSED[kernel]}
             given = {name: x for name, x in named.items() if x is not None}
             size = prod(args[0].shape)
-            if not all(_is_plain(x, 1 if name in _SCALARS else size) for name, x in given.items()):
+            if not all(_is_plain(x, 1 if name in SCALARS else size) for name, x in given.items()):
                 return None
             options = {name: None for name in named if name not in given}
             options |= {_NAMES[kernel][place]: value for place, value in zip(_SETTINGS[kernel], settings, strict=True)}
@@ -196,8 +197,8 @@ class CompiledStep:
                 return "a gradient is sparse, empty or strided"
         return None
 
-    def _collected(self, params_grads: object, group: int) -> list[tuple[str, tuple[Any, ...]]]:
-        calls: list[tuple[str, tuple[Any, ...]]] = []
+    def _collected(self, params_grads: object, group: int) -> list[KernelCall]:
+        calls: list[KernelCall] = []
         thread = threading.get_ident()
 
         def collect(kernel: str, *args: object) -> object:
@@ -213,64 +214,3 @@ class CompiledStep:
 
 def _is_plain(x: paddle.Tensor, size: int) -> bool:
     return x.is_contiguous() and x.place.is_cpu_place() and not x.is_complex() and prod(x.shape) == size
-
-
-def _clip_of(clip: Any) -> Clip:
-    if clip is None:
-        return None
-    if type(clip) is nn.ClipGradByValue:
-        return type(clip), clip.min, clip.max
-    return type(clip), 0, clip.clip_norm
-
-
-def _compiled(updates: Sequence[Update], clip: Clip, threads: int | None) -> InPlaceFunction:
-    """Return the function that takes each update's tensors, and writes over those that change."""
-    tensors = [(place, name, dtype) for place, update in enumerate(updates) for name, dtype in update.tensors]
-    specs = [InputSpec([1 if name in _SCALARS else f"n{place}"], dtype) for place, name, dtype in tensors]
-    # Paddle clips by the global norm in place, where a script may see it, unless the gradient is 0-d.
-    writes_gradients = clip is not None and clip[0] is nn.ClipGradByGlobalNorm
-    written = [
-        (*_WRITTEN, "grad") if writes_gradients and x.is_clipped and not x.is_scalar else _WRITTEN for x in updates
-    ]
-    targets = [position for position, (place, name, _) in enumerate(tensors) if name in written[place]]
-
-    def step(*inputs: Tensor) -> list[Tensor]:
-        operands: list[dict[str, Tensor]] = [{} for _ in updates]
-        for (place, name, _), x in zip(tensors, inputs, strict=True):
-            operands[place][name] = x
-        _clip([named for update, named in zip(updates, operands, strict=True) if update.is_clipped], clip)
-        new = list(map(_updated, updates, operands))
-        return [new[place][name].astype(dtype) for place, name, dtype in map(tensors.__getitem__, targets)]
-
-    program = trace(step, specs)
-    return InPlaceFunction(str(program), lambda: main_function(decompose(program).module), targets, threads)
-
-
-def _updated(update: Update, named: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Return the new value of each tensor. That of the gradient is as it was given."""
-    gradient = named["grad"]
-    if update.decay:
-        kind, coefficient = update.decay
-        weight = named["param"] if kind is regularizer.L2Decay else pd.sign(named["param"])
-        named = named | {"grad": gradient + (coefficient * weight).astype(gradient.dtype)}
-    results = zip(update.op.results, update.op(**named, **dict(update.options)), strict=True)
-    return {name.removesuffix("_out"): x for name, x in results} | {"grad": gradient}
-
-
-def _clip(operands: list[dict[str, Tensor]], clip: Clip) -> None:
-    """Replace each gradient with its clipped one."""
-    if clip is None or not operands:
-        return
-    kind, low, high = clip
-    gradients = [each["grad"] for each in operands]
-    if kind is nn.ClipGradByValue:
-        clipped = [pd.clip(g, low, high) for g in gradients]
-    elif kind is nn.ClipGradByNorm:
-        clipped = [pd.clip_by_norm(g, high) for g in gradients]
-    else:
-        dtype = np.result_type("float32", *(g.dtype for g in gradients if g.dtype.itemsize > 2))
-        wide = [g.astype(dtype) for g in gradients]
-        shrink = high / pd.maximum(pd.sqrt(pd.add_n([pd.sum(g * g) for g in wide])), high)
-        clipped = [g * shrink.astype(g.dtype) for g in gradients]
-    for each, g in zip(operands, clipped, strict=True):
-        each["grad"] = g

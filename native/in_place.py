@@ -1,6 +1,7 @@
-"""A function that writes its results over some of its arguments, which it is given as bare addresses."""
+"""Functions that write their results over some of their arguments, to be run in a `PlanSeries`."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from xdsl.dialects.func import FuncOp
 
@@ -8,9 +9,11 @@ from .cache import cached
 from .compiler import Compilation, Executable
 from .cpu import host
 
+LENGTH = "n"  # the name of the one dynamic dim
+
 
 class InPlaceFunction:
-    """`targets` has an argument's position for each result, whose type it must have. Nothing checks the arguments.
+    """`targets` has an argument's position for each result, whose type it must have. A seed follows the arguments.
 
     `primitives` gives the function in primitives, which the text `key` tells from all others. It has no host stage.
     """
@@ -18,7 +21,5 @@ class InPlaceFunction:
     def __init__(self, key: str, primitives: Callable[[], FuncOp], targets: Sequence[int], threads: int | None):
         cpu = host()
         compilation = cached(lambda: f"{cpu}\n{targets}\n{key}", lambda: Compilation.of(primitives(), cpu, targets))
-        self._executable = Executable(compilation, threads)
-
-    def __call__(self, addresses: Sequence[int], sizes: dict[str, int]) -> None:
-        self._executable.run_at([*addresses, 0], sizes)  # it has no seed
+        executable = Executable(compilation, threads)
+        self.at_length = cache(lambda length: executable.first_plan({LENGTH: length}))

@@ -110,19 +110,18 @@ class NativeFunction:
         """The quickest way to call it on dense arrays of these sizes."""
         if not self._is_one_plan:
             return partial(self, sizes=sizes)
-        return partial(self._planners[0](tuple(sizes.items())).run, self._arenas, self._pools[0])
+        return partial(self.first_plan(sizes).run, self._arenas, self._pools[0])
 
-    def run_at(self, addresses: Sequence[int], sizes: dict[str, int]) -> None:
-        """Run a block that has no results and no host stage, on the memory at these addresses."""
-        (planner,) = self._planners
-        planner(tuple(sizes.items())).run_at(self._arenas, addresses)
+    def first_plan(self, sizes: dict[str, int]) -> Plan:
+        """That of all before the first host stage."""
+        return self._planners[0](tuple(sizes.items()))
 
     def __call__(self, arrays: Sequence[Array], sizes: dict[str, int], pauses: Pauses | None = None) -> list[Array]:
         """Run the block, and return its results. The last array is the seed."""
         arrays = [x.transpose(order) if order else x for x, order in zip_longest(arrays, self.block.orders)]
         arrays = [array if array.flags.c_contiguous else array.copy() for array in arrays]
         if self._is_one_plan:
-            return self._planners[0](tuple(sizes.items())).run(self._arenas, self._pools[0], arrays, pauses)
+            return self.first_plan(sizes).run(self._arenas, self._pools[0], arrays, pauses)
         try:
             return self._run_with_room(arrays, sizes | self._capacities, pauses)
         except MemoryError:

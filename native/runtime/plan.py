@@ -93,12 +93,12 @@ class Plan:
             for r in range(Register.ARENA + 1, assembler.registers)
             for word in instruction(Op.LOAD, r, r, _DATA_OFFSET)
         ]
-        self.spare_registers = -assembler.registers
         self.starts: list[int] = []  # of each item's words
         for item_words in self.planned.assemble_each(assembler, (Register.ARENA, 0)):
             self.starts.append(len(words))
             words += item_words
-        self.spare_registers += assembler.registers
+        self.given = len(segment.given)
+        self.registers = assembler.registers
         self.threads = assembler.threads
         self.scratch = aligned(assembler.scratch)
         self.arena_bytes = self.planned.layout.size + self.threads * self.scratch
@@ -106,8 +106,13 @@ class Plan:
             self.words = array("q", words + instruction(Op.END))
         except OverflowError:
             raise MemoryError(f"the call needs {self.arena_bytes} bytes") from None
-        self._driver = _Driver(addresses[DRIVER])
+        self.driver = _Driver(addresses[DRIVER])
         self._layouts: dict[View, _Layout] = {}
+
+    @property
+    def body(self) -> "array[int]":
+        """Its words, without those that fetch its arrays' addresses, and without the end."""
+        return self.words[self.starts[0] : -WIDTH]
 
     def _contents(self, contents: Array, dtype: DType) -> Array:
         if contents.dtype == object:
@@ -130,19 +135,9 @@ class Plan:
     ) -> list[Array]:
         """Run it, and return the arrays that it makes. `pauses` is told of the end of each item."""
         results = pool.take(self.results)
-        self._run(arenas, [*map(id, given), *map(id, results)], pauses)
-        return results
-
-    def run_at(self, arenas: Arenas, addresses: Sequence[int]) -> None:
-        """Run a plan that makes no arrays, on the memory at these addresses."""
-        table = array("q", addresses)
-        first = table.buffer_info()[0] - _DATA_OFFSET  # so each word passes for an array object's pointer to its data
-        self._run(arenas, range(first, first + table.itemsize * len(table), table.itemsize), None)
-
-    def _run(self, arenas: Arenas, objects: Sequence[int], pauses: "Pauses | None") -> None:
         arena = arenas.take(self.arena_bytes)
-        registers = array("q", [*_FIXED_REGISTERS, arena.address, *objects, *map(id, self.constants)])
-        registers.frombytes(bytes(8 * self.spare_registers))
+        registers = array("q", [*_FIXED_REGISTERS, arena.address, *map(id, (*given, *results, *self.constants))])
+        registers.frombytes(bytes(8 * (self.registers - len(registers))))
         if self.threads == 1:
             status = self._drive(registers, 0, pauses)
         else:
@@ -151,6 +146,7 @@ class Plan:
         arenas.give_back(arena, self.arena_bytes)
         if status:
             raise NeedsInterpreter
+        return results
 
     def _drive(self, registers: "array[int]", team: int, pauses: "Pauses | None") -> int:
         if not pauses:
@@ -168,7 +164,7 @@ class Plan:
 
     def _drive_to_end(self, words: "array[int]", registers: "array[int]", team: int) -> int:
         memory = words.buffer_info()[0], registers.buffer_info()[0], team, self.planned.layout.size, self.scratch
-        while (status := self._driver(*memory, self.threads, FUEL)) == _PAUSED:
+        while (status := self.driver(*memory, self.threads, FUEL)) == _PAUSED:
             pass  # Python has had its chance to see Ctrl-C
         return status
 

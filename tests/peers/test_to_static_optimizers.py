@@ -101,3 +101,19 @@ def test_the_global_clip_leaves_a_scalar_gradient_as_it_was():
     (5 * weight).backward()
     pdx.to_static(optimizers.SGD(0.25, [weight], grad_clip=nn.ClipGradByGlobalNorm(1))).step()
     assert (weight.item(), weight.grad.item()) == (0.75, 5)
+
+
+def test_weights_of_any_size_share_one_compilation_whichever_have_gradients():
+    def trained(convert):
+        paddle.seed(0)
+        weights = [paddle.create_parameter([size], "float32") for size in (1, 7, 64, 100_003)]
+        optimizer = convert(optimizers.Adam(0.1, parameters=weights, grad_clip=nn.ClipGradByGlobalNorm(0.5)))
+        for chosen in range(1, 16):
+            sum((weight - 1).square().sum() for bit, weight in enumerate(weights) if chosen >> bit & 1).backward()
+            optimizer.step()
+            optimizer.clear_grad(set_to_zero=False)
+        return optimizer, [weight.numpy() for weight in weights]
+
+    optimizer, actual = trained(lambda each: pdx.to_static(each, full_graph=True, threads=3))
+    compare.assert_close(actual, trained(lambda each: each)[1], 1e-4, 1e-4, least_scale=0.01)
+    assert pdx.explain(optimizer).compilations == 1
