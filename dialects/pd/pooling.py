@@ -12,7 +12,7 @@ from ..core.params import Indices, Ints, Sizes
 from ..core.tensor import Tensor
 from ..core.traits import KeepsHalves, MovesData
 from ..errors import need
-from ..shapes.dims import Shape
+from ..shapes.dims import Shape, typical
 from .arithmetic import maximum
 from .constraints import replaced, require_float, require_rank, require_shape
 from .convolution import ImageLayout
@@ -131,11 +131,19 @@ def _sliding_mean(x: Tensor, moves: list[Slide], ceil_mode: bool, exclusive: boo
     return elements.sum(2) / cut(ones, 0).sum(2)
 
 
+def _typical_count(move: Slide, size: int) -> int:
+    return max((size + typical(move.before + move.after) - move.reach) // move.stride + 1, 1)
+
+
 def _in_passes(x: Tensor, moves: list[Slide], pool: Callable[[Tensor, list[Slide]], Tensor]) -> Tensor:
     """Pool a volume, or a plane whose windows overlap much, in several passes: 13 by 13 reads 26 elements, not 169.
 
     The last axis goes first, so that the first of tied maxima is still the first in row-major order.
     """
+    sizes = [max(typical(size), 1) for size in x.shape[2:]]
+    counts = list(map(_typical_count, moves, sizes))
+    if math.prod(counts) == 1:
+        return pool(x, moves)
     if len(moves) == 3:
         batch, channels, depth, *plane = x.shape
         x = _in_passes(x.reshape([batch, channels * depth, *plane]), moves[1:], pool)
@@ -143,8 +151,10 @@ def _in_passes(x: Tensor, moves: list[Slide], pool: Callable[[Tensor, list[Slide
         x = pool(x.reshape([batch, channels, depth, math.prod(plane)]), [moves[0], Slide(1)])
         return x.reshape([*x.shape[:3], *plane])
     down, across = moves
-    reads_in_two_passes = down.stride * across.kernel + down.kernel
-    if down.kernel * across.kernel >= MIN_SAVING * reads_in_two_passes:
+    # For each column of the result:
+    reads_in_one_pass = counts[0] * down.kernel * across.kernel
+    reads_in_two_passes = sizes[0] * across.kernel + counts[0] * down.kernel
+    if reads_in_one_pass >= MIN_SAVING * reads_in_two_passes:
         return pool(pool(x, [Slide(1), across]), [down, Slide(1)])
     return pool(x, moves)
 

@@ -195,6 +195,11 @@ def positions_along(shape: Shape, axis: int) -> Load:
     return Load.of(View(POSITIONS, shape, tuple(int(each == axis) for each in range(len(shape)))))
 
 
+def gather(builder: GraphBuilder, op: Schema, shape: Shape, source: View, index: Node, axis: int) -> Node:
+    first = source.narrowed(axis, 0, shape[axis], 0)._replace(shape=shape)
+    return builder.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
+
+
 def checked(builder: GraphBuilder, op: Schema, index: Node, extent: Dim) -> Node:
     """The indices counted from the front. One that is out of range is an error."""
     nowhere = View(POSITIONS, index.shape, (0,) * len(index.shape))

@@ -5,25 +5,21 @@ from math import prod
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import BOOL, FLOAT64, FLOATS, INT32, INT64
+from ...dialects.core.dtypes import BOOL, FLOATS, INT32, INT64
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape, bounds
-from .builder import GraphBuilder, OneHot, Pick, Sort, checked, lowers, positions, positions_along
-from .nodes import Compute, Constant, Gather, Load, Measure, Node, Sequential
+from .builder import GraphBuilder, OneHot, Pick, Sort, checked, gather, lowers, positions_along
+from .nodes import Compute, Constant, Load, Measure, Node, Sequential
 from .reductions import reduce
+from .scatter import scatter
 from .splitting import split_that_saves_a_copy
 from .views import View
 
 
 def _around(shape: Shape, axis: int) -> Shape:
     return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-
-
-def _gather(builder: GraphBuilder, op: Schema, shape: Shape, source: View, index: Node, axis: int) -> Node:
-    first = source.narrowed(axis, 0, shape[axis], 0)._replace(shape=shape)
-    return builder.add(Gather(shape, source.buffer.dtype, [index], op, first, source.shape[axis], source.strides[axis]))
 
 
 def _is_at(builder: GraphBuilder, shape: Shape, indices: Node, axis: int) -> Node:
@@ -45,7 +41,7 @@ def _take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int)
 
 
 def take_along_axis(builder: GraphBuilder, arr: Node, indices: Node, axis: int) -> Node:
-    return _gather(builder, pd.take_along_axis, indices.shape, builder.view(arr), indices, axis)
+    return gather(builder, pd.take_along_axis, indices.shape, builder.view(arr), indices, axis)
 
 
 @lowers(pd.index_select)
@@ -54,9 +50,9 @@ def _index_select(builder: GraphBuilder, out: Tensor, x: Node, index: Node, axis
         # The result may be empty when the index is not. The gather then reads no index, so another kernel checks them.
         index = Load.of(builder.view(checked(builder, pd.index_select, index, x.shape[axis])))
     along = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
-    gather = _gather(builder, pd.index_select, out.shape, builder.view(x), along, axis)
-    builder.picks[gather] = Pick(x, index, axis)
-    return gather
+    picked = gather(builder, pd.index_select, out.shape, builder.view(x), along, axis)
+    builder.picks[picked] = Pick(x, index, axis)
+    return picked
 
 
 @lowers(pd.put_along_axis)
@@ -74,31 +70,7 @@ def _put_along_axis(
         if reduce == "add" and isinstance(arr, Constant) and arr.value == 0:
             builder.one_hots[result] = OneHot(indices, values, axis)
         return result
-    if reduce == "add" and out.dtype in FLOATS:
-        dtype = FLOAT64
-    else:
-        dtype = out.dtype
-    indices, inner = _one_for_each_row(indices, out.shape, axis)
-    places = _gather(builder, pd.put_along_axis, indices.shape, positions(out.shape).view, indices, axis)
-    inputs = [builder.dense(places), builder.dense(builder.cast(values, dtype))]
-    slots = builder.copy(builder.cast(arr, dtype))
-    rows = prod(indices.shape[:axis]), prod(indices.shape[axis:]), inner
-    builder.add(Sequential(rows, dtype, [], pd.put_along_axis, inputs, slots, reduce, updates=True))
-    return builder.cast(Load.of(slots), out.dtype)
-
-
-def _one_for_each_row(indices: Node, shape: Shape, axis: int) -> tuple[Node, Dim]:
-    """If indices repeat along the last axes of `shape`, the first of each such row, and a row's length."""
-    if not isinstance(indices, Load):
-        return indices, 1
-    view = indices.view
-    length: Dim = 1
-    for last in reversed(range(axis + 1, len(shape))):
-        if view.shape[last] != shape[last] or (view.strides[last] != 0 and shape[last] != 1):
-            break
-        view = view.narrowed(last, 0, 1)
-        length *= shape[last]
-    return Load.of(view), length
+    return scatter(builder, arr, indices, values, axis, reduce)
 
 
 def _scan(builder: GraphBuilder, op: Schema, combine: str, out: Tensor, x: Node, axis: int) -> Node:

@@ -1,7 +1,5 @@
 """`matmul` becomes a product, unless its matrices are too small to repay packing."""
 
-from math import prod
-
 from ...dialects import pd
 from ...dialects.core.dtypes import BFLOAT16, FLOATS, INT64, DType, widened
 from ...dialects.core.tensor import Tensor
@@ -34,9 +32,13 @@ def _matmul(builder: GraphBuilder, out: Tensor, x: Node, y: Node, transpose_x: b
 
 
 def _is_batch_of_tiny(factors: Factors, shape: Shape) -> bool:
-    """Whether both factors are batches, of tiny matrices or of vectors that meet in a dot product or a scaling."""
+    """Whether it is a batch of tiny matrices, or of vectors that meet in a dot product or a scaling.
+
+    It is not if only one factor has some axis of the batch, since that axis would make a product's rows or columns.
+    """
     x, y, transpose_x, _ = factors
-    if prod(x.shape[:-2]) == 1 or prod(y.shape[:-2]) == 1:
+    x_axes, y_axes = ({axis for axis in range(-len(each.shape), -2) if each.shape[axis] != 1} for each in (x, y))
+    if not x_axes or x_axes != y_axes:
         return False
     depth = x.shape[-2] if transpose_x else x.shape[-1]
     sides = [*shape[-2:], depth]

@@ -18,9 +18,12 @@ from ...dialects.pd.constraints import replaced
 from ...dialects.shapes.dims import Dim, Shape
 from .builder import Entries, GraphBuilder, SparseSum, checked, lowers, positions, positions_along
 from .nodes import Compute, Constant, Load, Node, Sequential, SparseMatrix, SparseProduct
+from .scatter import scatter
 from .views import POSITIONS, View, typical
 
-MIN_SLICE = 32  # elements that share an index of a pick; fewer do not repay sorting them
+# How many elements must share an index to repay sorting the indices:
+MIN_SLICE = 32  # in place of a gather
+MIN_SORTED_SLICE = 8  # in place of a scatter
 MAX_JOINED = 16  # sums that become one product
 WEIGHTED = FLOAT32, FLOAT64  # a half would be rounded after each step
 
@@ -184,6 +187,11 @@ def _add(builder: GraphBuilder, out: Tensor, x: Node, y: Node) -> Node:
 
 @lowers(pd.index_add)
 def _index_add(builder: GraphBuilder, out: Tensor, x: Node, index: Node, add_value: Node, axis: int) -> Node:
+    slice_size = prod(replaced(out.shape, axis))
+    if isinstance(slice_size, int) and 0 < slice_size < MIN_SORTED_SLICE:
+        along = builder.reshape(index, index.shape + (1,) * (out.ndim - axis - 1))
+        indices = builder.moved(along, add_value.shape, lambda view: view.broadcast(add_value.shape))
+        return scatter(builder, x, indices, add_value, axis, "add")
     original = builder.before_reshape.get(add_value, add_value)
     pair = range(axis, axis + 2)
     if len(original.shape) == out.ndim + 1 and _joined(original.shape, pair) == add_value.shape:

@@ -86,17 +86,21 @@ def write_scatter(cpu: Cpu, dtype: DType, combine: str) -> str:
     places, values, out = f.operands
     first, end, _, length, inner = f.entries(5)
 
-    def update(index: Value, start: Value | int, lanes: int, mask: Value | None = None) -> None:
+    def update(index: Value, start: Value | int, lanes: int) -> None:
         target = out.vector(places[index] + start, lanes)
-        old = from_memory(target.load(mask), dtype)
-        new = from_memory(values.vector(index * inner + start, lanes).load(mask), dtype)
-        target.store(to_memory(_COMBINE[combine](old, new), dtype), mask)
+        old = from_memory(target.load(), dtype)
+        new = from_memory(values.vector(index * inner + start, lanes).load(), dtype)
+        target.store(to_memory(_COMBINE[combine](old, new), dtype))
 
+    whole = inner & -cpu.lanes
     with f.either(inner == 1) as (elements, rows):
         with elements, f.loop(first * length, end * length) as index:
             update(index, 0, 1)
         with rows, f.loop(first * length, end * length) as index:
-            f.vectors(inner, cpu.lanes, lambda start, mask: update(index, start, cpu.lanes, mask))
+            with f.loop(0, whole, cpu.lanes) as start:
+                update(index, start, cpu.lanes)
+            with f.loop(whole, inner) as start:  # a masked store would hold up the next row's load
+                update(index, start, 1)
     return f.source()
 
 

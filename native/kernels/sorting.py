@@ -97,4 +97,4 @@ class Argsort(SequenceKernel):
     write = staticmethod(write_argsort)
 
     def scratch_words(self, sizes: Extents) -> int:
-        return 2 * ITEM * min(sizes.length, 2 * sizes.extent) + 1
+        return 2 * ITEM * min(sizes.length, 2 * sizes.extent) + 1  # a merge reads one word past a run

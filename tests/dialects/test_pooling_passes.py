@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support import lowered, traced
+from support import lowered, op_names, traced
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
@@ -59,3 +59,9 @@ def test_a_mean_of_integers_is_rounded_once():
     x = np.array([[0, 0, 0, 3], [0, 0, 2, 3], [0, 0, 0, 3], [0, 0, 2, 3]])  # whose rows' means round to 0, 1, 0 and 1
     program = traced(lambda x: ops.pool2d(x, [4, 4], pooling_type="avg"), [1, 1, 4, 4], dtype="int64")
     assert program(x[None, None]).item() == 1
+
+
+@pytest.mark.parametrize(("side", "passes"), [(7, 1), (30, 2)])
+def test_only_windows_that_overlap_take_two_passes(side, passes):
+    program = pdx.decompose(traced(lambda x: ops.pool2d(x, [7, 7], pooling_type="avg"), ["n", 4, side, side]))
+    assert op_names(program).count("pd.sum") == passes

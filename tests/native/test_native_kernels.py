@@ -262,7 +262,7 @@ def test_a_copy_that_transposes(family, dtype, monkeypatch, eager_threads):
 
 TINY_PRODUCTS = {
     "rotations": (["b", 3, 3], ["b", 3, 3]),
-    "points": (["b", 1, 4, 4], [5, 4, 1]),
+    "points": (["b", 1, 5, 4, 4], ["b", 1, 5, 4, 1]),
     "dots": (["b", 1, "k"], ["b", "k", 1]),
     "scalings": (["b", "k", 1], ["b", 1, 1]),
 }
@@ -274,3 +274,9 @@ def test_a_batch_of_tiny_matrices_is_not_packed(name, eager_threads):
     sizes = [{"b": 11, "k": 21}, {"b": 1, "k": 1}, {"b": 0, "k": 3}, {"b": 2, "k": 0}]
     check_gradient(ops.matmul, specs, [[[each.get(dim, dim) for dim in spec] for spec in specs] for each in sizes])
     assert "product" not in stages(lowered(traced(ops.matmul, *specs)))
+
+
+def test_all_pairs_of_dot_products_are_one_product():
+    shapes = (90, 1, 1, 80), (1, 70, 80, 1)
+    x, y, g = random_arrays(*shapes, (90, 70, 1, 1))
+    assert pdx.compile(lowered(traced(ops.matmul, *shapes))).profile(x, y, g).peak_bytes < 10 * g.nbytes

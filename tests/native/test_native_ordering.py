@@ -82,3 +82,26 @@ def test_a_scatter_of_parts_of_rows():
         return ops.put_along_axis(x, ops.full(values.shape, 1, "int64") * ops.arange(0, 2)[:, None], values, 0)
 
     check_gradient(scatter, [[3, 9], [2, 4]], [[(3, 9), (2, 4)]])
+
+
+def test_the_index_of_an_empty_row_is_not_read():
+    def scatter(x, rows, values):
+        return ops.put_along_axis(x, ops.expand(rows[:, None], values.shape), values, 0)
+
+    fast = pdx.compile(traced(scatter, ["n", "k"], pdx.InputSpec(["e"], "int64"), ["e", "k"]))
+    assert natively(fast, np.ones((5, 0)), np.array([7, 1]), np.ones((2, 0)))[0].shape == (5, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "bool"])
+@pytest.mark.parametrize(("before", "after"), [([], []), ([], [3]), ([2], [3]), ([5], [])])
+def test_index_add_of_small_slices(before, after, dtype, eager_threads):
+    specs = [*before, "n", *after], pdx.InputSpec(["e"], "int64"), [*before, "e", *after]
+    program = traced(lambda x, i, v: ops.index_add(x, i, v, len(before)), *specs, dtype=dtype)
+    rng = np.random.default_rng(0)
+    calls = []
+    for n, e in [(9, 40), (1, 1), (4, 0), (0, 0)]:
+        x, v = (rng.integers(0, 3, (*before, size, *after)).astype(dtype) for size in (n, e))
+        calls.append([x, rng.integers(-n, max(n, 1), e), v])
+    assert_all_as_interpreted(program, calls, threads=3)
+    with pytest.raises(pdx.Error, match=r"pd\.index_add"):
+        pdx.compile(program)(calls[1][0], np.array([1]), calls[1][2])
