@@ -64,7 +64,7 @@ class CompiledProgram(Program):
         return in_primitives(self._source).module
 
     def __reduce__(self) -> tuple[Callable[..., Program], tuple[object, ...]]:
-        """It is compiled again where it is unpickled, since that CPU may be another."""
+        """It is compiled again where it is unpickled, since that CPU may be another. A half then takes any layout."""
         return CompiledProgram, (Program(self.module).with_weights(self.weights), self._threads)
 
     @property

@@ -304,7 +304,7 @@ def _absent(x: paddle.Tensor) -> paddle.Tensor | None:
 def _nodes_behind(x: paddle.Tensor) -> set[int]:
     """Return the addresses of the nodes that a gradient of `x` comes to."""
     found: set[int] = set()
-    waiting = [x.grad_fn]
+    waiting = [retaining.grad_fn_of(x)]
     while waiting:
         node = waiting.pop()
         if node is not None and node.node_ptr() not in found:

@@ -8,6 +8,7 @@ looking for its address, so nothing here depends on the node's layout.
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 import ctypes
+import sys
 import threading
 from functools import cache
 from typing import Any
@@ -47,8 +48,30 @@ def _offset() -> int:
     return _WORD * next(index for index, word in enumerate(words) if word == id(contexts[0]))
 
 
+@cache
+def _references_leaked() -> int:
+    """How many references too many each reading of `grad_fn` takes. Paddle 3.3 takes one."""
+    x = paddle.zeros([])
+    x.stop_gradient = False
+    with paddle.enable_grad():
+        y = x + 1
+    node = y.grad_fn
+    before = sys.getrefcount(node)
+    assert y.grad_fn is node
+    return sys.getrefcount(node) - before
+
+
+def grad_fn_of(x: paddle.Tensor) -> Any:
+    """`x.grad_fn`, which by itself would keep that node alive for ever, with all that it and earlier nodes saved."""
+    node = x.grad_fn
+    if node is not None:
+        for _ in range(_references_leaked()):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
+
+
 def node_of(result: paddle.Tensor) -> int:
-    return result.grad_fn.node_ptr()
+    return grad_fn_of(result).node_ptr()
 
 
 def note_passing(node: int, context: object) -> None:
@@ -82,10 +105,12 @@ def install() -> None:
                     field.value = id(context)
 
     def noting_inputs(outputs: object, inputs: list[paddle.Tensor], *rest: object) -> object:
+        _passes.retained.append(None)  # within a pass that retains, these nodes may be gone by the end of that
         _passes.wanted.append({x.data_ptr() for x in inputs})
         try:
             return run_partial_grad(outputs, inputs, *rest)
         finally:
+            _passes.retained.pop()
             _passes.wanted.pop()
 
     engine.run_backward = retaining

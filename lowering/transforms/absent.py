@@ -37,6 +37,8 @@ def drop_absent(func: FuncOp, absent: Collection[int]) -> None:
         bits = dependence(func.body.block, sources, lambda op, _: not op.has_trait(ReadsShapeOnly))
         unreached = {value for value, reach in bits.items() if reach == _ABSENT and read_type(value.type)[1] in FLOATS}
         last = {value for value in unreached if any(_is_kept(use.operation, bits) for use in value.uses)}
+        # Zeros may take their shape from the value that they replace, so that must not be the old operation's.
+        editor.emitter.keeps_unchanged = False
         with _Zeroing(editor.emitter, last):
             outputs = editor.emitter.rewrite(editor.inputs)
         editor.finish(outputs)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from math import prod
 
 from ...dialects import pd
+from ...dialects.core.dtypes import FLOATS
 from ...dialects.core.schema import Call, Step
 from ...dialects.core.streams import is_random
 from ...dialects.core.tensor import Tensor
@@ -42,9 +43,9 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
         if made[0] in late:
             wanted += operands(call)
             continue
-        is_worth_repeating = is_cheap(call) or _makes_scores(call) or _sums_rows_of(call, scores)
+        is_worth_repeating = is_cheap(call) or _makes_scores(call) or _normalizes(call, scores)
         repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_worth_repeating and not save_all)
-        if repeatable and not happens_once(call) and not _repeats_a_while(call):
+        if repeatable and not happens_once(call) and not _repeats_a_while(call) and not _finds_ties(call):
             recipes |= dict.fromkeys(made, operands(call))
         else:
             recipes |= dict.fromkeys(made, None)
@@ -88,14 +89,26 @@ def _makes_scores(call: Call) -> bool:
     return deepest <= MAX_SCORES_DEPTH and min(bounds(rows)[1], bounds(columns)[1]) >= MIN_SCORES_SIDE * deepest
 
 
-def _sums_rows_of(call: Call, shapes: Collection[Shape]) -> bool:
-    """Tell whether a call is a softmax, or one of its reductions, of a tensor of one of these shapes."""
+def _normalizes(call: Call, shapes: Collection[Shape]) -> bool:
+    """Tell whether a call is a softmax, or a reduction such as one is made of, of a tensor of one of these shapes."""
     return call.op in (pd.softmax, pd.max, pd.sum) and call.args["x"].shape in shapes
 
 
 def happens_once(call: Call) -> bool:
     """Tell whether a call must not be repeated: it draws random numbers, or finds a size that depends on data."""
     return is_random(call) or call.op.has(ShapeFromData) or holds_any_integer(*dims_of(call))
+
+
+def _finds_ties(call: Call) -> bool:
+    """Tell whether a call asks if two computed floats are equal, as the gradient of a maximum does.
+
+    A value that is computed again may round otherwise, and would then no longer equal its saved maximum.
+    """
+    if call.op is not pd.equal:
+        return False
+    x, y = call.tensors()
+    is_constant = any(each.source and each.source.op.has(Generates) for each in (x, y))
+    return x.dtype in FLOATS and x is not y and not is_constant
 
 
 def _repeats_a_while(call: Call) -> bool:

@@ -268,11 +268,11 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
 
 
 def unless(condition: Value, usual: Value, general: Callable[[], Value]) -> Value:
-    """`usual`, unless the condition holds in some lane. Only then does the code of `general` run."""
+    """`general()` where the condition holds, and elsewhere `usual`. Its code runs only if some lane needs it."""
     builder = usual.builder
     before = usual.builder.block
     with builder.if_then(condition.any().raw, likely=False):
-        rare = general()
+        rare = select(condition, general(), usual)  # so that no lane's rounding depends on its neighbours
         after = builder.block
     result = builder.phi(usual.raw.type)
     result.add_incoming(usual.raw, before)

@@ -14,7 +14,7 @@ from ...dialects.core.dtypes import FLOAT32, FLOAT64, INT64, DType, lowest, wide
 from ...dialects.core.schema import Schema
 from ...dialects.shapes.dims import Dim, bounds
 from ..cpu import Cpu
-from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, Scatter, Store
+from ..graph.nodes import Compute, Constant, Gather, Load, Node, Reduce, RowQuotient, Scatter, Store
 from ..schedule.loops import EXTENT, IS_PLAIN, STEP, STRIDES, Access, FusedKernel, stride_range
 from .elementwise import COMBINE, compute, exactly_to_memory, from_memory, memory_dtype, to_memory
 from .function import KernelBuilder
@@ -229,7 +229,7 @@ class KernelWriter(KernelBuilder):
 
     def emit(self, node: Node, scope: Scope) -> None:
         operands = [self.value(operand, scope) for operand in node.operands]
-        if self.divides_by_sum(node):
+        if isinstance(node, RowQuotient):
             scope.values[node] = _by_reciprocal(*operands)
         elif isinstance(node, Compute):
             if node.op is pd.floor_divide:
@@ -241,13 +241,6 @@ class KernelWriter(KernelBuilder):
             self.scatter(node, operands[0], operands[1], scope)
         elif isinstance(node, Store):
             self.store(node, operands[0], scope)
-
-    def divides_by_sum(self, node: Node) -> bool:
-        """Whether it divides each element of a row by one sum, as a softmax does."""
-        match node:
-            case Compute(op=pd.divide, operands=[_, Reduce(op=pd.sum)]):
-                return node.dtype == FLOAT32 and not self.kernel.is_per_row(node)
-        return False
 
     def place(self, access: Access, scope: Scope) -> Address:
         kernel = self.kernel

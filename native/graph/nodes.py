@@ -66,6 +66,13 @@ class Compute(Node):
     op: Schema
 
 
+class RowQuotient(Compute):
+    """Divides each element of a row by the row's sum, as a softmax does, by multiplying it by the reciprocal.
+
+    That is settled here and not in a kernel, so that every kernel which computes the value again rounds it alike.
+    """
+
+
 @dataclass(eq=False)
 class Gather(Node):
     """The element of `view`, moved by `step` times the operand, which is an index into an axis of size `extent`."""

@@ -7,14 +7,14 @@ from math import prod
 import numpy as np
 
 from ...dialects import pd
-from ...dialects.core.dtypes import FLOAT64, FLOATS, INT32, INT64, DType, lowest, widened
+from ...dialects.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, lowest, widened
 from ...dialects.core.params import Ints
 from ...dialects.core.schema import Schema
 from ...dialects.core.tensor import Tensor
 from ...dialects.pd.reduction import reduced
 from ...dialects.shapes.dims import Shape, bounds
 from .builder import GraphBuilder, lowers
-from .nodes import Compute, Constant, Load, Node, Reduce, Store
+from .nodes import Compute, Constant, Load, Node, Reduce, RowQuotient, Store
 from .products import multiply
 from .sparse import sum_of_picks
 from .splitting import split_that_saves_a_copy, with_axes_split
@@ -82,6 +82,13 @@ def _summed_product(builder: GraphBuilder, x: Node, shape: Shape) -> Node | None
 def _sum(builder: GraphBuilder, out: Tensor, x: Node, axis: Ints) -> Node:
     total = _summed_product(builder, x, reduced(x.shape, axis, keepdim=True)) or sum_of_picks(builder, x, axis)
     return builder.reshape(total or reduce(builder, pd.sum, x, axis), out.shape)
+
+
+@lowers(pd.divide)
+def _divide(builder: GraphBuilder, out: Tensor, x: Node, y: Node) -> Node:
+    if isinstance(y, Reduce) and y.op is pd.sum and out.dtype == FLOAT32 and y.shape != out.shape:
+        return builder.add(RowQuotient(out.shape, out.dtype, [x, y], pd.divide))
+    return builder.compute(pd.divide, out.shape, out.dtype, x, y)
 
 
 @lowers(pd.max)

@@ -6,10 +6,10 @@ that a forward pass saves, that can take longer than computing them.
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
@@ -48,12 +48,13 @@ class ResultPool:
     def __init__(self) -> None:
         self._returned = deque[deque[Memory]](maxlen=2)  # by call
         self._last_total = 0
+        _pools[id(self)] = self
 
     def take(self, types: Sequence[ArrayType]) -> list[Array]:
         total = sum([each.size for each in types])
         if total < MIN_RECYCLED and not self._returned:  # which keeps tiny calls quick
             return [np.empty(shape, dtype) for shape, dtype, _ in types]
-        idle = sorted(self._drain(), key=_size)
+        idle = sorted(self.drain(), key=_size)
         returned = deque[Memory]()
         if Arenas.is_worth_keeping(total, self._last_total):
             self._returned.append(returned)
@@ -61,6 +62,13 @@ class ResultPool:
 
         reused = [_take_fitting(idle, each.size) for each in types]
         idle.clear()  # before more is asked for
+        _free_idle(
+            sum(
+                each.size
+                for each, memory in zip(types, reused, strict=True)
+                if not memory and each.size >= MIN_RECYCLED
+            )
+        )
         arrays: list[Array] = []
         for (shape, dtype, size), memory in zip(types, reused, strict=True):
             if size < MIN_RECYCLED:
@@ -70,14 +78,25 @@ class ResultPool:
                 arrays.append(np.ndarray(shape, dtype, np.asarray(lease)))
         return arrays
 
-    def _drain(self) -> list[Memory]:
+    def drain(self) -> Iterator[Memory]:
         """Other threads may be returning memory, or taking it."""
-        found: list[Memory] = []
         for returned in tuple(self._returned):
             with suppress(IndexError):
                 while True:
-                    found.append(returned.pop())
-        return found
+                    yield returned.pop()
+
+
+_pools = WeakValueDictionary[int, ResultPool]()
+
+
+def _free_idle(size: int) -> None:
+    """Free as much of other pools' memory as is about to be allocated, so that the pools never raise the peak."""
+    if size > 0:
+        for pool in filter(None, (reference() for reference in _pools.valuerefs())):
+            for memory in pool.drain():
+                size -= memory.size
+                if size <= 0:
+                    return
 
 
 def _size(memory: Memory) -> int:

@@ -8,6 +8,7 @@ from support import lowered, random_arrays, traced
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
 from xdsl_paddle.api.compiling import compile_halves
+from xdsl_paddle.native.runtime import results
 from xdsl_paddle.native.runtime.arena import Arenas
 
 
@@ -78,11 +79,53 @@ def test_dropped_results_do_not_pile_up(monkeypatch):
 
     fast = pdx.compile(traced(lambda x: x + 1, [None]))
     x = np.zeros(10**5)
-    results = [fast(x) for _ in range(10)]
-    results.clear()
+    held = [fast(x) for _ in range(10)]
+    held.clear()
     assert idle_bytes() == 2 * x.nbytes
     fast(x[:3])
     assert idle_bytes() == 0
     monkeypatch.setattr(Arenas, "ALWAYS_KEPT", 2**16)
     fast(x)
     assert idle_bytes() == 0  # since the call stood alone
+
+
+SHARES = {
+    "softmax": ops.softmax,
+    "by hand": lambda scores: ops.exp(scores) / ops.exp(scores).sum(-1, keepdim=True),
+    "summed over the batch": lambda scores: ops.softmax(scores).sum(0, keepdim=True),
+}
+
+
+@pytest.mark.parametrize("name", SHARES)
+def test_a_value_that_is_computed_again_still_equals_its_maximum(name):
+    def largest_share(q, k):
+        return ops.max(SHARES[name](ops.matmul(q, k, transpose_y=True)), 1)
+
+    gradient = lowered(traced(largest_share, ["b", "n", 4], ["b", "m", 4], dtype="float32"))
+    forward, backward = map(pdx.compile, pdx.split(gradient))
+    inputs = random_arrays((3, 10, 4), (3, 45, 4), dtype="float32")
+    out, *saved = forward(*inputs)
+    g = np.ones_like(out)
+    expected = gradient(*inputs, g)
+    assert_same(natively(pdx.compile(gradient), *inputs, g), expected)
+    assert_same(natively(backward, *saved, g), expected[1:])
+
+
+def test_a_lane_rounds_alike_whatever_is_beside_it():
+    fast = pdx.compile(traced(lambda x: (ops.sin(x), x**1.7), [None], dtype="float32"))
+    x = np.linspace(0.1, 50, 4000, dtype="float32")
+    mixed = x.copy()
+    mixed[::2] = np.inf  # for which a whole vector takes the slow path
+    for alone, beside in zip(fast(x), fast(mixed), strict=True):
+        np.testing.assert_array_equal(alone[1::2], beside[1::2])
+
+
+def test_idle_memory_is_freed_before_another_program_takes_more():
+    programs = [pdx.compile(traced(lambda x: x + 1, [None])) for _ in range(5)]
+    x = np.zeros(10**5)
+    pools = [fast._native._pools[0] for fast in programs]
+    for other in list(results._pools.values()):
+        list(other.drain())
+    for fast in programs:
+        x = fast(x)
+    assert sum(len(list(pool.drain())) for pool in pools) == 1

@@ -1,6 +1,7 @@
 """A layer behaves after `pdx.to_static` as it does in eager mode."""
 
 import copy
+import gc
 import os
 import random
 import runpy
@@ -18,7 +19,7 @@ from support import ROOT
 
 import xdsl_paddle as pdx
 from xdsl_paddle import ops
-from xdsl_paddle.frontend.graph import twister
+from xdsl_paddle.frontend.graph import autograd, twister
 from xdsl_paddle.frontend.graph.agreement import first_difference
 
 nn, F = paddle.nn, paddle.nn.functional
@@ -546,3 +547,27 @@ def test_a_variable_that_the_function_names():
     assert function(paddle.ones([1])).item() == 3
     late[0] = 4.0
     assert function(paddle.ones([1])).item() == 4
+
+
+@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_whose_last_state_is_not_used(kind):
+    layers = twins(kind(4, 6))
+    for length in (5, 5, 3):
+        x = paddle.randn([2, length, 4])
+        for layer in layers:
+            layer(x)[0].square().sum().backward()
+    assert_close(*([weight.grad for weight in layer.parameters()] for layer in layers))
+    assert not pdx.explain(layers[0]).eager
+
+
+def test_a_call_that_no_backward_pass_comes_to_is_freed():
+    layer = pdx.to_static(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
+    gc.collect()
+    before = len(autograd._pending)
+    for rows in (2, 2, 3, 4):
+        out = layer(layer(paddle.randn([rows, 4])))
+    gc.collect()
+    assert len(autograd._pending) == before + 2
+    del out
+    gc.collect()
+    assert len(autograd._pending) == before
