@@ -17,7 +17,7 @@ from ..analysis.dataflow import dims_of, needed, operands
 from ..analysis.min_cut import cheapest_to_save
 from ..analysis.phases import Phases
 
-BYTES_FOR_A_WRITE = 16
+WRITE_SHARE = 1 / 16  # of its bytes, which a value costs more if nothing else would write it
 MAX_SCORES_DEPTH = 256
 MIN_SCORES_SIDE = 4  # times the depth
 
@@ -38,12 +38,12 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
     need(late.isdisjoint(in_forward), "an output needs a cotangent")
     wanted = [results[index] for index in signature.gradients]
     recipes: dict[Tensor, list[Tensor] | None] = dict.fromkeys(analysis.with_role("input"))
-    scores = {made[0].shape for call, made in steps if _makes_scores(call)}
+    scores = {made[0].shape for call, made in steps if made and _makes_scores(call, made[0])}
     for call, made in needed(steps, wanted, uses=phases.uses):
         if made[0] in late:
             wanted += operands(call)
             continue
-        is_worth_repeating = is_cheap(call) or _makes_scores(call) or _normalizes(call, scores)
+        is_worth_repeating = is_cheap(call) or _makes_scores(call, made[0]) or _normalizes(call, scores)
         repeatable = call.op.has(Generates) or made[0] not in in_forward or (is_worth_repeating and not save_all)
         if repeatable and not happens_once(call) and not _repeats_a_while(call) and not _finds_ties(call):
             recipes |= dict.fromkeys(made, operands(call))
@@ -58,7 +58,7 @@ def saved_tensors(analysis: Analysis, phases: Phases, *, save_all: bool = False)
             return 1
         if tensor in in_memory:
             return 2 + typical_bytes(tensor)
-        return 2 + typical_bytes(tensor) + typical_bytes(tensor) // BYTES_FOR_A_WRITE
+        return 2 + int(typical_bytes(tensor) * (1 + WRITE_SHARE))
 
     return cheapest_to_save(recipes, [tensor for tensor in wanted if tensor in recipes], cost)
 
@@ -76,17 +76,19 @@ def is_cheap(call: Call) -> bool:
     return call.op.has(Elementwise) or (call.op.primitive and call.op.has(MovesData))
 
 
-def _makes_scores(call: Call) -> bool:
+def _makes_scores(call: Call, out: Tensor) -> bool:
     """Tell whether a call is a batch of shallow products whose results may be far larger than their factors.
 
     Computing attention's scores again is what keeps its memory linear in the sequence.
     """
-    if call.op is not pd.matmul or not call.args["x"].ndim == call.args["y"].ndim > 2:
+    if call.op is not pd.matmul:
         return False
-    rows, depth = call.args["x"].shape[-2:][:: -1 if call.args["transpose_x"] else 1]
-    columns = call.args["y"].shape[-2 if call.args["transpose_y"] else -1]
-    deepest = bounds(depth)[1]
-    return deepest <= MAX_SCORES_DEPTH and min(bounds(rows)[1], bounds(columns)[1]) >= MIN_SCORES_SIDE * deepest
+    x, y = call.tensors()
+    if not x.ndim == y.ndim > 2:
+        return False
+    _, deepest = bounds(x.shape[-2 if call.args["transpose_x"] else -1])
+    longest = min(bounds(side)[1] for side in out.shape[-2:])
+    return deepest <= MAX_SCORES_DEPTH and longest >= MIN_SCORES_SIDE * deepest
 
 
 def _normalizes(call: Call, shapes: Collection[Shape]) -> bool:

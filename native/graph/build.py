@@ -61,9 +61,9 @@ class _Walk:
             # A result has memory of its own, unless it is only passed on to a backward program.
             view = builder.view(node)
             builder.source = node.source or builder.source
-            is_whole = (
-                view.in_memory_order().is_whole if index in saved and layouts.saves_in_any_order else view.is_whole
-            )
+            is_whole = view.is_whole
+            if index in saved and layouts.saves_in_any_order:
+                is_whole = view.in_memory_order().is_whole
             is_own = is_whole and view.buffer not in taken and view.buffer.contents is None
             is_passed_on = index in saved and view.buffer in taken
             if not (is_own or is_passed_on):

@@ -62,13 +62,8 @@ class ResultPool:
 
         reused = [_take_fitting(idle, each.size) for each in types]
         idle.clear()  # before more is asked for
-        _free_idle(
-            sum(
-                each.size
-                for each, memory in zip(types, reused, strict=True)
-                if not memory and each.size >= MIN_RECYCLED
-            )
-        )
+        missing = [each.size for each, memory in zip(types, reused, strict=True) if memory is None]
+        _free_idle(sum(size for size in missing if size >= MIN_RECYCLED))
         arrays: list[Array] = []
         for (shape, dtype, size), memory in zip(types, reused, strict=True):
             if size < MIN_RECYCLED:
@@ -90,7 +85,7 @@ _pools = WeakValueDictionary[int, ResultPool]()
 
 
 def _free_idle(size: int) -> None:
-    """Free as much of other pools' memory as is about to be allocated, so that the pools never raise the peak."""
+    """Free as much of other pools' memory as is about to be allocated, so that idle memory does not add up."""
     if size > 0:
         for pool in filter(None, (reference() for reference in _pools.valuerefs())):
             for memory in pool.drain():
