@@ -7,6 +7,7 @@ are collected in place of being run, and each is compiled together with the clip
 # pyright: reportAttributeAccessIssue=false, reportPrivateImportUsage=false, reportArgumentType=false, reportCallIssue=false
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -27,7 +28,7 @@ from .tensors import dtype_of
 from .updates import SCALARS, WRITTEN, Clip, CompiledUpdate, Update
 from .workarounds import replacing
 
-MAX_COMPILATIONS = 8  # steps that find something new to compile
+MAX_COMPILATIONS = 8  # steps that find something new to compile, in one parameter group
 MAX_SERIES = 32  # sets of weights whose plans are kept
 NO_SEED = 0
 _OPTIMIZERS = (optimizer.SGD, optimizer.Momentum, optimizer.Adam, optimizer.AdamW, optimizer.Lamb)
@@ -80,6 +81,7 @@ class CompiledStep:
         self.threads = threads
         self.report = Report()
         self._compiled: dict[tuple[int, Clip | None], CompiledUpdate] = {}  # by the updates' numbers
+        self._compilations = Counter[int]()  # by parameter group
         self._series: dict[object, PlanSeries] = {}
         self._arenas = Arenas()
         self._bindings: dict[int, _Binding] = {}  # by the ids of the weights
@@ -120,10 +122,12 @@ class CompiledStep:
         updates = {each.number: each.update for each in bindings}
         clip = Clip.of(clip, list(updates.values()))
         if new := [number for number in updates if (number, clip) not in self._compiled]:
-            if self.report.compilations >= MAX_COMPILATIONS:
+            group = id(pairs[0][0])  # AdamW does not number its groups
+            if self._compilations[group] >= MAX_COMPILATIONS:
                 self.stays_eager("its settings keep changing")
                 return eager()
             self._compiled |= {(number, clip): CompiledUpdate(updates[number], clip, self.threads) for number in new}
+            self._compilations[group] += 1
             self.report.compilations += 1
         before_writing(*(weight for weight, _ in pairs))
         self._run(calls, bindings, clip)
@@ -188,13 +192,13 @@ class CompiledStep:
             return "it has a clip or a regularizer of the user's own"
         if self.owner._use_multi_tensor:
             return "it has use_multi_tensor"
-        if len({weight.data_ptr() for weight, _ in pairs}) < len(pairs):
-            return "two of its weights have the same memory"
         for _, gradient in pairs:
             if gradient is None or not (
                 gradient.is_dense() and gradient._is_initialized() and gradient.is_contiguous()
             ):
                 return "a gradient is sparse, empty or strided"
+        if len({weight.data_ptr() for weight, _ in pairs}) < len(pairs):
+            return "two of its weights have the same memory"
         return None
 
     def _collected(self, params_grads: object, group: int) -> list[KernelCall]:

@@ -79,6 +79,17 @@ def note_passing(node: int, context: object) -> None:
         retained.append((node, context))
 
 
+def _restore_contexts() -> None:
+    """Put back what the innermost running pass has dropped so far, if it retains the graph."""
+    if not _passes.retained:
+        return
+    for node, context in _passes.retained[-1] or ():
+        field = ctypes.c_void_p.from_address(node + _offset())
+        if field.value is None:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+            field.value = id(context)
+
+
 def may_be_wanted(x: paddle.Tensor) -> bool:
     """Whether the pass that is running may need this tensor's gradient. A `PyLayer` is not told."""
     return not x.is_leaf or not _passes.wanted or _passes.wanted[-1] is None or x.data_ptr() in _passes.wanted[-1]
@@ -92,19 +103,18 @@ def install() -> None:
     run_partial_grad = engine.run_partial_grad
 
     def retaining(tensors: object, cotangents: object, retain_graph: bool, *rest: object) -> None:
+        _restore_contexts()  # a hook may start this pass within another, over the same nodes
         _passes.retained.append([] if retain_graph else None)
         _passes.wanted.append(None)
         try:
             run_backward(tensors, cotangents, retain_graph, *rest)
         finally:  # `tensors` keeps each node alive
             _passes.wanted.pop()
-            for node, context in _passes.retained.pop() or ():
-                field = ctypes.c_void_p.from_address(node + _offset())
-                if field.value is None:
-                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
-                    field.value = id(context)
+            _restore_contexts()
+            _passes.retained.pop()
 
     def noting_inputs(outputs: object, inputs: list[paddle.Tensor], *rest: object) -> object:
+        _restore_contexts()
         _passes.retained.append(None)  # within a pass that retains, these nodes may be gone by the end of that
         _passes.wanted.append({x.data_ptr() for x in inputs})
         try:

@@ -571,3 +571,29 @@ def test_a_call_that_no_backward_pass_comes_to_is_freed():
     del out
     gc.collect()
     assert len(autograd._pending) == before
+
+
+@pytest.mark.parametrize("inner_pass", ["grad", "backward"])
+def test_a_hook_may_pass_through_the_graph_that_is_being_retained(inner_pass):
+    def step(layer):
+        x = paddle.ones([2, 4])
+        x.stop_gradient = False
+        given = x * 2
+        loss = layer(given).square().sum()
+        found = []
+
+        def hook(_):
+            if not found:
+                found.append(loss)
+                if inner_pass == "grad":
+                    found.extend(paddle.grad(loss, layer.weight, retain_graph=True))
+                else:
+                    loss.backward(retain_graph=True)
+
+        given.register_hook(hook)
+        loss.backward(retain_graph=True)
+        return [*found, layer.weight.grad]
+
+    converted, eager = twins(nn.Linear(4, 3))
+    for _ in range(3):
+        assert_close(step(converted), step(eager))

@@ -117,3 +117,12 @@ def test_weights_of_any_size_share_one_compilation_whichever_have_gradients():
     optimizer, actual = trained(lambda each: pdx.to_static(each, full_graph=True, threads=3))
     compare.assert_close(actual, trained(lambda each: each)[1], 1e-4, 1e-4, least_scale=0.01)
     assert pdx.explain(optimizer).compilations == 1
+
+
+def test_many_groups_with_their_own_settings_all_compile():
+    weights = [paddle.create_parameter([3], "float32") for _ in range(10)]
+    groups = [{"params": [weight], "weight_decay": place / 10} for place, weight in enumerate(weights)]
+    optimizer = pdx.to_static(optimizers.AdamW(0.1, parameters=groups))
+    sum(weight.sum() for weight in weights).backward()
+    optimizer.step()
+    assert not pdx.explain(optimizer).eager
