@@ -79,7 +79,7 @@ def in_torch(function, arrays, layout, cotangent):
         return lambda: function(*tensors)
     x = tensors[0].requires_grad_()
     g = torch.tensor(cotangent).to(memory_format=layout)
-    return lambda: torch.autograd.grad(function(x), x, g)[0]
+    return lambda: torch.autograd.grad(function(*tensors), x, g)[0]
 
 
 def race(ours, theirs, shapes, with_gradient):

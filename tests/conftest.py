@@ -2,6 +2,7 @@
 
 import gc
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,19 @@ from xdsl_paddle.lowering.simplify.folds import FOLDS
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"  # JAX reads it once, when any test first uses it
 
 PEERS = Path(__file__).parent / "peers"
+# Long series, which put every op or layer through one check.
+SWEEPS = (
+    "dialects/test_ops.py",
+    "test_what_was_proved_still_is",
+    "test_an_expansion_passes_check",
+    "test_the_rules_pass",
+    "peers/test_to_static_sweep.py",
+    "peers/test_recorded_on_iree.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--half", type=int, choices=[0, 1], help="run only this half of each long series")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,10 +57,14 @@ def careless_fold(monkeypatch):
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    half = config.getoption("half")
     for item in items:
         if item.path.is_relative_to(PEERS):
             item.add_marker(pytest.mark.peer)
+        is_in_sweep = hasattr(item, "callspec") and any(name in item.nodeid for name in SWEEPS)
+        if half is not None and is_in_sweep and zlib.crc32(item.nodeid.encode()) % 2 != half:
+            item.add_marker(pytest.mark.skip(reason="it is in the other half"))
 
 
 def pytest_collection_finish():
